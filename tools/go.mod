@@ -1,0 +1,3 @@
+module github.com/terrace-kv/terrace/tools
+
+go 1.26

@@ -1,0 +1,261 @@
+#!/usr/bin/env python3
+"""Write the small checkpoints and reference logits that the engine's tests compare against.
+
+    pip install -r scripts/requirements.txt
+    python scripts/make_model_fixtures.py [llama qwen2 qwen3 gemma3 nanbeige smollm2]
+
+With no names it writes everything. Only smollm2 downloads a model.
+"""
+
+import argparse
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+
+Json = dict[str, Any]
+
+TESTDATA = Path(__file__).resolve().parent.parent / "testdata"
+# Trains the small tokenizers, and is the real model's prompt.
+SAMPLE = Path(__file__).with_name("model_fixture_text.txt").read_text(encoding="utf-8")
+
+CONTEXT = 8192
+VOCAB = 331
+LENGTH = 600
+POSITIONS = [0, 1, 17, 39, 40, 41, 128, 255, 256, 257, 512, 599]
+SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+TOKEN_IDS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+CHAT_TEMPLATE = (
+    "{% for message in messages %}"
+    "{{ '<|im_start|>' + message['role'] + '\\n' + message['content'] + '<|im_end|>\\n' }}"
+    "{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
+)
+
+# Standard deviations that the random weights aim for. Sharper attention would
+# amplify BF16 rounding as much as it does mistakes.
+SCORE_SPREAD = 2.0
+LOGIT_SPREAD = 1.5
+
+
+@dataclass(frozen=True)
+class Fixture:
+    """One checkpoint. `config` has the classic field names that hub checkpoints use."""
+
+    architecture: str
+    dtype: str
+    seed: int
+    config: Json
+    shard_size: str = "1GB"
+    # Keep config.json and the chat template as this transformers version writes them.
+    modern: bool = False
+
+
+FIXTURES = {
+    "llama": Fixture("LlamaForCausalLM", "float32", 1, shard_size="150KB", config={
+        "model_type": "llama", "hidden_size": 42, "intermediate_size": 100, "num_hidden_layers": 2,
+        "num_attention_heads": 6, "num_key_value_heads": 2, "head_dim": 24,
+        "hidden_act": "silu", "rms_norm_eps": 1e-5, "tie_word_embeddings": False,
+        "attention_bias": False, "mlp_bias": False, "rope_theta": 5000.0,
+        "rope_scaling": {
+            "rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0,
+            "original_max_position_embeddings": 256,
+        },
+    }),
+    "qwen2": Fixture("Qwen2ForCausalLM", "float16", 2, config={
+        "model_type": "qwen2", "hidden_size": 64, "intermediate_size": 144, "num_hidden_layers": 3,
+        "num_attention_heads": 4, "num_key_value_heads": 2,
+        "hidden_act": "silu", "rms_norm_eps": 1e-6, "tie_word_embeddings": True,
+        # Qwen2 checkpoints name a window that they do not use.
+        "sliding_window": 32, "use_sliding_window": False, "max_window_layers": 1, "rope_theta": 10000.0,
+        "rope_scaling": {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 2048},
+    }),
+    "qwen3": Fixture("Qwen3ForCausalLM", "bfloat16", 3, modern=True, config={
+        "model_type": "qwen3", "hidden_size": 48, "intermediate_size": 96, "num_hidden_layers": 2,
+        "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 64,
+        "hidden_act": "silu", "rms_norm_eps": 1e-6, "tie_word_embeddings": False, "rope_theta": 1000000.0,
+    }),
+    "gemma3": Fixture("Gemma3ForCausalLM", "bfloat16", 4, config={
+        "model_type": "gemma3_text", "hidden_size": 48, "intermediate_size": 64, "num_hidden_layers": 6,
+        "num_attention_heads": 4, "num_key_value_heads": 1, "head_dim": 32,
+        # As on the hub, tie_word_embeddings is absent and defaults to true.
+        "hidden_activation": "gelu_pytorch_tanh", "rms_norm_eps": 1e-6, "query_pre_attn_scalar": 20,
+        "attention_bias": False, "attn_logit_softcapping": None, "final_logit_softcapping": None,
+        "sliding_window": 40, "sliding_window_pattern": 3, "rope_local_base_freq": 1000.0,
+        "rope_theta": 100000.0, "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+    }),
+    "nanbeige": Fixture("NanbeigeForCausalLM", "bfloat16", 5, config={
+        "model_type": "nanbeige", "hidden_size": 48, "intermediate_size": 112, "num_hidden_layers": 2,
+        "num_attention_heads": 6, "num_key_value_heads": 1, "head_dim": 32, "kv_channels": 32,
+        "hidden_act": "silu", "rms_norm_eps": 1e-5, "tie_word_embeddings": False, "attention_bias": False,
+        "num_loops": 2, "loop_loss_weights": [], "skip_loop_final_norm": False,
+        "rope_theta": 70000000, "rope_scaling": None,
+    }),
+}  # fmt: skip
+
+
+def write_json(path: Path, value: Json) -> None:
+    path.write_text(json.dumps(value, indent=2, sort_keys=True) + "\n", encoding="utf-8")
+
+
+def write_reference(path: Path, fields: dict[str, list[Any]]) -> None:
+    """Write one field a line, which keeps the file small."""
+    lines = [f'"{name}":{json.dumps(value, separators=(",", ":"))}' for name, value in fields.items()]
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+
+
+def rounded(rows: torch.Tensor) -> list[list[float]]:
+    return [[round(x, 4) for x in row] for row in rows.tolist()]
+
+
+def write_tokenizer(folder: Path, modern: bool) -> None:
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCAB,
+        special_tokens=SPECIAL_TOKENS,
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator([SAMPLE], trainer)
+    assert tokenizer.get_vocab_size() == VOCAB
+    tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
+
+    config: Json = {name.removesuffix("_id"): SPECIAL_TOKENS[i] for name, i in TOKEN_IDS.items()}
+    config |= {"tokenizer_class": "PreTrainedTokenizerFast", "model_max_length": CONTEXT}
+    if modern:
+        (folder / "chat_template.jinja").write_text(CHAT_TEMPLATE, encoding="utf-8")
+    else:
+        config["chat_template"] = CHAT_TEMPLATE
+    write_json(folder / "tokenizer_config.json", config)
+
+
+def model_config(fields: Json) -> transformers.PreTrainedConfig:
+    """Parse a config.json. Nanbeige, which transformers lacks, has Llama's weights."""
+    fields = json.loads(json.dumps(fields))  # transformers edits nested fields in place.
+    model_type = fields.pop("model_type")
+    return AutoConfig.for_model("llama" if model_type == "nanbeige" else model_type, **fields)
+
+
+def load(folder: Path) -> PreTrainedModel:
+    """Read a fixture back in float32, so that the reference depends only on the saved files."""
+    config = model_config(json.loads((folder / "config.json").read_text(encoding="utf-8")))
+    return AutoModelForCausalLM.from_pretrained(folder, config=config, dtype=torch.float32, attn_implementation="eager")
+
+
+@torch.no_grad()
+def logits(model: PreTrainedModel, tokens: list[int]) -> torch.Tensor:
+    """Return the logits at every position."""
+    ids = torch.tensor([tokens])
+    loops = getattr(model.config, "num_loops", 1)
+    if loops == 1:
+        return model(ids, use_cache=False).logits[0].float()
+    # Nanbeige: each pass is the whole Llama stack, final norm included, at the
+    # same positions. Without a cache, a pass attends to its own keys only.
+    hidden = model.model.embed_tokens(ids)
+    for _ in range(loops):
+        hidden = model.model(inputs_embeds=hidden, use_cache=False).last_hidden_state
+    return model.lm_head(hidden)[0].float()
+
+
+@torch.no_grad()
+def randomise(model: PreTrainedModel, rng: torch.Generator) -> None:
+    """Draw BF16-representable weights under which every part of the model moves the logits."""
+    gemma = model.config.model_type == "gemma3_text"
+    attention = model.model.layers[0].self_attn
+    # What to multiply unit queries by for scores with the spread that we want.
+    query_gain = SCORE_SPREAD / (attention.scaling * attention.head_dim**0.5)
+    for name, weight in model.named_parameters():
+        value = torch.randn(weight.shape, generator=rng)
+        if name.endswith("norm.weight"):
+            value = 1 + 0.3 * value
+            if "q_norm" in name:
+                value *= query_gain
+            elif gemma and ("post_attention" in name or "post_feedforward" in name):
+                value *= 0.5  # These set the size of a block's output, as o_proj does elsewhere.
+            elif name == "model.norm.weight" and model.config.tie_word_embeddings:
+                # Random signs stop a tied model from always predicting its own input.
+                value *= torch.randn(weight.shape, generator=rng).sign()
+            if gemma:
+                value -= 1  # Gemma multiplies by 1 + weight.
+        elif name.endswith("bias"):
+            value *= 0.5
+        else:
+            value *= weight.shape[1] ** -0.5
+            if "embed_tokens" in name or "lm_head" in name:
+                value *= LOGIT_SPREAD
+            elif "q_proj" in name:
+                value *= query_gain
+            elif "o_proj" in name or "down_proj" in name:
+                value *= 0.5
+        value = value.bfloat16().float()
+        # Values this small would lose bits in F16.
+        weight.copy_(value.masked_fill(value.abs() < 2**-14, 0))
+
+
+def write_fixture(name: str, fixture: Fixture) -> None:
+    folder = TESTDATA / "models" / name
+    shutil.rmtree(folder, ignore_errors=True)
+    fields = fixture.config | TOKEN_IDS
+    fields |= {"architectures": [fixture.architecture], "vocab_size": VOCAB, "max_position_embeddings": CONTEXT}
+
+    rng = torch.Generator().manual_seed(fixture.seed)
+    model = AutoModelForCausalLM.from_config(model_config(fields))
+    randomise(model, rng)
+    model.to(getattr(torch, fixture.dtype)).save_pretrained(folder, max_shard_size=fixture.shard_size)
+    if not fixture.modern:
+        write_json(folder / "config.json", fields | {"torch_dtype": fixture.dtype})
+    write_json(folder / "generation_config.json", TOKEN_IDS)
+    write_tokenizer(folder, fixture.modern)
+
+    tokens = torch.randint(VOCAB, (LENGTH,), generator=rng).tolist()
+    rows = logits(load(folder), tokens)[POSITIONS]
+    write_reference(folder / "reference.json", {"tokens": tokens, "positions": POSITIONS, "logits": rounded(rows)})
+    print(f"{name}: logit spread {rows.std():.2f}")
+
+
+def write_smollm2() -> None:
+    repo = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    tokens = AutoTokenizer.from_pretrained(repo)(SAMPLE).input_ids
+    positions = [0, 1, 31, 255, 256, 511, 700, 1023, 1024, 1500, 2048, len(tokens) - 1]
+
+    def run(dtype: torch.dtype) -> torch.Tensor:
+        model = AutoModelForCausalLM.from_pretrained(repo, dtype=dtype, attn_implementation="eager")
+        with torch.no_grad():
+            return model(torch.tensor([tokens]), logits_to_keep=torch.tensor(positions)).logits[0].float()
+
+    top = run(torch.float32).topk(32)
+    write_reference(
+        TESTDATA / "smollm2-reference.json",
+        {"tokens": tokens, "positions": positions, "top_ids": top.indices.tolist(), "top_logits": rounded(top.values)},
+    )
+    # How far transformers is from itself in BF16 is the yardstick for a tolerance.
+    error = (run(torch.bfloat16).gather(1, top.indices) - top.values).abs()
+    print(f"smollm2: {len(tokens)} tokens; bfloat16 is off by {error.mean():.3f} on average, {error.max():.3f} at most")
+
+
+def main() -> None:
+    known = [*FIXTURES, "smollm2"]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="name", help=", ".join(known))
+    names = parser.parse_args().names or known
+    if unknown := [name for name in names if name not in known]:
+        parser.error(f"unknown fixture {unknown[0]}: choose from {', '.join(known)}")
+    transformers.logging.disable_progress_bar()
+    torch.set_num_threads(1)  # The order of sums must not depend on the core count.
+    for name in names:
+        if name == "smollm2":
+            write_smollm2()
+        else:
+            write_fixture(name, FIXTURES[name])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+// Package tokenizer turns text into token ids and back, with the results of
+// Hugging Face transformers. docs/tokenizer.md lists what it supports.
+package tokenizer
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/terrace-kv/terrace/internal/tokenizer/bpe"
+	"github.com/terrace-kv/terrace/internal/tokenizer/split"
+)
+
+// Tokenizer is safe for concurrent use.
+type Tokenizer struct {
+	// Encoding, in the order of its steps.
+	raw           matcher // added tokens that are matched before normalising
+	normalizers   []normalizer
+	normalized    matcher // and those matched after
+	stages        []split.Stage
+	model         *bpe.Model
+	before, after []int32 // what the post-processor adds
+
+	added []addedToken
+	named map[string]string // such as bos_token, to its text
+	eos   []int32
+
+	// Decoding.
+	pieces     []string // the bytes of each id
+	skipped    bpe.Set
+	stripSpace bool // the first space of a text is an artefact of encoding
+}
+
+// Encode returns the ids of text as transformers' tokenizer(text) does: it
+// recognises control tokens anywhere, and adds the model's BOS and the like.
+func (t *Tokenizer) Encode(text string) []int32 {
+	if !utf8.ValidString(text) {
+		text = strings.ToValidUTF8(text, replacement)
+	}
+	return append(t.encode(t.before, text, nil, nil), t.after...)
+}
+
+// EOS returns the tokenizer's own end tokens, which may be none.
+func (t *Tokenizer) EOS() []int32 { return slices.Clone(t.eos) }
+
+// NamedTokens returns the text of bos_token, eos_token and the like, by name.
+func (t *Tokenizer) NamedTokens() map[string]string { return maps.Clone(t.named) }
+
+// encode returns prefix and then the ids of text. A token in control comes
+// out only where marks has it.
+func (t *Tokenizer) encode(prefix []int32, text string, control bpe.Set, marks []mark) []int32 {
+	ids := append(make([]int32, 0, len(prefix)+len(text)/3+8), prefix...)
+	token := func(id int32) { ids = append(ids, id) }
+	words := split.Chain(t.stages, func(word string, _ bool) { ids = t.model.Append(ids, word, control) })
+	t.raw.split(text, control, marks, token, func(start, end int) {
+		part, partMarks := t.normalizePart(text, start, end, marks)
+		t.normalized.split(part, control, partMarks, token, func(from, to int) {
+			words(part[from:to], start == 0 && from == 0)
+		})
+	})
+	return ids
+}
+
+// normalizePart normalises text[start:end], and returns the marks inside it
+// at their new places.
+func (t *Tokenizer) normalizePart(text string, start, end int, marks []mark) (string, []mark) {
+	var (
+		done  strings.Builder
+		moved []mark
+	)
+	at := start
+	for _, m := range marks[searchMarks(marks, start+1):] {
+		if m.end > end {
+			break
+		}
+		done.WriteString(t.normalize(text[at:m.end], at == start))
+		moved = append(moved, mark{end: done.Len(), id: m.id})
+		at = m.end
+	}
+	rest := t.normalize(text[at:end], at == start)
+	return done.String() + rest, moved
+}
+
+func (t *Tokenizer) normalize(s string, atStart bool) string {
+	for _, n := range t.normalizers {
+		s = n(s, atStart)
+	}
+	return s
+}

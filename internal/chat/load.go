@@ -1,0 +1,134 @@
+package chat
+
+import (
+	"bytes"
+	"cmp"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/terrace-kv/terrace/internal/chat/render"
+	"github.com/terrace-kv/terrace/internal/tokenizer"
+)
+
+// ErrNoTemplate says that a model has no chat template.
+var ErrNoTemplate = errors.New("the model has no chat template")
+
+//go:embed chatml.jinja
+var chatML string
+
+// sources holds a model's template and, if it has another for requests with
+// tools, that one.
+type sources struct{ plain, withTools string }
+
+// Load reads the chat template in a Hugging Face model folder: from
+// chat_template.jinja, else tokenizer_config.json, else chat_template.json.
+func Load(dir string, tok *tokenizer.Tokenizer) (*Template, error) {
+	for _, name := range []string{"chat_template.jinja", "tokenizer_config.json", "chat_template.json"} {
+		path := filepath.Join(dir, name)
+		src, err := readSources(path)
+		if errors.Is(err, fs.ErrNotExist) || err == nil && src.plain == "" {
+			continue
+		}
+		var t *Template
+		if err == nil {
+			t, err = compile(src, tok)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("chat template in %s: %w", path, err)
+		}
+		return t, nil
+	}
+	return nil, ErrNoTemplate
+}
+
+// ChatML returns the template for models with random weights. It renders
+// tools, tool calls and tool results.
+func ChatML(tok *tokenizer.Tokenizer) *Template {
+	t, err := compile(sources{plain: chatML}, tok)
+	if err != nil {
+		panic("chatml.jinja: " + err.Error())
+	}
+	return t
+}
+
+func readSources(path string) (sources, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return sources{}, err
+	}
+	if filepath.Ext(path) == ".jinja" {
+		withTools, err := os.ReadFile(filepath.Join(filepath.Dir(path), "additional_chat_templates", "tool_use.jinja"))
+		if errors.Is(err, fs.ErrNotExist) {
+			err = nil
+		}
+		return sources{string(data), string(withTools)}, err
+	}
+	var file struct {
+		Sources sources `json:"chat_template"`
+	}
+	err = json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &file)
+	return file.Sources, err
+}
+
+// UnmarshalJSON reads one template, or a list of named ones.
+func (s *sources) UnmarshalJSON(data []byte) error {
+	if data[0] != '[' {
+		return json.Unmarshal(data, &s.plain)
+	}
+	var named []struct{ Name, Template string }
+	if err := json.Unmarshal(data, &named); err != nil {
+		return err
+	}
+	for _, t := range named {
+		switch t.Name {
+		case "default":
+			s.plain = t.Template
+		case "tool_use":
+			s.withTools = t.Template
+		}
+	}
+	if s.plain == "" && len(named) > 0 {
+		return errors.New(`no template is named "default"`)
+	}
+	return nil
+}
+
+func compile(src sources, tok *tokenizer.Tokenizer) (*Template, error) {
+	plain, err := render.Compile(src.plain)
+	if err != nil {
+		return nil, err
+	}
+	withTools, err := render.Compile(cmp.Or(src.withTools, src.plain))
+	if err != nil {
+		return nil, fmt.Errorf("tool_use: %w", err)
+	}
+	guard := tok.NewGuard(strings.Join(slices.Concat(plain.Literals(), withTools.Literals()), "\x00"))
+	t := &Template{
+		plain: plain.Marked(guard.Mark), withTools: withTools.Marked(guard.Mark),
+		guard: guard, named: tok.NamedTokens(),
+	}
+	for name, token := range t.named {
+		t.named[name] = guard.Mark(token)
+	}
+	return t, t.checkMarks()
+}
+
+// checkMarks refuses a template that builds a control token in a way that
+// marking can't follow. The model would silently get that token as text.
+func (t *Template) checkMarks() error {
+	marked, err := t.render(Request{Messages: []Message{
+		{Role: "user", Content: "a"}, {Role: "assistant", Content: "b"}, {Role: "user", Content: "c"},
+	}})
+	// A template is free to refuse this conversation.
+	if plain := tokenizer.Unmark(marked); err == nil && t.guard.Mark(plain) != marked {
+		return fmt.Errorf("it builds a control token from pieces; write each one whole (it rendered %.200q)", plain)
+	}
+	return nil
+}

@@ -1,0 +1,114 @@
+package render
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ardanlabs/jinja"
+)
+
+// filters replace the engine's filters of the same name.
+var filters = map[string]function{
+	"string": func(c call) (Value, error) {
+		if c.args[0].IsString() {
+			return c.args[0], nil
+		}
+		return jinja.NewString(str(c.args[0])), nil
+	},
+	"trim": func(c call) (Value, error) {
+		return jinja.NewString(strings.TrimFunc(str(c.args[0]), stripSet(c.arg(1, "chars")))), nil
+	},
+	"tojson": toJSON,
+}
+
+// joinRole puts a role between two literals. See hoistRole.
+func joinRole(c call) (Value, error) {
+	literals, role := c.args[0].AsList().Items[c.args[1].AsInt():], str(c.args[2])
+	if i := slices.Index(standardRoles, role); i >= 0 {
+		return literals[2+i], nil
+	}
+	return jinja.NewString(literals[0].AsString() + role + literals[1].AsString()), nil
+}
+
+// iterable is the tests "iterable" and "sequence".
+func iterable(c call) (Value, error) {
+	v := c.args[0]
+	return jinja.NewBool(v.IsList() || v.IsDict() || v.IsString() || v.IsUndefined()), nil
+}
+
+// operand prepares a value for "~". Integers stay, as they may be part of a product.
+func operand(c call) (Value, error) {
+	if v := c.args[0]; v.IsInt() || v.IsString() {
+		return v, nil
+	}
+	return jinja.NewString(str(c.args[0])), nil
+}
+
+// slice is x[start:stop:step]. The engine's would turn marks into U+FFFD.
+func slice(c call) (Value, error) {
+	v := c.args[0]
+	for _, bound := range c.args[1:] {
+		if !bound.IsInt() && !bound.IsNone() {
+			return Value{}, errors.New("slice bounds must be integers")
+		}
+	}
+	step := 1
+	if s := c.arg(3, ""); s.IsInt() {
+		step = int(s.AsInt())
+	}
+	switch {
+	case step == 0:
+		return Value{}, errors.New("slice step cannot be zero")
+	case v.IsList():
+		return jinja.NewList(pick(v.AsList().Items, c.args[1], c.args[2], step)), nil
+	case v.IsString():
+		chars := strings.Split(v.AsString(), "")
+		return jinja.NewString(strings.Join(pick(chars, c.args[1], c.args[2], step), "")), nil
+	}
+	return jinja.Undefined(), nil
+}
+
+func pick[T any](items []T, start, stop Value, step int) []T {
+	low, high := 0, len(items)
+	from, to := low, high
+	if step < 0 {
+		low, high = -1, len(items)-1
+		from, to = high, low
+	}
+	bound := func(v Value, otherwise int) int {
+		if v.IsNone() {
+			return otherwise
+		}
+		i := int(v.AsInt())
+		if i < 0 {
+			i += len(items)
+		}
+		return min(max(i, low), high)
+	}
+	var picked []T
+	for i, end := bound(start, from), bound(stop, to); step > 0 && i < end || step < 0 && i > end; i += step {
+		picked = append(picked, items[i])
+	}
+	return picked
+}
+
+func strftimeNow(c call) (Value, error) {
+	return jinja.NewString(strftime(time.Now(), str(c.arg(0, "format")))), nil
+}
+
+var timeLayouts = []string{
+	"%Y", "2006", "%y", "06", "%m", "01", "%-m", "1", "%d", "02", "%-d", "2", "%e", "_2", "%j", "002",
+	"%B", "January", "%b", "Jan", "%A", "Monday", "%a", "Mon", "%H", "15", "%I", "03", "%-I", "3",
+	"%M", "04", "%S", "05", "%p", "PM", "%F", "2006-01-02", "%T", "15:04:05", "%%", "%",
+	"%z", "", "%Z", "", // transformers' time has no zone
+}
+
+func strftime(now time.Time, format string) string {
+	pairs := slices.Clone(timeLayouts)
+	for i := 1; i < len(pairs); i += 2 {
+		pairs[i] = now.Format(pairs[i])
+	}
+	return strings.NewReplacer(pairs...).Replace(format)
+}

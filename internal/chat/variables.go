@@ -1,0 +1,128 @@
+package chat
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/ardanlabs/jinja"
+
+	"github.com/terrace-kv/terrace/internal/chat/render"
+)
+
+// Every string of a request passes through text or render.FromJSON, which make
+// it valid UTF-8. That is what keeps it from holding a mark.
+
+func text(s string) jinja.Value {
+	if !utf8.ValidString(s) {
+		s = strings.ToValidUTF8(s, "\ufffd")
+	}
+	return jinja.NewString(s)
+}
+
+// variables returns what transformers' apply_chat_template gives a template.
+func variables(r Request, named map[string]string) (map[string]jinja.Value, error) {
+	if len(r.Messages) == 0 {
+		return nil, errors.New("messages is empty")
+	}
+	vars := map[string]jinja.Value{
+		"add_generation_prompt": jinja.NewBool(true), "documents": jinja.None(), "tools": jinja.None(),
+	}
+	for name, token := range named {
+		vars[name] = jinja.NewString(token)
+	}
+	var err error
+	for name, raw := range r.Kwargs {
+		if name == "messages" || name == "tools" {
+			return nil, fmt.Errorf("chat_template_kwargs cannot set %q", name)
+		}
+		if vars[name], err = render.FromJSON(raw); err != nil {
+			return nil, fmt.Errorf("chat_template_kwargs %q: %w", name, err)
+		}
+	}
+	if len(r.Tools) > 0 {
+		if vars["tools"], err = list("tools", r.Tools, tool); err != nil {
+			return nil, err
+		}
+	}
+	vars["messages"], err = list("messages", r.Messages, message)
+	return vars, err
+}
+
+func list[T any](name string, items []T, convert func(T) (jinja.Value, error)) (jinja.Value, error) {
+	values := make([]jinja.Value, len(items))
+	for i, item := range items {
+		var err error
+		if values[i], err = convert(item); err != nil {
+			return jinja.Value{}, fmt.Errorf("%s[%d]: %w", name, i, err)
+		}
+	}
+	return jinja.NewList(values), nil
+}
+
+func tool(raw json.RawMessage) (jinja.Value, error) {
+	v, err := render.FromJSON(raw)
+	if err == nil && !v.IsDict() {
+		err = errors.New("a tool must be a JSON object")
+	}
+	return v, err
+}
+
+// setIfAny leaves an empty field out, as templates test whether it is defined.
+func setIfAny(d *jinja.Dict, key, value string) {
+	if value != "" {
+		d.Set(key, text(value))
+	}
+}
+
+func message(m Message) (jinja.Value, error) {
+	v := jinja.NewDict()
+	d := v.AsDict()
+	setIfAny(d, "thinking", m.Reasoning) // transformers passes it under both names
+	d.Set("role", text(m.Role))
+	d.Set("content", text(m.Content))
+	setIfAny(d, "reasoning_content", m.Reasoning)
+	setIfAny(d, "name", m.Name)
+	setIfAny(d, "tool_call_id", m.ToolCallID)
+	if len(m.ToolCalls) == 0 {
+		return v, nil
+	}
+	calls, err := list("tool_calls", m.ToolCalls, toolCall)
+	d.Set("tool_calls", calls)
+	return v, err
+}
+
+func toolCall(c ToolCall) (jinja.Value, error) {
+	args, err := arguments(c.Arguments)
+	if err != nil {
+		return jinja.Value{}, fmt.Errorf("arguments: %w", err)
+	}
+	function := jinja.NewDict()
+	function.AsDict().Set("name", text(c.Name))
+	function.AsDict().Set("arguments", args)
+	call := jinja.NewDict()
+	setIfAny(call.AsDict(), "id", c.ID)
+	call.AsDict().Set("type", text("function"))
+	call.AsDict().Set("function", function)
+	return call, nil
+}
+
+func arguments(raw json.RawMessage) (jinja.Value, error) {
+	if len(raw) == 0 {
+		return jinja.NewDict(), nil
+	}
+	v, err := render.FromJSON(raw)
+	switch {
+	case err != nil:
+		return v, err
+	case v.IsNone(), v.IsString() && v.AsString() == "":
+		return jinja.NewDict(), nil
+	case v.IsString():
+		if inner, err := render.FromJSON([]byte(v.AsString())); err == nil && inner.IsDict() {
+			return inner, nil
+		}
+	}
+	return v, nil
+}

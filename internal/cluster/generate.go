@@ -1,0 +1,205 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
+)
+
+// Errors that Generate wraps, for callers to tell apart.
+var (
+	ErrUnavailable = errors.New("no decode node is available")
+	ErrOverloaded  = errors.New("every decode node is full")
+	ErrRejected    = errors.New("the decode node refused the request")
+)
+
+// maxFailures bounds the nodes that a request may lose without gaining a
+// token, since it may be what kills them.
+const maxFailures = 4
+
+// Request is a prompt to continue. The fields are those of pb.Start.
+type Request struct {
+	Prompt     *pb.Prompt
+	Sampling   *pb.Sampling
+	MaxTokens  int
+	StopTokens []int32
+}
+
+// Origin says who served a prompt, and from which tiers.
+type Origin struct {
+	*pb.Started
+	DecodeNode string
+	// PrefillNode is empty unless pages were handed off.
+	PrefillNode string
+}
+
+// Generate runs a request and calls yield with each token, once and in order,
+// whichever nodes it takes. The origin is the same in every call: that of the
+// first node to start. The result is nil only if the last token had a finish
+// reason or yield returned false. On return, the work is cancelled everywhere.
+func (p *Pool) Generate(ctx context.Context, req Request, yield func(*Origin, *pb.Token) bool) error {
+	g := &generation{
+		pool: p, req: req, yield: yield, hashes: prefixHashes(req.Prompt),
+		full: map[*member]bool{}, failed: map[*member]failure{},
+	}
+	for failures := 0; ; {
+		at, err := g.place(ctx)
+		if err != nil {
+			return err
+		}
+		before := len(g.emitted)
+		err = g.attempt(ctx, at)
+		p.release(at)
+		if err == nil {
+			return nil
+		}
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		switch code := status.Code(err); {
+		case code == codes.InvalidArgument:
+			return fmt.Errorf("%w: %w", ErrRejected, plain(err))
+		case code == codes.ResourceExhausted && g.origin == nil:
+			g.full[at.node] = true
+			continue
+		case code == codes.Unavailable, code == codes.Canceled, code == codes.ResourceExhausted:
+			// The node is gone or going, or has no room yet for a reply that is under way.
+		default:
+			return fmt.Errorf("%s failed: %w", at.name, plain(err))
+		}
+		if len(g.emitted) > before {
+			failures = 0
+		}
+		if failures++; failures == maxFailures {
+			return fmt.Errorf("%w: %d attempts failed, the last on %s: %w", ErrUnavailable, failures, at.name, plain(err))
+		}
+		slog.Warn("decode node failed, resuming the request", "node", at.name, "emitted", len(g.emitted), "cause", plain(err))
+		g.failed[at.node] = failure{epoch: at.epoch, retryAt: time.Now().Add(p.restartWait / (maxFailures - 1))}
+	}
+}
+
+// generation is the state that a request carries from node to node.
+type generation struct {
+	pool   *Pool
+	req    Request
+	yield  func(*Origin, *pb.Token) bool
+	hashes []uint64
+
+	origin      *Origin // nil until a node has started
+	fingerprint string  // that node's
+	emitted     []int32
+	full        map[*member]bool
+	failed      map[*member]failure
+}
+
+// failure keeps a request off a node until it restarts or a pause has passed.
+// A call can fail before the health stream does, and retrying at once would
+// spend every attempt on the same dead process.
+type failure struct {
+	epoch   int
+	retryAt time.Time
+}
+
+// place finds a decode node, waiting for a restart if it must.
+func (g *generation) place(ctx context.Context) (placement, error) {
+	p := g.pool
+	deadline := time.Now().Add(p.restartWait)
+	for {
+		p.mu.Lock()
+		changed := p.changed
+		p.mu.Unlock()
+
+		now, wake := time.Now(), deadline
+		at, ok := p.place(Decode, g.hashes, func(m *member) bool {
+			if f := g.failed[m]; f.epoch == m.epoch && now.Before(f.retryAt) {
+				if f.retryAt.Before(wake) {
+					wake = f.retryAt
+				}
+				return false
+			}
+			if g.origin == nil {
+				return !g.full[m]
+			}
+			return m.fingerprint == g.fingerprint
+		})
+		switch {
+		case ok:
+			return at, nil
+		case g.origin == nil && len(g.full) > 0:
+			return at, ErrOverloaded
+		case !now.Before(deadline):
+			return at, fmt.Errorf("%w: none became ready within %v", ErrUnavailable, p.restartWait)
+		}
+		select {
+		case <-ctx.Done():
+			return at, ctx.Err()
+		case <-p.stopped:
+			return at, fmt.Errorf("%w: the gateway is stopping", ErrUnavailable)
+		case <-changed:
+		case <-time.After(wake.Sub(now)):
+		}
+	}
+}
+
+// attempt runs the Generate exchange with one node.
+func (g *generation) attempt(ctx context.Context, at placement) error {
+	ctx, cancel := context.WithCancel(ctx)
+	handoff := newHandoff(ctx, g, at.fingerprint)
+	defer func() {
+		cancel()
+		handoff.wait()
+	}()
+
+	stream, err := pb.NewDecodeServiceClient(at.node.conn).Generate(ctx)
+	if err != nil {
+		return err
+	}
+	start := &pb.Start{
+		Prompt: g.req.Prompt, Emitted: g.emitted, Sampling: g.req.Sampling,
+		MaxTokens: uint32(g.req.MaxTokens), StopTokens: g.req.StopTokens,
+	}
+	if g.pool.canPrefill(at.fingerprint) {
+		start.RemotePrefillMin = g.pool.remotePrefillMin
+	}
+	// After io.EOF from Send, it is Recv that has the cause.
+	if err := stream.Send(&pb.GenerateRequest{Event: &pb.GenerateRequest_Start{Start: start}}); err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	for {
+		resp, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return errors.New("the reply ended without a finish reason")
+		}
+		if err != nil {
+			return err
+		}
+		switch event := resp.GetEvent().(type) {
+		case *pb.GenerateResponse_NeedPrefill:
+			handoff.begin(stream, event.NeedPrefill.GetHeldTokens())
+		case *pb.GenerateResponse_Started:
+			prefillNode := handoff.end()
+			if g.origin == nil {
+				g.origin, g.fingerprint = &Origin{Started: event.Started, DecodeNode: at.name}, at.fingerprint
+				if event.Started.GetHandedOff() {
+					g.origin.PrefillNode = prefillNode
+				}
+			}
+		case *pb.GenerateResponse_Token:
+			if g.origin == nil {
+				return errors.New("it sent a token before starting")
+			}
+			g.emitted = append(g.emitted, event.Token.GetId())
+			if !g.yield(g.origin, event.Token) || event.Token.GetFinish() != pb.FinishReason_FINISH_REASON_UNSPECIFIED {
+				return nil
+			}
+		}
+	}
+}

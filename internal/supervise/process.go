@@ -1,0 +1,97 @@
+package supervise
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// errorPrefix starts the line with which a child explains its exit.
+const errorPrefix = "terrace: error: "
+
+// process is one run of a child. Its pid stays reserved until reap, so signals cannot go astray.
+type process struct {
+	cmd            *exec.Cmd
+	started        time.Time
+	exited         chan struct{}
+	stdout, stderr lineWriter
+	// lastWords is the stderr line that best explains an exit. Read it after reap.
+	lastWords string
+}
+
+// spawn must be called on a locked thread that outlives the process.
+func spawn(spec Process, out *output) (*process, error) {
+	p := &process{cmd: exec.Command(spec.Path, spec.Args...), started: time.Now(), exited: make(chan struct{})}
+	p.stdout.emit = func(line string) { out.line(spec.Name, line) }
+	p.stderr.emit = func(line string) {
+		out.line(spec.Name, line)
+		p.noteStderr(line)
+	}
+	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
+	p.cmd.Env = append(os.Environ(), spec.Env...)
+	p.cmd.ExtraFiles = spec.Files
+	// Its own group keeps a terminal's Ctrl-C away. SIGKILL works on a frozen process too.
+	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	// A descendant that left the group may hold the pipes open.
+	p.cmd.WaitDelay = 2 * time.Second
+	if err := p.cmd.Start(); err != nil {
+		return nil, fmt.Errorf("start %s: %w", spec.Name, err)
+	}
+	out.log(slog.LevelInfo, "process started", "name", spec.Name, "pid", p.pid())
+	go func() {
+		defer close(p.exited)
+		for {
+			err := unix.Waitid(unix.P_PID, p.pid(), new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil)
+			if !errors.Is(err, unix.EINTR) {
+				return
+			}
+		}
+	}()
+	return p, nil
+}
+
+func (p *process) pid() int { return p.cmd.Process.Pid }
+
+// noteStderr keeps the last line, unless an error or a crash was announced: a stack trace ends in noise.
+func (p *process) noteStderr(line string) {
+	if explains(line) || !explains(p.lastWords) && strings.TrimSpace(line) != "" {
+		p.lastWords = line
+	}
+}
+
+func explains(line string) bool {
+	for _, prefix := range []string{errorPrefix, "panic: ", "fatal error: ", "SIG"} {
+		if strings.HasPrefix(line, prefix) {
+			return true
+		}
+	}
+	return false
+}
+
+// askToStop also thaws the process, which could not act on SIGTERM while frozen.
+func (p *process) askToStop() {
+	_ = p.cmd.Process.Signal(unix.SIGTERM) // Fails only if it has exited.
+	_ = p.cmd.Process.Signal(unix.SIGCONT)
+}
+
+// reap kills whatever is left of the process and its group, collects its output and
+// returns how it ended. Later calls only repeat the answer.
+func (p *process) reap() *os.ProcessState {
+	if p.cmd.ProcessState == nil {
+		_ = p.cmd.Process.Kill()
+		_ = unix.Kill(-p.pid(), unix.SIGKILL)
+		<-p.exited
+		_ = p.cmd.Wait() // ProcessState says the same.
+		p.stdout.flush()
+		p.stderr.flush()
+		p.lastWords = strings.TrimPrefix(p.lastWords, errorPrefix)
+	}
+	return p.cmd.ProcessState
+}

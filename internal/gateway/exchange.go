@@ -1,0 +1,98 @@
+package gateway
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/terrace-kv/terrace/internal/gateway/infer"
+	"github.com/terrace-kv/terrace/internal/gateway/openai"
+)
+
+const (
+	maxBodyBytes = 64 << 20
+	// writeBytes is how much a client must read within the write timeout.
+	writeBytes = 64 << 10
+	// statusClientGone is never sent. It is what nginx logs for the same thing.
+	statusClientGone = 499
+)
+
+// exchange is one HTTP request and its response.
+type exchange struct {
+	w            http.ResponseWriter
+	req          *http.Request
+	writeTimeout time.Duration
+	status       int // the outcome, for metrics; zero until the header is written
+}
+
+func (x *exchange) readBody() ([]byte, error) {
+	tooLarge := &infer.Error{
+		Status: http.StatusRequestEntityTooLarge, Code: "request_too_large",
+		Message: fmt.Sprintf("the request body is over the limit of %d MiB", maxBodyBytes>>20),
+	}
+	if x.req.ContentLength > maxBodyBytes {
+		return nil, tooLarge
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(x.w, x.req.Body, maxBodyBytes))
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return nil, tooLarge
+	}
+	if err != nil {
+		return nil, &infer.Error{Status: http.StatusBadRequest, Message: "reading the request body: " + err.Error()}
+	}
+	return body, nil
+}
+
+func (x *exchange) begin(status int, contentType string) {
+	x.status = status
+	x.w.Header().Set("Content-Type", contentType)
+	x.w.WriteHeader(status)
+}
+
+// write sends data at once, and reports whether the client is still there.
+func (x *exchange) write(data []byte) bool {
+	control := http.NewResponseController(x.w)
+	for piece := range slices.Chunk(data, writeBytes) {
+		// A writer without deadlines has no socket to block on.
+		_ = control.SetWriteDeadline(time.Now().Add(x.writeTimeout))
+		if _, err := x.w.Write(piece); err != nil || control.Flush() != nil {
+			x.status = statusClientGone
+			return false
+		}
+	}
+	return true
+}
+
+// respond sends a whole JSON body.
+func (x *exchange) respond(status int, body any) error {
+	var buf bytes.Buffer
+	encoder := json.NewEncoder(&buf)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(body); err != nil {
+		return err
+	}
+	x.w.Header().Set("Content-Length", strconv.Itoa(buf.Len()))
+	x.begin(status, "application/json")
+	x.write(buf.Bytes())
+	return nil
+}
+
+func (x *exchange) fail(e *infer.Error) {
+	if e.Status == http.StatusTooManyRequests || e.Status == http.StatusServiceUnavailable {
+		x.w.Header().Set("Retry-After", "1")
+	}
+	_ = x.respond(e.Status, openai.ErrorBody(e)) // strings always encode
+}
+
+// abandon ends a request whose context is over. Unless the client left, as when
+// the server is stopping, it must see a broken connection and not a short reply.
+func (x *exchange) abandon() {
+	x.status = statusClientGone
+	_ = http.NewResponseController(x.w).SetWriteDeadline(time.Unix(1, 0))
+}

@@ -1,0 +1,130 @@
+// Package gateway is Terrace's HTTP front: routes, authentication and the
+// delivery of replies. Package infer runs the requests, and a package for each
+// API converts its wire forms.
+package gateway
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"crypto/subtle"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/terrace-kv/terrace/internal/cluster"
+	"github.com/terrace-kv/terrace/internal/gateway/infer"
+	"github.com/terrace-kv/terrace/internal/gateway/openai"
+)
+
+// Config describes a gateway.
+type Config struct {
+	Model *Model
+	Pool  *cluster.Pool
+	// APIKey, if set, is needed for every route but /health and /metrics.
+	APIKey string
+	// Metrics takes the gateway's metrics and is served at /metrics.
+	Metrics *prometheus.Registry
+
+	// KeepAlive is the longest that a stream stays silent. Zero means 10 seconds.
+	KeepAlive time.Duration
+	// WriteTimeout is how long a client may leave a write unread before it is
+	// cut off. Zero means 30 seconds.
+	WriteTimeout time.Duration
+}
+
+type server struct {
+	Config
+	service  *infer.Service
+	requests *prometheus.CounterVec
+	started  time.Time
+}
+
+// New returns the handler of all routes. Its server should set neither
+// ReadTimeout nor WriteTimeout, which would cut long replies short.
+func New(cfg Config) http.Handler {
+	cfg.KeepAlive = cmp.Or(cfg.KeepAlive, 10*time.Second)
+	cfg.WriteTimeout = cmp.Or(cfg.WriteTimeout, 30*time.Second)
+	s := &server{
+		Config:  cfg,
+		service: infer.NewService(cfg.Model, cfg.Pool, cfg.Metrics),
+		started: time.Now(),
+		requests: promauto.With(cfg.Metrics).NewCounterVec(prometheus.CounterOpts{
+			Name: "terrace_gateway_requests_total",
+			Help: "Finished HTTP requests. A stream that fails counts under its error's status, and a client that left as 499.",
+		}, []string{"route", "status"}),
+	}
+	mux := http.NewServeMux()
+	for _, r := range []route{
+		{method: http.MethodPost, path: "/v1/chat/completions", serve: generate(s, openai.ParseChat)},
+		{method: http.MethodPost, path: "/v1/completions", serve: generate(s, openai.ParseCompletion)},
+		{method: http.MethodGet, path: "/v1/models", serve: s.listModels},
+		{method: http.MethodGet, path: "/v1/models/{id...}", serve: s.getModel},
+		{method: http.MethodGet, path: "/v1/cache/stats", serve: s.cacheStats},
+		{method: http.MethodGet, path: "/health", serve: s.health, open: true},
+	} {
+		mux.Handle(r.path, s.handler(strings.Replace(r.path, "...", "", 1), r))
+	}
+	mux.Handle("GET /metrics", promhttp.HandlerFor(cfg.Metrics, promhttp.HandlerOpts{}))
+	mux.Handle("/metrics", s.handler("/metrics", route{method: http.MethodGet, open: true}))
+	mux.Handle("/", s.handler("other", route{}))
+	return mux
+}
+
+type route struct {
+	method string // empty if the path is unknown
+	path   string
+	open   bool // needs no key
+	// serve answers the request, or returns an error before writing anything.
+	serve func(*exchange) error
+}
+
+func (s *server) handler(label string, r route) http.HandlerFunc {
+	return func(w http.ResponseWriter, req *http.Request) {
+		x := &exchange{w: w, req: req, writeTimeout: s.WriteTimeout}
+		if err := s.dispatch(x, r); err != nil {
+			x.fail(infer.AsError(err))
+		}
+		s.requests.WithLabelValues(label, strconv.Itoa(x.status)).Inc()
+	}
+}
+
+func (s *server) dispatch(x *exchange, r route) error {
+	method := x.req.Method
+	if method == http.MethodHead {
+		method = http.MethodGet
+	}
+	switch {
+	case !r.open && !s.authorized(x.req):
+		x.w.Header().Set("WWW-Authenticate", "Bearer")
+		return &infer.Error{
+			Status: http.StatusUnauthorized, Code: "invalid_api_key",
+			Message: "the API key is missing or wrong; send it as a bearer token or in x-api-key",
+		}
+	case r.method == "":
+		return &infer.Error{Status: http.StatusNotFound, Message: fmt.Sprintf("there is no route %s %.200s", x.req.Method, x.req.URL.Path)}
+	case r.method != method:
+		x.w.Header().Set("Allow", r.method)
+		return &infer.Error{Status: http.StatusMethodNotAllowed, Message: fmt.Sprintf("%.200s takes %s, not %s", x.req.URL.Path, r.method, x.req.Method)}
+	}
+	return r.serve(x)
+}
+
+func (s *server) authorized(req *http.Request) bool {
+	if s.APIKey == "" {
+		return true
+	}
+	// Digests are compared so that the time taken hides the key's length too.
+	want := sha256.Sum256([]byte(s.APIKey))
+	matches := func(key string) bool {
+		got := sha256.Sum256([]byte(key))
+		return subtle.ConstantTimeCompare(got[:], want[:]) == 1
+	}
+	scheme, token, _ := strings.Cut(req.Header.Get("Authorization"), " ")
+	return strings.EqualFold(scheme, "Bearer") && matches(strings.TrimSpace(token)) || matches(req.Header.Get("X-Api-Key"))
+}

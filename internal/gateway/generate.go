@@ -1,0 +1,112 @@
+package gateway
+
+import (
+	"bytes"
+	"context"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/terrace-kv/terrace/internal/gateway/infer"
+	"github.com/terrace-kv/terrace/internal/gateway/sse"
+)
+
+// encoder is an API's side of one response.
+type encoder interface {
+	Streamed() bool
+	// Whole returns the JSON body for all the events of a finished reply.
+	Whole([]infer.Event) any
+	// Stream returns what to send for the next event, which may be a failure.
+	Stream(infer.Event) []sse.Event
+	KeepAlive() sse.Event
+}
+
+// generate serves a generating route, given the API's parser of its body.
+func generate[E encoder](s *server, parse func([]byte, *Model) (*infer.Request, E, error)) func(*exchange) error {
+	return func(x *exchange) error {
+		received := time.Now()
+		body, err := x.readBody()
+		if err != nil {
+			return err
+		}
+		req, enc, err := parse(body, s.Model)
+		if err != nil {
+			return err
+		}
+		req.Received = received
+		ctx, cancel := context.WithCancel(x.req.Context())
+		defer cancel()
+		events, err := s.service.Start(ctx, req)
+		if err != nil {
+			return err
+		}
+		if enc.Streamed() {
+			return x.stream(enc, events, s.KeepAlive)
+		}
+		return x.collect(enc, events)
+	}
+}
+
+func (x *exchange) collect(enc encoder, events <-chan infer.Event) error {
+	var all []infer.Event
+	for event := range events {
+		if event.Err != nil {
+			return event.Err
+		}
+		if all = append(all, event); event.Finish != infer.NotFinished {
+			return x.respond(http.StatusOK, enc.Whole(all))
+		}
+	}
+	x.abandon()
+	return nil
+}
+
+// stream holds back the header until there is something to send, so that an
+// early failure still gets its own status.
+func (x *exchange) stream(enc encoder, events <-chan infer.Event, keepAlive time.Duration) error {
+	silence := time.NewTimer(keepAlive)
+	defer silence.Stop()
+	var buf bytes.Buffer
+	for {
+		var event infer.Event
+		var out []sse.Event
+		var ok bool
+		select {
+		case <-silence.C:
+			out = []sse.Event{enc.KeepAlive()}
+		case event, ok = <-events:
+			if !ok {
+				x.abandon()
+				return nil
+			}
+			if event.Err != nil && x.status == 0 {
+				return event.Err
+			}
+			out = enc.Stream(event)
+		}
+		if len(out) == 0 {
+			continue
+		}
+		if x.status == 0 {
+			x.w.Header().Set("Cache-Control", "no-cache")
+			x.w.Header().Set("X-Accel-Buffering", "no") // or nginx would batch the tokens
+			x.begin(http.StatusOK, "text/event-stream")
+		}
+		buf.Reset()
+		for _, e := range out {
+			if err := e.Append(&buf); err != nil {
+				slog.Error("cannot encode a stream event", "cause", err)
+				x.abandon()
+				return nil
+			}
+		}
+		if !x.write(buf.Bytes()) || event.Finish != infer.NotFinished {
+			return nil
+		}
+		if event.Err != nil {
+			x.status = event.Err.Status
+			return nil
+		}
+		silence.Reset(keepAlive)
+	}
+}

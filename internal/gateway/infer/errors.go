@@ -1,0 +1,44 @@
+package infer
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/terrace-kv/terrace/internal/cluster"
+)
+
+// Error is a failure to tell the client about. Each API gives it its own shape.
+type Error struct {
+	Status  int
+	Message string
+	// Param is the request field at fault, if any.
+	Param string
+	// Code is for programs to act on, if any.
+	Code string
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Invalid returns a 400 about a field. The message is the field's name followed
+// by the formatted text.
+func Invalid(param, format string, args ...any) error {
+	return &Error{Status: http.StatusBadRequest, Param: param, Message: param + " " + fmt.Sprintf(format, args...)}
+}
+
+// AsError gives any error a status. One that it does not know is a 500.
+func AsError(err error) *Error {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e
+	}
+	e := &Error{Status: http.StatusInternalServerError, Message: err.Error()}
+	switch {
+	case errors.Is(err, cluster.ErrRejected):
+		e.Status = http.StatusBadRequest
+	case errors.Is(err, cluster.ErrOverloaded):
+		e.Status, e.Code = http.StatusTooManyRequests, "overloaded"
+	case errors.Is(err, cluster.ErrUnavailable):
+		e.Status, e.Code = http.StatusServiceUnavailable, "unavailable"
+	}
+	return e
+}

@@ -1,0 +1,114 @@
+package infer
+
+import (
+	"fmt"
+	"iter"
+	"net/http"
+	"unicode/utf8"
+
+	"github.com/terrace-kv/terrace/internal/chat"
+	"github.com/terrace-kv/terrace/internal/tokenizer"
+)
+
+// Model is what the gateway knows about the model that it serves.
+type Model struct {
+	Name      string
+	Tokenizer *tokenizer.Tokenizer
+	// Template is nil if the model has none.
+	Template *chat.Template
+	Vocab    int
+	EOS      []int32
+	// Defaults may set Temperature, TopP, TopK, MinP, RepetitionPenalty and MaxTokens.
+	Defaults Params
+}
+
+// encode returns a prompt's tokens, if they leave room for a reply.
+func (m *Model) encode(p Prompt, contextLength int) ([]int32, error) {
+	if n, ok := m.hopeless(p, contextLength); ok {
+		return nil, tooLong(p, fmt.Sprint("about ", n), contextLength)
+	}
+	ids := p.Tokens
+	if p.Chat != nil {
+		if m.Template == nil {
+			return nil, Invalid(p.Field, "cannot be used because %s has no chat template; send text to /v1/completions", m.Name)
+		}
+		var err error
+		if ids, err = m.Template.Encode(*p.Chat); err != nil {
+			return nil, Invalid(p.Field, "could not be rendered: %v", err)
+		}
+	} else if p.Text != "" {
+		ids = m.Tokenizer.Encode(p.Text)
+	}
+	if len(ids) == 0 {
+		return nil, Invalid(p.Field, "must not be empty")
+	}
+	if len(ids) >= contextLength {
+		return nil, tooLong(p, fmt.Sprint(len(ids)), contextLength)
+	}
+	// Text is checked too: a tokenizer can know more tokens than its model.
+	return ids, InVocabulary(p.Field, m.Vocab, ids...)
+}
+
+func tooLong(p Prompt, tokens string, contextLength int) error {
+	return &Error{
+		Status: http.StatusBadRequest, Param: p.Field, Code: "context_length_exceeded",
+		Message: fmt.Sprintf("This model's maximum context length is %d tokens, and the prompt has %s tokens, which leaves no room for a reply", contextLength, tokens),
+	}
+}
+
+// hopeless estimates the tokens of a prompt that is far too long, at a cost set
+// by the context and not by the prompt. It tokenises a piece at a time, and
+// gives up at twice the context: a margin that dwarfs what the cuts add.
+func (m *Model) hopeless(p Prompt, contextLength int) (estimate int, ok bool) {
+	const piece = 64 << 10
+	size := 0
+	for text := range p.texts() {
+		size += len(text)
+	}
+	if p.Chat != nil && len(p.Chat.Messages) > 2*contextLength {
+		return len(p.Chat.Messages) + size/4, true
+	}
+	if size < max(1<<20, 8*contextLength) {
+		return 0, false
+	}
+	read, tokens := 0, 0
+	for text := range p.texts() {
+		for text != "" {
+			n := min(piece, len(text))
+			for n < len(text) && !utf8.RuneStart(text[n]) {
+				n++
+			}
+			tokens += len(m.Tokenizer.Encode(text[:n]))
+			read, text = read+n, text[n:]
+			if tokens > 2*contextLength {
+				return int(float64(tokens) / float64(read) * float64(size)), true
+			}
+		}
+	}
+	return 0, false
+}
+
+// texts yields the prompt's text, but for reasoning, which templates often drop.
+func (p Prompt) texts() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		if p.Chat == nil {
+			yield(p.Text)
+			return
+		}
+		for _, message := range p.Chat.Messages {
+			if !yield(message.Content) {
+				return
+			}
+			for _, call := range message.ToolCalls {
+				if !yield(string(call.Arguments)) {
+					return
+				}
+			}
+		}
+		for _, tool := range p.Chat.Tools {
+			if !yield(string(tool)) {
+				return
+			}
+		}
+	}
+}

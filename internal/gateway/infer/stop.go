@@ -1,0 +1,66 @@
+package infer
+
+// stopFilter passes text through up to the first stop string, holding back any
+// tail that may yet grow into one. The stop that ends first wins, and among
+// those the longest, so the result does not depend on how the text is split.
+type stopFilter struct {
+	stops []stopMatcher
+	held  string
+}
+
+func newStopFilter(stops []string) *stopFilter {
+	f := &stopFilter{stops: make([]stopMatcher, len(stops))}
+	for i, stop := range stops {
+		f.stops[i] = newStopMatcher(stop)
+	}
+	return f
+}
+
+// write returns the text that is now safe to send, and whether a stop string ends it.
+func (f *stopFilter) write(text string) (safe string, stopped bool) {
+	all := f.held + text
+	hold := len(f.held)
+	for i := len(f.held); i < len(all); i++ {
+		hold = 0
+		found := 0
+		for j := range f.stops {
+			m := &f.stops[j]
+			m.matched = m.step(m.matched, all[i])
+			hold = max(hold, m.matched)
+			if m.matched == len(m.stop) {
+				found = max(found, m.matched)
+			}
+		}
+		if found > 0 {
+			f.held = ""
+			return all[:i+1-found], true
+		}
+	}
+	f.held = all[len(all)-hold:]
+	return all[:len(all)-hold], false
+}
+
+// stopMatcher is a Knuth-Morris-Pratt automaton for one non-empty string.
+type stopMatcher struct {
+	stop    string
+	border  []int32 // border[i] is the longest proper prefix of stop[:i+1] that also ends it
+	matched int
+}
+
+func newStopMatcher(stop string) stopMatcher {
+	m := stopMatcher{stop: stop, border: make([]int32, len(stop))}
+	for i := 1; i < len(stop); i++ {
+		m.border[i] = int32(m.step(int(m.border[i-1]), stop[i]))
+	}
+	return m
+}
+
+func (m *stopMatcher) step(matched int, b byte) int {
+	for matched > 0 && m.stop[matched] != b {
+		matched = int(m.border[matched-1])
+	}
+	if m.stop[matched] == b {
+		matched++
+	}
+	return matched
+}

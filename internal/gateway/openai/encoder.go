@@ -1,0 +1,171 @@
+package openai
+
+import (
+	"crypto/rand"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/terrace-kv/terrace/internal/gateway/infer"
+	"github.com/terrace-kv/terrace/internal/gateway/sse"
+)
+
+// form is what differs between the two routes' responses: the choice inside.
+type form interface {
+	names() (idPrefix, whole, chunk string)
+	whole(text string, logprobs []*infer.Logprobs, finish *string) any
+	opening() any // nil if there is none
+	delta(text string, logprobs []*infer.Logprobs) any
+	closing(finish *string) any
+}
+
+type response struct {
+	ID      string        `json:"id"`
+	Object  string        `json:"object"`
+	Created int64         `json:"created"`
+	Model   string        `json:"model"`
+	Choices []any         `json:"choices"`
+	Usage   any           `json:"usage,omitempty"` // absent, null or a *usage
+	Terrace *infer.Report `json:"terrace,omitempty"`
+}
+
+type usage struct {
+	PromptTokens     int `json:"prompt_tokens"`
+	CompletionTokens int `json:"completion_tokens"`
+	TotalTokens      int `json:"total_tokens"`
+	PromptDetails    struct {
+		CachedTokens int `json:"cached_tokens"`
+	} `json:"prompt_tokens_details"`
+}
+
+func newUsage(u infer.Usage) *usage {
+	out := &usage{PromptTokens: u.Prompt, CompletionTokens: u.Completion, TotalTokens: u.Prompt + u.Completion}
+	out.PromptDetails.CachedTokens = u.Cached
+	return out
+}
+
+// Encoder makes the response to one request from its events.
+type Encoder struct {
+	form     form
+	head     response
+	streamed bool
+	options  streamOptions
+	opened   bool
+}
+
+func newEncoder(f form, model *infer.Model, fields *sharedFields) *Encoder {
+	idPrefix, object, chunk := f.names()
+	if fields.Stream {
+		object = chunk
+	}
+	return &Encoder{
+		form: f, streamed: fields.Stream, options: fields.StreamOptions,
+		head: response{ID: idPrefix + rand.Text(), Object: object, Created: time.Now().Unix(), Model: model.Name},
+	}
+}
+
+// Streamed reports whether the client asked for a stream.
+func (e *Encoder) Streamed() bool { return e.streamed }
+
+// Whole returns the body for a finished reply.
+func (e *Encoder) Whole(events []infer.Event) any {
+	var text strings.Builder
+	var logprobs []*infer.Logprobs
+	for _, event := range events {
+		text.WriteString(event.Text)
+		if event.Logprobs != nil {
+			logprobs = append(logprobs, event.Logprobs)
+		}
+	}
+	last, body := events[len(events)-1], e.head
+	body.Choices = []any{e.form.whole(text.String(), logprobs, finishReason(last.Finish))}
+	body.Usage, body.Terrace = newUsage(last.Usage), last.Report
+	return body
+}
+
+// Stream returns what to send for the next event.
+func (e *Encoder) Stream(event infer.Event) []sse.Event {
+	if event.Err != nil {
+		return []sse.Event{{JSON: ErrorBody(event.Err)}}
+	}
+	var out []sse.Event
+	add := func(choice any, counts infer.Usage) *response {
+		chunk := e.head
+		chunk.Choices = []any{choice}
+		if e.options.ContinuousUsage {
+			chunk.Usage = newUsage(counts)
+		} else if e.options.IncludeUsage {
+			chunk.Usage = (*usage)(nil)
+		}
+		out = append(out, sse.Event{JSON: &chunk})
+		return &chunk
+	}
+	if !e.opened {
+		e.opened = true
+		if choice := e.form.opening(); choice != nil {
+			add(choice, infer.Usage{Prompt: event.Usage.Prompt, Cached: event.Usage.Cached})
+		}
+	}
+	if event.Logprobs != nil {
+		add(e.form.delta(event.Text, []*infer.Logprobs{event.Logprobs}), event.Usage)
+	} else if event.Text != "" || e.options.ContinuousUsage {
+		add(e.form.delta(event.Text, nil), event.Usage)
+	}
+	if event.Finish == infer.NotFinished {
+		return out
+	}
+	last := add(e.form.closing(finishReason(event.Finish)), event.Usage)
+	if e.options.IncludeUsage {
+		last = add(nil, event.Usage)
+		last.Choices, last.Usage = []any{}, newUsage(event.Usage)
+	}
+	last.Terrace = event.Report
+	return append(out, sse.Event{Text: "[DONE]"})
+}
+
+// KeepAlive returns what to send when a stream has been silent for long.
+func (e *Encoder) KeepAlive() sse.Event { return sse.Event{Comment: "keep-alive"} }
+
+func finishReason(finish infer.Finish) *string {
+	if finish == infer.Length {
+		return new("length")
+	}
+	return new("stop")
+}
+
+// tokenText spells a token, with \x escapes if it is not whole characters.
+func tokenText(token []byte) string {
+	if utf8.Valid(token) {
+		return string(token)
+	}
+	var text strings.Builder
+	for _, b := range token {
+		fmt.Fprintf(&text, `\x%02x`, b)
+	}
+	return text.String()
+}
+
+// ErrorBody returns an error in OpenAI's shape.
+func ErrorBody(e *infer.Error) any {
+	type detail struct {
+		Message string  `json:"message"`
+		Type    string  `json:"type"`
+		Param   *string `json:"param"`
+		Code    *string `json:"code"`
+	}
+	d := detail{Message: e.Message, Type: "invalid_request_error"}
+	if e.Status == http.StatusTooManyRequests {
+		d.Type = "rate_limit_error"
+	} else if e.Status >= http.StatusInternalServerError {
+		d.Type = "server_error"
+	}
+	if e.Param != "" {
+		d.Param = &e.Param
+	}
+	if e.Code != "" {
+		d.Code = &e.Code
+	}
+	return map[string]detail{"error": d}
+}

@@ -1,0 +1,71 @@
+package transport
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// NewArena returns anonymous shared memory, which the kernel backs when it is
+// first touched. Its size is sealed, so no holder can shrink it under another.
+func NewArena(size int64) (*os.File, error) {
+	fd, err := unix.MemfdCreate("terrace-arena", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
+		return nil, fmt.Errorf("create the arena: %w", err)
+	}
+	f := os.NewFile(uintptr(fd), "terrace-arena")
+	if err = f.Truncate(size); err == nil {
+		_, err = unix.FcntlInt(f.Fd(), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("size the arena to %d bytes: %w", size, err), f.Close())
+	}
+	return f, nil
+}
+
+// Map maps a whole arena. The mapping outlives the file.
+func Map(arena *os.File) ([]byte, error) {
+	info, err := arena.Stat()
+	if err != nil {
+		return nil, err
+	}
+	b, err := unix.Mmap(int(arena.Fd()), 0, int(info.Size()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return nil, fmt.Errorf("map an arena of %d bytes: %w", info.Size(), err)
+	}
+	// Both are hints. The second keeps users' pages out of core files.
+	_ = unix.Madvise(b, unix.MADV_HUGEPAGE)
+	_ = unix.Madvise(b, unix.MADV_DONTDUMP)
+	return b, nil
+}
+
+// Unmap undoes Map.
+func Unmap(b []byte) { _ = unix.Munmap(b) }
+
+// SendArena passes the arena to the peer, on the connection's first byte.
+func SendArena(c *net.UnixConn, arena *os.File) error {
+	_, _, err := c.WriteMsgUnix([]byte{0}, unix.UnixRights(int(arena.Fd())), nil)
+	return err
+}
+
+// ReceiveArena takes what SendArena sent.
+func ReceiveArena(c *net.UnixConn, timeout time.Duration) (*os.File, error) {
+	if err := c.SetReadDeadline(time.Now().Add(timeout)); err != nil {
+		return nil, err
+	}
+	oob := make([]byte, unix.CmsgSpace(4))
+	_, n, _, _, err := c.ReadMsgUnix(make([]byte, 1), oob)
+	if err != nil {
+		return nil, err
+	}
+	if messages, _ := unix.ParseSocketControlMessage(oob[:n]); len(messages) > 0 {
+		if fds, _ := unix.ParseUnixRights(&messages[0]); len(fds) > 0 {
+			return os.NewFile(uintptr(fds[0]), "terrace-arena"), nil
+		}
+	}
+	return nil, errors.New("the store sent no arena")
+}

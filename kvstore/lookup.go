@@ -1,0 +1,102 @@
+package kvstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	terracev1 "github.com/terrace-kv/terrace/proto/terrace/v1"
+)
+
+// keysPerCall keeps a message at 1 MiB, so that each has time to arrive.
+const keysPerCall = 1 << 15
+
+// Presence is what the store knows of a key.
+type Presence struct {
+	// Tier is the fastest tier that has the page, or None.
+	Tier Tier
+	// Evicted says that the page is absent and the store remembers dropping it.
+	Evicted bool
+	// Continued says that a full page in the store names this key as its parent.
+	Continued bool
+}
+
+// Lookup says where each page is, and marks those it finds as used. Keys come
+// root first. There is a result for every key, also with an error.
+func (c *Client) Lookup(ctx context.Context, keys []Key) ([]Presence, error) {
+	found := make([]Presence, len(keys))
+	return found, c.call(ctx, func(ctx context.Context, _ *session) error {
+		// The root goes last, to be the most recently used.
+		for end := len(keys); end > 0; end -= keysPerCall {
+			start := max(0, end-keysPerCall)
+			if err := c.lookup(ctx, keys[start:end], found[start:end]); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (c *Client) lookup(ctx context.Context, keys []Key, found []Presence) error {
+	ctx, cancel := context.WithTimeout(ctx, stallTimeout)
+	defer cancel()
+	r, err := c.rpc.Lookup(ctx, &terracev1.LookupRequest{Keys: joinKeys(keys)})
+	if err != nil {
+		return err
+	}
+	if n := len(keys); len(r.Tiers) != n || len(r.Evicted) != n || len(r.Continued) != n {
+		return fmt.Errorf("lookup of %d keys got the wrong number of answers", n)
+	}
+	for i := range found {
+		found[i] = Presence{Tier: Tier(r.Tiers[i]), Evicted: r.Evicted[i], Continued: r.Continued[i]}
+	}
+	return nil
+}
+
+// Lease makes the store keep a copy of each page, in RAM or on disk, whether it
+// is written yet or not. It returns once the lease is in force. The lease lasts
+// until ctx ends, the client or the store stops, or 30 minutes have passed.
+func (c *Client) Lease(ctx context.Context, keys []Key) error {
+	leaseCtx, end := context.WithCancel(ctx)
+	err := c.call(ctx, func(callCtx context.Context, _ *session) error {
+		defer context.AfterFunc(callCtx, end)()
+		for part := range slices.Chunk(keys, keysPerCall) {
+			if err := c.lease(leaseCtx, end, part); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil || len(keys) == 0 {
+		end()
+	}
+	return err
+}
+
+func (c *Client) lease(ctx context.Context, end context.CancelFunc, keys []Key) error {
+	timer := time.AfterFunc(stallTimeout, end)
+	stream, err := c.rpc.Lease(ctx, &terracev1.LeaseRequest{Keys: joinKeys(keys)})
+	if err == nil {
+		_, err = stream.Recv()
+	}
+	if !timer.Stop() {
+		return errors.New("lease timed out")
+	}
+	if err == nil {
+		go func() { // frees the stream if the store ends it first
+			_, _ = stream.Recv()
+			end()
+		}()
+	}
+	return err
+}
+
+func joinKeys(keys []Key) []byte {
+	b := make([]byte, 0, len(keys)*len(Key{}))
+	for i := range keys {
+		b = append(b, keys[i][:]...)
+	}
+	return b
+}

@@ -1,0 +1,25 @@
+package kvstore
+
+// Tier is a place where a page can be.
+type Tier uint8
+
+// The tiers, fastest first. They have the same numbers in the protocol.
+const (
+	None Tier = iota
+	Device
+	RAM
+	Disk
+)
+
+// String returns the name that flags, metrics and responses use.
+func (t Tier) String() string {
+	switch t {
+	case Device:
+		return "device"
+	case RAM:
+		return "ram"
+	case Disk:
+		return "disk"
+	}
+	return "none"
+}

@@ -1,0 +1,56 @@
+// The kernels, written once. A class includes this file after it defines:
+//
+//   CLASS                    the name of its kernel_class
+//   LANES, vec, uvec         its vectors of floats and of 32-bit integers
+//   operand                  the element type of a product's left side
+//   fused(a, b, c)           a*b + c
+//   larger(a, b)             the lane-wise maximum
+//   put_operands(dst, v)     stores a vector as operands
+//   TILE_STRIPS(rows)        strips whose sums fit in registers beside that many rows
+//   PASSES                   dot steps that one pair of numbers takes
+//   weights_of(words, pass), operand_of(pair, pass), dot(sum, weights, operands)
+//   DOT_FLOPS                operations per lane in one dot
+//
+// A result never depends on how rows are batched, tiled or spread over threads:
+// each sum takes its terms in ascending order through the same instruction.
+
+#include "class_math.h"
+#include "class_product.h"
+#include "class_rows.h"
+#include "class_attend.h"
+
+// Where a product is an instruction of its own, it has to depend on the sum, or
+// the compiler would take it out of the loop.
+#ifdef UNFUSED
+#define BURN(sum, w, x) dot(w, sum, x)
+#else
+#define BURN(sum, w, x) dot(sum, w, x)
+#endif
+
+static double burn(void) {
+	enum { SUMS = TILE_ROWS * TILE_STRIPS(TILE_ROWS) * STRIP_VECS, ROUNDS = 1 << 17 };
+	vec sums[SUMS];
+	// Volatile keeps the compiler from working the loop out.
+	volatile float seed = 1;
+	vec w = splat(seed), x = splat(seed);
+	UNROLL for (int i = 0; i < SUMS; i++) sums[i] = splat(seed);
+	for (int round = 0; round < ROUNDS; round++) {
+		UNROLL for (int i = 0; i < SUMS; i++) sums[i] = BURN(sums[i], w, x);
+	}
+	UNROLL for (int i = 0; i < SUMS; i++) seed = sums[i][0];
+	return (double)ROUNDS * SUMS * LANES * DOT_FLOPS;
+}
+
+static uint32_t read_memory(const char *data, int64_t size, int streams) {
+	uvec all = {0};
+	int64_t length = size / streams;
+	for (int64_t at = 0; at < length; at += 256)
+		for (int s = 0; s < streams; s++) {
+			UNROLL for (int i = 0; i < 256; i += sizeof(vec)) all ^= (uvec)load(data + s * length + at + i);
+		}
+	return (uint32_t)lane_sum((vec)(all >> 3));
+}
+
+const struct kernel_class CLASS = {
+	embed_task, norm_task, product_task, angles_task, write_kv_task, attend_task, sizeof(operand), burn, read_memory,
+};

@@ -1,0 +1,142 @@
+// Paged attention.
+//
+// A query's result over one block of FOLD positions depends on nothing else: it
+// is the block's highest score, the sum of its weights, and its weighted values.
+// Positions the query can't see get a weight of exactly zero, so it makes no
+// difference how many of them a tile covers for the sake of its other rows.
+
+// Turns one row of scores into weights, in base 2, of which [lo, hi) are seen.
+INLINE void softmax(float *scores, operand *weights, int n, int lo, int hi, float scale, float *stats) {
+	if (lo >= hi) {
+		memset(weights, 0, n * sizeof *weights);
+		stats[RESULT_MAX] = MASKED;
+		stats[RESULT_SUM] = 0;
+		return;
+	}
+	for (int i = 0; i < lo; i++) scores[i] = MASKED;
+	for (int i = hi; i < n; i++) scores[i] = MASKED;
+	vec highest = splat(MASKED), sum = {0};
+	for (int i = 0; i < n; i += LANES) highest = larger(highest, load(scores + i));
+	float max = lane_max(highest) * scale;
+	for (int i = 0; i < n; i += LANES) {
+		vec w = exp2_vec(fused(load(scores + i), splat(scale), splat(-max)));
+		sum += w;
+		put_operands(weights + i, w);
+	}
+	stats[RESULT_MAX] = max;
+	stats[RESULT_SUM] = lane_sum(sum);
+}
+
+// Writes the results over one block for up to SCORE_ROWS rows of a unit.
+static void attend_block(const struct engine *e, struct scratch *s, const struct unit *u, int row, int rows, int block,
+                         float *results) {
+	const struct op *op = e->op;
+	const int padded = padded_dim(e), width = result_width(e), strip_words = STRIP * padded / 2;
+	const int begin = max_int(block * FOLD, window_start(op, unit_pos(e, u, row)) / STRIP * STRIP);
+	const int end = min_int((block + 1) * FOLD, unit_pos(e, u, row + rows - 1) + 1);
+	if (begin >= end) {
+		for (int r = 0; r < rows; r++) results[r * width + padded + RESULT_SUM] = 0;
+		return;
+	}
+	const int strips = ceil_div(end - begin, STRIP);
+	const uint32_t *keys[FOLD / STRIP];
+	for (int i = 0, in_page = 0; i < strips; i++, in_page--) {
+		int pos = begin + i * STRIP;
+		if (in_page) keys[i] = keys[i - 1] + strip_words;
+		else keys[i] = strip_keys(e, u->seq, u->head, pos), in_page = (e->g.page_size - pos % e->g.page_size) / STRIP;
+	}
+
+	struct product qk = {.a = (operand *)s->queries + row * padded, .a_stride = padded, .b_stride = STRIP,
+	                     .pairs = e->g.head_dim / 2, .sums_stride = FOLD, .from_zero = 1};
+	for (int i = 0; i < strips; i += PANEL / STRIP) {
+		int n = min_int(strips - i, PANEL / STRIP);
+		for (int j = 0; j < n; j++) qk.b[j] = keys[i + j];
+		qk.sums = s->scores + i * STRIP;
+		qk.ahead = (const char *)(keys[i] + values_offset(e));
+		qk.ahead_end = qk.ahead + n * strip_words * sizeof(uint32_t);
+		multiply(&qk, rows, n);
+	}
+
+	operand *weights = (operand *)s->weights;
+	for (int r = 0; r < rows; r++) {
+		int pos = unit_pos(e, u, row + r);
+		softmax(s->scores + r * FOLD, weights + r * FOLD, strips * STRIP, max_int(window_start(op, pos) - begin, 0),
+		        min_int(pos + 1, end) - begin, op->scale * LOG2_E, results + r * width + padded);
+	}
+
+	// Values are read in runs of strips that are neighbours in memory.
+	struct product pv = {.a_stride = FOLD, .b_stride = padded, .sums_stride = width};
+	pv.ahead = pv.ahead_end = (const char *)weights;
+	for (int i = 0, n; i < strips; i += n) {
+		for (n = 1; i + n < strips && keys[i + n] == keys[i] + n * strip_words;) n++;
+		pv.a = weights + i * STRIP;
+		pv.pairs = n * STRIP / 2;
+		pv.from_zero = i == 0;
+		for (int d = 0; d < padded; d += PANEL) {
+			int columns = min_int(padded - d, PANEL) / STRIP;
+			for (int j = 0; j < columns; j++) pv.b[j] = keys[i] + values_offset(e) + d + j * STRIP;
+			pv.sums = results + d;
+			multiply(&pv, rows, columns);
+		}
+	}
+}
+
+// Folds one more block's results into each row's state.
+static void merge(const struct engine *e, float *state, const float *results, int rows) {
+	const int padded = padded_dim(e), width = result_width(e);
+	for (int r = 0; r < rows; r++, state += width, results += width) {
+		float *have = state + padded;
+		const float *next = results + padded;
+		if (next[RESULT_SUM] == 0) continue;
+		if (have[RESULT_SUM] == 0) {
+			memcpy(state, results, width * sizeof(float));
+			continue;
+		}
+		vec max = larger(splat(have[RESULT_MAX]), splat(next[RESULT_MAX]));
+		vec old = exp2_vec(have[RESULT_MAX] - max), new = exp2_vec(next[RESULT_MAX] - max);
+		for (int i = 0; i < padded; i += LANES) store(state + i, fused(load(state + i), old, load(results + i) * new));
+		have[RESULT_MAX] = max[0];
+		have[RESULT_SUM] = have[RESULT_SUM] * old[0] + next[RESULT_SUM] * new[0];
+	}
+}
+
+// A unit's row within a value that has all the heads side by side.
+static operand *head_of(const struct engine *e, const struct value *v, const struct unit *u, int row) {
+	int share = e->heads / e->g.kv_heads, index = u->row + row;
+	return (operand *)row_of(v, u->seq->row + index / share) + (u->head * share + index % share) * e->g.head_dim;
+}
+
+static void attend_task(void *arg, int task, int thread) {
+	const struct engine *e = arg;
+	struct scratch *s = &e->scratch[thread];
+	struct unit *u = e->tasks[task].unit;
+	const int padded = padded_dim(e), width = result_width(e);
+	const size_t head_bytes = e->g.head_dim * sizeof(operand);
+
+	for (int r = 0; r < u->rows; r++) {
+		memcpy((operand *)s->queries + r * padded, head_of(e, &e->op->in, u, r), head_bytes);
+		s->state[r * width + padded + RESULT_SUM] = 0;
+	}
+	if (u->partials) {
+		int block = e->tasks[task].block;
+		for (int r = 0; r < u->rows; r += SCORE_ROWS)
+			attend_block(e, s, u, r, min_int(u->rows - r, SCORE_ROWS), u->first_block + block,
+			             u->partials + (block * u->rows + r) * width);
+		if (atomic_fetch_sub(&u->pending, 1) > 1) return;
+		for (block = 0; block < u->blocks; block++) merge(e, s->state, u->partials + block * u->rows * width, u->rows);
+	} else {
+		for (int block = 0; block < u->blocks; block++)
+			for (int r = 0; r < u->rows; r += SCORE_ROWS) {
+				int rows = min_int(u->rows - r, SCORE_ROWS);
+				attend_block(e, s, u, r, rows, u->first_block + block, s->block);
+				merge(e, s->state + r * width, s->block, rows);
+			}
+	}
+	for (int r = 0; r < u->rows; r++) {
+		const float *state = s->state + r * width;
+		operand out[MAX_HEAD_DIM];
+		float scale = 1 / state[padded + RESULT_SUM];
+		for (int i = 0; i < padded; i += LANES) put_operands(out + i, load(state + i) * scale);
+		memcpy(head_of(e, &e->op->out, u, r), out, head_bytes);
+	}
+}

@@ -1,0 +1,79 @@
+// Vector arithmetic. None of it calls libm, whose results vary between hosts.
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 32")
+
+enum { STRIP_VECS = STRIP / LANES };
+
+#define LOG2_E 1.44269504f
+// Lower than any score, but finite, so that differences stay numbers.
+#define MASKED (-1e30f)
+
+INLINE vec splat(float x) { return x - (vec){0}; }
+
+INLINE vec load(const void *p) {
+	vec v;
+	memcpy(&v, p, sizeof v);
+	return v;
+}
+
+INLINE void store(void *p, vec v) { memcpy(p, &v, sizeof v); }
+
+typedef float quad __attribute__((vector_size(16)));
+
+INLINE float lane_sum(vec v) {
+	quad q[LANES / 4];
+	memcpy(q, &v, sizeof v);
+	UNROLL for (int i = 1; i < LANES / 4; i++) q[0] += q[i];
+	return (q[0][0] + q[0][2]) + (q[0][1] + q[0][3]);
+}
+
+INLINE float lane_max(vec v) {
+#ifdef LANE_MAX
+	return LANE_MAX(v);
+#else
+	float max = v[0];
+	UNROLL for (int i = 1; i < LANES; i++) max = v[i] > max ? v[i] : max;
+	return max;
+#endif
+}
+
+// 2^x for x <= 127, to a relative error of 4e-6. It is exactly 1 at zero and
+// exactly 0 from -127 down, so masked positions add nothing to a sum.
+INLINE vec exp2_vec(vec x) {
+	const vec round = splat(0x1.8p23f + 127); // leaves the biased exponent in the low bits
+	x = larger(x, splat(-127));
+	vec shifted = x + round;
+	vec f = x - (shifted - round);
+	vec p = fused(f, splat(1.33335581e-3f), splat(9.61812911e-3f));
+	p = fused(f, p, splat(5.55041087e-2f));
+	p = fused(f, p, splat(2.40226507e-1f));
+	p = fused(f, p, splat(6.93147181e-1f));
+	p = fused(f, p, splat(1));
+	return p * (vec)((uvec)shifted << 23);
+}
+
+// x / (1 + e^-t)
+INLINE vec times_sigmoid(vec x, vec t) { return x / (1 + exp2_vec(-larger(t * LOG2_E, splat(-126)))); }
+
+INLINE vec silu(vec x) { return times_sigmoid(x, x); }
+
+// 0.5x(1 + tanh u) is x times the sigmoid of 2u.
+INLINE vec gelu_tanh(vec x) { return times_sigmoid(x, x * fused(x * x, splat(0.0713548163f), splat(1.59576912f))); }
+
+// Rounds to nearest even, and leaves the BF16 in each lane's low half.
+INLINE uvec to_bf16(vec v) {
+	uvec bits = (uvec)v;
+	return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+static inline void sine_cosine(float angle, float *sine, float *cosine) {
+	const double turn = 6.283185307179586;
+	double x = angle - turn * (double)(int64_t)(angle / turn + 0.5), s = 1, c = 1;
+	UNROLL for (int n = 22; n > 0; n -= 2) {
+		s = 1 - s * (x * x * (1.0 / (n * (n + 1))));
+		c = 1 - c * (x * x * (1.0 / (n * (n - 1))));
+	}
+	*sine = (float)(s * x);
+	*cosine = (float)c;
+}

@@ -1,0 +1,113 @@
+// Matrix products: the register tile that weights and attention both use, and
+// the tasks of linear and gated layers.
+
+// sums[r][strip] gains the sum over k of a[r][k] * b[strip][k].
+struct product {
+	const operand *a;
+	int64_t a_stride;
+	const uint32_t *b[PANEL / STRIP];
+	int64_t b_stride; // words from one pair to the next
+	int pairs;
+	float *sums;
+	int64_t sums_stride;
+	int from_zero;
+	// Memory that is needed next. A tile fetches one line of it for each pair.
+	const char *ahead, *ahead_end;
+};
+
+INLINE void tile(const int rows, const int strips, struct product *p, int row, int strip) {
+	vec sums[TILE_ROWS][PANEL / LANES];
+	const int vecs = strips * STRIP_VECS, pairs = p->pairs;
+	const int64_t a_stride = p->a_stride, b_stride = p->b_stride, sums_stride = p->sums_stride;
+	const operand *a = p->a + row * a_stride;
+	const uint32_t *b[PANEL / STRIP];
+	float *out = p->sums + row * sums_stride + strip * STRIP;
+	const char *ahead = p->ahead;
+	const int64_t ahead_step = ahead < p->ahead_end ? 64 : 0;
+
+	UNROLL for (int s = 0; s < strips; s++) b[s] = p->b[strip + s];
+	UNROLL for (int r = 0; r < rows; r++) {
+		UNROLL for (int v = 0; v < vecs; v++) sums[r][v] = p->from_zero ? splat(0) : load(out + r * sums_stride + v * LANES);
+	}
+	for (int64_t k = 0, at = 0; k < pairs; k++, at += b_stride, a += 2, ahead += ahead_step) {
+		__builtin_prefetch(ahead, 0, 2);
+		UNROLL for (int pass = 0; pass < PASSES; pass++) {
+			vec w[PANEL / LANES];
+			UNROLL for (int v = 0; v < vecs; v++) w[v] = weights_of((uvec)load(b[v / STRIP_VECS] + at + v % STRIP_VECS * LANES), pass);
+			UNROLL for (int r = 0; r < rows; r++) {
+				vec x = operand_of(a + r * a_stride, pass);
+				UNROLL for (int v = 0; v < vecs; v++) sums[r][v] = dot(sums[r][v], w[v], x);
+			}
+		}
+	}
+	UNROLL for (int r = 0; r < rows; r++) {
+		UNROLL for (int v = 0; v < vecs; v++) store(out + r * sums_stride + v * LANES, sums[r][v]);
+	}
+	p->ahead = ahead;
+}
+
+INLINE void tile_strips(const int rows, struct product *p, int row, int strips) {
+	int s = 0;
+	if (TILE_STRIPS(rows) >= 4 && strips == 4) tile(rows, 4, p, row, 0), s = 4;
+	if (TILE_STRIPS(rows) >= 2)
+		for (; s + 2 <= strips; s += 2) tile(rows, 2, p, row, s);
+	for (; s < strips; s++) tile(rows, 1, p, row, s);
+}
+
+static void multiply(struct product *p, int rows, int strips) {
+	for (int row = 0; row < rows; row += TILE_ROWS) switch (rows - row) {
+		case 1: tile_strips(1, p, row, strips); break;
+		case 2: tile_strips(2, p, row, strips); break;
+		case 3: tile_strips(3, p, row, strips); break;
+		case 4: tile_strips(4, p, row, strips); break;
+		case 5: tile_strips(5, p, row, strips); break;
+		default: tile_strips(6, p, row, strips); break;
+	}
+}
+
+static void finish_linear(const struct op *op, const float *sums, int row, int rows, int panel) {
+	for (int r = 0; r < rows; r++, sums += PANEL) {
+		float *out = (float *)row_of(&op->out, row + r) + panel * PANEL;
+		UNROLL for (int i = 0; i < PANEL; i += LANES) store(out + i, op->add ? load(out + i) + load(sums + i) : load(sums + i));
+	}
+}
+
+// A gated layer's panel is half a panel of gates, then their up projections.
+static void finish_gated(const struct op *op, const float *sums, int row, int rows, int panel) {
+	for (int r = 0; r < rows; r++, sums += PANEL) {
+		operand *out = (operand *)row_of(&op->out, row + r) + panel * (PANEL / 2);
+		UNROLL for (int i = 0; i < PANEL / 2; i += LANES) {
+			vec gate = load(sums + i);
+			put_operands(out + i, (op->gelu ? gelu_tanh(gate) : silu(gate)) * load(sums + PANEL / 2 + i));
+		}
+	}
+}
+
+// A thread's tasks go down the rows and then on to the next panel, which it
+// fetches from memory while it works on this one.
+static void product_task(void *arg, int task, int thread) {
+	const struct engine *e = arg;
+	const struct op *op = e->op;
+	int row_tasks = ceil_div(e->rows, PRODUCT_ROWS), panel = task / row_tasks, part = task % row_tasks;
+	int row = part * PRODUCT_ROWS, rows = min_int(e->rows - row, PRODUCT_ROWS);
+	int64_t panel_words = (int64_t)op->pairs * PANEL;
+	const uint32_t *weights = op->packed + panel * panel_words;
+	float *sums = e->scratch[thread].sums;
+
+	struct product p = {.a_stride = op->in.row_bytes / sizeof(operand), .b_stride = PANEL, .sums = sums, .sums_stride = PANEL};
+	p.ahead = p.ahead_end = (const char *)weights;
+	if (rows > TILE_ROWS) {
+		p.ahead = (const char *)(weights + panel_words + panel_words * part / row_tasks);
+		p.ahead_end = (const char *)(weights + panel_words + panel_words * (part + 1) / row_tasks);
+	}
+	if (op->bias)
+		for (int r = 0; r < rows; r++) memcpy(sums + r * PANEL, op->bias + panel * PANEL, PANEL * sizeof(float));
+	for (int pair = 0; pair < op->pairs; pair += PRODUCT_PAIRS) {
+		p.a = (const operand *)row_of(&op->in, row) + 2 * pair;
+		for (int s = 0; s < PANEL / STRIP; s++) p.b[s] = weights + (int64_t)pair * PANEL + s * STRIP;
+		p.pairs = min_int(op->pairs - pair, PRODUCT_PAIRS);
+		p.from_zero = pair == 0 && !op->bias;
+		multiply(&p, rows, PANEL / STRIP);
+	}
+	(op->kind == OP_GATED ? finish_gated : finish_linear)(op, sums, row, rows, panel);
+}

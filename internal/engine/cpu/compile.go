@@ -1,0 +1,148 @@
+package cpu
+
+// #include "cpu.h"
+import "C"
+
+import (
+	"unsafe"
+
+	"github.com/terrace-kv/terrace/internal/device"
+	"github.com/terrace-kv/terrace/internal/engine"
+)
+
+// compiler lowers a program to C operations whose weights and values all lie in
+// one mapping. Without a mapping it only adds up the size.
+type compiler struct {
+	backend *Backend
+	program *engine.Program
+	limits  engine.Limits
+	memory  []byte
+	size    int
+
+	ops     []C.struct_op
+	heads   int
+	values  map[*engine.Value]C.struct_value
+	angles  map[*engine.Rope]C.struct_value
+	weights map[weight]*C.uint32_t
+}
+
+func (b *Backend) compile(p *engine.Program, l engine.Limits, memory []byte) *compiler {
+	c := &compiler{
+		backend: b, program: p, limits: l, memory: memory,
+		values:  map[*engine.Value]C.struct_value{},
+		angles:  map[*engine.Rope]C.struct_value{},
+		weights: map[weight]*C.uint32_t{},
+	}
+	for _, op := range p.Ops {
+		c.lower(op)
+	}
+	return c
+}
+
+func (c *compiler) lower(op engine.Op) {
+	var out C.struct_op
+	switch op := op.(type) {
+	case engine.Embed:
+		out = c.product(C.OP_EMBED, op.Out, weight{matrix: op.Table}, nil)
+		out.scale = C.float(op.Scale)
+	case engine.Norm:
+		out = C.struct_op{kind: C.OP_NORM, out: c.value(op.Out), in: c.value(op.In), add: flag(op.Add),
+			weight: c.floats(op.Weight), eps: C.float(op.Eps)}
+	case engine.Linear:
+		out = c.product(C.OP_LINEAR, op.Out, weight{matrix: op.W}, op.Bias)
+		out.in, out.add = c.value(op.In), flag(op.Add)
+	case engine.Gated:
+		out = c.product(C.OP_GATED, op.Out, weight{op.W, true}, op.Bias)
+		out.in, out.gelu = c.value(op.In), flag(op.Act == engine.GELUTanh)
+	case engine.WriteKV:
+		c.heads = op.Q.Width / c.program.KV.HeadDim
+		out = C.struct_op{kind: C.OP_WRITE_KV, out: c.value(op.Q), in: c.value(op.QKV), angles: c.rope(op.Rope),
+			weight: c.floats(op.QNorm), k_weight: c.floats(op.KNorm), eps: C.float(op.Eps),
+			group: C.int32_t(op.Slot.Group), layer: C.int32_t(op.Slot.Layer)}
+	case engine.Attend:
+		out = C.struct_op{kind: C.OP_ATTEND, out: c.value(op.Out), in: c.value(op.Q), scale: C.float(op.Scale),
+			group: C.int32_t(op.Slot.Group), layer: C.int32_t(op.Slot.Layer), window: C.int32_t(op.Window)}
+	case engine.Select:
+		for _, v := range op.Values {
+			c.ops = append(c.ops, C.struct_op{kind: C.OP_SELECT, out: c.value(v)})
+		}
+		out.kind = C.OP_SELECT
+	}
+	c.ops = append(c.ops, out)
+}
+
+func (c *compiler) product(kind C.int32_t, out *engine.Value, w weight, bias []float32) C.struct_op {
+	packed, ok := c.weights[w]
+	if !ok {
+		b := c.take(w.bytes())
+		if b != nil {
+			w.pack(device.View[int32](b), c.backend.threads)
+		}
+		packed = (*C.uint32_t)(address(b))
+		c.weights[w] = packed
+	}
+	return C.struct_op{kind: kind, out: c.value(out), packed: packed, bias: c.floats(w.bias(bias)),
+		panels: C.int32_t(w.panels()), pairs: C.int32_t(w.pairs())}
+}
+
+// rope returns the step's cosines and sines, which are computed once, before
+// the first layer that needs them.
+func (c *compiler) rope(r *engine.Rope) C.struct_value {
+	v, ok := c.angles[r]
+	if !ok {
+		v = c.value(&engine.Value{Width: 2 * len(r.InvFreq)})
+		c.angles[r] = v
+		c.ops = append(c.ops, C.struct_op{kind: C.OP_ANGLES, out: v, weight: c.floats(r.InvFreq), scale: C.float(r.Scale)})
+	}
+	return v
+}
+
+func (c *compiler) value(v *engine.Value) C.struct_value {
+	out, ok := c.values[v]
+	if ok {
+		return out
+	}
+	rows, element := c.limits.Tokens, 4
+	if v == c.program.Logits {
+		rows = c.limits.Seqs
+	}
+	if v.Operand {
+		element = int(C.cpu_operand_bytes(c.backend.class.id))
+	}
+	// The extra half panel takes vector accesses that overrun the last head,
+	// and keeps rows off the same cache sets.
+	rowBytes := (ceilDiv(v.Width, panel)*panel + panel/2) * element
+	out = C.struct_value{data: (*C.char)(address(c.take(rows * rowBytes))), row_bytes: C.int64_t(rowBytes),
+		width: C.int32_t(v.Width), operand: flag(v.Operand)}
+	c.values[v] = out
+	return out
+}
+
+// floats stores a vector, padded with zeros.
+func (c *compiler) floats(values []float32) *C.float {
+	if values == nil {
+		return nil
+	}
+	b := c.take(4 * len(values))
+	copy(device.View[float32](b), values)
+	return (*C.float)(address(b))
+}
+
+// take returns the next n bytes, on a cache line of their own.
+func (c *compiler) take(n int) []byte {
+	at := c.size
+	c.size += ceilDiv(n, 64) * 64
+	if c.memory == nil {
+		return nil
+	}
+	return c.memory[at : at+n]
+}
+
+func address(b []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(b)) }
+
+func flag(b bool) C.int32_t {
+	if b {
+		return 1
+	}
+	return 0
+}

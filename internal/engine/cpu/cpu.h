@@ -1,0 +1,80 @@
+// The interface between the Go half of the CPU backend and its kernels.
+#ifndef TERRACE_CPU_H
+#define TERRACE_CPU_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+// Every product is built from strips: 16 columns of 32-bit words, each holding
+// two BF16 numbers that are neighbours along the summed dimension.
+//
+// A weight is a list of panels, each [pair][PANEL] words.
+// One layer of a page is, for each KV head, its keys as
+// [16 tokens][pair of dimensions][token] and then its values as
+// [pair of tokens][dimension], with the head padded to whole strips.
+enum { STRIP = 16, PANEL = 64, MAX_HEAD_DIM = 512 };
+
+enum class_id { CLASS_PORTABLE, CLASS_AVX2, CLASS_AVX512_BF16 };
+
+enum op_kind { OP_EMBED, OP_NORM, OP_LINEAR, OP_GATED, OP_ANGLES, OP_WRITE_KV, OP_ATTEND, OP_SELECT };
+
+// A value's rows are padded with zeros to whole panels.
+struct value {
+	char *data;
+	int64_t row_bytes;
+	int32_t width;
+	int32_t operand; // elements are the class's operand type, not float
+};
+
+struct op {
+	int32_t kind;
+	struct value out, in;
+	int32_t add;
+
+	const uint32_t *packed;
+	int32_t panels, pairs;
+	const float *bias; // in packed column order
+	int32_t gelu;
+
+	const float *weight;   // a norm's, the queries' norm's, or the frequencies
+	const float *k_weight; // the keys' norm's
+	float eps, scale;
+
+	struct value angles; // cosines, then sines
+	int32_t group, layer, window;
+};
+
+// The step's rows [row, row + count) are the positions from pos of one sequence.
+struct seq {
+	int32_t row, count, pos;
+	int32_t sampled;
+	int32_t table[2]; // where each group's page table starts in the step's blocks
+};
+
+struct geometry {
+	int32_t kv_heads, head_dim, page_size;
+	int32_t block_layers, page_blocks[2];
+	int64_t layer_bytes;
+	int32_t max_rows, max_seqs;
+};
+
+struct engine;
+
+int cpu_supports(int class_id);
+int cpu_operand_bytes(int class_id);
+
+// Returns NULL when memory or threads run out. heads is the number of query heads.
+struct engine *cpu_new(int class_id, int threads, const struct geometry *g, int heads);
+void cpu_free(struct engine *e);
+// An upper bound on the memory that cpu_new takes, apart from its task list.
+int64_t cpu_scratch_bytes(int threads);
+
+// Runs the operations over one batch. It overwrites seqs.
+void cpu_step(struct engine *e, const struct op *ops, int nops, char *kv, const int32_t *tokens,
+              struct seq *seqs, int nseqs, const int32_t *blocks);
+
+// Each runs for a moment on every thread, and returns the work it did.
+double cpu_burn_flops(struct engine *e);
+double cpu_read_bytes(struct engine *e, const char *data, int64_t size, int streams);
+
+#endif

@@ -1,0 +1,148 @@
+package cpu_test
+
+import (
+	"encoding/json"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/terrace-kv/terrace/internal/device"
+	"github.com/terrace-kv/terrace/internal/engine"
+	"github.com/terrace-kv/terrace/internal/engine/cpu"
+	"github.com/terrace-kv/terrace/internal/engine/model"
+	"github.com/terrace-kv/terrace/internal/testmodel"
+)
+
+// The largest difference allowed from transformers' float32 logits.
+const (
+	smallTolerance = 0.15
+	realTolerance  = 0.4
+)
+
+type reference struct {
+	Tokens    []int32
+	Positions []int
+	Logits    [][]float32
+	TopIDs    [][]int     `json:"top_ids"`
+	TopLogits [][]float32 `json:"top_logits"`
+}
+
+func open(t *testing.T, dir, referencePath string) (*model.Model, reference) {
+	t.Helper()
+	m := must(model.Open(dir, false))
+	t.Cleanup(m.Close)
+	var ref reference
+	if err := json.Unmarshal(must(os.ReadFile(referencePath)), &ref); err != nil || len(ref.Positions) == 0 {
+		t.Fatalf("bad reference: %v", err)
+	}
+	return m, ref
+}
+
+func openSmall(t *testing.T, name string) (*model.Model, reference) {
+	return open(t, testmodel.Dir(name), filepath.Join(testmodel.Dir(name), "reference.json"))
+}
+
+func TestLogitsMatchTransformers(t *testing.T) {
+	for _, name := range testmodel.Names {
+		m, ref := openSmall(t, name)
+		for _, class := range cpu.Classes() {
+			worst := 0.0
+			for i, got := range logitsAt(t, m, setup{class, 2, 32, 100, 0}, ref.Tokens, ref.Positions) {
+				for id, want := range ref.Logits[i] {
+					worst = max(worst, math.Abs(float64(got[id]-want)))
+				}
+			}
+			t.Logf("%s, %s: largest difference %.4f", name, class, worst)
+			if !(worst <= smallTolerance) {
+				t.Errorf("%s, %s: over the tolerance of %v", name, class, smallTolerance)
+			}
+		}
+	}
+}
+
+func TestRealLogitsMatchTransformers(t *testing.T) {
+	m, ref := open(t, testmodel.Real(t), testmodel.Data("smollm2-reference.json"))
+	for _, class := range cpu.Classes() {
+		worst := 0.0
+		for i, got := range logitsAt(t, m, setup{class, 2, 256, 512, 0}, ref.Tokens, ref.Positions) {
+			for rank, id := range ref.TopIDs[i] {
+				worst = max(worst, math.Abs(float64(got[id]-ref.TopLogits[i][rank])))
+			}
+		}
+		t.Logf("%s: largest difference %.4f", class, worst)
+		if !(worst <= realTolerance) {
+			t.Errorf("%s: over the tolerance of %v", class, realTolerance)
+		}
+	}
+}
+
+func TestLogitsAreBitIdentical(t *testing.T) {
+	for _, name := range testmodel.Names {
+		m, ref := openSmall(t, name)
+		for _, class := range cpu.Classes() {
+			want := logitsAt(t, m, setup{class, 1, 256, 600, 0}, ref.Tokens, ref.Positions)
+			for _, s := range []setup{
+				{class, 2, 256, 1, 0}, {class, 3, 16, 7, 2}, {class, 2, 48, 130, 3}, {class, 1, 512, 33, 1}, {class, 5, 64, 600, 0},
+			} {
+				if got := logitsAt(t, m, s, ref.Tokens, ref.Positions); !slices.EqualFunc(got, want, slices.Equal) {
+					t.Errorf("%s: logits change with %+v", name, s)
+				}
+			}
+		}
+	}
+}
+
+// These shapes reach what the checkpoints don't: sums split into passes, odd
+// widths, wide and tiny heads, biases, and a window over several fold blocks.
+func TestAwkwardShapes(t *testing.T) {
+	for _, shape := range []string{
+		`"model_type":"llama","hidden_size":37,"intermediate_size":2101,"num_attention_heads":7,"num_key_value_heads":1,"head_dim":6,"attention_bias":true,"mlp_bias":true`,
+		`"model_type":"gemma3_text","hidden_size":64,"intermediate_size":33,"num_attention_heads":2,"num_key_value_heads":2,"head_dim":144,"sliding_window":300,"sliding_window_pattern":2`,
+		`"model_type":"qwen3","hidden_size":64,"intermediate_size":64,"num_attention_heads":8,"head_dim":8,"use_sliding_window":true,"max_window_layers":0,"sliding_window":1`,
+	} {
+		dir := t.TempDir()
+		config := `{"num_hidden_layers":2,"vocab_size":65,` + shape + `}`
+		if err := os.WriteFile(filepath.Join(dir, "config.json"), []byte(config), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		m := must(model.Open(dir, true))
+		tokens, positions := make([]int32, 700), []int{0, 17, 299, 300, 699}
+		for i := range tokens {
+			tokens[i] = int32(i * i % 65)
+		}
+		portable := slices.Concat(logitsAt(t, m, setup{"portable", 1, 256, 700, 0}, tokens, positions)...)
+		for _, class := range cpu.Classes() {
+			whole := slices.Concat(logitsAt(t, m, setup{class, 1, 256, 700, 0}, tokens, positions)...)
+			if !slices.Equal(whole, slices.Concat(logitsAt(t, m, setup{class, 3, 16, 5, 1}, tokens, positions)...)) {
+				t.Errorf("%s: chunking changes the logits of %s", class, shape)
+			}
+			if !slices.EqualFunc(whole, portable, func(a, b float32) bool { return math.Abs(float64(a-b)) < 0.05 }) {
+				t.Errorf("%s disagrees with the portable class on %s", class, shape)
+			}
+		}
+	}
+}
+
+func TestStepRefusesBadIndexes(t *testing.T) {
+	m, _ := openSmall(t, "llama")
+	runner := must(must(cpu.New("auto", 1)).Load(m.Program, engine.Limits{PageSize: 16, Tokens: 4, Seqs: 1}))
+	defer runner.Close()
+	kv := must(device.Host{}.Alloc(m.Program.KV.Layout(16).BlockBytes()))
+	defer kv.Free()
+	for _, c := range []struct {
+		seq  engine.Seq
+		want string
+	}{
+		{engine.Seq{Tokens: []int32{int32(m.Config.Vocab)}, Blocks: [][]int32{{0}}}, "vocabulary"},
+		{engine.Seq{Tokens: []int32{1}, Blocks: [][]int32{{1}}}, "page table"},
+		{engine.Seq{Tokens: []int32{1}, Pos: 16, Blocks: [][]int32{{0}}}, "page table"},
+		{engine.Seq{Tokens: make([]int32, 5), Blocks: [][]int32{{0}}}, "outside"},
+	} {
+		if _, err := runner.Step(kv, []engine.Seq{c.seq}); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%+v: got %v, want an error about %q", c.seq, err, c.want)
+		}
+	}
+}

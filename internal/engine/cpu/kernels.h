@@ -1,0 +1,119 @@
+// What the step driver and the kernel classes share.
+#ifndef TERRACE_KERNELS_H
+#define TERRACE_KERNELS_H
+
+#include <stdatomic.h>
+#include <string.h>
+
+#include "cpu.h"
+#include "pool.h"
+
+enum {
+	TILE_ROWS = 6,      // rows whose sums stay in registers
+	PRODUCT_ROWS = 96,  // rows in one task of a product
+	PRODUCT_PAIRS = 1024, // pairs summed in one pass, so that a panel stays in L2
+	ROW_TASK = 16,      // rows in one task of a row-wise operation
+
+	// FOLD is part of the arithmetic. Attention reduces each block of FOLD
+	// absolute positions by itself, and merges the blocks from left to right.
+	FOLD = 256,
+	ATTEND_ROWS = 96, // query rows in one task, which share each block of KV
+	SCORE_ROWS = 24,  // query rows whose scores are held at once
+};
+
+// Query rows [row, row + rows) of one sequence and KV head. A row is a token and
+// one of the query heads that share the KV head.
+struct unit {
+	const struct seq *seq;
+	int head, row, rows;
+	int first_block, blocks;
+	// When there are too few units to keep the threads busy, each block is a
+	// task that leaves its result here, and the last one to finish merges them.
+	float *partials;
+	_Atomic int pending;
+};
+
+struct attend_task {
+	struct unit *unit;
+	int block; // with partials
+};
+
+// Rows of one sequence within one strip of positions.
+struct run {
+	const struct seq *seq;
+	int first, count;
+};
+
+// Each thread's working memory.
+struct scratch {
+	_Alignas(64) float sums[PRODUCT_ROWS * PANEL];
+	float scores[SCORE_ROWS * FOLD];
+	float weights[SCORE_ROWS * FOLD];
+	float queries[ATTEND_ROWS * MAX_HEAD_DIM];
+	float block[SCORE_ROWS * (MAX_HEAD_DIM + STRIP)];
+	float state[ATTEND_ROWS * (MAX_HEAD_DIM + STRIP)];
+};
+
+struct engine {
+	struct geometry g;
+	int heads, threads;
+	const struct kernel_class *kernels;
+	struct pool *pool;
+	struct scratch *scratch;
+	struct run *runs;
+	struct unit *units;
+	struct attend_task *tasks;
+	float *partials;
+
+	// The step in progress.
+	const struct op *op;
+	char *kv;
+	const int32_t *tokens, *blocks;
+	struct seq *seqs;
+	int nseqs, rows, nruns;
+};
+
+// Tasks take the engine as their argument.
+struct kernel_class {
+	task_fn embed, norm, product, angles, write_kv, attend;
+	int operand_bytes;
+	double (*burn)(void);
+	uint32_t (*read)(const char *data, int64_t size, int streams);
+};
+
+extern const struct kernel_class portable_kernels, avx2_kernels, avx512_bf16_kernels;
+
+static inline int min_int(int a, int b) { return a < b ? a : b; }
+static inline int max_int(int a, int b) { return a > b ? a : b; }
+static inline int ceil_div(int a, int b) { return (a + b - 1) / b; }
+
+static inline void *row_of(const struct value *v, int row) { return v->data + row * v->row_bytes; }
+
+static inline int padded_dim(const struct engine *e) { return ceil_div(e->g.head_dim, STRIP) * STRIP; }
+
+// A row of attention results is the weighted values, then these.
+enum { RESULT_MAX, RESULT_SUM };
+static inline int result_width(const struct engine *e) { return padded_dim(e) + STRIP; }
+
+static inline int unit_pos(const struct engine *e, const struct unit *u, int row) {
+	return u->seq->pos + (u->row + row) / (e->heads / e->g.kv_heads);
+}
+
+static inline int window_start(const struct op *op, int pos) {
+	return op->window ? max_int(pos - op->window + 1, 0) : 0;
+}
+
+// The keys of the strip of positions that starts at pos. Its values are
+// values_offset words on.
+static inline uint32_t *strip_keys(const struct engine *e, const struct seq *s, int head, int pos) {
+	const struct geometry *g = &e->g;
+	const struct op *op = e->op;
+	int entry = pos / g->page_size * g->page_blocks[op->group] + op->layer / g->block_layers;
+	int64_t layer = (int64_t)e->blocks[s->table[op->group] + entry] * g->block_layers + op->layer % g->block_layers;
+	int64_t token = (int64_t)head * 2 * g->page_size + pos % g->page_size;
+	return (uint32_t *)(e->kv + layer * g->layer_bytes) + token * (padded_dim(e) / 2);
+}
+
+static inline int64_t values_offset(const struct engine *e) { return (int64_t)e->g.page_size * (padded_dim(e) / 2); }
+
+#endif

@@ -1,0 +1,71 @@
+package cpu
+
+// #include "cpu.h"
+import "C"
+
+import (
+	"time"
+
+	"github.com/terrace-kv/terrace/internal/device"
+)
+
+// probeBytes is well past any last-level cache that one engine has to itself.
+const probeBytes = 1 << 30
+
+// Probe measures the limits of the machine with the backend's threads and
+// instructions.
+type Probe struct {
+	engine *C.struct_engine
+	memory device.Buffer
+}
+
+// NewProbe returns a probe, which must be closed.
+func (b *Backend) NewProbe() (*Probe, error) {
+	memory, err := b.Device().Alloc(probeBytes)
+	if err != nil {
+		return nil, err
+	}
+	// Untouched memory is one shared page of zeros, which reads at cache speed.
+	words := device.View[int32](memory.Host())
+	for i := range words {
+		words[i] = int32(i)
+	}
+	e, err := b.start(C.struct_geometry{kv_heads: 1, head_dim: C.STRIP, max_rows: 1, max_seqs: 1}, 1)
+	if err != nil {
+		memory.Free()
+		return nil, err
+	}
+	return &Probe{e, memory}, nil
+}
+
+// FLOPS is the best rate of the kernels' multiply-add on registers alone.
+func (p *Probe) FLOPS() float64 {
+	return bestRate(func() C.double { return C.cpu_burn_flops(p.engine) })
+}
+
+// Bandwidth is the best rate of reading memory, in bytes a second, over several
+// numbers of streams for each thread.
+func (p *Probe) Bandwidth() float64 {
+	var best float64
+	for _, streams := range []C.int{1, 2, 4, 8} {
+		best = max(best, bestRate(func() C.double {
+			return C.cpu_read_bytes(p.engine, (*C.char)(address(p.memory.Host())), probeBytes, streams)
+		}))
+	}
+	return best
+}
+
+// Close frees the probe.
+func (p *Probe) Close() {
+	C.cpu_free(p.engine)
+	p.memory.Free()
+}
+
+func bestRate(work func() C.double) float64 {
+	var best float64
+	for range 3 {
+		start := time.Now()
+		best = max(best, float64(work())/time.Since(start).Seconds())
+	}
+	return best
+}

@@ -1,0 +1,95 @@
+package cpu
+
+// #include "cpu.h"
+import "C"
+
+import (
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/terrace-kv/terrace/internal/engine"
+)
+
+const panel = C.PANEL
+
+// weight is a matrix in the order that products read it: see cpu.h.
+type weight struct {
+	matrix *engine.Matrix
+	gated  bool
+}
+
+func (w weight) pairs() int { return (w.matrix.Cols + 1) / 2 }
+
+func (w weight) panels() int {
+	if w.gated {
+		return ceilDiv(w.matrix.Rows/2, panel/2)
+	}
+	return ceilDiv(w.matrix.Rows, panel)
+}
+
+func (w weight) bytes() int { return w.panels() * w.pairs() * panel * 4 }
+
+// source returns the matrix row that fills a packed column, or -1 for padding.
+// A gated panel holds gates beside their up projections, so one task has both.
+func (w weight) source(column int) int {
+	row, rows, offset := column, w.matrix.Rows, 0
+	if w.gated {
+		rows /= 2
+		row = column/panel*(panel/2) + column%(panel/2)
+		offset = column % panel / (panel / 2) * rows
+	}
+	if row >= rows {
+		return -1
+	}
+	return offset + row
+}
+
+// bias returns the values in packed column order.
+func (w weight) bias(values []float32) []float32 {
+	if values == nil {
+		return nil
+	}
+	packed := make([]float32, w.panels()*panel)
+	for column := range packed {
+		if row := w.source(column); row >= 0 {
+			packed[column] = values[row]
+		}
+	}
+	return packed
+}
+
+// pack writes the weight into dst.
+func (w weight) pack(dst []int32, threads int) {
+	pairs := w.pairs()
+	var next atomic.Int64
+	var wg sync.WaitGroup
+	for range threads {
+		wg.Go(func() {
+			words := make([]int32, C.STRIP*pairs)
+			rows := unsafe.Slice((*uint16)(unsafe.Pointer(&words[0])), 2*len(words))
+			for {
+				first := int(next.Add(1)-1) * C.STRIP
+				if first >= w.panels()*panel {
+					return
+				}
+				clear(rows)
+				for i := range C.STRIP {
+					if row := w.source(first + i); row >= 0 {
+						w.matrix.Read(row, rows[2*i*pairs:][:w.matrix.Cols])
+					}
+				}
+				out := dst[first/panel*pairs*panel+first%panel:]
+				for k := range pairs {
+					line := (*[C.STRIP]int32)(out[k*panel:])
+					for i := range line {
+						line[i] = words[i*pairs+k]
+					}
+				}
+			}
+		})
+	}
+	wg.Wait()
+}
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }

@@ -1,0 +1,151 @@
+// Runs a list of operations over a batch, by cutting each into tasks.
+#include <stdlib.h>
+
+#include "kernels.h"
+
+enum { PARTIAL_FLOATS = 4 << 20, UNITS_PER_THREAD = 8 };
+
+static const struct kernel_class *kernels_of(int class_id) {
+#if defined(__x86_64__)
+	if (class_id == CLASS_AVX512_BF16) return &avx512_bf16_kernels;
+	if (class_id == CLASS_AVX2) return &avx2_kernels;
+#endif
+	(void)class_id;
+	return &portable_kernels;
+}
+
+int cpu_supports(int class_id) {
+#if defined(__x86_64__)
+	__builtin_cpu_init();
+	if (class_id == CLASS_AVX512_BF16)
+		return __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512bw") &&
+		       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+	if (class_id == CLASS_AVX2) return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#endif
+	return class_id == CLASS_PORTABLE;
+}
+
+int cpu_operand_bytes(int class_id) { return kernels_of(class_id)->operand_bytes; }
+
+int64_t cpu_scratch_bytes(int threads) {
+	return threads * (int64_t)sizeof(struct scratch) + PARTIAL_FLOATS * (int64_t)sizeof(float);
+}
+
+struct engine *cpu_new(int class_id, int threads, const struct geometry *g, int heads) {
+	struct engine *e = malloc(sizeof *e);
+	if (!e) return NULL;
+	*e = (struct engine){.g = *g, .heads = heads, .threads = threads, .kernels = kernels_of(class_id)};
+	size_t units = (size_t)g->max_rows * heads / ATTEND_ROWS + (size_t)(g->max_seqs + 1) * g->kv_heads;
+	e->scratch = aligned_alloc(64, threads * sizeof *e->scratch);
+	e->runs = calloc(g->max_rows, sizeof *e->runs);
+	e->units = calloc(units, sizeof *e->units);
+	e->tasks = calloc(units + PARTIAL_FLOATS / result_width(e), sizeof *e->tasks);
+	e->partials = aligned_alloc(64, PARTIAL_FLOATS * sizeof(float));
+	e->pool = pool_new(threads);
+	if (e->scratch && e->runs && e->units && e->tasks && e->partials && e->pool) return e;
+	cpu_free(e);
+	return NULL;
+}
+
+void cpu_free(struct engine *e) {
+	if (e->pool) pool_free(e->pool);
+	free(e->scratch);
+	free(e->runs);
+	free(e->units);
+	free(e->tasks);
+	free(e->partials);
+	free(e);
+}
+
+// The tokens of a strip share cache lines, so one thread writes them all.
+static void plan_runs(struct engine *e) {
+	e->nruns = 0;
+	for (const struct seq *s = e->seqs; s < e->seqs + e->nseqs; s++)
+		for (int first = 0, count; first < s->count; first += count) {
+			count = min_int(STRIP - (s->pos + first) % STRIP, s->count - first);
+			e->runs[e->nruns++] = (struct run){s, first, count};
+		}
+}
+
+// Returns the number of tasks.
+static int plan_attention(struct engine *e) {
+	int nunits = 0;
+	for (const struct seq *s = e->seqs; s < e->seqs + e->nseqs; s++) {
+		int rows = s->count * (e->heads / e->g.kv_heads);
+		for (int head = 0; head < e->g.kv_heads; head++)
+			for (int row = 0; row < rows; row += ATTEND_ROWS) {
+				struct unit *u = &e->units[nunits++];
+				*u = (struct unit){.seq = s, .head = head, .row = row, .rows = min_int(rows - row, ATTEND_ROWS)};
+				u->first_block = window_start(e->op, unit_pos(e, u, 0)) / FOLD;
+				u->blocks = unit_pos(e, u, u->rows - 1) / FOLD + 1 - u->first_block;
+			}
+	}
+	int ntasks = 0;
+	int64_t used = 0;
+	int split = e->threads > 1 && nunits < e->threads * UNITS_PER_THREAD;
+	for (struct unit *u = e->units; u < e->units + nunits; u++) {
+		int64_t floats = (int64_t)u->blocks * u->rows * result_width(e);
+		if (!split || u->blocks == 1 || used + floats > PARTIAL_FLOATS) {
+			e->tasks[ntasks++] = (struct attend_task){u, 0};
+			continue;
+		}
+		u->partials = e->partials + used;
+		atomic_store_explicit(&u->pending, u->blocks, memory_order_relaxed);
+		used += floats;
+		for (int block = 0; block < u->blocks; block++) e->tasks[ntasks++] = (struct attend_task){u, block};
+	}
+	return ntasks;
+}
+
+// Moves each sampled sequence's last row to the front.
+static void select_rows(struct engine *e, const struct value *v) {
+	int row = 0;
+	for (const struct seq *s = e->seqs; s < e->seqs + e->nseqs; s++)
+		if (s->sampled) memmove(row_of(v, row++), row_of(v, s->row + s->count - 1), v->row_bytes);
+}
+
+static void select_seqs(struct engine *e) {
+	int kept = 0;
+	for (int i = 0; i < e->nseqs; i++) {
+		struct seq s = e->seqs[i];
+		if (!s.sampled) continue;
+		s.pos += s.count - 1;
+		s.count = 1;
+		s.row = kept;
+		e->seqs[kept++] = s;
+	}
+	e->nseqs = e->rows = kept;
+	plan_runs(e);
+}
+
+void cpu_step(struct engine *e, const struct op *ops, int nops, char *kv, const int32_t *tokens,
+              struct seq *seqs, int nseqs, const int32_t *blocks) {
+	e->kv = kv;
+	e->tokens = tokens;
+	e->blocks = blocks;
+	e->seqs = seqs;
+	e->nseqs = nseqs;
+	e->rows = seqs[nseqs - 1].row + seqs[nseqs - 1].count;
+	plan_runs(e);
+
+	const struct kernel_class *k = e->kernels;
+	pool_wake(e->pool);
+	for (const struct op *op = ops; op < ops + nops && e->rows; op++) {
+		e->op = op;
+		switch (op->kind) {
+		case OP_EMBED: pool_run(e->pool, k->embed, e, ceil_div(e->rows, ROW_TASK)); break;
+		case OP_NORM: pool_run(e->pool, k->norm, e, ceil_div(e->rows, ROW_TASK)); break;
+		case OP_LINEAR:
+		case OP_GATED: pool_run(e->pool, k->product, e, op->panels * ceil_div(e->rows, PRODUCT_ROWS)); break;
+		case OP_ANGLES: pool_run(e->pool, k->angles, e, e->nruns); break;
+		case OP_WRITE_KV: pool_run(e->pool, k->write_kv, e, e->nruns); break;
+		case OP_ATTEND: pool_run(e->pool, k->attend, e, plan_attention(e)); break;
+		case OP_SELECT:
+			// One operation for each value, and an empty one to finish.
+			if (op->out.data) select_rows(e, &op->out);
+			else select_seqs(e);
+			break;
+		}
+	}
+	pool_rest(e->pool);
+}

@@ -1,0 +1,39 @@
+package model
+
+import (
+	"math"
+	"math/rand/v2"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/terrace-kv/terrace/internal/engine"
+)
+
+// dummyVersion stands for the weights in a digest, and changes when they do.
+const dummyVersion = "dummy/1"
+
+// dummy draws weights from their names, so that every node makes the same ones.
+type dummy struct{}
+
+func (dummy) matrix(name string, rows, cols int) *engine.Matrix {
+	// A variance of 1/cols keeps activations near 1 through any depth.
+	seed, scale := xxh3.HashString(name), float32(math.Sqrt(3/float64(cols))/(1<<15))
+	return &engine.Matrix{Rows: rows, Cols: cols, Read: func(row int, dst []uint16) {
+		random := rand.NewPCG(seed, uint64(row)*0x9e3779b97f4a7c15)
+		var bits uint64
+		for i := range dst {
+			if bits >>= 16; i%4 == 0 {
+				bits = random.Uint64()
+			}
+			dst[i] = toBF16(float32(int16(bits)) * scale)
+		}
+	}}
+}
+
+func (dummy) vector(name string, n int, neutral float32) []float32 {
+	random, values := rand.NewPCG(xxh3.HashString(name), 0), make([]float32, n)
+	for i := range values {
+		values[i] = neutral + float32(int16(random.Uint64()))/(1<<18)
+	}
+	return values
+}

@@ -1,0 +1,110 @@
+package engine
+
+// Program is a model's forward pass.
+type Program struct {
+	Ops []Op
+	// Logits is the result, with a row for each sequence that samples.
+	Logits *Value
+	KV     KVShape
+}
+
+// Value is an activation: a matrix with one row for each token of the step.
+// Operations overwrite and reuse values.
+type Value struct {
+	Width int
+	// Operand marks a value that is only read by products. The backend keeps
+	// it in their input precision, and all other values in float32.
+	Operand bool
+}
+
+// Matrix is a weight with one row for each output. A backend keeps one copy of
+// each, however many operations share it.
+type Matrix struct {
+	Rows, Cols int
+	// Read fills dst with a row, as BF16. It is safe for concurrent use.
+	Read func(row int, dst []uint16)
+}
+
+// Op is one of the operations below.
+type Op interface{ op() }
+
+// Embed sets Out to each token's row of Table, times Scale.
+type Embed struct {
+	Out   *Value
+	Table *Matrix
+	Scale float32
+}
+
+// Norm is RMS normalisation. With Add, the result is added to Out.
+type Norm struct {
+	Out, In *Value
+	Weight  []float32
+	Eps     float32
+	Add     bool
+}
+
+// Linear is In·Wᵀ + Bias. With Add, the result is added to Out.
+type Linear struct {
+	Out, In *Value
+	W       *Matrix
+	Bias    []float32 // may be nil
+	Add     bool
+}
+
+// Activation is the non-linearity of a gated product.
+type Activation int
+
+// The activations.
+const (
+	SiLU Activation = iota
+	GELUTanh
+)
+
+// Gated is Act(gate) × up, where gate and up are the first and second halves of
+// In·Wᵀ + Bias.
+type Gated struct {
+	Out, In *Value
+	W       *Matrix
+	Bias    []float32 // may be nil
+	Act     Activation
+}
+
+// Rope is a rotary embedding that pairs each element with the one half a head on.
+type Rope struct {
+	InvFreq []float32
+	// Scale multiplies the sines and cosines.
+	Scale float32
+}
+
+// Slot is a layer's place in the pages.
+type Slot struct{ Group, Layer int }
+
+// WriteKV splits QKV into heads, normalises and rotates queries and keys, puts
+// the queries in Q, and appends the keys and values to the pages.
+type WriteKV struct {
+	Q, QKV       *Value
+	QNorm, KNorm []float32 // may be nil
+	Eps          float32
+	Rope         *Rope
+	Slot         Slot
+}
+
+// Attend is causal attention of Q over the pages.
+type Attend struct {
+	Out, Q *Value
+	Scale  float32
+	Window int // as in Group
+	Slot   Slot
+}
+
+// Select keeps only the rows that are sampled from, in these values and for all
+// later operations. Once the last KV is written, no other row matters.
+type Select struct{ Values []*Value }
+
+func (Embed) op()   {}
+func (Norm) op()    {}
+func (Linear) op()  {}
+func (Gated) op()   {}
+func (WriteKV) op() {}
+func (Attend) op()  {}
+func (Select) op()  {}

@@ -1,0 +1,30 @@
+// Package testmodel finds the checkpoints that tests run on.
+package testmodel
+
+import (
+	"os"
+	"path/filepath"
+	"runtime"
+	"testing"
+)
+
+// Names lists the small checkpoints, one for each architecture.
+var Names = []string{"llama", "qwen2", "qwen3", "gemma3", "nanbeige"}
+
+// Data returns the path of a file in the repository's testdata folder.
+func Data(name string) string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(file), "..", "..", "testdata", name)
+}
+
+// Dir returns the folder of a small checkpoint.
+func Dir(name string) string { return Data(filepath.Join("models", name)) }
+
+// Real returns the folder of SmolLM2-135M-Instruct, or skips the test.
+func Real(t testing.TB) string {
+	dir := os.Getenv("TERRACE_TEST_MODEL")
+	if dir == "" {
+		t.Skip("needs the real model: run make test-real")
+	}
+	return dir
+}

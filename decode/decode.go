@@ -1,0 +1,114 @@
+// Package decode is the service of a decode node. It gathers a prompt's pages,
+// from its own device, the store or a prefill node, and generates the reply.
+package decode
+
+import (
+	"fmt"
+	"math"
+
+	"google.golang.org/grpc"
+
+	"github.com/terrace-kv/terrace/internal/batch"
+	"github.com/terrace-kv/terrace/internal/engine/sample"
+	"github.com/terrace-kv/terrace/internal/node"
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
+)
+
+// maxAlternatives bounds top_logprobs, whose cost every stream of a step shares.
+const maxAlternatives = 64
+
+// Register adds the DecodeService of a loop to a server.
+func Register(s grpc.ServiceRegistrar, loop *batch.Loop) {
+	pb.RegisterDecodeServiceServer(s, &service{loop: loop})
+}
+
+type service struct {
+	pb.UnimplementedDecodeServiceServer
+	loop *batch.Loop
+}
+
+type stream = pb.DecodeService_GenerateServer
+
+func (s *service) Generate(st stream) error { return node.Status(s.generate(st)) }
+
+func (s *service) generate(st stream) error {
+	first, err := st.Recv()
+	if err != nil {
+		return err
+	}
+	start := first.GetStart()
+	job := node.Job(start.GetPrompt())
+	job.Emitted, job.MaxTokens, job.StopTokens = start.GetEmitted(), int(start.GetMaxTokens()), start.GetStopTokens()
+	if job.Sampling, err = params(start.GetSampling()); err != nil {
+		return err
+	}
+	r, err := s.loop.Submit(job)
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	if err := r.Admit(st.Context()); err != nil {
+		return err
+	}
+
+	h := handOff{
+		stream: st, request: r, pageSize: s.loop.Config().Layout.PageSize,
+		promptTokens: len(job.Prompt), minTokens: int(start.GetRemotePrefillMin()),
+	}
+	started, err := h.gather()
+	if err != nil {
+		return err
+	}
+	r.Start()
+	if err := st.Send(&pb.GenerateResponse{Event: &pb.GenerateResponse_Started{Started: started}}); err != nil {
+		return err
+	}
+	for {
+		tokens, err := r.Next(st.Context())
+		if err != nil {
+			return err
+		}
+		for _, t := range tokens {
+			if err := st.Send(tokenEvent(t)); err != nil || t.Finish != 0 {
+				return err
+			}
+		}
+	}
+}
+
+func params(s *pb.Sampling) (*sample.Params, error) {
+	p := &sample.Params{
+		Temperature: s.GetTemperature(), TopK: int(s.GetTopK()), TopP: s.GetTopP(), MinP: s.GetMinP(),
+		Presence: s.GetPresencePenalty(), Frequency: s.GetFrequencyPenalty(), Repetition: s.GetRepetitionPenalty(),
+		Seed: s.GetSeed(), Bias: s.GetLogitBias(),
+		Logprobs: s != nil && s.TopLogprobs != nil, Alternatives: int(s.GetTopLogprobs()),
+	}
+	const most = math.MaxFloat32
+	for _, f := range []struct {
+		name             string
+		value, low, high float32
+	}{
+		{"temperature", p.Temperature, 0, most}, {"top_p", p.TopP, 0, 1}, {"min_p", p.MinP, 0, 1},
+		{"presence_penalty", p.Presence, -most, most}, {"frequency_penalty", p.Frequency, -most, most},
+		{"repetition_penalty", p.Repetition, 0, most}, {"top_logprobs", float32(p.Alternatives), 0, maxAlternatives},
+	} {
+		if !(f.low <= f.value && f.value <= f.high) {
+			return nil, fmt.Errorf("%w: %s is %g, outside %g to %g", batch.ErrInvalid, f.name, f.value, f.low, f.high)
+		}
+	}
+	return p, nil
+}
+
+func tokenEvent(t batch.Token) *pb.GenerateResponse {
+	token := &pb.Token{Id: t.ID, Logprob: t.Logprob}
+	switch t.Finish {
+	case batch.Stop:
+		token.Finish = pb.FinishReason_FINISH_REASON_STOP
+	case batch.Length:
+		token.Finish = pb.FinishReason_FINISH_REASON_LENGTH
+	}
+	for _, a := range t.Alternatives {
+		token.Top = append(token.Top, &pb.Alternative{Id: a.ID, Logprob: a.Logprob})
+	}
+	return &pb.GenerateResponse{Event: &pb.GenerateResponse_Token{Token: token}}
+}

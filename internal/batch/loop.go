@@ -1,0 +1,226 @@
+// Package batch is the loop that prefill and decode nodes share: continuous
+// batching over paged KV, with pages drawn from and written to the store.
+//
+// The scheduler is a plain state machine under one lock. Three kinds of
+// goroutine do the slow work outside that lock: one runs the engine, one copies
+// pages to the store, and each request loads its own cached pages. So neither
+// the store nor a request can hold up a step.
+package batch
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/terrace-kv/terrace/internal/device"
+	"github.com/terrace-kv/terrace/internal/engine"
+	"github.com/terrace-kv/terrace/kvstore"
+	"github.com/terrace-kv/terrace/kvstore/devicetier"
+	"github.com/terrace-kv/terrace/transfer"
+)
+
+// writeBytes is about the most that one call sends to the store, so that a
+// waiting decode node sees steady progress.
+const writeBytes = 32 << 20
+
+// Errors that a caller may retry elsewhere.
+var (
+	ErrBusy   = errors.New("the node's queue is full")
+	ErrClosed = errors.New("the node is stopping")
+)
+
+// Store is the part of kvstore.Client that the loop uses. Its calls end in
+// bounded time, and a failure only ever costs a recompute.
+type Store interface {
+	Lookup(context.Context, []kvstore.Key) ([]kvstore.Presence, error)
+	Get(context.Context, []kvstore.Key, []transfer.Page) ([]kvstore.Tier, error)
+	Put(context.Context, []kvstore.Page) ([]bool, error)
+	Lease(context.Context, []kvstore.Key) error
+}
+
+// Config describes a loop.
+type Config struct {
+	Runner engine.Runner
+	Device device.Device
+	Layout engine.Layout
+	// Blocks is the size of the device tier. A sequence of Context tokens must fit.
+	Blocks         int
+	Context, Vocab int
+	Limits         Limits
+	// Namespace lacks the group, tenant and salt.
+	Namespace kvstore.Namespace
+	Store     Store
+	Metrics   prometheus.Registerer
+}
+
+// Loop serves requests on one engine.
+type Loop struct {
+	config        Config
+	kv            device.Buffer
+	loads, stores device.Stream
+	metrics       *metrics
+
+	stepWake, writeWake chan struct{}
+	closing             chan struct{}
+	drained             chan struct{} // closed when no more writes can be queued
+	cancelWrites        context.CancelFunc
+	requests, stepper   sync.WaitGroup
+	writer              sync.WaitGroup
+
+	mu     sync.Mutex
+	sched  scheduler // and every seq in it
+	closed bool
+}
+
+// New allocates the device tier and starts the loop.
+func New(c Config) (*Loop, error) {
+	l := &Loop{
+		config: c, stepWake: make(chan struct{}, 1), writeWake: make(chan struct{}, 1),
+		closing: make(chan struct{}), drained: make(chan struct{}),
+	}
+	var err error
+	if l.loads, err = c.Device.NewStream(); err != nil {
+		return nil, err
+	}
+	if l.stores, err = c.Device.NewStream(); err != nil {
+		return nil, err
+	}
+	if l.kv, err = c.Device.Alloc(c.Blocks * c.Layout.BlockBytes()); err != nil {
+		return nil, err
+	}
+	l.sched = scheduler{layout: &l.config.Layout, limits: c.Limits, pool: devicetier.New(c.Blocks)}
+	l.metrics = newMetrics(c.Metrics, l)
+	ctx, cancel := context.WithCancel(context.Background())
+	l.cancelWrites = cancel
+	l.stepper.Go(l.runSteps)
+	l.writer.Go(func() { l.runWrites(ctx) })
+	return l, nil
+}
+
+// Config returns what the loop was made with.
+func (l *Loop) Config() Config { return l.config }
+
+// Close fails every request with ErrClosed and waits for them to be closed. It
+// then writes the remaining pages to the store, for as long as ctx allows.
+func (l *Loop) Close(ctx context.Context) {
+	l.update(func() { l.closed = true })
+	close(l.closing)
+	defer context.AfterFunc(ctx, l.cancelWrites)()
+	l.requests.Wait()
+	l.stepper.Wait()
+	close(l.drained)
+	l.writer.Wait()
+	l.cancelWrites()
+	l.kv.Free()
+}
+
+// update changes the scheduler's state, and wakes whoever that concerns.
+func (l *Loop) update(change func()) {
+	l.apply(change)
+	signal(l.stepWake)
+}
+
+func (l *Loop) apply(change func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	change()
+	l.sched.admit()
+	for _, s := range l.sched.woken {
+		signal(s.wake)
+	}
+	clear(l.sched.woken)
+	l.sched.woken = l.sched.woken[:0]
+	if len(l.sched.writes) > 0 {
+		signal(l.writeWake)
+	}
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+func (l *Loop) runSteps() {
+	for {
+		var parts []part
+		var batch []engine.Seq
+		l.apply(func() {
+			if !l.closed {
+				parts = l.sched.plan()
+				batch = engineBatch(parts)
+			}
+		})
+		if len(parts) == 0 {
+			select {
+			case <-l.stepWake:
+				continue
+			case <-l.closing:
+				return
+			}
+		}
+		start := time.Now()
+		sampled, err := l.config.Runner.Step(l.kv, batch)
+		l.metrics.step(batch, len(sampled), time.Since(start))
+		l.apply(func() { l.sched.commit(parts, sampled, err) })
+	}
+}
+
+func engineBatch(parts []part) []engine.Seq {
+	batch := make([]engine.Seq, len(parts))
+	for i, p := range parts {
+		s := p.seq
+		batch[i] = engine.Seq{Tokens: s.tokens[s.computed:][:p.tokens], Pos: s.computed}
+		for _, c := range s.chains {
+			batch[i].Blocks = append(batch[i].Blocks, c.blocks)
+		}
+		if p.tokens == s.pending() {
+			batch[i].Sample = s.sample
+		}
+	}
+	return batch
+}
+
+func (l *Loop) runWrites(ctx context.Context) {
+	for last := false; ; {
+		var writes []*write
+		l.apply(func() { writes = l.sched.takeWrites(max(writeBytes/l.config.Layout.BlockBytes(), 1)) })
+		if len(writes) == 0 {
+			if last {
+				return
+			}
+			select {
+			case <-l.writeWake:
+			case <-l.drained:
+				last = true
+			}
+			continue
+		}
+		pages := make([]kvstore.Page, len(writes))
+		for i, w := range writes {
+			pages[i] = w.meta
+			pages[i].Data = l.memory(l.stores, w.page)
+		}
+		stored, err := l.config.Store.Put(ctx, pages)
+		l.metrics.wrote(stored, err)
+		l.update(func() {
+			for i, w := range writes {
+				l.sched.written(w, stored[i])
+			}
+		})
+	}
+}
+
+// memory locates a page's bytes for a copy on the given stream.
+func (l *Loop) memory(stream device.Stream, page *devicetier.Page) transfer.Page {
+	size := l.config.Layout.BlockBytes()
+	spans := make([]device.Span, len(page.Blocks()))
+	for i, block := range page.Blocks() {
+		spans[i] = device.Span{Buffer: l.kv, Off: int(block) * size, Len: size}
+	}
+	return transfer.OnDevice(stream, spans)
+}

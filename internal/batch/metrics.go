@@ -1,0 +1,108 @@
+package batch
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/terrace-kv/terrace/internal/engine"
+	"github.com/terrace-kv/terrace/kvstore"
+	"github.com/terrace-kv/terrace/kvstore/devicetier"
+)
+
+// Stats is a loop's load.
+type Stats struct {
+	Device          devicetier.Stats
+	Running, Queued int
+	// Parked counts the times that a request gave up its pages to an older one.
+	Parked int
+}
+
+// Stats returns the loop's present load.
+func (l *Loop) Stats() Stats {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return Stats{l.sched.pool.Stats(), len(l.sched.active), len(l.sched.waiting), l.sched.parked}
+}
+
+type metrics struct {
+	computed, sampled, storeErrors prometheus.Counter
+	loads, writes                  *prometheus.CounterVec
+	steps                          prometheus.Histogram
+}
+
+func newMetrics(registry prometheus.Registerer, l *Loop) *metrics {
+	const prefix = "terrace_node_"
+	factory := promauto.With(registry)
+	gauge := func(name, help string, labels prometheus.Labels, read func(Stats) int) {
+		factory.NewGaugeFunc(prometheus.GaugeOpts{Name: prefix + name, Help: help, ConstLabels: labels},
+			func() float64 { return float64(read(l.Stats())) })
+	}
+	opts := func(name, help string) prometheus.CounterOpts {
+		return prometheus.CounterOpts{Name: prefix + name + "_total", Help: help}
+	}
+	counter := func(name, help string, read func(Stats) int) {
+		factory.NewCounterFunc(opts(name, help), func() float64 { return float64(read(l.Stats())) })
+	}
+	for state, blocks := range map[string]func(devicetier.Stats) int{
+		"free":   func(s devicetier.Stats) int { return s.Free },
+		"cached": func(s devicetier.Stats) int { return s.Cached },
+		"in_use": func(s devicetier.Stats) int { return s.Used + s.Draining },
+	} {
+		gauge("device_bytes", "Bytes of the device tier, by state.", prometheus.Labels{"state": state},
+			func(s Stats) int { return blocks(s.Device) * l.config.Layout.BlockBytes() })
+	}
+	gauge("device_pages", "Pages in the device tier.", nil, func(s Stats) int { return s.Device.Pages })
+	gauge("running_requests", "Requests that hold pages.", nil, func(s Stats) int { return s.Running })
+	gauge("queued_requests", "Requests that wait for pages.", nil, func(s Stats) int { return s.Queued })
+	counter("device_hits", "Pages reused from the device tier.", func(s Stats) int { return s.Device.Hits })
+	counter("device_evictions", "Pages evicted from the device tier.", func(s Stats) int { return s.Device.Evictions })
+	counter("parked", "Times that a request gave up its pages to an older one.", func(s Stats) int { return s.Parked })
+	return &metrics{
+		computed:    factory.NewCounter(opts("computed_tokens", "Tokens whose KV the engine computed.")),
+		sampled:     factory.NewCounter(opts("sampled_tokens", "Reply tokens sampled.")),
+		storeErrors: factory.NewCounter(opts("store_errors", "Calls to the store that failed.")),
+		loads:       factory.NewCounterVec(opts("page_loads", "Pages asked of the store, by the tier that had them."), []string{"tier"}),
+		writes:      factory.NewCounterVec(opts("page_writes", "Pages offered to the store, by result."), []string{"result"}),
+		steps: factory.NewHistogram(prometheus.HistogramOpts{
+			Name: prefix + "step_seconds", Help: "Duration of engine steps.", Buckets: prometheus.ExponentialBuckets(0.001, 2, 15),
+		}),
+	}
+}
+
+func (m *metrics) step(batch []engine.Seq, sampled int, took time.Duration) {
+	for _, s := range batch {
+		m.computed.Add(float64(len(s.Tokens)))
+	}
+	m.sampled.Add(float64(sampled))
+	m.steps.Observe(took.Seconds())
+}
+
+// failed counts a store call's error, and returns it.
+func (m *metrics) failed(err error) error {
+	if err != nil && !errors.Is(err, context.Canceled) {
+		m.storeErrors.Inc()
+	}
+	return err
+}
+
+func (m *metrics) loaded(tiers []kvstore.Tier, err error) {
+	_ = m.failed(err)
+	for _, tier := range tiers {
+		m.loads.WithLabelValues(tier.String()).Inc()
+	}
+}
+
+func (m *metrics) wrote(stored []bool, err error) {
+	_ = m.failed(err)
+	for _, ok := range stored {
+		result := "refused"
+		if ok {
+			result = "stored"
+		}
+		m.writes.WithLabelValues(result).Inc()
+	}
+}

@@ -1,0 +1,216 @@
+package batch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/terrace-kv/terrace/internal/engine/sample"
+	"github.com/terrace-kv/terrace/kvstore"
+)
+
+// ErrInvalid marks a job that no node of this model could run.
+var ErrInvalid = errors.New("invalid request")
+
+// Job is the work of one request.
+type Job struct {
+	Prompt       []int32
+	Tenant, Salt string
+
+	// Sampling is nil for a prefill, which puts the KV of all but the prompt's
+	// last token in the store.
+	Sampling *sample.Params
+	// Emitted is the reply so far, when another node began it.
+	Emitted    []int32
+	MaxTokens  int
+	StopTokens []int32
+
+	// HeldTokens is the prefix that a prefill's reader does not need.
+	HeldTokens int
+}
+
+// Request is a job in a loop, driven by one goroutine: Admit, Find, Load, Start,
+// and then Next or Stored until the end. It must be closed.
+type Request struct {
+	loop *Loop
+	seq  *seq
+
+	// tiers has, for each group, where each reusable page was last seen, and
+	// inStore whether the store had it then. That is nil if it didn't answer.
+	tiers    [][]kvstore.Tier
+	inStore  [][]kvstore.Presence
+	found    bool
+	origin   []kvstore.Tier
+	reason   Miss
+	reported int
+}
+
+// Submit queues a job.
+func (l *Loop) Submit(job Job) (*Request, error) {
+	if err := l.check(job); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	job.MaxTokens = min(job.MaxTokens, l.config.Context-len(job.Prompt))
+	r := &Request{loop: l, seq: newSeq(&l.config.Layout, l.config.Namespace, job)}
+	err := ErrClosed
+	l.update(func() {
+		if l.closed {
+			return
+		}
+		if err = l.sched.submit(r.seq); err == nil {
+			l.requests.Add(1)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+func (l *Loop) check(job Job) error {
+	length := len(job.Prompt) + len(job.Emitted)
+	switch {
+	case len(job.Prompt) == 0:
+		return errors.New("the prompt is empty")
+	case length >= l.config.Context:
+		return fmt.Errorf("%d tokens leave no room in a context of %d", length, l.config.Context)
+	case job.Sampling != nil && job.MaxTokens <= len(job.Emitted):
+		return fmt.Errorf("max_tokens is %d, with %d emitted", job.MaxTokens, len(job.Emitted))
+	}
+	lists := [][]int32{job.Prompt, job.Emitted}
+	if job.Sampling != nil {
+		lists = append(lists, slices.Collect(maps.Keys(job.Sampling.Bias)))
+	}
+	for _, ids := range lists {
+		for _, id := range ids {
+			if id < 0 || int(id) >= l.config.Vocab {
+				return fmt.Errorf("token %d is outside the vocabulary of %d", id, l.config.Vocab)
+			}
+		}
+	}
+	return nil
+}
+
+// Close stops the work within a step. Pages already computed stay cached.
+func (r *Request) Close() {
+	r.loop.update(func() { r.loop.sched.leave(r.seq) })
+	r.loop.requests.Done()
+}
+
+// Admit waits until the request's pages fit on the device.
+func (r *Request) Admit(ctx context.Context) error {
+	return r.wait(ctx, func() bool { return r.seq.state != waiting })
+}
+
+// Start computes whatever Load did not supply.
+func (r *Request) Start() {
+	s, sched := r.seq, &r.loop.sched
+	r.loop.update(func() {
+		// Device hits that the store lacks, after its restart or an eviction.
+		end := s.computed / s.layout.PageSize
+		for g, inStore := range r.inStore {
+			first := s.firstNeeded(g, end)
+			if g == fullGroup {
+				first = s.storedFrom
+			}
+			for i := first; i < end; i++ {
+				if inStore[i].Tier == kvstore.None {
+					sched.store(s, g, i, false)
+				}
+			}
+		}
+		sched.start(s)
+	})
+}
+
+// Next waits for more of the reply. Its last token has a Finish.
+func (r *Request) Next(ctx context.Context) ([]Token, error) {
+	var out []Token
+	err := r.whileRunning(ctx, func() bool {
+		out, r.seq.out = r.seq.out, nil
+		return len(out) > 0
+	})
+	return out, err
+}
+
+// Lease asks the store to keep the pages that a prefill's reader will need,
+// until ctx ends.
+func (r *Request) Lease(ctx context.Context) error {
+	s := r.seq
+	var keys []kvstore.Key
+	for g := range s.chains {
+		first := s.firstNeeded(g, s.reusable())
+		if g == fullGroup {
+			first = min(s.storedFrom, s.reusable())
+		}
+		keys = append(keys, s.chains[g].keys[first:s.reusable()]...)
+		if key, ok := s.tailKey(g); ok {
+			keys = append(keys, key)
+		}
+	}
+	return r.loop.metrics.failed(r.loop.config.Store.Lease(ctx, keys))
+}
+
+// Stored waits until more of a prefill's leading tokens are in the store. It is
+// done when all are, or when the store refused a page, which makes the later
+// ones useless to the reader.
+func (r *Request) Stored(ctx context.Context) (tokens int, done bool, err error) {
+	s, size := r.seq, r.seq.layout.PageSize
+	err = r.whileRunning(ctx, func() bool {
+		tokens, done = s.computed/size*size, s.state == ended && s.err == nil
+		for _, w := range s.writes {
+			if !w.meta.Window {
+				tokens = min(tokens, w.meta.Depth*size)
+			}
+			done = done && w.optional
+		}
+		if s.lost {
+			tokens, done = 0, true
+		}
+		return done || tokens > r.reported
+	})
+	r.reported = max(r.reported, tokens)
+	return r.reported, done, err
+}
+
+// whileRunning waits for news, and reloads the request whenever it was parked.
+func (r *Request) whileRunning(ctx context.Context, news func() bool) error {
+	for {
+		var got bool
+		var failure error
+		err := r.wait(ctx, func() bool {
+			got, failure = news(), r.seq.err
+			return got || failure != nil || r.seq.state == loading
+		})
+		if err != nil || got {
+			return err
+		}
+		if failure != nil {
+			return failure
+		}
+		r.Find(ctx)
+		r.Load(ctx, false)
+		r.Start()
+	}
+}
+
+// wait returns once ready, which runs under the lock, is true.
+func (r *Request) wait(ctx context.Context, ready func() bool) error {
+	for ctx.Err() == nil {
+		r.loop.mu.Lock()
+		ok := ready()
+		r.loop.mu.Unlock()
+		if ok {
+			return nil
+		}
+		select {
+		case <-r.seq.wake:
+		case <-ctx.Done():
+		case <-r.loop.closing:
+			return ErrClosed
+		}
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,242 @@
+package batch
+
+import (
+	"context"
+	"slices"
+
+	"github.com/terrace-kv/terrace/kvstore"
+	"github.com/terrace-kv/terrace/kvstore/devicetier"
+	"github.com/terrace-kv/terrace/transfer"
+)
+
+// Miss says why a cached prefix ends where it does.
+type Miss int
+
+// The reasons, numbered as in the node protocol.
+const (
+	MissNone Miss = iota + 1
+	MissCold
+	MissNewSuffix
+	MissDiverged
+	MissEvicted
+	MissWindowEvicted
+	MissStoreUnavailable
+)
+
+// Origin returns the tier of each leading page that was usable when the request
+// first looked and has not been lost since, and why there are no more.
+func (r *Request) Origin() ([]kvstore.Tier, Miss) { return r.origin, r.reason }
+
+// Find looks for the request's pages on the device and in the store. It returns
+// the length of the usable prefix in tokens, and whether the store answered.
+func (r *Request) Find(ctx context.Context) (usable int, storeUp bool) {
+	s, n := r.seq, r.seq.reusable()
+	var keys []kvstore.Key
+	for _, c := range s.chains {
+		keys = append(keys, c.keys[:n]...)
+	}
+	presence, err := r.loop.config.Store.Lookup(ctx, keys)
+	storeUp = r.loop.metrics.failed(err) == nil
+
+	r.tiers, r.inStore = make([][]kvstore.Tier, windowGroup+1), nil
+	var matched int
+	r.loop.update(func() {
+		for g, c := range s.chains {
+			r.tiers[g] = make([]kvstore.Tier, n)
+			if storeUp {
+				r.inStore = append(r.inStore, presence[g*n:][:n])
+			}
+			for i, key := range c.keys[:n] {
+				if r.loop.sched.pool.Has(key) {
+					r.tiers[g][i] = kvstore.Device
+				} else if storeUp {
+					r.tiers[g][i] = r.inStore[g][i].Tier
+				}
+			}
+		}
+		matched, usable = r.match()
+		s.addCheckpoint(matched) // others may fork here too
+	})
+	if !r.found {
+		r.found, r.origin, r.reason = true, slices.Clone(r.tiers[fullGroup][:usable]), r.explain(matched, usable)
+	}
+	return usable * s.layout.PageSize, storeUp
+}
+
+func (r *Request) match() (matched, usable int) {
+	return kvstore.Match(r.tiers[fullGroup], r.tiers[windowGroup], windowPages(r.seq.layout))
+}
+
+func (r *Request) explain(matched, usable int) Miss {
+	n := r.seq.reusable()
+	switch {
+	case n == 0:
+		return MissCold
+	case usable == n:
+		return MissNone
+	case r.inStore == nil:
+		return MissStoreUnavailable
+	}
+	full := r.inStore[fullGroup]
+	evicted := func(p kvstore.Presence) bool { return p.Evicted }
+	switch {
+	case matched < n && full[matched].Evicted:
+		return MissEvicted
+	case matched == 0:
+		return MissCold
+	case usable < matched && slices.ContainsFunc(r.inStore[windowGroup][r.seq.firstNeeded(windowGroup, matched):matched], evicted):
+		return MissWindowEvicted
+	case full[matched-1].Continued:
+		return MissDiverged
+	case usable < matched:
+		return MissWindowEvicted
+	}
+	return MissNewSuffix
+}
+
+// Held returns the number of leading tokens whose full pages are on the device.
+func (r *Request) Held() int {
+	c, pages := &r.seq.chains[fullGroup], 0
+	for pages < r.seq.reusable() && c.page(pages) != nil {
+		pages++
+	}
+	return pages * r.seq.layout.PageSize
+}
+
+// Prefetch loads the full pages of this many leading tokens, while a prefill
+// node works on the rest.
+func (r *Request) Prefetch(ctx context.Context, tokens int) {
+	size := r.seq.layout.PageSize
+	r.fetch(ctx, r.span(fullGroup, r.Held()/size, min(tokens/size, r.seq.reusable())))
+}
+
+// Load brings the longest usable prefix that Find saw onto the device, settling
+// for a shorter one if pages have gone. With tail, it also tries for the partial
+// page that a prefill node left. It returns the tokens that need no computing.
+func (r *Request) Load(ctx context.Context, tail bool) int {
+	s, size := r.seq, r.seq.layout.PageSize
+	for {
+		_, usable := r.match()
+		if usable*size <= s.computed {
+			break
+		}
+		var wants []want
+		for g := range s.chains {
+			wants = append(wants, r.span(g, s.firstNeeded(g, usable), usable)...)
+		}
+		if r.fetch(ctx, wants) {
+			r.advance(usable * size)
+			break
+		}
+		// Give back the window that was not enough, to make room for another.
+		r.loop.update(func() { r.loop.sched.releaseWindowFrom(s, s.computed/size) })
+	}
+	if tail && s.computed == s.reusable()*size {
+		var wants []want
+		for g := range s.chains {
+			if key, ok := s.tailKey(g); ok {
+				wants = append(wants, want{group: g, index: s.reusable(), key: key, private: true})
+			}
+		}
+		if r.fetch(ctx, wants) {
+			r.advance(len(s.tokens) - 1)
+		}
+	}
+	r.lose(s.computed/size, MissEvicted)
+	return s.computed
+}
+
+func (r *Request) advance(tokens int) {
+	r.loop.update(func() {
+		r.seq.computed = tokens
+		r.loop.sched.slideWindow(r.seq)
+	})
+}
+
+// lose takes pages from a position on out of the origin.
+func (r *Request) lose(from int, reason Miss) {
+	if from < len(r.origin) {
+		r.origin, r.reason = r.origin[:from], reason
+	}
+}
+
+// want is a page that the request should hold.
+type want struct {
+	group, index int
+	key          kvstore.Key
+	private      bool // a partial page, which the request goes on to fill
+	page         *devicetier.Page
+}
+
+// span lists the pages of a range that the request does not hold.
+func (r *Request) span(group, from, to int) (wants []want) {
+	for c := &r.seq.chains[group]; from < to; from++ {
+		if c.page(from) == nil {
+			wants = append(wants, want{group: group, index: from, key: c.keys[from]})
+		}
+	}
+	return wants
+}
+
+// fetch gets pages from the device or the store, and reports whether all came.
+// A page joins the sequence only when its bytes are complete.
+func (r *Request) fetch(ctx context.Context, wants []want) (complete bool) {
+	l, s, pool := r.loop, r.seq, r.loop.sched.pool
+	complete = true
+	miss := func(w want, reason Miss) {
+		if complete = false; !w.private {
+			r.tiers[w.group][w.index] = kvstore.None
+		}
+		if w.group == fullGroup {
+			r.lose(w.index, reason)
+		}
+	}
+
+	var reads []want
+	var keys []kvstore.Key
+	var memory []transfer.Page
+	l.update(func() {
+		// Shared pages first, or making room for the others could evict them.
+		for _, w := range wants {
+			if pool.Has(w.key) {
+				s.put(w.group, w.index, pool.Acquire(w.key))
+			}
+		}
+		for _, w := range wants {
+			if s.chains[w.group].page(w.index) != nil {
+				continue
+			}
+			if w.page = l.sched.alloc(w.group); w.page == nil {
+				miss(w, MissEvicted)
+				continue
+			}
+			s.held += len(w.page.Blocks())
+			reads, keys, memory = append(reads, w), append(keys, w.key), append(memory, l.memory(l.loads, w.page))
+		}
+	})
+	if len(reads) == 0 {
+		return complete
+	}
+
+	tiers, err := l.config.Store.Get(ctx, keys, memory)
+	l.metrics.loaded(tiers, err)
+	reason := MissEvicted
+	if err != nil {
+		reason = MissStoreUnavailable
+	}
+	l.update(func() {
+		for i, w := range reads {
+			s.held -= len(w.page.Blocks())
+			switch {
+			case tiers[i] == kvstore.None:
+				pool.Release(w.page)
+				miss(w, reason)
+			case w.private:
+				s.put(w.group, w.index, w.page)
+			default:
+				s.put(w.group, w.index, pool.Publish(w.page, w.key))
+			}
+		}
+	})
+	return complete
+}

@@ -1,0 +1,209 @@
+package batch
+
+import (
+	"slices"
+
+	"github.com/terrace-kv/terrace/internal/engine"
+	"github.com/terrace-kv/terrace/internal/engine/sample"
+	"github.com/terrace-kv/terrace/kvstore"
+	"github.com/terrace-kv/terrace/kvstore/devicetier"
+)
+
+// The layout's groups.
+const (
+	fullGroup   = 0
+	windowGroup = 1
+)
+
+// checkpointTokens is the spacing of windows kept along a long sequence. It
+// bounds the recompute after a fork that nobody foresaw.
+const checkpointTokens = 8192
+
+type state int
+
+const (
+	waiting state = iota // queued or parked, with no pages
+	loading              // admitted; its request is gathering cached pages
+	running
+	ended // it keeps its pages until it leaves
+)
+
+// Finish says why a reply ended.
+type Finish int
+
+// The zero Finish means that the reply goes on.
+const (
+	Stop Finish = iota + 1
+	Length
+)
+
+// Token is one token of a reply.
+type Token struct {
+	sample.Token
+	Finish Finish
+}
+
+// chain is a sequence's pages in one group.
+type chain struct {
+	root   kvstore.Key
+	keys   []kvstore.Key      // one for each whole page of tokens
+	pages  []*devicetier.Page // by position; nil where none is held
+	blocks []int32            // pages, as the engine's page table
+	first  int                // no page before this one is held
+}
+
+func (c *chain) page(i int) *devicetier.Page {
+	if i < len(c.pages) {
+		return c.pages[i]
+	}
+	return nil
+}
+
+// before returns the key that page i's key extends.
+func (c *chain) before(i int) kvstore.Key {
+	if i == 0 {
+		return c.root
+	}
+	return c.keys[i-1]
+}
+
+// seq is a request as the scheduler sees it.
+type seq struct {
+	layout  *engine.Layout
+	arrival int
+	state   state
+	err     error
+
+	tokens   []int32 // the prompt, then the reply so far
+	computed int     // leading tokens whose KV it holds
+	chains   []chain
+	held     int // blocks
+
+	// sample is nil on a prefill node, which stops one token short.
+	sample     *sample.Request
+	maxLength  int
+	stopTokens []int32
+	replying   bool    // it has a running stream to protect
+	out        []Token // not yet collected
+
+	// checkpoints are the page counts at which a window is kept.
+	checkpoints []int
+	// seen is how many leading pages were on the device when it last waited.
+	seen int
+
+	writes []*write // on their way to the store, oldest first
+	// storedFrom is the first page that a prefill must get into the store, and
+	// lost is set once one of those was refused.
+	storedFrom int
+	lost       bool
+
+	stepping bool // the engine is using its pages
+	leaving  bool // it leaves when the step ends
+	wake     chan struct{}
+}
+
+func newSeq(layout *engine.Layout, namespace kvstore.Namespace, job Job) *seq {
+	s := &seq{
+		layout: layout, tokens: slices.Concat(job.Prompt, job.Emitted), stopTokens: job.StopTokens,
+		maxLength: len(job.Prompt) + job.MaxTokens, storedFrom: job.HeldTokens / layout.PageSize, wake: make(chan struct{}, 1),
+	}
+	if job.Sampling != nil {
+		s.sample = sample.NewRequest(*job.Sampling, job.Prompt)
+		for _, id := range job.Emitted {
+			s.sample.Accept(id)
+		}
+	}
+	namespace.Tenant, namespace.Salt = job.Tenant, job.Salt
+	for _, name := range []string{"full", "window"}[:len(layout.Groups)] {
+		namespace.Group = name
+		s.chains = append(s.chains, chain{root: namespace.Root()})
+	}
+	s.extendKeys()
+	// An exact replay recomputes the last token, and a next turn may rewrite the
+	// last few, so the window one page back is kept too.
+	end := len(job.Prompt) / layout.PageSize
+	s.checkpoints = []int{end - 1, end}
+	return s
+}
+
+func (s *seq) extendKeys() {
+	size := s.layout.PageSize
+	for g := range s.chains {
+		c := &s.chains[g]
+		for i := len(c.keys); i < len(s.tokens)/size; i++ {
+			c.keys = append(c.keys, c.before(i).Next(s.tokens[i*size:(i+1)*size]))
+		}
+	}
+}
+
+// reusable is the number of pages that a cache can supply. The last token is
+// always computed, for its logits.
+func (s *seq) reusable() int { return (len(s.tokens) - 1) / s.layout.PageSize }
+
+// tailKey names the partial page that follows the reusable ones, if there is one.
+func (s *seq) tailKey(group int) (kvstore.Key, bool) {
+	tail := s.tokens[s.reusable()*s.layout.PageSize : len(s.tokens)-1]
+	return s.chains[group].before(s.reusable()).Next(tail), len(tail) > 0
+}
+
+// pending is the number of tokens that wait to be computed.
+func (s *seq) pending() int {
+	if s.sample == nil {
+		return len(s.tokens) - 1 - s.computed
+	}
+	return len(s.tokens) - s.computed
+}
+
+// firstNeeded is the first page of the group that a prefix of this many pages needs.
+func (s *seq) firstNeeded(group, pages int) int {
+	return s.layout.FirstPage(group, pages*s.layout.PageSize)
+}
+
+// keeps reports whether a window page belongs to a checkpoint.
+func (s *seq) keeps(page int) bool {
+	every := max(checkpointTokens/s.layout.PageSize, 1)
+	covers := func(end int) bool { return s.firstNeeded(windowGroup, end) <= page && page < end }
+	return covers((page/every+1)*every) || slices.ContainsFunc(s.checkpoints, covers)
+}
+
+func (s *seq) addCheckpoint(pages int) {
+	if !slices.Contains(s.checkpoints, pages) {
+		s.checkpoints = append(s.checkpoints, pages)
+	}
+}
+
+// put replaces the page at a position, and returns the one that was there.
+func (s *seq) put(group, i int, page *devicetier.Page) *devicetier.Page {
+	c, n := &s.chains[group], s.layout.PageBlocks(group)
+	if grow := i + 1 - len(c.pages); grow > 0 {
+		c.pages = append(c.pages, make([]*devicetier.Page, grow)...)
+		c.blocks = append(c.blocks, make([]int32, grow*n)...)
+	}
+	old := c.pages[i]
+	if old != nil {
+		s.held -= n
+	}
+	if c.pages[i] = page; page != nil {
+		s.held += n
+		c.first = min(c.first, i)
+		copy(c.blocks[i*n:], page.Blocks())
+	}
+	return old
+}
+
+// accept adds a sampled token to the reply.
+func (s *seq) accept(t sample.Token) {
+	s.tokens, s.replying = append(s.tokens, t.ID), true
+	s.sample.Accept(t.ID)
+	s.extendKeys()
+	token := Token{Token: t}
+	switch {
+	case slices.Contains(s.stopTokens, t.ID):
+		token.Finish = Stop
+	case len(s.tokens) >= s.maxLength:
+		token.Finish = Length
+	}
+	if s.out = append(s.out, token); token.Finish != 0 {
+		s.state = ended
+	}
+}

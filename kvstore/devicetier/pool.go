@@ -1,0 +1,177 @@
+// Package devicetier keeps the books of an engine's own page memory: which
+// blocks are free, which pages are shared, and which to evict next.
+//
+// It moves no bytes and is not safe for concurrent use.
+package devicetier
+
+import (
+	"container/heap"
+
+	"github.com/terrace-kv/terrace/kvstore"
+)
+
+// Page is a list of blocks. It is private to its allocator until published, and
+// immutable from then on.
+type Page struct {
+	blocks    []int32
+	key       kvstore.Key
+	published bool
+	users     int    // sequences that hold it
+	pins      int    // copies that read it
+	released  uint64 // the pool's clock when a user last let go
+	index     int    // in the eviction heap
+}
+
+// Blocks returns the page's blocks, in order. The caller must not change them.
+func (p *Page) Blocks() []int32 { return p.blocks }
+
+// Published reports whether the page is shared.
+func (p *Page) Published() bool { return p.published }
+
+// Stats counts blocks by state, and pages. The four states add up to the pool.
+type Stats struct {
+	Free, Cached, Used int
+	// Draining blocks have no user, and wait only for a copy to end.
+	Draining               int
+	Pages, Hits, Evictions int
+}
+
+// Pool is a fixed number of equal blocks.
+type Pool struct {
+	free   []int32
+	byKey  map[kvstore.Key]*Page
+	cached oldestFirst
+	clock  uint64
+	stats  Stats
+}
+
+// New returns a pool whose blocks are numbered from zero.
+func New(blocks int) *Pool {
+	p := &Pool{byKey: map[kvstore.Key]*Page{}, free: make([]int32, blocks)}
+	for i := range p.free {
+		p.free[i] = int32(blocks - 1 - i)
+	}
+	return p
+}
+
+// Stats returns the current counts.
+func (p *Pool) Stats() Stats {
+	s := p.stats
+	s.Free, s.Pages = len(p.free), len(p.byKey)
+	return s
+}
+
+// Alloc returns a private page, evicting others if it must. It returns nil, and
+// evicts nothing, if too many blocks are held.
+func (p *Pool) Alloc(blocks int) *Page {
+	if len(p.free)+p.stats.Cached < blocks {
+		return nil
+	}
+	for len(p.free) < blocks {
+		old := p.cached[0]
+		p.change(old, func() { old.published = false })
+		delete(p.byKey, old.key)
+		p.stats.Evictions++
+	}
+	page := &Page{users: 1}
+	for range blocks {
+		last := len(p.free) - 1
+		page.blocks, p.free = append(page.blocks, p.free[last]), p.free[:last]
+	}
+	p.stats.Used += blocks
+	return page
+}
+
+// Has reports whether a page is published under key.
+func (p *Pool) Has(key kvstore.Key) bool { return p.byKey[key] != nil }
+
+// InUse reports whether the page under key has a user, so that one more costs
+// no memory.
+func (p *Pool) InUse(key kvstore.Key) bool { return p.Has(key) && p.byKey[key].users > 0 }
+
+// Acquire makes the caller a user of the page under key, or returns nil.
+func (p *Pool) Acquire(key kvstore.Key) *Page {
+	page := p.byKey[key]
+	if page != nil {
+		p.change(page, func() { page.users++ })
+		p.stats.Hits++
+	}
+	return page
+}
+
+// Publish shares a private page under key. The first writer wins: the result is
+// the page that the caller holds from now on.
+func (p *Pool) Publish(page *Page, key kvstore.Key) *Page {
+	if first := p.byKey[key]; first != nil {
+		p.change(first, func() { first.users++ })
+		p.Release(page)
+		return first
+	}
+	page.key, page.published, p.byKey[key] = key, true, page
+	return page
+}
+
+// Release ends one use of a page. Pages are evicted in the order of their last
+// release, so releasing a chain from its end makes leaves go first.
+func (p *Pool) Release(page *Page) {
+	p.clock++
+	p.change(page, func() { page.users, page.released = page.users-1, p.clock })
+}
+
+// Pin keeps a page's bytes in place for a copy, without counting as a use.
+func (p *Pool) Pin(page *Page) { p.change(page, func() { page.pins++ }) }
+
+// Unpin ends a Pin.
+func (p *Pool) Unpin(page *Page) { p.change(page, func() { page.pins-- }) }
+
+// change takes a page off the books, edits it, and files it where it now belongs.
+func (p *Pool) change(page *Page, edit func()) {
+	switch n := len(page.blocks); {
+	case page.users > 0:
+		p.stats.Used -= n
+	case page.pins > 0:
+		p.stats.Draining -= n
+	case page.published:
+		p.stats.Cached -= n
+		heap.Remove(&p.cached, page.index)
+	default:
+		panic("devicetier: page used after it was freed")
+	}
+	edit()
+	switch n := len(page.blocks); {
+	case page.users < 0 || page.pins < 0:
+		panic("devicetier: page released twice")
+	case page.users > 0:
+		p.stats.Used += n
+	case page.pins > 0:
+		p.stats.Draining += n
+	case page.published:
+		p.stats.Cached += n
+		heap.Push(&p.cached, page)
+	default:
+		p.free = append(p.free, page.blocks...)
+	}
+}
+
+type oldestFirst []*Page
+
+func (h oldestFirst) Len() int           { return len(h) }
+func (h oldestFirst) Less(i, j int) bool { return h[i].released < h[j].released }
+
+func (h oldestFirst) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].index, h[j].index = i, j
+}
+
+func (h *oldestFirst) Push(x any) {
+	page := x.(*Page)
+	page.index = len(*h)
+	*h = append(*h, page)
+}
+
+func (h *oldestFirst) Pop() any {
+	last := len(*h) - 1
+	page := (*h)[last]
+	(*h)[last], *h = nil, (*h)[:last]
+	return page
+}

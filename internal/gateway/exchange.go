@@ -4,19 +4,19 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"slices"
 	"strconv"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
 	"github.com/terrace-kv/terrace/internal/gateway/openai"
 )
 
 const (
-	maxBodyBytes = 64 << 20
 	// writeBytes is how much a client must read within the write timeout.
 	writeBytes = 64 << 10
 	// statusClientGone is never sent. It is what nginx logs for the same thing.
@@ -31,15 +31,15 @@ type exchange struct {
 	status       int // the outcome, for metrics; zero until the header is written
 }
 
-func (x *exchange) readBody() ([]byte, error) {
+func (x *exchange) readBody(limit int64) ([]byte, error) {
 	tooLarge := &infer.Error{
 		Status: http.StatusRequestEntityTooLarge, Code: "request_too_large",
-		Message: fmt.Sprintf("the request body is over the limit of %d MiB", maxBodyBytes>>20),
+		Message: "the request body is over the limit of " + humanize.IBytes(uint64(limit)),
 	}
-	if x.req.ContentLength > maxBodyBytes {
+	if x.req.ContentLength > limit {
 		return nil, tooLarge
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(x.w, x.req.Body, maxBodyBytes))
+	body, err := io.ReadAll(http.MaxBytesReader(x.w, x.req.Body, limit))
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, tooLarge
 	}

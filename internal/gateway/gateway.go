@@ -31,6 +31,8 @@ type Config struct {
 	// Metrics takes the gateway's metrics and is served at /metrics.
 	Metrics *prometheus.Registry
 
+	// MaxBodyBytes limits a request body. Zero means 64 MiB.
+	MaxBodyBytes int64
 	// KeepAlive is the longest that a stream stays silent. Zero means 10 seconds.
 	KeepAlive time.Duration
 	// WriteTimeout is how long a client may leave a write unread before it is
@@ -48,6 +50,7 @@ type server struct {
 // New returns the handler of all routes. Its server should set neither
 // ReadTimeout nor WriteTimeout, which would cut long replies short.
 func New(cfg Config) http.Handler {
+	cfg.MaxBodyBytes = cmp.Or(cfg.MaxBodyBytes, 64<<20)
 	cfg.KeepAlive = cmp.Or(cfg.KeepAlive, 10*time.Second)
 	cfg.WriteTimeout = cmp.Or(cfg.WriteTimeout, 30*time.Second)
 	s := &server{

@@ -25,7 +25,7 @@ type encoder interface {
 func generate[E encoder](s *server, parse func([]byte, *Model) (*infer.Request, E, error)) func(*exchange) error {
 	return func(x *exchange) error {
 		received := time.Now()
-		body, err := x.readBody()
+		body, err := x.readBody(s.MaxBodyBytes)
 		if err != nil {
 			return err
 		}

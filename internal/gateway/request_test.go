@@ -2,6 +2,7 @@ package gateway_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -170,14 +171,14 @@ func TestContextLimit(t *testing.T) {
 		expectError(http.StatusBadRequest, "about 1048576 tokens").expect("error.param", `"messages"`)
 }
 
-type spaces struct{}
-
-func (spaces) Read(p []byte) (int, error) { return copy(p, strings.Repeat(" ", len(p))), nil }
-
 func TestBodyLimit(t *testing.T) {
-	s, _ := single(t, says("a"))
-	s.read(s.open(t.Context(), http.MethodPost, textPath, io.LimitReader(spaces{}, 64<<20+1))).
-		expectError(http.StatusRequestEntityTooLarge, "64 MiB")
+	const limit = 16 << 10
+	s := setup{decode: []*node{{decode: says("a")}}, gateway: gateway.Config{MaxBodyBytes: limit}}.up(t)
+	body := fmt.Sprintf("%*s", limit, `{"prompt":"x"}`)
+	s.post(textPath, body).expect("choices.0.text", `"a"`)
+	s.post(textPath, body+" ").expectError(http.StatusRequestEntityTooLarge, "16 KiB")
+	chunked := io.MultiReader(strings.NewReader(body + " "))
+	s.read(s.open(t.Context(), http.MethodPost, textPath, chunked)).expectError(http.StatusRequestEntityTooLarge, "16 KiB")
 }
 
 func modelDir(t *testing.T, generationConfig string) string {

@@ -1,7 +1,6 @@
 package openai
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -60,11 +59,10 @@ func (m message) convert(path string) (chat.Message, error) {
 		if call.Function.Name == "" {
 			return out, infer.Invalid(path+".name", "is required")
 		}
-		arguments, err := callArguments(path+".arguments", call.Function.Arguments)
-		if err != nil {
+		if err := checkArguments(path+".arguments", call.Function.Arguments); err != nil {
 			return out, err
 		}
-		out.ToolCalls = append(out.ToolCalls, chat.ToolCall{ID: call.ID, Name: call.Function.Name, Arguments: arguments})
+		out.ToolCalls = append(out.ToolCalls, chat.ToolCall{ID: call.ID, Name: call.Function.Name, Arguments: call.Function.Arguments})
 	}
 	return out, nil
 }
@@ -96,20 +94,19 @@ func contentText(path string, content any) (string, error) {
 	return "", infer.Invalid(path, "must be a string, an array of text parts or null")
 }
 
-// callArguments unwraps the JSON that this API carries in a string, because
-// templates expect an object. What a model got wrong stays a string: refusing
-// it would end the conversation for good.
-func callArguments(path string, raw json.RawMessage) (json.RawMessage, error) {
-	if len(raw) > 0 && raw[0] == '{' {
-		return raw, nil
+// checkArguments bounds the JSON that this API carries inside a string. Its
+// syntax is not checked: refusing what a model once got wrong would end the
+// conversation for good.
+func checkArguments(path string, raw json.RawMessage) error {
+	if len(raw) == 0 || raw[0] == '{' {
+		return nil
 	}
 	var text string
-	if len(raw) > 0 && json.Unmarshal(raw, &text) != nil {
-		return nil, infer.Invalid(path, "must be a string of JSON or an object")
+	if json.Unmarshal(raw, &text) != nil {
+		return infer.Invalid(path, "must be a string of JSON or an object")
 	}
-	inner := []byte(cmp.Or(strings.TrimSpace(text), "{}"))
-	if inner[0] == '{' && jsonin.CheckShape(inner) == nil && json.Valid(inner) {
-		return inner, nil
+	if err := jsonin.CheckShape([]byte(text)); err != nil {
+		return infer.Invalid(path, "is too complex: %v", err)
 	}
-	return raw, nil
+	return nil
 }

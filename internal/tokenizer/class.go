@@ -14,7 +14,7 @@ func (c *config) class(f *file) string {
 		return "Qwen2Tokenizer"
 	case class == "" && strings.HasPrefix(c.modelType, "gemma"):
 		return "GemmaTokenizer"
-	case class == "LlamaTokenizer" && (f.PreTokenizer.has("ByteLevel") || f.Decoder.has("ByteLevel")):
+	case class == "LlamaTokenizer" && (f.PreTokenizer.has("ByteLevel") || f.Decoder.has("ByteLevel") || f.PostProcessor.has("ByteLevel")):
 		return ""
 	}
 	return class

@@ -14,6 +14,9 @@ const (
 	markClose = "\xfe"
 )
 
+// barrier is a third such byte. No merge crosses it, and it yields no token.
+const barrier = "\xfd"
+
 var (
 	// bracketed tells tags from added tokens that are words or white space.
 	bracketed = regexp.MustCompile(`^\s*[<\[◁].*[>\]▷]\s*$`)
@@ -26,9 +29,10 @@ var (
 // control text is ordinary text. It is safe for concurrent use.
 type Guard struct {
 	t       *Tokenizer
-	control bpe.Set
+	control bpe.Set // the added control tokens
+	merged  matcher // think and tool tags that are ordinary vocabulary
 	ids     map[string]int32
-	matcher matcher
+	matcher matcher // all control tokens
 }
 
 // NewGuard returns the guard for a chat template, given its literal text.
@@ -45,7 +49,32 @@ func (t *Tokenizer) NewGuard(templateText string) *Guard {
 			g.matcher.add(a.Content, a)
 		}
 	}
+	for id, piece := range t.pieces {
+		if _, known := g.ids[piece]; !known && !g.control[id] && controlTag.MatchString(piece) {
+			tag := &addedToken{ID: int32(id), Content: piece}
+			g.ids[piece] = tag.ID
+			g.matcher.add(piece, tag)
+			g.merged.add(piece, tag)
+		}
+	}
 	return g
+}
+
+// breakTags returns s[from:to] with a barrier inside each unmarked tag that
+// merging could build. Banning the tag's id would deny it to the template too.
+func (g *Guard) breakTags(s string, from, to int, marks []mark) string {
+	var b strings.Builder
+	for at := from; ; {
+		tag, start, end := g.merged.find(s[:to], at, nil, nil)
+		if tag == nil {
+			return b.String() + s[from:to]
+		}
+		if at = end; !isMarked(marks, mark{end, tag.ID}) {
+			// A tag's first character is one byte, and another tag may start inside it.
+			b.WriteString(s[from:start+1] + barrier)
+			from, at = start+1, start+1
+		}
+	}
 }
 
 // Mark returns trusted text with its control tokens marked. The result is not
@@ -84,5 +113,5 @@ func (g *Guard) Encode(text string) []int32 {
 			}
 		}
 	}
-	return g.t.encode(nil, plain.String(), g.control, marks)
+	return g.t.encode(nil, plain.String(), g, marks)
 }

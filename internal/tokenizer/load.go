@@ -95,10 +95,10 @@ func build(f *file, cfg *config) (*Tokenizer, error) {
 	cfg.applyClass(f)
 	t := &Tokenizer{named: map[string]string{}}
 	added := cfg.addedTokens(f.AddedTokens, vocab)
-	if err := t.setPieces(vocab, added); err != nil {
+	if err := errors.Join(t.setEncoding(f), t.setModel(f, vocab), t.setPieces(vocab, added)); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(t.setModel(f, vocab), t.setComponents(f)); err != nil {
+	if err := t.setDecoding(f); err != nil {
 		return nil, err
 	}
 	t.setAdded(added)
@@ -135,6 +135,9 @@ func (t *Tokenizer) setPieces(vocab map[string]int32, added []addedToken) error 
 		}
 	}
 	for _, a := range added {
+		if a.Normalized {
+			a.Content = t.normalize(a.Content, true)
+		}
 		if err := set(a.Content, a.ID); err != nil {
 			return err
 		}
@@ -164,7 +167,7 @@ func (t *Tokenizer) setModel(f *file, vocab map[string]int32) (err error) {
 	return err
 }
 
-func (t *Tokenizer) setComponents(f *file) error {
+func (t *Tokenizer) setEncoding(f *file) error {
 	var errs []error
 	for _, c := range f.Normalizer.steps() {
 		errs = append(errs, t.addNormalizer(c))
@@ -176,8 +179,14 @@ func (t *Tokenizer) setComponents(f *file) error {
 	for _, c := range f.PostProcessor.steps() {
 		errs = append(errs, t.addPostProcessor(c))
 	}
+	return errors.Join(errs...)
+}
+
+func (t *Tokenizer) setDecoding(f *file) error {
 	for _, c := range f.Decoder.steps() {
-		errs = append(errs, t.addDecoder(c))
+		if err := t.addDecoder(c); err != nil {
+			return err
+		}
 	}
 	if f.Decoder == nil {
 		// Without a decoder, tokenizers puts spaces between tokens.
@@ -188,5 +197,5 @@ func (t *Tokenizer) setComponents(f *file) error {
 			}
 		}
 	}
-	return errors.Join(errs...)
+	return nil
 }

@@ -38,7 +38,7 @@ func (t *Tokenizer) Encode(text string) []int32 {
 	if !utf8.ValidString(text) {
 		text = strings.ToValidUTF8(text, replacement)
 	}
-	return append(t.encode(t.before, text, nil, nil), t.after...)
+	return append(t.encode(t.before, text, &unguarded, nil), t.after...)
 }
 
 // EOS returns the tokenizer's own end tokens, which may be none.
@@ -47,16 +47,23 @@ func (t *Tokenizer) EOS() []int32 { return slices.Clone(t.eos) }
 // NamedTokens returns the text of bos_token, eos_token and the like, by name.
 func (t *Tokenizer) NamedTokens() map[string]string { return maps.Clone(t.named) }
 
-// encode returns prefix and then the ids of text. A token in control comes
+// unguarded has no control tokens.
+var unguarded Guard
+
+// encode returns prefix and then the ids of text. A control token of g comes
 // out only where marks has it.
-func (t *Tokenizer) encode(prefix []int32, text string, control bpe.Set, marks []mark) []int32 {
+func (t *Tokenizer) encode(prefix []int32, text string, g *Guard, marks []mark) []int32 {
 	ids := append(make([]int32, 0, len(prefix)+len(text)/3+8), prefix...)
 	token := func(id int32) { ids = append(ids, id) }
-	words := split.Chain(t.stages, func(word string, _ bool) { ids = t.model.Append(ids, word, control) })
-	t.raw.split(text, control, marks, token, func(start, end int) {
+	words := split.Chain(t.stages, func(word string, _ bool) {
+		for part := range strings.SplitSeq(word, barrier) {
+			ids = t.model.Append(ids, part, g.control)
+		}
+	})
+	t.raw.split(text, g.control, marks, token, func(start, end int) {
 		part, partMarks := t.normalizePart(text, start, end, marks)
-		t.normalized.split(part, control, partMarks, token, func(from, to int) {
-			words(part[from:to], start == 0 && from == 0)
+		t.normalized.split(part, g.control, partMarks, token, func(from, to int) {
+			words(g.breakTags(part, from, to, partMarks), start == 0 && from == 0)
 		})
 	})
 	return ids

@@ -143,6 +143,8 @@ func (r *rewriter) expression(ts []token) string {
 		case t.is("is") && next.is("not") && at(ts, i+2).is("iterable", "sequence"):
 			b.WriteString("|_iterable is false")
 			i += 2
+		case t.is("}"):
+			b.WriteString("} ") // the engine ends a tag at any "}}"
 		case t.is("~"):
 			b.WriteString("|_operand ~")
 			concatEnd = operandEnd(ts, i+1)

@@ -1,0 +1,51 @@
+package bpe
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+)
+
+// randomModel ranks its merges out of order, as converted SentencePiece models do.
+func randomModel(t *testing.T, rng *rand.Rand) *Model {
+	tokens := []string{"a", "b", "c", "é"}
+	c := Config{Vocab: map[string]int32{"a": 0, "b": 1, "c": 2, "é": 3}}
+	for range 15 {
+		left, right := tokens[rng.IntN(len(tokens))], tokens[rng.IntN(len(tokens))]
+		if _, ok := c.Vocab[left+right]; !ok {
+			c.Vocab[left+right] = int32(len(tokens))
+			tokens = append(tokens, left+right)
+		}
+		c.Merges = slices.Insert(c.Merges, rng.IntN(len(c.Merges)+1), [2]string{left, right})
+	}
+	m, err := New(c)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return m
+}
+
+func TestEveryPathAgrees(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 2))
+	for range 40 {
+		m := randomModel(t, rng)
+		banned := Set{5: true, 7: true}
+		for range 100 {
+			var word string
+			for range 2 + rng.IntN(maxShortWord-2) {
+				word += []string{"a", "a", "b", "c", "é", "?"}[rng.IntN(6)]
+			}
+			for _, ban := range []Set{nil, banned} {
+				short, long := m.appendSymbols(nil, word, ban), m.appendSymbols(nil, word, ban)
+				short, long = short[:m.mergeShort(short, ban)], long[:m.mergeLong(long, ban)]
+				if !slices.Equal(short, long) {
+					t.Fatalf("%q: scanning gives %v, the heap %v", word, short, long)
+				}
+				cut := m.Append(nil, word, ban)
+				if ban == nil && !slices.Equal(cut, short) || slices.ContainsFunc(cut, ban.Has) {
+					t.Fatalf("%q without %v: whole %v, cut and cached %v", word, ban, short, cut)
+				}
+			}
+		}
+	}
+}

@@ -35,6 +35,7 @@ TEXTS = [
     "<|begin_of_text|>a<|eot_id|> <bos><start_of_turn>b <b>bold</b> ▁▁x<mask>",
     "a  [L]  b  [R]  c [R] [L]d word swords word_ (word) [N] x[N] ő! o\u030b!",
     "the theme there wholeword " * 3 + "e" * 70 + " " * 70 + "in" * 40,
+    "x" + "\u0301" * 33 + " e\u034f\u0301",
 ]
 
 # The control text makes BPE able to reach some control tokens from plain text.

@@ -107,6 +107,19 @@ func TestMatchesTransformers(t *testing.T) {
 	}
 }
 
+func TestTemplateWithBOMAndCRLF(t *testing.T) {
+	for _, f := range readFixture[[]fixture](t, "testdata/cases.json") {
+		t.Run(f.Tokenizer, func(t *testing.T) {
+			dir, tok := t.TempDir(), family(f.Tokenizer)
+			source := "\ufeff" + strings.ReplaceAll(string(must(os.ReadFile(filepath.Join("testdata", f.Template)))), "\n", "\r\n")
+			if err := os.WriteFile(filepath.Join(dir, "chat_template.jinja"), []byte(source), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			checkResults(t, must(Load(dir, tok)), tok, f.Results)
+		})
+	}
+}
+
 func TestRealSmolLM2(t *testing.T) {
 	dir := os.Getenv("TERRACE_TEST_MODEL")
 	if dir == "" {
@@ -132,6 +145,8 @@ func TestLoad(t *testing.T) {
 		{files{"tokenizer_config.json": `{"chat_template": null}`, "chat_template.json": `{"chat_template": "P"}`}, "P P"},
 		{files{"tokenizer_config.json": `{"chat_template": [{"name": "rag"}]}`}, `named "default"`},
 		{files{"tokenizer_config.json": `{"chat_`}, "tokenizer_config.json: unexpected end"},
+		{files{"chat_template.jinja": "\ufeff", "tokenizer_config.json": named}, "D T"},
+		{files{"chat_template.jinja": "\xff\xfeJ\x00"}, "chat_template.jinja: the text is not UTF-8"},
 		{files{"chat_template.jinja": "{% if"}, "chat_template.jinja: line 1"},
 	} {
 		dir := t.TempDir()

@@ -58,13 +58,18 @@ func ChatML(tok *tokenizer.Tokenizer) *Template {
 	return t
 }
 
-func readSources(path string) (sources, error) {
+func readText(path string) ([]byte, error) {
 	data, err := os.ReadFile(path)
+	return bytes.TrimPrefix(data, []byte("\ufeff")), err
+}
+
+func readSources(path string) (sources, error) {
+	data, err := readText(path)
 	if err != nil {
 		return sources{}, err
 	}
 	if filepath.Ext(path) == ".jinja" {
-		withTools, err := os.ReadFile(filepath.Join(filepath.Dir(path), "additional_chat_templates", "tool_use.jinja"))
+		withTools, err := readText(filepath.Join(filepath.Dir(path), "additional_chat_templates", "tool_use.jinja"))
 		if errors.Is(err, fs.ErrNotExist) {
 			err = nil
 		}
@@ -73,7 +78,7 @@ func readSources(path string) (sources, error) {
 	var file struct {
 		Sources sources `json:"chat_template"`
 	}
-	err = json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &file)
+	err = json.Unmarshal(data, &file)
 	return file.Sources, err
 }
 

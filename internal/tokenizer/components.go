@@ -106,11 +106,21 @@ type normalizer func(s string, atStart bool) string
 
 var unicodeForms = map[string]norm.Form{"NFC": norm.NFC, "NFD": norm.NFD, "NFKC": norm.NFKC, "NFKD": norm.NFKD}
 
+// toForm normalises s without the joiner that package norm inserts after every
+// 30 combining marks. The joiners of s itself stay.
+func toForm(form norm.Form, s string) string {
+	parts := strings.Split(s, norm.GraphemeJoiner)
+	for i, part := range parts {
+		parts[i] = strings.ReplaceAll(form.String(part), norm.GraphemeJoiner, "")
+	}
+	return strings.Join(parts, norm.GraphemeJoiner)
+}
+
 func (t *Tokenizer) addNormalizer(c *component) error {
 	var n normalizer
 	switch form, isForm := unicodeForms[c.Type]; {
 	case isForm:
-		n = func(s string, _ bool) string { return form.String(s) }
+		n = func(s string, _ bool) string { return toForm(form, s) }
 	case c.Type == "Prepend":
 		n = func(s string, atStart bool) string {
 			if atStart && s != "" {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/terrace-kv/terrace/internal/tokenizer/bpe"
 )
@@ -76,6 +77,9 @@ func readJSON(path string, v any) error {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return err
+	}
+	if !utf8.Valid(data) {
+		return fmt.Errorf("%s: the text is not UTF-8", path)
 	}
 	if err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), v); err != nil {
 		return fmt.Errorf("%s: %w", path, err)

@@ -152,6 +152,10 @@ func TestLoadFiles(t *testing.T) {
 	if got := mustLoad(t, dir).EOS(); !slices.Equal(got, []int32{1}) {
 		t.Errorf("EOS from special_tokens_map.json = %v", got)
 	}
+	mustWrite(t, dir, "tokenizer_config.json", "\xff\xfe{\x00}\x00")
+	if _, err := Load(dir); err == nil || !strings.Contains(err.Error(), "tokenizer_config.json: the text is not UTF-8") {
+		t.Errorf("UTF-16 config: got %v", err)
+	}
 	mustWrite(t, dir, "tokenizer_config.json", `{"eos_tok`)
 	if _, err := Load(dir); err == nil || errors.Is(err, fs.ErrNotExist) || !strings.Contains(err.Error(), "tokenizer_config.json") {
 		t.Errorf("truncated config: got %v", err)
@@ -162,7 +166,7 @@ func TestLoadFiles(t *testing.T) {
 func TestLongRunsRoundTrip(t *testing.T) {
 	for _, family := range []string{"qwen3", "gemma3"} {
 		tok := mustLoad(t, "testdata/"+family)
-		for _, unit := range []string{"e", " ", "\n ", "<"} {
+		for _, unit := range []string{"e", " ", "1", "\n ", "<", "\u0301"} {
 			text := strings.Repeat(unit, 1<<16)
 			if tok.Decode(tok.Encode(text)) != text {
 				t.Errorf("%s: a run of %q came back changed", family, unit)
@@ -209,7 +213,7 @@ func BenchmarkEncodeCold(b *testing.B) {
 
 func BenchmarkEncodeRun(b *testing.B) {
 	tok := benchTokenizer(b)()
-	for name, unit := range map[string]string{"letter": "e", "space": " "} {
+	for name, unit := range map[string]string{"letter": "e", "space": " ", "digit": "1"} {
 		b.Run(name, func(b *testing.B) {
 			text := strings.Repeat(unit, 1<<20)
 			b.SetBytes(int64(len(text)))

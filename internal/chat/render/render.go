@@ -12,6 +12,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/ardanlabs/jinja"
 )
@@ -28,7 +29,10 @@ type Template struct {
 
 // Compile parses a template.
 func Compile(source string) (*Template, error) {
-	tags, err := lex(strings.ToValidUTF8(strings.TrimPrefix(source, "\ufeff"), "\ufffd"))
+	if !utf8.ValidString(source) {
+		return nil, errors.New("the text is not UTF-8")
+	}
+	tags, err := lex(source)
 	if err != nil {
 		return nil, err
 	}

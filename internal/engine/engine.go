@@ -20,6 +20,16 @@ type Backend interface {
 	Footprint(*Program, Limits) int64
 	// Load copies the weights to the device and allocates all working memory.
 	Load(*Program, Limits) (Runner, error)
+	NewProbe() (Probe, error)
+}
+
+// Probe measures the limits of a backend's device.
+type Probe interface {
+	// FLOPS is the best rate of arithmetic.
+	FLOPS() float64
+	// Bandwidth is the best rate of reading memory, in bytes a second.
+	Bandwidth() float64
+	Close()
 }
 
 // Limits bound every step.

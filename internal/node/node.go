@@ -1,5 +1,5 @@
-// Package node is what the prefill and decode services share: the Describe
-// call, and the translation between the protocol and the batch loop.
+// Package node is what prefill and decode nodes share: sizing and loading an
+// engine, the gRPC server, and the translation between its protocol and the loop.
 package node
 
 import (
@@ -7,18 +7,12 @@ import (
 	"encoding/hex"
 	"errors"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/terrace-kv/terrace/internal/batch"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
-
-// Register adds the NodeService of a loop to a server.
-func Register(s grpc.ServiceRegistrar, name string, loop *batch.Loop) {
-	pb.RegisterNodeServiceServer(s, &service{name: name, loop: loop})
-}
 
 type service struct {
 	pb.UnimplementedNodeServiceServer

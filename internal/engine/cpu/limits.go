@@ -7,20 +7,21 @@ import (
 	"time"
 
 	"github.com/terrace-kv/terrace/internal/device"
+	"github.com/terrace-kv/terrace/internal/engine"
 )
 
 // probeBytes is well past any last-level cache that one engine has to itself.
 const probeBytes = 1 << 30
 
-// Probe measures the limits of the machine with the backend's threads and
+// probe measures the limits of the machine with the backend's threads and
 // instructions.
-type Probe struct {
+type probe struct {
 	engine *C.struct_engine
 	memory device.Buffer
 }
 
 // NewProbe returns a probe, which must be closed.
-func (b *Backend) NewProbe() (*Probe, error) {
+func (b *Backend) NewProbe() (engine.Probe, error) {
 	memory, err := b.Device().Alloc(probeBytes)
 	if err != nil {
 		return nil, err
@@ -35,17 +36,17 @@ func (b *Backend) NewProbe() (*Probe, error) {
 		memory.Free()
 		return nil, err
 	}
-	return &Probe{e, memory}, nil
+	return &probe{e, memory}, nil
 }
 
 // FLOPS is the best rate of the kernels' multiply-add on registers alone.
-func (p *Probe) FLOPS() float64 {
+func (p *probe) FLOPS() float64 {
 	return bestRate(func() C.double { return C.cpu_burn_flops(p.engine) })
 }
 
 // Bandwidth is the best rate of reading memory, in bytes a second, over several
 // numbers of streams for each thread.
-func (p *Probe) Bandwidth() float64 {
+func (p *probe) Bandwidth() float64 {
 	var best float64
 	for _, streams := range []C.int{1, 2, 4, 8} {
 		best = max(best, bestRate(func() C.double {
@@ -56,7 +57,7 @@ func (p *Probe) Bandwidth() float64 {
 }
 
 // Close frees the probe.
-func (p *Probe) Close() {
+func (p *probe) Close() {
 	C.cpu_free(p.engine)
 	p.memory.Free()
 }

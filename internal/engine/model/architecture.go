@@ -36,7 +36,13 @@ var architectures = []architecture{
 		slides:      func(c *Config, layer int) bool { return c.Pattern > 0 && (layer+1)%c.Pattern != 0 },
 		unsupported: []string{"attn_logit_softcapping", "final_logit_softcapping", "use_bidirectional_attention"},
 	},
-	{name: "NanbeigeForCausalLM", modelType: "nanbeige", defaults: llamaDefaults, looped: true},
+	{
+		name: "NanbeigeForCausalLM", modelType: "nanbeige", defaults: llamaDefaults, looped: true,
+		unsupported: []string{
+			"enable_double_loop_split", "loop_share_kv", "enable_hyper_connection", "enable_mhc", "enable_depth_attention",
+			"ngram_insert_all_layers", "insert_ngram_layer_idx", "emb_neighbor_num", "emb_split_num", "ngram_vocab_size_ratio",
+		},
+	},
 }
 
 var activations = map[string]engine.Activation{"silu": engine.SiLU, "swish": engine.SiLU, "gelu_pytorch_tanh": engine.GELUTanh}
@@ -57,7 +63,7 @@ func gemmaDefaults(c *Config) {
 
 func (a *architecture) refuseOptions(fields map[string]any) error {
 	for _, name := range append([]string{"quantization_config"}, a.unsupported...) {
-		if v := fields[name]; v != nil && v != false && v != 0.0 {
+		if isSet(fields[name]) {
 			return fmt.Errorf("%s is set, which Terrace's %s does not support", name, a.name)
 		}
 	}
@@ -65,4 +71,11 @@ func (a *architecture) refuseOptions(fields map[string]any) error {
 		return fmt.Errorf("partial_rotary_factor %v is not supported", v)
 	}
 	return nil
+}
+
+func isSet(option any) bool {
+	if list, ok := option.([]any); ok {
+		return len(list) > 0
+	}
+	return option != nil && option != false && option != 0.0
 }

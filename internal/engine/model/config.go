@@ -35,6 +35,8 @@ type Config struct {
 	Loops           int     `json:"num_loops"`
 	SkipLoopNorm    bool    `json:"skip_loop_final_norm"`
 	NanbeigeQKNorms bool    `json:"qk_layernorm"`
+	// LoopWeights has an entry for each pass but the last, and overrides Loops.
+	LoopWeights []float64 `json:"loop_loss_weights"`
 
 	Window      *int     `json:"sliding_window"`
 	UseWindow   bool     `json:"use_sliding_window"`
@@ -107,6 +109,8 @@ func parseConfig(data []byte) (*Config, error) {
 	}
 	if !arch.looped {
 		c.Loops, c.NanbeigeQKNorms = 1, false
+	} else if len(c.LoopWeights) > 0 {
+		c.Loops = len(c.LoopWeights) + 1
 	}
 	if c.KVHeads == 0 {
 		c.KVHeads = c.Heads

@@ -144,6 +144,8 @@ func (b *builder) readLayer(prefix string) (l layer) {
 	}
 	if b.arch.qkNorms {
 		l.qNorm, l.kNorm = b.norm(attn+"q_norm", b.HeadDim), b.norm(attn+"k_norm", b.HeadDim)
+	} else if b.NanbeigeQKNorms {
+		l.qNorm, l.kNorm = b.norm(attn+"q_layernorm", b.HeadDim), b.norm(attn+"k_layernorm", b.HeadDim)
 	}
 	return l
 }

@@ -1,0 +1,114 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/terrace-kv/terrace/internal/supervise"
+)
+
+const pollInterval = 20 * time.Millisecond
+
+// family prepares serve's children. Their listeners stay open until it exits.
+type family struct {
+	level slog.Level
+	err   error
+}
+
+type child struct {
+	supervise.Process
+	address string
+}
+
+func newFamily(level slog.Level) *family {
+	// Children get their flags spelled out, and a name such as TERRACE_PREFILL
+	// means something else to them.
+	for _, pair := range os.Environ() {
+		if name, _, _ := strings.Cut(pair, "="); strings.HasPrefix(name, envPrefix+"_") {
+			_ = os.Unsetenv(name)
+		}
+	}
+	return &family{level: level}
+}
+
+func (f *family) child(role, name string, args []string, listeners ...net.Listener) child {
+	self, err := os.Executable()
+	f.err = errors.Join(f.err, err)
+	c := child{Process: supervise.Process{Name: name, Path: self, Args: append([]string{role, "--inherit", "--log-level=" + f.level.String()}, args...)}}
+	for _, l := range listeners {
+		file, err := l.(*net.TCPListener).File()
+		c.Files, f.err = append(c.Files, file), errors.Join(f.err, err)
+	}
+	address := *listeners[0].Addr().(*net.TCPAddr)
+	if address.IP.IsUnspecified() {
+		address.IP = net.IPv4(127, 0, 0, 1)
+	}
+	c.address = address.String()
+	return c
+}
+
+// rpc returns a store or a node on free loopback ports.
+func (f *family) rpc(role, name string, args []string) child {
+	var listeners []net.Listener
+	for range 2 {
+		l, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			f.err = err
+			return child{}
+		}
+		listeners = append(listeners, l)
+	}
+	c := f.child(role, name, append(args, "--port=0"), listeners...)
+	c.Ready = func(ctx context.Context) error {
+		// The port is open already, so the handshake waits for the child.
+		conn, err := grpc.NewClient(c.address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+		if err != nil {
+			return err
+		}
+		defer func() { _ = conn.Close() }()
+		return poll(ctx, func() bool {
+			conn.ResetConnectBackoff()
+			_, err := grpc_health_v1.NewHealthClient(conn).Check(ctx, &grpc_health_v1.HealthCheckRequest{})
+			return err == nil
+		})
+	}
+	return c
+}
+
+func (f *family) gateway(l net.Listener, args []string) child {
+	c := f.child("gateway", "gateway", slices.DeleteFunc(args, func(arg string) bool { return arg == "--api-key=" }), l)
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	c.Ready = func(ctx context.Context) error {
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+c.address+"/health", nil)
+		if err != nil {
+			return err
+		}
+		return poll(ctx, func() bool {
+			response, err := client.Do(request)
+			return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
+		})
+	}
+	return c
+}
+
+func poll(ctx context.Context, ready func() bool) error {
+	for !ready() {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pollInterval):
+		}
+	}
+	return nil
+}

@@ -1,0 +1,162 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"reflect"
+	"time"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/terrace-kv/terrace/internal/batch"
+	"github.com/terrace-kv/terrace/internal/engine"
+	"github.com/terrace-kv/terrace/internal/engine/cpu"
+	"github.com/terrace-kv/terrace/internal/engine/model"
+	"github.com/terrace-kv/terrace/internal/hub"
+	"github.com/terrace-kv/terrace/internal/machine"
+	"github.com/terrace-kv/terrace/internal/node"
+)
+
+type modelFlags struct {
+	Model      string `required:"" aliases:"model-path" placeholder:"NAME" help:"A folder, or a Hugging Face id such as HuggingFaceTB/SmolLM2-135M-Instruct."`
+	Revision   string `placeholder:"REF" help:"The branch, tag or commit of a Hugging Face model."`
+	LoadFormat string `enum:"auto,dummy" default:"auto" help:"dummy makes seeded random weights from config.json alone."`
+}
+
+func (f modelFlags) dummy() bool { return f.LoadFormat == "dummy" }
+
+// resolve returns the model's folder. It refuses an unsupported model before
+// downloading any weights.
+func (f modelFlags) resolve(ctx context.Context, weights bool) (string, *model.Config, error) {
+	o := hub.Options{Revision: f.Revision, Progress: os.Stderr}
+	dir, err := hub.Resolve(ctx, f.Model, o)
+	if err != nil {
+		return "", nil, err
+	}
+	config, err := model.ReadConfig(dir)
+	if o.Weights = weights && !f.dummy(); err == nil && o.Weights {
+		dir, err = hub.Resolve(ctx, f.Model, o)
+	}
+	return dir, config, err
+}
+
+// plan opens the model, which the caller closes, and returns its folder too.
+func (f modelFlags) plan(ctx context.Context, o node.Options) (*node.Plan, string, error) {
+	dir, _, err := f.resolve(ctx, true)
+	if err != nil {
+		return nil, "", err
+	}
+	m, err := model.Open(dir, f.dummy())
+	if err != nil {
+		return nil, "", err
+	}
+	plan, err := node.NewPlan(m, o)
+	if err != nil {
+		m.Close()
+	}
+	return plan, dir, err
+}
+
+type engineFlags struct {
+	Device             string `enum:"auto,cpu,cuda" default:"auto" help:"Where the model runs: auto, cpu or cuda."`
+	CPUKernels         string `name:"cpu-kernels" enum:"auto,avx512-bf16,avx2,portable" default:"auto" help:"auto, avx512-bf16, avx2 or portable. Only nodes with the same kernels share pages."`
+	CPUThreads         int    `name:"cpu-threads" placeholder:"N" help:"Threads of each CPU engine (default: one for each core)."`
+	KVCacheDtype       string `name:"kv-cache-dtype" enum:"auto,bf16,bfloat16" default:"auto" help:"The element type of pages: auto or bfloat16."`
+	PageSize           int    `default:"256" help:"Tokens in a page, a multiple of 16."`
+	ChunkedPrefillSize int    `placeholder:"N" help:"Most prompt tokens in a step (default: 512)."`
+}
+
+func (f engineFlags) Validate() error {
+	if f.PageSize%engine.PageQuantum != 0 {
+		return fmt.Errorf("--page-size must be a multiple of %d, not %d", engine.PageQuantum, f.PageSize)
+	}
+	return errors.Join(
+		within("page-size", f.PageSize, engine.PageQuantum, 1<<14),
+		within("cpu-threads", f.CPUThreads, 0, cpu.MaxThreads),
+		within("chunked-prefill-size", f.ChunkedPrefillSize, 0, 1<<17))
+}
+
+func (f engineFlags) options() node.Options {
+	return node.Options{
+		Device: f.Device, CPUKernels: f.CPUKernels, CPUThreads: f.CPUThreads, PageSize: f.PageSize,
+		Limits: batch.Limits{Chunk: f.ChunkedPrefillSize},
+	}
+}
+
+type nodeFlags struct {
+	Engine             engineFlags   `embed:""`
+	DeviceCache        *machine.Size `placeholder:"SIZE" help:"Each node's own page memory (default: from free memory)."`
+	ContextLength      int           `aliases:"max-model-len" placeholder:"N" help:"Most tokens in a prompt and its reply (default: the model's, if that fits)."`
+	MaxPrefillTokens   int           `placeholder:"N" help:"Most prompt tokens in a step that also advances running streams (default: 64)."`
+	MaxRunningRequests int           `placeholder:"N" help:"Most requests that a node runs at once (default: 64)."`
+	MaxQueuedRequests  int           `placeholder:"N" help:"Most requests that wait on a node (default: 1024)."`
+	Transport          string        `enum:"auto,shm,tcp" default:"auto" help:"How pages reach the store: shm, tcp, or auto for shm where it works."`
+}
+
+func (f nodeFlags) Validate() error {
+	return errors.Join(
+		within("context-length", f.ContextLength, 0, 1<<24), within("max-prefill-tokens", f.MaxPrefillTokens, 0, 1<<24),
+		within("max-running-requests", f.MaxRunningRequests, 0, 1<<12), within("max-queued-requests", f.MaxQueuedRequests, 0, 1<<20))
+}
+
+func (f nodeFlags) options() node.Options {
+	o := f.Engine.options()
+	o.Context, o.Limits.SharedChunk = f.ContextLength, f.MaxPrefillTokens
+	o.Limits.Running, o.Limits.Queued = f.MaxRunningRequests, f.MaxQueuedRequests
+	return o
+}
+
+type storeFlags struct {
+	DataDir   string        `default:"${data_dir}" placeholder:"DIR" help:"The folder of the disk tier (default: ${default})."`
+	RAMCache  *machine.Size `name:"ram-cache" placeholder:"SIZE" help:"The RAM tier (default: a quarter of free memory)."`
+	DiskCache *machine.Size `placeholder:"SIZE" help:"The disk tier, or 0 for none (default: a quarter of free space)."`
+}
+
+type gatewayFlags struct {
+	ServedModelName          string `placeholder:"NAME" help:"The model's name in responses (default: --model)."`
+	APIKey                   string `name:"api-key" placeholder:"KEY" help:"The key that clients must send."`
+	RemotePrefillMin         int    `default:"512" help:"Fewest uncached tokens that go to a prefill node, or 0 for never."`
+	OverrideGenerationConfig string `placeholder:"JSON" help:"Sampling defaults to lay over generation_config.json."`
+}
+
+func (f gatewayFlags) Validate() error {
+	return within("remote-prefill-min", f.RemotePrefillMin, 0, 1<<30)
+}
+
+type stopFlags struct {
+	ShutdownTimeout time.Duration `default:"30s" help:"How long stopping may take, to finish requests and save the cache."`
+}
+
+func (f stopFlags) Validate() error {
+	if f.ShutdownTimeout < 0 {
+		return fmt.Errorf("--shutdown-timeout must not be negative, and it is %s", f.ShutdownTimeout)
+	}
+	return nil
+}
+
+// share returns a context that ends after this fraction of the timeout.
+func (f stopFlags) share(fraction float64) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.Background(), time.Duration(fraction*float64(f.ShutdownTimeout)))
+}
+
+func within(flag string, value, least, most int) error {
+	if value < least || value > most {
+		return fmt.Errorf("--%s must be from %d to %d, not %d", flag, least, most, value)
+	}
+	return nil
+}
+
+// arguments spells out groups of flags, for a child to parse back.
+func arguments(groups ...any) []string {
+	var args []string
+	for _, group := range groups {
+		for _, flag := range kong.Must(group, append(options(), kong.NoDefaultHelp())...).Model.Flags {
+			if value := reflect.Indirect(flag.Target); value.IsValid() {
+				args = append(args, fmt.Sprintf("--%s=%v", flag.Name, value.Interface()))
+			}
+		}
+	}
+	return args
+}

@@ -1,0 +1,62 @@
+// Command terrace serves language models through prefill nodes, decode nodes
+// and a tiered KV cache.
+package main
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+)
+
+const envPrefix = "TERRACE"
+
+type cli struct {
+	Serve   serveCmd   `cmd:"" help:"Run a store, prefill and decode nodes and a gateway on this host."`
+	Store   storeCmd   `cmd:"" help:"Run this host's page store."`
+	Prefill prefillCmd `cmd:"" help:"Run a prefill node."`
+	Decode  decodeCmd  `cmd:"" help:"Run a decode node."`
+	Gateway gatewayCmd `cmd:"" help:"Run the HTTP API in front of nodes."`
+	Cache   struct {
+		Stats cacheStatsCmd `cmd:"" help:"Show how full each tier is, and its hits."`
+	} `cmd:"" help:"Inspect the cache."`
+	Bench struct {
+		Engine benchEngineCmd `cmd:"" help:"Measure the engine and the cache beside this machine's limits."`
+	} `cmd:"" help:"Measure speed."`
+
+	LogLevel slog.Level       `default:"info" placeholder:"LEVEL" help:"One of debug, info, warn and error."`
+	Version  kong.VersionFlag `env:"-" help:"Print the version."`
+}
+
+func main() {
+	var c cli
+	parser := kong.Must(&c, options()...)
+	args := os.Args[1:]
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	command, err := parser.Parse(args)
+	parser.FatalIfErrorf(err)
+	slog.SetLogLoggerLevel(c.LogLevel)
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	command.BindTo(ctx, (*context.Context)(nil))
+	parser.FatalIfErrorf(command.Run(c.LogLevel))
+}
+
+func options() []kong.Option {
+	cache, _ := os.UserCacheDir() // without a home, the folder is relative
+	info, _ := debug.ReadBuildInfo()
+	return []kong.Option{
+		kong.Name("terrace"), kong.DefaultEnvars(envPrefix),
+		kong.Description("Terrace serves language models to coding agents, and computes each prefix once."),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
+		kong.Vars{"data_dir": filepath.Join(cache, "terrace"), "version": "terrace " + info.Main.Version},
+	}
+}

@@ -1,0 +1,104 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/terrace-kv/terrace/internal/machine"
+	"github.com/terrace-kv/terrace/internal/supervise"
+)
+
+// drainShare is the part of the shutdown timeout that goes to the gateway and
+// the nodes. The store has the rest, and whatever they leave.
+const drainShare = 0.4
+
+type serveCmd struct {
+	Model   modelFlags   `embed:""`
+	Host    string       `default:"127.0.0.1" help:"The address that the API listens on."`
+	Port    uint16       `default:"8000" help:"The API's port, or 0 for any."`
+	Prefill *int         `placeholder:"N" help:"Prefill nodes (default: 1)."`
+	Decode  int          `default:"1" help:"Decode nodes."`
+	Gateway gatewayFlags `embed:""`
+	Store   storeFlags   `embed:"" group:"Store"`
+	Node    nodeFlags    `embed:"" group:"Nodes"`
+	Stop    stopFlags    `embed:""`
+}
+
+func (c *serveCmd) Validate() error {
+	c.Prefill = cmp.Or(c.Prefill, new(1))
+	return errors.Join(within("prefill", *c.Prefill, 0, 256), within("decode", c.Decode, 1, 256))
+}
+
+func (c *serveCmd) Run(ctx context.Context, level slog.Level) error {
+	api, err := hostFlags{Host: c.Host}.listen("port", c.Port, mainFD)
+	if err != nil {
+		return err
+	}
+	if err := c.settle(ctx); err != nil {
+		return err
+	}
+	family := newFamily(level)
+	store := family.rpc("store", "store", arguments(&c.Store, &c.Stop))
+
+	// The gateway starts beside the nodes, so /health answers while they load.
+	stop := stopFlags{time.Duration(drainShare * float64(c.Stop.ShutdownTimeout))}
+	var front []supervise.Process
+	pool := []string{"--store=" + store.address}
+	for role, count := range map[string]int{"prefill": *c.Prefill, "decode": c.Decode} {
+		for i := range count {
+			name := fmt.Sprintf("%s-%d", role, i)
+			node := family.rpc(role, name, append(arguments(&c.Model, &c.Node, &stop), "--name="+name, "--store="+store.address))
+			front, pool = append(front, node.Process), append(pool, "--"+role+"="+node.address)
+		}
+	}
+	key := c.Gateway.APIKey
+	c.Gateway.APIKey = "" // a command line is open to every user
+	gateway := family.gateway(api, append(arguments(&c.Model, &c.Gateway, &stop), pool...))
+	gateway.Env = []string{envPrefix + "_API_KEY=" + key}
+	if front = append(front, gateway.Process); family.err != nil {
+		return family.err
+	}
+	for i := range front {
+		front[i].StopShare = drainShare
+	}
+	return supervise.Run(ctx, [][]supervise.Process{{store.Process}, front}, supervise.Options{
+		ShutdownTimeout: c.Stop.ShutdownTimeout, Output: os.Stderr,
+		OnReady: func() { announce(gateway.address, c.Gateway.ServedModelName, key != "") },
+	})
+}
+
+// settle fetches and checks the model, and fixes every automatic choice, so that
+// all children agree and a restarted one is the same as the one before.
+func (c *serveCmd) settle(ctx context.Context) error {
+	plan, dir, err := c.Model.plan(ctx, c.Node.options())
+	if err != nil {
+		return err
+	}
+	defer plan.Model.Close()
+	device, ram, err := fit(plan, *c.Prefill+c.Decode, c.Node.DeviceCache, c.Store.RAMCache)
+	if err != nil {
+		return err
+	}
+	if page := machine.Size(plan.PageBytes()); ram < page {
+		return fmt.Errorf("--ram-cache %s is too small: one page of this model needs %s", ram, page)
+	}
+	c.Gateway.ServedModelName = cmp.Or(c.Gateway.ServedModelName, c.Model.Model)
+	c.Model.Model, c.Node.ContextLength = dir, plan.Context
+	c.Node.DeviceCache, c.Store.RAMCache = &device, &ram
+	return nil
+}
+
+func announce(address, model string, keyed bool) {
+	authorization := ""
+	if keyed {
+		authorization = ` -H "Authorization: Bearer $TERRACE_API_KEY"`
+	}
+	fmt.Printf("\nTerrace is serving %s at http://%s. Try:\n\n", model, address)
+	fmt.Printf("curl http://%s/v1/chat/completions%s -H 'Content-Type: application/json' -d '%s'\n\n", address, authorization,
+		`{"messages": [{"role": "user", "content": "What is the capital of France?"}], "temperature": 0, "max_tokens": 64}`)
+}

@@ -1,0 +1,73 @@
+// Package budget divides a host's memory between engines and the store.
+package budget
+
+import (
+	"fmt"
+	"log/slog"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+)
+
+const mib = 1 << 20
+
+// Request is what will run on a host.
+type Request struct {
+	Nodes int
+	// Footprint is one node's weights and buffers, and Context the device tier
+	// that its longest sequence needs.
+	Footprint, Context int64
+	// DeviceCache, for each node, and RAMCache are nil where the operator left
+	// the choice to Split.
+	DeviceCache, RAMCache *int64
+}
+
+// Split returns the size of each node's device tier and of the RAM tier.
+//
+// An automatic tier gets a quarter of the memory that is to spare, and device
+// tiers up to half if the context needs it. The rest is left to the host.
+func Split(r Request, total, available int64) (deviceCache, ramCache int64, err error) {
+	nodes := int64(r.Nodes)
+	if r.DeviceCache != nil {
+		deviceCache = *r.DeviceCache
+	}
+	if r.RAMCache != nil {
+		ramCache = *r.RAMCache
+	}
+	// In floating point, since the operator's figures may overflow.
+	need := float64(nodes)*(float64(r.Footprint)+float64(deviceCache)) + float64(ramCache)
+	if need > float64(total) {
+		return 0, 0, fmt.Errorf("the budgets do not fit this machine's %s of memory: %s", show(total), r.describe())
+	}
+	if need > float64(available) {
+		slog.Warn("the budgets need more memory than is free now", "need", show(int64(need)), "free", show(available))
+	}
+	spare := max(available-int64(need), 0)
+	if r.DeviceCache == nil && nodes > 0 {
+		share := max(spare/4/nodes, min(r.Context+mib-1, spare/2/nodes))
+		deviceCache = share / mib * mib
+	}
+	if r.RAMCache == nil {
+		ramCache = spare / 4 / mib * mib
+	}
+	if r.DeviceCache == nil && nodes > 0 && deviceCache == 0 || r.RAMCache == nil && ramCache == 0 {
+		return 0, 0, fmt.Errorf("only %s of memory is free, which leaves none for the cache after %s", show(available), r.describe())
+	}
+	return deviceCache, ramCache, nil
+}
+
+func (r Request) describe() string {
+	var parts []string
+	if r.Nodes > 0 {
+		parts = append(parts, fmt.Sprintf("%d × %s for the model", r.Nodes, show(r.Footprint)))
+		if r.DeviceCache != nil {
+			parts = append(parts, fmt.Sprintf("%d × %s of --device-cache", r.Nodes, show(*r.DeviceCache)))
+		}
+	}
+	if r.RAMCache != nil && *r.RAMCache > 0 {
+		parts = append(parts, show(*r.RAMCache)+" of --ram-cache")
+	}
+	return strings.Join(parts, ", ")
+}
+
+func show(bytes int64) string { return humanize.IBytes(uint64(bytes)) }

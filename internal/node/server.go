@@ -1,0 +1,44 @@
+package node
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+
+	"github.com/terrace-kv/terrace/internal/batch"
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
+)
+
+// maxMessageBytes holds a prompt of the longest context that a model may have.
+const maxMessageBytes = 64 << 20
+
+// Server is a node's gRPC server, with the services that every node has.
+type Server struct {
+	*grpc.Server
+	health *health.Server
+	loop   *batch.Loop
+}
+
+// NewServer returns a server that owns the loop.
+func NewServer(name string, loop *batch.Loop) *Server {
+	s := &Server{health: health.NewServer(), loop: loop}
+	s.Server = grpc.NewServer(grpc.MaxRecvMsgSize(maxMessageBytes),
+		// Gateways ping to find frozen nodes.
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}))
+	grpc_health_v1.RegisterHealthServer(s, s.health)
+	pb.RegisterNodeServiceServer(s, &service{name: name, loop: loop})
+	return s
+}
+
+// Shutdown takes no more requests, and lets those under way run until drain
+// ends. It then writes the node's new pages to the store, until flush ends.
+func (s *Server) Shutdown(drain, flush context.Context) {
+	s.health.Shutdown()
+	defer context.AfterFunc(drain, s.Stop)()
+	s.GracefulStop()
+	s.loop.Close(flush)
+}

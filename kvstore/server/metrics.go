@@ -1,0 +1,53 @@
+package server
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+)
+
+type metrics struct {
+	refused, written, diskErrors prometheus.Counter
+	corrupt                      *prometheus.CounterVec
+	quarantined                  prometheus.Gauge
+}
+
+func newMetrics(registry prometheus.Registerer, t *tiers) *metrics {
+	factory := promauto.With(registry)
+	opts := func(name, help string, labels ...string) prometheus.Opts {
+		o := prometheus.Opts{Namespace: "terrace_store", Name: name, Help: help, ConstLabels: prometheus.Labels{}}
+		for i := 0; i < len(labels); i += 2 {
+			o.ConstLabels[labels[i]] = labels[i+1]
+		}
+		return o
+	}
+	gauge := func(o prometheus.Opts, read func() int64) {
+		factory.NewGaugeFunc(prometheus.GaugeOpts(o), func() float64 { return float64(read()) })
+	}
+	counter := func(o prometheus.Opts, read func() int64) {
+		factory.NewCounterFunc(prometheus.CounterOpts(o), func() float64 { return float64(read()) })
+	}
+	for _, tier := range t.names() {
+		for state, read := range map[string]func() int64{
+			"free":   func() int64 { s := t.stats(tier); return s.Capacity - s.Cached - s.InUse },
+			"cached": func() int64 { return t.stats(tier).Cached },
+			"in_use": func() int64 { return t.stats(tier).InUse },
+		} {
+			gauge(opts("bytes", "Bytes of a tier, by state.", "tier", tier.String(), "state", state), read)
+		}
+		gauge(opts("pages", "Pages in a tier.", "tier", tier.String()), func() int64 { return t.stats(tier).Pages })
+		counter(opts("hits_total", "Pages read from a tier.", "tier", tier.String()), func() int64 { return t.stats(tier).Hits })
+		counter(opts("evictions_total", "Pages evicted from a tier.", "tier", tier.String()), func() int64 { return t.stats(tier).Evictions })
+	}
+	gauge(opts("unwritten_pages", "Pages that wait for the disk."), func() int64 { n, _ := t.backlog(); return n })
+	counter(opts("dropped_writes_total", "Pages that never reached the disk."), func() int64 { _, n := t.backlog(); return n })
+	plain := func(name, help string) prometheus.Counter {
+		return factory.NewCounter(prometheus.CounterOpts(opts(name, help)))
+	}
+	return &metrics{
+		refused:     plain("refused_pages_total", "Pages that found no room in RAM."),
+		written:     plain("disk_written_bytes_total", "Payload bytes written to the disk."),
+		diskErrors:  plain("disk_errors_total", "Rounds of writes that failed."),
+		corrupt:     factory.NewCounterVec(prometheus.CounterOpts(opts("corrupt_pages_total", "Pages that could not be read back whole, by source.")), []string{"source"}),
+		quarantined: factory.NewGauge(prometheus.GaugeOpts(opts("quarantined_grants", "Overdue shared-memory batches, held until their holder releases them or exits."))),
+	}
+}

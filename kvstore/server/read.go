@@ -1,0 +1,66 @@
+package server
+
+import (
+	"time"
+
+	"github.com/terrace-kv/terrace/internal/transport"
+	"github.com/terrace-kv/terrace/kvstore"
+	"github.com/terrace-kv/terrace/kvstore/internal/index"
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
+)
+
+// A client hears every heartbeat that the disk is at work, but only for
+// diskPatience: recomputing a page beats waiting for a disk that hangs.
+const (
+	heartbeat    = 500 * time.Millisecond
+	diskPatience = 10 * time.Second
+)
+
+func (c *pageConn) read(pages []index.Page) (*pb.PageResponse, error) {
+	reads := c.tiers.startReads(pages)
+	defer c.tiers.endReads(reads)
+	var err error
+	for _, r := range reads {
+		if r.load != nil {
+			err = c.await(r.load, err)
+			r.Runs = r.load.runs
+		}
+		if err == nil {
+			err = c.sendPage(r)
+		}
+	}
+	if err == nil {
+		err = c.Flush()
+	}
+	release, err := c.awaitRelease(err)
+	c.tiers.metrics.corrupt.WithLabelValues("network").Add(float64(release.GetCorruptPages()))
+	return &pb.PageResponse{}, err
+}
+
+// await waits for a load, even if the connection has failed with err.
+func (c *pageConn) await(l *load, err error) error {
+	if err == nil {
+		err = c.Flush() // the client copies those pages meanwhile
+	}
+	for waited := time.Duration(0); err == nil && waited < diskPatience; waited += heartbeat {
+		select {
+		case <-l.done:
+			return nil
+		case <-time.After(heartbeat):
+			err = c.Send(&pb.PageResponse{})
+		}
+	}
+	<-l.done
+	return err
+}
+
+func (c *pageConn) sendPage(r reading) error {
+	g := &pb.PageGrant{Tier: pb.Tier(kvstore.None)}
+	if r.Runs != nil {
+		g = c.grant(r.Tier, r.Runs, r.Size)
+	}
+	if err := c.WriteFrame(&pb.PageResponse{Grants: []*pb.PageGrant{g}}); err != nil || !g.Inline {
+		return err
+	}
+	return c.WritePage(r.Key, transport.HostMemory(c.tiers.memory(r.Runs, r.Size)...))
+}

@@ -1,0 +1,91 @@
+package server
+
+import (
+	"context"
+	"net"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/terrace-kv/terrace/kvstore"
+	"github.com/terrace-kv/terrace/kvstore/internal/index"
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
+)
+
+// maxLease frees the pages of a holder that has frozen.
+const maxLease = 30 * time.Minute
+
+type service struct {
+	pb.UnimplementedStoreServiceServer
+	server *Server
+}
+
+func (s *service) Attach(_ *pb.AttachRequest, stream pb.StoreService_AttachServer) error {
+	address := *s.server.tcp.Addr().(*net.TCPAddr)
+	if address.IP.IsUnspecified() {
+		address.IP = nil
+	}
+	err := stream.Send(&pb.AttachResponse{
+		Epoch: s.server.epoch, ArenaBytes: uint64(len(s.server.tiers.arena)),
+		SocketPath: []byte(s.server.socketPath()), PageAddress: address.String(),
+	})
+	<-stream.Context().Done()
+	return err
+}
+
+func (s *service) Lookup(_ context.Context, req *pb.LookupRequest) (*pb.LookupResponse, error) {
+	keys, err := splitKeys(req.GetKeys())
+	if err != nil {
+		return nil, err
+	}
+	var found []kvstore.Presence
+	s.server.tiers.update(func(x *index.Index) { found = x.Lookup(keys) })
+	n := len(keys)
+	r := &pb.LookupResponse{Tiers: make([]pb.Tier, n), Evicted: make([]bool, n), Continued: make([]bool, n)}
+	for i, p := range found {
+		r.Tiers[i], r.Evicted[i], r.Continued[i] = pb.Tier(p.Tier), p.Evicted, p.Continued
+	}
+	return r, nil
+}
+
+func (s *service) Lease(req *pb.LeaseRequest, stream pb.StoreService_LeaseServer) error {
+	keys, err := splitKeys(req.GetKeys())
+	if err != nil {
+		return err
+	}
+	s.server.tiers.update(func(x *index.Index) { x.Lease(keys) })
+	defer s.server.tiers.release(func(x *index.Index) { x.Unlease(keys) })
+	if err := stream.Send(&pb.LeaseResponse{}); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(stream.Context(), maxLease)
+	defer cancel()
+	<-ctx.Done()
+	return nil
+}
+
+func (s *service) Stats(context.Context, *pb.StatsRequest) (*pb.StatsResponse, error) {
+	r := new(pb.StatsResponse)
+	for _, tier := range s.server.tiers.names() {
+		t := s.server.tiers.stats(tier)
+		r.Tiers = append(r.Tiers, &pb.TierStats{
+			Tier: pb.Tier(tier), CapacityBytes: uint64(t.Capacity), CachedBytes: uint64(t.Cached), InUseBytes: uint64(t.InUse),
+			Pages: uint64(t.Pages), Hits: uint64(t.Hits), Evictions: uint64(t.Evictions),
+		})
+	}
+	return r, nil
+}
+
+func splitKeys(b []byte) ([]kvstore.Key, error) {
+	const size = len(kvstore.Key{})
+	if len(b)%size != 0 {
+		return nil, status.Errorf(codes.InvalidArgument, "keys have %d bytes each, and %d is no multiple of that", size, len(b))
+	}
+	keys := make([]kvstore.Key, 0, len(b)/size)
+	for key := range slices.Chunk(b, size) {
+		keys = append(keys, kvstore.Key(key))
+	}
+	return keys, nil
+}

@@ -47,13 +47,11 @@ static void attend_block(const struct engine *e, struct scratch *s, const struct
 	}
 
 	struct product qk = {.a = (operand *)s->queries + row * padded, .a_stride = padded, .b_stride = STRIP,
-	                     .pairs = e->g.head_dim / 2, .sums_stride = FOLD, .from_zero = 1};
+	                     .pairs = e->g.head_dim / 2, .sums_stride = FOLD, .from_zero = 1, .ahead = row ? 0 : values_offset(e)};
 	for (int i = 0; i < strips; i += PANEL / STRIP) {
 		int n = min_int(strips - i, PANEL / STRIP);
 		for (int j = 0; j < n; j++) qk.b[j] = keys[i + j];
 		qk.sums = s->scores + i * STRIP;
-		qk.ahead = (const char *)(keys[i] + values_offset(e));
-		qk.ahead_end = qk.ahead + n * strip_words * sizeof(uint32_t);
 		multiply(&qk, rows, n);
 	}
 
@@ -66,7 +64,8 @@ static void attend_block(const struct engine *e, struct scratch *s, const struct
 
 	// Values are read in runs of strips that are neighbours in memory.
 	struct product pv = {.a_stride = FOLD, .b_stride = padded, .sums_stride = width};
-	pv.ahead = pv.ahead_end = (const char *)weights;
+	if (row == 0 && block + 1 < u->first_block + u->blocks)
+		pv.ahead = strip_keys(e, u->seq, u->head, (block + 1) * FOLD) - (keys[0] + values_offset(e));
 	for (int i = 0, n; i < strips; i += n) {
 		for (n = 1; i + n < strips && keys[i + n] == keys[i] + n * strip_words;) n++;
 		pv.a = weights + i * STRIP;

@@ -11,26 +11,29 @@ struct product {
 	float *sums;
 	int64_t sums_stride;
 	int from_zero;
-	// Memory that is needed next. A tile fetches one line of it for each pair.
-	const char *ahead, *ahead_end;
+	// The first tiles fetch the memory that lies this many words on from b.
+	int64_t ahead;
 };
 
-INLINE void tile(const int rows, const int strips, struct product *p, int row, int strip) {
+INLINE void tile(const int rows, const int strips, const struct product *p, int row, int strip) {
 	vec sums[TILE_ROWS][PANEL / LANES];
 	const int vecs = strips * STRIP_VECS, pairs = p->pairs;
 	const int64_t a_stride = p->a_stride, b_stride = p->b_stride, sums_stride = p->sums_stride;
 	const operand *a = p->a + row * a_stride;
 	const uint32_t *b[PANEL / STRIP];
 	float *out = p->sums + row * sums_stride + strip * STRIP;
-	const char *ahead = p->ahead;
-	const int64_t ahead_step = ahead < p->ahead_end ? 64 : 0;
+	// Whole tiles share the fetching, a strip each, so that it overlaps their work.
+	const int shared = rows == TILE_ROWS && strips == PANEL / STRIP;
+	const int64_t ahead = row < (shared ? strips : 1) * TILE_ROWS ? p->ahead : 0;
+	const uint32_t *share = p->b[shared ? row / TILE_ROWS % strips : strip] + ahead;
 
 	UNROLL for (int s = 0; s < strips; s++) b[s] = p->b[strip + s];
 	UNROLL for (int r = 0; r < rows; r++) {
 		UNROLL for (int v = 0; v < vecs; v++) sums[r][v] = p->from_zero ? splat(0) : load(out + r * sums_stride + v * LANES);
 	}
-	for (int64_t k = 0, at = 0; k < pairs; k++, at += b_stride, a += 2, ahead += ahead_step) {
-		__builtin_prefetch(ahead, 0, 2);
+	for (int64_t k = 0, at = 0; k < pairs; k++, at += b_stride, a += 2) {
+		__builtin_prefetch(share + at, 0, 2);
+		UNROLL for (int s = 1; s < strips && !shared; s++) __builtin_prefetch(b[s] + ahead + at, 0, 2);
 		UNROLL for (int pass = 0; pass < PASSES; pass++) {
 			vec w[PANEL / LANES];
 			UNROLL for (int v = 0; v < vecs; v++) w[v] = weights_of((uvec)load(b[v / STRIP_VECS] + at + v % STRIP_VECS * LANES), pass);
@@ -43,10 +46,9 @@ INLINE void tile(const int rows, const int strips, struct product *p, int row, i
 	UNROLL for (int r = 0; r < rows; r++) {
 		UNROLL for (int v = 0; v < vecs; v++) store(out + r * sums_stride + v * LANES, sums[r][v]);
 	}
-	p->ahead = ahead;
 }
 
-INLINE void tile_strips(const int rows, struct product *p, int row, int strips) {
+INLINE void tile_strips(const int rows, const struct product *p, int row, int strips) {
 	int s = 0;
 	if (TILE_STRIPS(rows) >= 4 && strips == 4) tile(rows, 4, p, row, 0), s = 4;
 	if (TILE_STRIPS(rows) >= 2)
@@ -54,7 +56,7 @@ INLINE void tile_strips(const int rows, struct product *p, int row, int strips) 
 	for (; s < strips; s++) tile(rows, 1, p, row, s);
 }
 
-static void multiply(struct product *p, int rows, int strips) {
+static void multiply(const struct product *p, int rows, int strips) {
 	for (int row = 0; row < rows; row += TILE_ROWS) switch (rows - row) {
 		case 1: tile_strips(1, p, row, strips); break;
 		case 2: tile_strips(2, p, row, strips); break;
@@ -90,21 +92,15 @@ static void product_task(void *arg, int task, int thread) {
 	const struct op *op = e->op;
 	int row_tasks = ceil_div(e->rows, PRODUCT_ROWS), panel = task / row_tasks, part = task % row_tasks;
 	int row = part * PRODUCT_ROWS, rows = min_int(e->rows - row, PRODUCT_ROWS);
-	int64_t panel_words = (int64_t)op->pairs * PANEL;
-	const uint32_t *weights = op->packed + panel * panel_words;
 	float *sums = e->scratch[thread].sums;
 
-	struct product p = {.a_stride = op->in.row_bytes / sizeof(operand), .b_stride = PANEL, .sums = sums, .sums_stride = PANEL};
-	p.ahead = p.ahead_end = (const char *)weights;
-	if (rows > TILE_ROWS) {
-		p.ahead = (const char *)(weights + panel_words + panel_words * part / row_tasks);
-		p.ahead_end = (const char *)(weights + panel_words + panel_words * (part + 1) / row_tasks);
-	}
+	struct product p = {.a_stride = op->in.row_bytes / sizeof(operand), .b_stride = STRIP, .sums = sums, .sums_stride = PANEL};
+	if (part == 0) p.ahead = rows <= TILE_ROWS ? STREAM_AHEAD : (int64_t)op->pairs * STRIP;
 	if (op->bias)
 		for (int r = 0; r < rows; r++) memcpy(sums + r * PANEL, op->bias + panel * PANEL, PANEL * sizeof(float));
 	for (int pair = 0; pair < op->pairs; pair += PRODUCT_PAIRS) {
 		p.a = (const operand *)row_of(&op->in, row) + 2 * pair;
-		for (int s = 0; s < PANEL / STRIP; s++) p.b[s] = weights + (int64_t)pair * PANEL + s * STRIP;
+		for (int s = 0; s < PANEL / STRIP; s++) p.b[s] = weight_strip(op, panel, s) + pair * STRIP;
 		p.pairs = min_int(op->pairs - pair, PRODUCT_PAIRS);
 		p.from_zero = pair == 0 && !op->bias;
 		multiply(&p, rows, PANEL / STRIP);

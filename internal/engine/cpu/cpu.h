@@ -8,7 +8,8 @@
 // Every product is built from strips: 16 columns of 32-bit words, each holding
 // two BF16 numbers that are neighbours along the summed dimension.
 //
-// A weight is a list of panels, each [pair][PANEL] words.
+// A weight is [strip of a panel][panel][pair][column]. A thread that goes from
+// panel to panel thus reads four long streams, which memory serves faster than one.
 // One layer of a page is, for each KV head, its keys as
 // [16 tokens][pair of dimensions][token] and then its values as
 // [pair of tokens][dimension], with the head padded to whole strips.

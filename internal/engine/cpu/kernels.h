@@ -12,6 +12,7 @@ enum {
 	TILE_ROWS = 6,      // rows whose sums stay in registers
 	PRODUCT_ROWS = 96,  // rows in one task of a product
 	PRODUCT_PAIRS = 1024, // pairs summed in one pass, so that a panel stays in L2
+	STREAM_AHEAD = 256, // words that a product of one tile fetches ahead of its reads
 	ROW_TASK = 16,      // rows in one task of a row-wise operation
 
 	// FOLD is part of the arithmetic. Attention reduces each block of FOLD
@@ -88,6 +89,10 @@ static inline int max_int(int a, int b) { return a > b ? a : b; }
 static inline int ceil_div(int a, int b) { return (a + b - 1) / b; }
 
 static inline void *row_of(const struct value *v, int row) { return v->data + row * v->row_bytes; }
+
+static inline const uint32_t *weight_strip(const struct op *op, int panel, int strip) {
+	return op->packed + ((int64_t)strip * op->panels + panel) * op->pairs * STRIP;
+}
 
 static inline int padded_dim(const struct engine *e) { return ceil_div(e->g.head_dim, STRIP) * STRIP; }
 

@@ -79,9 +79,9 @@ func (w weight) pack(dst []int32, threads int) {
 						w.matrix.Read(row, rows[2*i*pairs:][:w.matrix.Cols])
 					}
 				}
-				out := dst[first/panel*pairs*panel+first%panel:]
+				out := dst[(first%panel/C.STRIP*w.panels()+first/panel)*pairs*C.STRIP:]
 				for k := range pairs {
-					line := (*[C.STRIP]int32)(out[k*panel:])
+					line := (*[C.STRIP]int32)(out[k*C.STRIP:])
 					for i := range line {
 						line[i] = words[i*pairs+k]
 					}

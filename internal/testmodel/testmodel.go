@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"testing"
+
+	"github.com/terrace-kv/terrace/internal/hub"
 )
 
 // Names lists the small checkpoints, one for each architecture.
@@ -21,10 +23,16 @@ func Data(name string) string {
 func Dir(name string) string { return Data(filepath.Join("models", name)) }
 
 // Real returns the folder of SmolLM2-135M-Instruct, or skips the test.
+// TERRACE_TEST_MODEL is that folder, or the model's hub id.
 func Real(t testing.TB) string {
-	dir := os.Getenv("TERRACE_TEST_MODEL")
-	if dir == "" {
+	t.Helper()
+	model := os.Getenv("TERRACE_TEST_MODEL")
+	if model == "" {
 		t.Skip("needs the real model: run make test-real")
+	}
+	dir, err := hub.Resolve(t.Context(), model, hub.Options{Weights: true})
+	if err != nil {
+		t.Fatal(err)
 	}
 	return dir
 }

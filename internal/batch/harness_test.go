@@ -1,0 +1,211 @@
+package batch
+
+import (
+	"context"
+	"errors"
+	"hash/maphash"
+	"math/rand/v2"
+	"sync/atomic"
+	"testing"
+
+	"github.com/terrace-kv/terrace/internal/device"
+	"github.com/terrace-kv/terrace/internal/engine"
+	"github.com/terrace-kv/terrace/internal/engine/sample"
+	"github.com/terrace-kv/terrace/kvstore"
+	"github.com/terrace-kv/terrace/transfer"
+)
+
+const pageSize, vocab = 16, 1000
+
+var hashSeed = maphash.MakeSeed()
+
+// prefixHash stands for the KV of a prefix's last token.
+func prefixHash(before, token int32) int32 {
+	return int32(maphash.Comparable(hashSeed, [2]int32{before, token}) >> 33)
+}
+
+func wantReply(prompt []int32, n int) (reply []int32) {
+	var h int32
+	for _, token := range prompt {
+		h = prefixHash(h, token)
+	}
+	for range n {
+		reply = append(reply, h%vocab)
+		h = prefixHash(h, h%vocab)
+	}
+	return reply
+}
+
+// checker is an engine whose KV is each token and the hash of its prefix. It
+// fails a step that would attend to anything else.
+type checker struct {
+	layout engine.Layout
+	tokens atomic.Int64
+	// gate, if not nil, lets one step through for each value.
+	gate chan struct{}
+}
+
+func (c *checker) Step(kv device.Buffer, batch []engine.Seq) (sampled []sample.Token, err error) {
+	if c.gate != nil {
+		<-c.gate
+	}
+	words := device.View[int32](kv.Host())
+	for _, s := range batch {
+		// Each page ends in its last block, which has two words for each token.
+		cell := func(g, pos int) *[2]int32 {
+			block := s.Blocks[g][(pos/pageSize+1)*c.layout.PageBlocks(g)-1]
+			return (*[2]int32)(words[int(block)*c.layout.BlockBytes()/4+pos%pageSize*2:])
+		}
+		var h int32
+		for pos := range s.Pos + len(s.Tokens) {
+			token := cell(0, pos)[0]
+			if pos >= s.Pos {
+				token = s.Tokens[pos-s.Pos]
+			}
+			h = prefixHash(h, token)
+			for g := range s.Blocks {
+				if pos >= s.Pos {
+					*cell(g, pos) = [2]int32{token, h}
+				} else if pos/pageSize >= c.layout.FirstPage(g, s.Pos) && *cell(g, pos) != [2]int32{token, h} {
+					return nil, errors.New("a page holds another prefix")
+				}
+			}
+		}
+		if c.tokens.Add(int64(len(s.Tokens))); s.Sample != nil {
+			sampled = append(sampled, sample.Token{Choice: sample.Choice{ID: h % vocab}})
+		}
+	}
+	return sampled, nil
+}
+
+func (*checker) Close() {}
+
+func shape(window int) engine.Layout {
+	groups := []engine.Group{{Layers: 1}}
+	if window > 0 {
+		groups = append(groups, engine.Group{Layers: 2, Window: window})
+	}
+	return engine.KVShape{Heads: 1, HeadDim: 16, Groups: groups}.Layout(pageSize)
+}
+
+type testLoop struct {
+	*Loop
+	engine *checker
+}
+
+// newLoop has room for so many longest sequences. At the end it must hold nothing.
+func newLoop(t *testing.T, store Store, window, sequences int, limits Limits) testLoop {
+	const longest = 200
+	c := &checker{layout: shape(window)}
+	l, err := New(Config{
+		Runner: c, Device: device.Host{}, Layout: c.layout, Blocks: sequences * Blocks(&c.layout, longest, limits.Chunk),
+		Context: longest, Vocab: vocab, Limits: limits, Store: store, Namespace: kvstore.Namespace{PageSize: window},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		l.Close(context.Background())
+		if s := l.Stats(); s.Device.Free+s.Device.Cached != l.config.Blocks || s.Running+s.Queued > 0 {
+			t.Errorf("the loop still holds something: %+v", s)
+		}
+	})
+	return testLoop{l, c}
+}
+
+// begin returns a running request, and how many tokens it loaded.
+func (l testLoop) begin(ctx context.Context, job Job) (r *Request, loaded int, err error) {
+	if r, err = l.Submit(job); err != nil {
+		return nil, 0, err
+	}
+	if err := r.Admit(ctx); err != nil {
+		r.Close()
+		return nil, 0, err
+	}
+	r.Find(ctx)
+	loaded = r.Load(ctx, job.Sampling != nil)
+	r.Start()
+	return r, loaded, nil
+}
+
+type result struct {
+	reply  []int32
+	loaded int
+	origin []kvstore.Tier
+	miss   Miss
+}
+
+func (l testLoop) generate(ctx context.Context, prompt []int32, n int) (out result, err error) {
+	r, loaded, err := l.begin(ctx, Job{Prompt: prompt, Sampling: &sample.Params{}, MaxTokens: n})
+	if err != nil {
+		return out, err
+	}
+	defer r.Close()
+	for out.loaded = loaded; len(out.reply) < n && err == nil; {
+		var tokens []Token
+		tokens, err = r.Next(ctx)
+		for _, token := range tokens {
+			out.reply = append(out.reply, token.ID)
+		}
+	}
+	out.origin, out.miss = r.Origin()
+	return out, err
+}
+
+func (l testLoop) prefill(ctx context.Context, prompt []int32) error {
+	r, _, err := l.begin(ctx, Job{Prompt: prompt})
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	for done := false; !done && err == nil; {
+		_, done, err = r.Stored(ctx)
+	}
+	return err
+}
+
+// text returns n tokens, which depend on the theme from each fork on.
+func text(n int, theme int32, forks ...int) []int32 {
+	tokens := make([]int32, n)
+	for i := range tokens {
+		tokens[i] = int32(i)
+		if len(forks) == 0 || i >= forks[0] {
+			tokens[i] = prefixHash(theme, int32(i)) % vocab
+		}
+	}
+	return tokens
+}
+
+// flaky fails a share of a store's calls, and loses a share of its pages.
+type flaky struct {
+	Store
+	calls atomic.Uint64
+}
+
+var errFlaky = errors.New("flaky store")
+
+func (f *flaky) fails() bool { return rand.New(rand.NewPCG(7, f.calls.Add(1))).IntN(8) == 0 }
+
+func (f *flaky) Lookup(ctx context.Context, keys []kvstore.Key) ([]kvstore.Presence, error) {
+	if f.fails() {
+		return make([]kvstore.Presence, len(keys)), errFlaky
+	}
+	return f.Store.Lookup(ctx, keys)
+}
+
+func (f *flaky) Put(ctx context.Context, pages []kvstore.Page) ([]bool, error) {
+	if f.fails() {
+		return make([]bool, len(pages)), errFlaky
+	}
+	return f.Store.Put(ctx, pages)
+}
+
+func (f *flaky) Get(ctx context.Context, keys []kvstore.Key, dst []transfer.Page) ([]kvstore.Tier, error) {
+	asked := append([]kvstore.Key(nil), keys...)
+	for i := range asked {
+		if f.fails() {
+			asked[i][0]++
+		}
+	}
+	return f.Store.Get(ctx, asked, dst)
+}

@@ -1,0 +1,149 @@
+package e2e_test
+
+import (
+	"encoding/json"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/terrace-kv/terrace/internal/bench"
+	"github.com/terrace-kv/terrace/internal/testmodel"
+)
+
+func write(t *testing.T, path, text string) {
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// curl sends the request that serve suggests.
+func (p *process) curl() response {
+	return post(p.t, p.await(`curl (\S+) `), p.await(`curl .* -d '(.*)'\n`))
+}
+
+func TestRealCurlLineGetsASensibleAnswer(t *testing.T) {
+	if r := serve(t, testmodel.Real(t), t.TempDir()).curl(); !strings.Contains(r.body, "Paris") {
+		t.Errorf("got %s", r.body)
+	}
+}
+
+func TestErrorsNameTheCauseAndLoseNothing(t *testing.T) {
+	model, dir := testmodel.Dir("llama"), t.TempDir()
+	p := serve(t, model, dir, "--context-length=1000")
+	want := p.complete(tokens(600, 1))
+	long, _ := json.Marshal(map[string]any{"prompt": tokens(1200, 1)})
+	for body, cause := range map[string]string{
+		`{"prompt": "hi",`:                    "JSON",
+		string(long):                          "context_length_exceeded",
+		`{"prompt": "hi", "temperature": -1}`: "temperature",
+		`{"prompt": [99999]}`:                 "99999",
+	} {
+		if r := post(t, p.url+"/v1/completions", body); r.status != http.StatusBadRequest || !strings.Contains(r.body, cause) {
+			t.Errorf("%.40s: got %d, %s", body, r.status, r.body)
+		}
+	}
+
+	truncated, foreign := t.TempDir(), t.TempDir()
+	if err := os.CopyFS(truncated, os.DirFS(model)); err != nil {
+		t.Fatal(err)
+	}
+	weights, _ := filepath.Glob(filepath.Join(truncated, "*.safetensors"))
+	if info, err := os.Stat(weights[0]); err != nil || os.Truncate(weights[0], info.Size()-100) != nil {
+		t.Fatal("cannot truncate the checkpoint")
+	}
+	write(t, filepath.Join(foreign, "config.json"), `{"architectures": ["MambaForCausalLM"]}`)
+	refuse := func(cases map[string]string) {
+		for flags, cause := range cases {
+			out, code := run(t, append([]string{"serve", "--model", model, "--data-dir", dir, "--port=0", "--disk-cache=64MiB"}, strings.Split(flags, "|")...)...)
+			lines := strings.Split(strings.TrimSpace(out), "\n")
+			if code == 0 || !regexp.MustCompile("^terrace: error: .*"+cause).MatchString(lines[len(lines)-1]) {
+				t.Errorf("%s: exit code %d, and\n%s", flags, code, out)
+			}
+		}
+	}
+	refuse(map[string]string{
+		"--port=" + p.url[strings.LastIndex(p.url, ":")+1:]: "already in use",
+		"--ram-cache=1MiB": "locked by another running store",
+	})
+	p.stop()
+	refuse(map[string]string{
+		"--model=" + truncated:                      "safetensors.* truncated",
+		"--model=" + foreign:                        "MambaForCausalLM.* not supported",
+		"--model=/no/such/folder":                   "does not exist",
+		"--ram-cache=900t":                          "do not fit.*--ram-cache",
+		"--device-cache=900T":                       "do not fit.*--device-cache",
+		"--disk-cache=900TB":                        "--disk-cache 900TB does not fit",
+		"--ram-cache=1kb":                           "--ram-cache 1kB is too small",
+		"--device-cache=1MiB|--context-length=8000": "--device-cache 1MiB holds",
+		"--context-length=9000":                     "over the model's limit",
+		"--ram-cache=lots":                          `"lots" is not a size`,
+		"--page-size=100":                           "multiple of 16",
+		"--max-running-requests=-1":                 "--max-running-requests must be",
+		"TERRACE_DECODE=0":                          "--decode must be",
+		"--device=tpu":                              `--device must be one of`,
+		`--override-generation-config={"heat": 1}`:  "heat",
+	})
+	serve(t, model, dir).complete(tokens(600, 1)).expect(t, want, `device=0 ram=0 disk=512 computed=88 prefill="" none`)
+}
+
+func TestDummyModelNeedsOnlyAConfiguration(t *testing.T) {
+	dir := t.TempDir()
+	write(t, filepath.Join(dir, "config.json"),
+		`{"model_type": "qwen3", "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "vocab_size": 500}`)
+	p := serve(t, dir, t.TempDir(), "TERRACE_LOAD_FORMAT=dummy", "TERRACE_PREFILL=0", "--served-model-name=toy")
+	if r := p.curl(); r.status != http.StatusOK || !strings.Contains(r.body, `"model":"toy"`) {
+		t.Errorf("got %d, %s", r.status, r.body)
+	}
+}
+
+func TestRolesRunByThemselves(t *testing.T) {
+	model := "--model=" + testmodel.Dir("qwen3")
+	address := func(args ...string) string { return start(t, append(args, "--port=0")...).await(`grpc=(\S+) `) }
+	store := "--store=" + address("store", "--ram-cache=8MiB", "--disk-cache=8MiB")
+	gateway := start(t, "gateway", model, store, "--port=0",
+		"--prefill="+address("prefill", model, store, "--name=east"), "--decode="+address("decode", model, store))
+	gateway.url = gateway.await(`url=(\S+)\n`)
+	gateway.awaitHealth()
+	if got := gateway.complete(tokens(600, 1)).Terrace; got.PrefillNode != "east" {
+		t.Errorf("the path was %s", got)
+	}
+	out, code := run(t, "cache", "stats", "--addr", gateway.url)
+	for _, row := range []string{`east +device .* 2 +0 +0`, `store-0 +ram +8.0 MiB`, `store-0 +disk +8.0 MiB`} {
+		if code != 0 || !regexp.MustCompile(row).MatchString(out) {
+			t.Errorf("no row like %s in\n%s", row, out)
+		}
+	}
+	gateway.stop()
+	if out, code := run(t, "cache", "stats", "--addr", gateway.url); code == 0 || !strings.Contains(out, "no gateway answers") {
+		t.Errorf("exit code %d, and %s", code, out)
+	}
+}
+
+func TestAPIKeyStaysOffCommandLines(t *testing.T) {
+	p := serve(t, testmodel.Dir("llama"), t.TempDir(), "TERRACE_API_KEY=sesame", "--prefill=0")
+	line, err := os.ReadFile("/proc/" + p.await(`name=gateway pid=(\d+)\n`) + "/cmdline")
+	if err != nil || strings.Contains(string(line)+p.log(), "sesame") {
+		t.Errorf("the key shows, or %v", err)
+	}
+	if out, code := run(t, "cache", "stats", "--addr", p.url); code == 0 || !strings.Contains(out, "--api-key") {
+		t.Errorf("without the key: %s", out)
+	}
+	if out, code := run(t, "cache", "stats", "--addr", p.url, "--api-key=sesame", "--json"); code != 0 || !json.Valid([]byte(out)) {
+		t.Errorf("with the key: %s", out)
+	}
+}
+
+func TestBenchEngineReportsEveryFigure(t *testing.T) {
+	out, code := run(t, "bench", "engine", "--model", testmodel.Dir("gemma3"), "--json", "--rounds=1", "--page-size=32",
+		"--prefill-tokens=700", "--decode-tokens=8", "--repeat-tokens=800", "--chunked-prefill-size=64")
+	var r bench.Report
+	if code != 0 || json.Unmarshal([]byte(out[strings.Index(out, "{"):]), &r) != nil {
+		t.Fatal(out)
+	}
+	if r.Prefill.Share <= 0 || r.Decode.Share <= 0 || len(r.FirstToken) != 4 || r.FirstToken[3].From != "disk" {
+		t.Error(out)
+	}
+}

@@ -1,0 +1,76 @@
+package model
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/terrace-kv/terrace/internal/testmodel"
+)
+
+// edited copies a small checkpoint, and changes one of its files.
+func edited(t *testing.T, name, file string, edit func(string) string) string {
+	dir := t.TempDir()
+	if err := os.CopyFS(dir, os.DirFS(testmodel.Dir(name))); err != nil {
+		t.Fatal(err)
+	}
+	path := filepath.Join(dir, file)
+	b, _ := os.ReadFile(path)
+	if err := os.WriteFile(path, []byte(edit(string(b))), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return dir
+}
+
+// with lays fields over a checkpoint's configuration.
+func with(t *testing.T, name, fields string) string {
+	return edited(t, name, "config.json", func(s string) string { return s[:strings.LastIndex(s, "}")] + "," + fields + "}" })
+}
+
+func TestRefusalsNameTheCause(t *testing.T) {
+	for _, c := range [][3]string{
+		{"llama", `"architectures": ["MixtralForCausalLM"]`, `"MixtralForCausalLM"`},
+		{"llama", `"quantization_config": {"bits": 4}`, "quantization_config"},
+		{"llama", `"hidden_size": "wide"`, "hidden_size"},
+		{"llama", `"num_hidden_layers": 0`, "num_hidden_layers"},
+		{"llama", `"num_hidden_layers": 99`, "model.layers."},
+		{"llama", `"intermediate_size": 7`, "gate_proj"},
+		{"llama", `"hidden_act": "relu2"`, "relu2"},
+		{"llama", `"rope_scaling": {"rope_type": "longrope"}`, "longrope"},
+		{"gemma3", `"final_logit_softcapping": 30`, "final_logit_softcapping"},
+		{"nanbeige", `"loop_share_kv": true`, "loop_share_kv"},
+		{"nanbeige", `"insert_ngram_layer_idx": [1]`, "insert_ngram_layer_idx"},
+		{"nanbeige", `"qk_layernorm": true`, "q_layernorm"},
+	} {
+		if _, err := Open(with(t, c[0], c[1]), false); err == nil || !strings.Contains(err.Error(), c[2]) {
+			t.Errorf("%s: got %v", c[1], err)
+		}
+	}
+}
+
+func TestDigestFollowsTheNumbers(t *testing.T) {
+	digest := func(dir string) string {
+		m, err := Open(dir, false)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer m.Close()
+		return m.Digest()
+	}
+	original := digest(testmodel.Dir("nanbeige"))
+	for name, c := range map[string]struct {
+		dir  string
+		same bool
+	}{
+		"BOM and CRLF": {edited(t, "nanbeige", "config.json", func(s string) string { return "\ufeff" + strings.ReplaceAll(s, "\n", "\r\n") }), true},
+		"idle options": {with(t, "nanbeige", `"insert_ngram_layer_idx": [], "loop_loss_weights": [], "use_cache": false`), true},
+		"more passes":  {with(t, "nanbeige", `"loop_loss_weights": [0.1, 0.1]`), false},
+		"rotary base":  {with(t, "nanbeige", `"rope_theta": 5`), false},
+		"one weight":   {edited(t, "nanbeige", "model.safetensors", func(s string) string { return s[:len(s)-2] + "\x01\x01" }), false},
+	} {
+		if (digest(c.dir) == original) != c.same {
+			t.Errorf("%s: the digest should be the same: %v", name, c.same)
+		}
+	}
+}

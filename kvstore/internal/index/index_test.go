@@ -1,0 +1,149 @@
+package index
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/terrace-kv/terrace/kvstore"
+	"github.com/terrace-kv/terrace/kvstore/internal/space"
+)
+
+func key(name string) (k kvstore.Key) {
+	copy(k[:], name)
+	return k
+}
+
+// chain names the pages of "abc" as a, ab and abc.
+func chain(name string) (keys []kvstore.Key) {
+	for i := range name {
+		keys = append(keys, key(name[:i+1]))
+	}
+	return keys
+}
+
+func put(x *Index, p Page) bool {
+	p.Size = space.Block
+	if x.Offered(p.Key) != kvstore.None {
+		return true
+	}
+	r := x.Reserve(p, true)
+	if r == nil {
+		x.Refuse(p)
+		return false
+	}
+	x.Publish(r)
+	return true
+}
+
+func putChain(x *Index, name string) {
+	for i := range name {
+		put(x, Page{Key: key(name[:i+1]), Parent: key(name[:i]), Depth: uint32(i)})
+	}
+}
+
+func writeBack(x *Index, pages int64) (order []string) {
+	for _, w := range x.Writes(pages * space.Block) {
+		x.Written(w, true)
+		order = append(order, strings.TrimRight(string(w.Key[:]), "\x00"))
+	}
+	return order
+}
+
+// where spells a chain's tiers without touching it: r, d, b for both, or a dot.
+func where(x *Index, name string) (s string) {
+	for _, k := range chain(name) {
+		at := 0
+		if e := x.entries.find(k); e != nil {
+			for t, in := range e.in {
+				if in {
+					at += 1 << t
+				}
+			}
+		}
+		s += string(".rdb"[at])
+	}
+	return s
+}
+
+func expect(t *testing.T, x *Index, name, want string) {
+	t.Helper()
+	if got := where(x, name); got != want {
+		t.Errorf("%s is %s, want %s", name, got, want)
+	}
+}
+
+func TestEvictsTheOldestLeaf(t *testing.T) {
+	x := New(6*space.Block, 0)
+	putChain(x, "abc")
+	putChain(x, "xyz")
+	x.Lookup(chain("abc"))
+	putChain(x, "pq")
+	expect(t, x, "abc", "rrr")
+	expect(t, x, "xyz", "r..")
+	got := x.Lookup([]kvstore.Key{key("a"), key("x"), key("xy"), key("new")})
+	for i, want := range []kvstore.Presence{{Tier: kvstore.RAM, Continued: true}, {Tier: kvstore.RAM}, {Evicted: true}, {}} {
+		if got[i] != want {
+			t.Errorf("answer %d is %+v, want %+v", i, got[i], want)
+		}
+	}
+}
+
+func TestAChainLongerThanATierKeepsItsStart(t *testing.T) {
+	x := New(4*space.Block, 0)
+	putChain(x, "abcdefgh")
+	expect(t, x, "abcdefgh", "rrrr....")
+
+	x = New(8*space.Block, 3*space.Block)
+	putChain(x, "abcdefgh")
+	writeBack(x, 8)
+	expect(t, x, "abcdefgh", "bbbrrrrr")
+}
+
+func TestPagesOnDiskLeaveRAMFirst(t *testing.T) {
+	x := New(3*space.Block, 100*space.Block)
+	putChain(x, "abc")
+	if x.Reserve(Page{Key: key("z"), Size: 1}, false) != nil {
+		t.Error("a patient call dropped a page that waits for the disk")
+	}
+	writeBack(x, 2)
+	putChain(x, "abcde")
+	expect(t, x, "abcde", "ddrrr")
+}
+
+func TestLeasesKeepPagesAndEndTransientOnes(t *testing.T) {
+	x := New(3*space.Block, 0)
+	keys := append(chain("ab"), key("tail"))
+	x.Lease(keys)
+	putChain(x, "ab")
+	put(x, Page{Key: key("tail"), Parent: key("ab"), Transient: true})
+	if put(x, Page{Key: key("z")}) {
+		t.Error("a leased page was evicted")
+	}
+	x.Unlease(keys)
+	if s := x.Stats(kvstore.RAM); s.Pages != 2 || s.Cached != 2*space.Block || s.InUse != 0 {
+		t.Errorf("after the lease: %+v", s)
+	}
+}
+
+func TestFlushTakesTheNewestPrefixFirst(t *testing.T) {
+	x := New(100*space.Block, 100*space.Block)
+	putChain(x, "abc")
+	putChain(x, "xy")
+	putChain(x, "abd")
+	x.NewestFirst()
+	if got := strings.Join(writeBack(x, 100), " "); got != "a ab abd x xy abc" {
+		t.Errorf("order is %s", got)
+	}
+}
+
+func TestALoopOfHintsIsStillEvicted(t *testing.T) {
+	x := New(3*space.Block, 0)
+	put(x, Page{Key: key("a"), Parent: key("b")})
+	put(x, Page{Key: key("b"), Parent: key("a")})
+	put(x, Page{Key: key("c"), Parent: key("c")})
+	putChain(x, "xyz")
+	expect(t, x, "xyz", "rrr")
+	if n := len(x.entries.ids); n != 3 {
+		t.Errorf("%d entries remain for 3 pages", n)
+	}
+}

@@ -1,0 +1,117 @@
+package server_test
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/terrace-kv/terrace/internal/teststore"
+	"github.com/terrace-kv/terrace/kvstore"
+	"github.com/terrace-kv/terrace/kvstore/server"
+)
+
+func filled(t *testing.T, chains ...[]kvstore.Page) (s *teststore.Store, extent string) {
+	s = teststore.Start(t, server.Config{RAMBytes: mib, DiskBytes: mib})
+	c := s.Dial(kvstore.Options{})
+	for _, pages := range chains {
+		put(t, c, pages)
+	}
+	s.Stop()
+	return s, filepath.Join(s.Config.DataDir, "extents", "000000")
+}
+
+func TestDamagedPagesAreMisses(t *testing.T) {
+	for name, c := range map[string]struct {
+		damage func(path string) error
+		want   string
+	}{
+		"flipped": {func(path string) error {
+			b, err := os.ReadFile(path)
+			b[8*kib+100] ^= 1
+			return errors.Join(err, os.WriteFile(path, b, 0o600))
+		}, "d.dd"},
+		"truncated": {func(path string) error { return os.Truncate(path, 20*kib) }, "dd.."},
+		"deleted":   {os.Remove, "...."},
+	} {
+		t.Run(name, func(t *testing.T) {
+			pages := chain("a", 4, 8*kib)
+			s, extent := filled(t, pages)
+			if err := c.damage(extent); err != nil {
+				t.Fatal(err)
+			}
+			s.Restart()
+			client := s.Dial(kvstore.Options{})
+			expect(t, client, pages, c.want)
+			if n := s.Metric("corrupt_pages_total", "disk"); int(n) != strings.Count(c.want, ".") {
+				t.Errorf("%v pages were counted", n)
+			}
+			put(t, client, pages)
+			s.Restart()
+			expect(t, s.Dial(kvstore.Options{}), pages, "dddd")
+		})
+	}
+}
+
+func TestAnotherBudgetKeepsWhatFits(t *testing.T) {
+	older, newer := chain("a", 4, 64*kib), chain("b", 4, 60*kib)
+	s, extent := filled(t, older, newer)
+	s.Config.DiskBytes = 0
+	s.Restart()
+	expect(t, s.Dial(kvstore.Options{}), older, "....")
+
+	s.Config.DiskBytes = 2 * mib
+	s.Restart()
+	expect(t, s.Dial(kvstore.Options{}), older, "dddd")
+
+	s.Config.DiskBytes = 320 * kib
+	for range 2 {
+		s.Restart()
+		expect(t, s.Dial(kvstore.Options{}), older, "d...")
+		expect(t, s.Dial(kvstore.Options{}), newer, "dddd")
+	}
+	if info, err := os.Stat(extent); err != nil || info.Size() != 320*kib {
+		t.Errorf("the extent was not cut to the budget: %v", err)
+	}
+}
+
+func TestRecencySurvivesARestart(t *testing.T) {
+	first, second := chain("a", 2, 64*kib), chain("b", 2, 64*kib)
+	s, _ := filled(t, first, second)
+	s.Restart()
+	if _, err := s.Dial(kvstore.Options{}).Lookup(t.Context(), keys(first)); err != nil {
+		t.Fatal(err)
+	}
+	s.Config.DiskBytes = 128 * kib
+	s.Restart()
+	expect(t, s.Dial(kvstore.Options{}), append(first, second...), "dd..")
+}
+
+func TestRefusalsLoseNothing(t *testing.T) {
+	pages := chain("a", 2, kib)
+	s, _ := filled(t, pages)
+	refuse := func(c server.Config, want string) {
+		t.Helper()
+		c.Metrics = nil
+		if _, err := server.Open(c); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want an error with %q", err, want)
+		}
+	}
+	marker := filepath.Join(s.Config.DataDir, "FORMAT")
+	write := func(text string) {
+		if err := os.WriteFile(marker, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	refuse(server.Config{DataDir: s.Config.DataDir, RAMBytes: mib, DiskBytes: 1 << 49}, "--disk-cache 512TiB does not fit")
+	refuse(server.Config{DataDir: marker, RAMBytes: mib}, "not a directory")
+	write("terrace-store 99\n")
+	refuse(s.Config, `"terrace-store 99"`)
+	_ = os.Remove(marker)
+	refuse(s.Config, "no FORMAT file")
+	write("\ufeffterrace-store 1\r\n")
+	s.Restart()
+	refuse(s.Config, "locked by another running store")
+	expect(t, s.Dial(kvstore.Options{Transport: "shm"}), pages, "dd")
+}

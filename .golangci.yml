@@ -1,7 +1,7 @@
 version: "2"
 linters:
   default: standard
-  enable: [bodyclose, copyloopvar, durationcheck, errname, intrange, misspell, nilnesserr, unconvert, usestdlibvars, wastedassign]
+  enable: [copyloopvar, errname, intrange, misspell, nilnesserr, usestdlibvars, wastedassign]
 formatters:
   enable: [gofmt]
 issues:

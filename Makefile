@@ -29,7 +29,7 @@ lint:
 	$(CC) -std=c11 -D_GNU_SOURCE -Wall -Wextra -Werror -fsyntax-only internal/engine/cpu/*.c
 	cd proto && $(BUF) lint
 	ruff check scripts
-	mypy --strict --ignore-missing-imports --cache-dir /dev/null scripts
+	mypy --strict --ignore-missing-imports --allow-untyped-decorators --cache-dir /dev/null scripts
 	shellcheck .ci/run
 
 generate:

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/terrace-kv/terrace/internal/testmodel"
 	"github.com/terrace-kv/terrace/internal/tokenizer"
 )
 
@@ -121,10 +122,7 @@ func TestTemplateWithBOMAndCRLF(t *testing.T) {
 }
 
 func TestRealSmolLM2(t *testing.T) {
-	dir := os.Getenv("TERRACE_TEST_MODEL")
-	if dir == "" {
-		t.Skip("TERRACE_TEST_MODEL does not name a SmolLM2-135M-Instruct folder")
-	}
+	dir := testmodel.Real(t)
 	tok := must(tokenizer.Load(dir))
 	checkResults(t, must(Load(dir, tok)), tok, readFixture[[]result](t, "testdata/real.json"))
 }

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/terrace-kv/terrace/internal/testmodel"
 )
 
 // expected is what transformers made of testdata/texts.json.
@@ -107,10 +109,7 @@ func checkCases(t *testing.T, dir string) {
 func TestMatchesTransformers(t *testing.T) { checkCases(t, "testdata") }
 
 func TestRealSmolLM2(t *testing.T) {
-	dir := os.Getenv("TERRACE_TEST_MODEL")
-	if dir == "" {
-		t.Skip("TERRACE_TEST_MODEL does not name a SmolLM2-135M-Instruct folder")
-	}
+	dir := testmodel.Real(t)
 	mustRead[[]expected](t, "testdata/real.json")[0].check(t, mustLoad(t, dir), "testdata/texts.json")
 }
 
@@ -177,9 +176,9 @@ func TestLongRunsRoundTrip(t *testing.T) {
 
 // benchTokenizer prefers the real model.
 func benchTokenizer(b *testing.B) func() *Tokenizer {
-	dir := os.Getenv("TERRACE_TEST_MODEL")
-	if dir == "" {
-		dir = "testdata/qwen3"
+	dir := "testdata/qwen3"
+	if os.Getenv("TERRACE_TEST_MODEL") != "" {
+		dir = testmodel.Real(b)
 	}
 	return func() *Tokenizer { return mustLoad(b, dir) }
 }

@@ -26,6 +26,9 @@ import (
 // waiting decode node sees steady progress.
 const writeBytes = 32 << 20
 
+// warmBytes is the most host memory that a new loop touches ahead of need.
+const warmBytes = 512 << 20
+
 // Errors that a caller may retry elsewhere.
 var (
 	ErrBusy   = errors.New("the node's queue is full")
@@ -91,6 +94,11 @@ func New(c Config) (*Loop, error) {
 	if l.kv, err = c.Device.Alloc(c.Blocks * c.Layout.BlockBytes()); err != nil {
 		return nil, err
 	}
+	// The kernel backs host memory at its first touch, which takes several times
+	// as long as a copy. Touching the first blocks now spares a restarted node's
+	// first hit that wait.
+	host := l.kv.Host()
+	clear(host[:min(len(host), warmBytes, Blocks(&c.Layout, c.Context, c.Limits.Chunk)*c.Layout.BlockBytes())])
 	l.sched = scheduler{layout: &l.config.Layout, limits: c.Limits, pool: devicetier.New(c.Blocks)}
 	l.metrics = newMetrics(c.Metrics, l)
 	ctx, cancel := context.WithCancel(context.Background())

@@ -120,6 +120,28 @@ func (p *Pool) ContextLength() int {
 	return p.contextLength
 }
 
+// AwaitContextLength is ContextLength for a request, which may reach a new
+// gateway before that has heard from a decode node. It waits as for a restart.
+func (p *Pool) AwaitContextLength(ctx context.Context) (int, error) {
+	for timeout := time.After(p.restartWait); ; {
+		p.mu.Lock()
+		length, changed := p.contextLength, p.changed
+		p.mu.Unlock()
+		if length > 0 {
+			return length, nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return 0, ctx.Err()
+		case <-p.stopped:
+			return 0, fmt.Errorf("%w: the gateway is stopping", ErrUnavailable)
+		case <-timeout:
+			return 0, fmt.Errorf("%w: none has started yet", ErrUnavailable)
+		}
+	}
+}
+
 // Status is the state of one process.
 type Status struct {
 	// Name is the one a node gives itself, or else the role and list position.

@@ -92,6 +92,16 @@ func TestResumeWaitsForRoom(t *testing.T) {
 	s.post(textPath, `{"prompt":"x"}`).expect("choices.0.text", `"abc"`)
 }
 
+func TestANewGatewayWaitsForItsFirstNode(t *testing.T) {
+	n := &node{decode: says("a")}
+	s := setup{decode: []*node{n}, loading: true}.up(t)
+	time.AfterFunc(50*time.Millisecond, n.health.Resume)
+	s.post(textPath, `{"prompt":"x"}`).expect("choices.0.text", `"a"`)
+
+	s = setup{decode: []*node{{}}, loading: true, restartWait: time.Millisecond}.up(t)
+	s.post(textPath, `{"prompt":"x"}`).expectError(http.StatusServiceUnavailable, "none has started yet")
+}
+
 func TestFullNodeIsPassedOver(t *testing.T) {
 	s := setup{decode: []*node{{decode: fails(codes.ResourceExhausted)}, {name: "spare", decode: says("a")}}}.up(t)
 	s.post(textPath, `{"prompt":"x"}`).expect("terrace.decode_node", `"spare"`)

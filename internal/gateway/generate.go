@@ -37,6 +37,10 @@ func generate[E encoder](s *server, parse func([]byte, *Model) (*infer.Request, 
 		ctx, cancel := context.WithCancel(x.req.Context())
 		defer cancel()
 		events, err := s.service.Start(ctx, req)
+		if ctx.Err() != nil {
+			x.abandon()
+			return nil
+		}
 		if err != nil {
 			return err
 		}

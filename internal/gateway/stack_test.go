@@ -157,6 +157,8 @@ type setup struct {
 	model                   gateway.ModelConfig
 	gateway                 gateway.Config
 	restartWait             time.Duration
+	// loading leaves every node not serving, and up does not wait for them.
+	loading bool
 }
 
 type stack struct {
@@ -170,6 +172,9 @@ func (s setup) up(t testing.TB) *stack {
 	start := func(nodes []*node) (addresses []string) {
 		for _, n := range nodes {
 			addresses = append(addresses, n.start(t).address)
+			if s.loading {
+				n.health.Shutdown()
+			}
 		}
 		return addresses
 	}
@@ -190,7 +195,9 @@ func (s setup) up(t testing.TB) *stack {
 	t.Cleanup(server.Close)
 	t.Cleanup(pool.Close)
 	st := &stack{t, server.URL, model}
-	st.await("/health", `{"ready":true`)
+	if !s.loading {
+		st.await("/health", `{"ready":true`)
+	}
 	return st
 }
 

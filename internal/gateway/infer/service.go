@@ -3,7 +3,6 @@ package infer
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -33,7 +32,7 @@ func NewService(model *Model, pool *cluster.Pool, reg prometheus.Registerer) *Se
 // Start checks a request and begins its reply. The caller reads until the
 // channel closes, or ends ctx, which stops the work on every node.
 func (s *Service) Start(ctx context.Context, req *Request) (<-chan Event, error) {
-	work, err := s.prepare(req)
+	work, err := s.prepare(ctx, req)
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +51,7 @@ func (s *Service) Start(ctx context.Context, req *Request) (<-chan Event, error)
 	return events, nil
 }
 
-func (s *Service) prepare(req *Request) (cluster.Request, error) {
+func (s *Service) prepare(ctx context.Context, req *Request) (cluster.Request, error) {
 	params, model := req.Params, s.model
 	if err := params.Validate(model.Vocab); err != nil {
 		return cluster.Request{}, err
@@ -60,9 +59,9 @@ func (s *Service) prepare(req *Request) (cluster.Request, error) {
 	if len(req.CacheSalt) > maxSaltBytes {
 		return cluster.Request{}, Invalid("cache_salt", "is %d bytes long, and the limit is %d", len(req.CacheSalt), maxSaltBytes)
 	}
-	contextLength := s.pool.ContextLength()
-	if contextLength == 0 {
-		return cluster.Request{}, fmt.Errorf("%w: none has started yet", cluster.ErrUnavailable)
+	contextLength, err := s.pool.AwaitContextLength(ctx)
+	if err != nil {
+		return cluster.Request{}, err
 	}
 	ids, err := model.encode(req.Prompt, contextLength)
 	if err != nil {

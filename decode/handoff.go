@@ -81,6 +81,14 @@ func (h *handOff) prefill(cached int) error {
 // where this node, or else the prefill node, found it.
 func (h *handOff) started(loaded int) *pb.Started {
 	origin, reason := h.request.Origin()
+	if reused := min(len(h.reused), loaded/h.pageSize); reused > len(origin) {
+		// The prefill node had more, so the prefix ends past the miss that this node explained.
+		if reused >= (h.promptTokens-1)/h.pageSize {
+			reason = batch.MissNone
+		} else if reason == batch.MissCold {
+			reason = batch.MissNewSuffix
+		}
+	}
 	s := &pb.Started{MissReason: pb.MissReason(reason), HandedOff: h.prefills > 0 && loaded > len(origin)*h.pageSize}
 	for page := range loaded / h.pageSize {
 		var tier kvstore.Tier

@@ -41,6 +41,22 @@ func TestAReplyOutlivesItsDecodeNode(t *testing.T) {
 	}
 }
 
+func TestPagesThatOnlyThePrefillNodeHasAreNoMiss(t *testing.T) {
+	p := serve(t, testmodel.Dir("llama"), t.TempDir(), "--disk-cache=0")
+	same, longer := p.complete(tokens(600, 1)), p.complete(tokens(1100, 2), `"cache_salt": "a"`)
+	p.complete(tokens(600, 2))
+	p.settle("prefill-0", "decode-0")
+	p.restartChild("store")
+	p.restartChild("decode-0")
+	theme := 2
+	eventually(t, "hand-offs work again", func() bool {
+		theme++
+		return p.complete(tokens(600, theme)).Terrace.PrefillNode != ""
+	})
+	p.complete(tokens(600, 1)).expect(t, same, `device=512 ram=0 disk=0 computed=88 prefill="prefill-0" none`)
+	p.complete(tokens(1100, 2)).expect(t, longer, `device=512 ram=0 disk=0 computed=588 prefill="prefill-0" new_suffix`)
+}
+
 func TestAFrozenStoreFailsNoRequest(t *testing.T) {
 	p := serve(t, testmodel.Dir("llama"), t.TempDir())
 	want := p.complete(tokens(600, 1))

@@ -35,6 +35,9 @@ func (f hostFlags) listen(flag string, port uint16, fd uintptr) (net.Listener, e
 		defer func() { _ = file.Close() }()
 		return net.FileListener(file)
 	}
+	if f.Host == "" { // such as an unset variable's, which net.Listen takes for every address
+		return nil, errors.New("--host is empty; give 127.0.0.1 for this machine only, or 0.0.0.0 for every network")
+	}
 	l, err := net.Listen("tcp", net.JoinHostPort(f.Host, strconv.Itoa(int(port))))
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return nil, fmt.Errorf("port %d on %s is already in use; stop what has it, or choose another --%s", port, f.Host, flag)

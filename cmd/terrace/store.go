@@ -3,9 +3,13 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
+	"os"
+	"path/filepath"
 	"strconv"
+	"strings"
 
 	"github.com/terrace-kv/terrace/internal/budget"
 	"github.com/terrace-kv/terrace/internal/machine"
@@ -27,6 +31,14 @@ func (c *storeCmd) Run(ctx context.Context) error {
 	l, registry, err := c.RPC.open()
 	if err != nil {
 		return err
+	}
+	// A shell leaves the tilde in --data-dir=~/cache, and a folder named ~ is a trap.
+	if rest, ok := strings.CutPrefix(c.Store.DataDir+"/", "~/"); ok {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return fmt.Errorf("--data-dir %s: %w", c.Store.DataDir, err)
+		}
+		c.Store.DataDir = filepath.Join(home, rest)
 	}
 	config := server.Config{
 		DataDir: c.Store.DataDir, RAMBytes: ram, DiskBytes: server.AutoDisk, Metrics: registry,

@@ -83,6 +83,8 @@ func TestErrorsNameTheCauseAndLoseNothing(t *testing.T) {
 		"--page-size=100":                           "multiple of 16",
 		"--max-running-requests=-1":                 "--max-running-requests must be",
 		"TERRACE_DECODE=0":                          "--decode must be",
+		"TERRACE_HOST=":                             "--host is empty",
+		"--data-dir=":                               "--data-dir is empty",
 		"--device=tpu":                              `--device must be one of`,
 		`--override-generation-config={"heat": 1}`:  "heat",
 	})
@@ -119,6 +121,14 @@ func TestRolesRunByThemselves(t *testing.T) {
 	gateway.stop()
 	if out, code := run(t, "cache", "stats", "--addr", gateway.url); code == 0 || !strings.Contains(out, "no gateway answers") {
 		t.Errorf("exit code %d, and %s", code, out)
+	}
+}
+
+func TestATildeInTheDataFolderIsTheHome(t *testing.T) {
+	p := start(t, "store", "--port=0", "--ram-cache=1MiB", "--disk-cache=0", "--data-dir=~/cache")
+	p.await(`store is (ready)`)
+	if _, err := os.Stat(filepath.Join(p.cmd.Dir, "cache", "FORMAT")); err != nil {
+		t.Error(err)
 	}
 }
 

@@ -29,6 +29,9 @@ type Folder struct {
 // Lock makes or opens a data folder. One that is in use, or of another format,
 // is left untouched.
 func Lock(path string) (*Folder, error) {
+	if path == "" {
+		return nil, errors.New("--data-dir is empty; give the folder for the cache")
+	}
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err

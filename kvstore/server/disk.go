@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"golang.org/x/time/rate"
 
 	"github.com/terrace-kv/terrace/internal/device"
@@ -40,7 +41,7 @@ func diskBudget(folder *disk.Folder, want int64) (int64, error) {
 	case want < 0:
 		want = max(room/4, held)
 	case want > room:
-		return 0, fmt.Errorf("--disk-cache %s does not fit: the disk of %s has room for %s", machine.Size(want), folder.Path, machine.Size(room))
+		return 0, fmt.Errorf("--disk-cache %s does not fit: the disk of %s has room for %s", machine.Size(want), folder.Path, humanize.IBytes(uint64(room)))
 	}
 	return want / space.Block * space.Block, nil
 }

@@ -54,6 +54,27 @@ func TestDamagedPagesAreMisses(t *testing.T) {
 	}
 }
 
+func TestADamagedIndexNamesTheWayOut(t *testing.T) {
+	pages := chain("a", 2, kib)
+	s, _ := filled(t, pages)
+	index := filepath.Join(s.Config.DataDir, "index")
+	manifests, _ := filepath.Glob(filepath.Join(index, "MANIFEST-*"))
+	for _, path := range manifests {
+		if err := os.WriteFile(path, payload(kvstore.Key{}, 300), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	s.Config.Metrics = nil
+	if _, err := server.Open(s.Config); err == nil || !strings.Contains(err.Error(), index+" (if it is damaged, delete it") {
+		t.Fatalf("got %v", err)
+	}
+	if err := os.RemoveAll(index); err != nil {
+		t.Fatal(err)
+	}
+	s.Restart()
+	expect(t, s.Dial(kvstore.Options{}), pages, "..")
+}
+
 func TestAnotherBudgetKeepsWhatFits(t *testing.T) {
 	older, newer := chain("a", 4, 64*kib), chain("b", 4, 60*kib)
 	s, extent := filled(t, older, newer)

@@ -36,7 +36,7 @@ func (f *Folder) OpenRecords() (*Records, error) {
 	path := filepath.Join(f.Path, recordsName)
 	db, err := pebble.Open(path, &pebble.Options{FormatMajorVersion: pebble.FormatVirtualSSTables, Logger: logger{}})
 	if err != nil {
-		return nil, fmt.Errorf("open the page index %s: %w", path, err)
+		return nil, fmt.Errorf("open the page index %s (if it is damaged, delete it to start with an empty cache): %w", path, err)
 	}
 	return &Records{db}, nil
 }

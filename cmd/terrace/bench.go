@@ -16,7 +16,7 @@ type benchEngineCmd struct {
 	DecodeTokens  int         `default:"128" help:"The tokens that one stream then decodes."`
 	RepeatTokens  int         `default:"7700" help:"The prompt whose first token is timed cold and from each tier, or 0 to skip that."`
 	Rounds        int         `default:"3" help:"How often prefill, decode and the limits are measured. The best of each counts."`
-	DataDir       string      `default:"${data_dir}" placeholder:"DIR" help:"A folder on the disk to measure. Its cache is not touched (default: ${default})."`
+	DataDir       string      `type:"path" default:"${data_dir}" placeholder:"DIR" help:"A folder on the disk to measure. Its cache is not touched (default: ${default})."`
 	JSON          bool        `name:"json" help:"Print JSON."`
 }
 

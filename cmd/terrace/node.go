@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"log/slog"
+	"os"
 
 	"google.golang.org/grpc"
 
@@ -37,7 +38,10 @@ func (c *nodeCmd) run(ctx context.Context, register func(grpc.ServiceRegistrar, 
 	if err != nil {
 		return err
 	}
+	// Loading can't be interrupted, and leaves nothing to save.
+	loading := context.AfterFunc(ctx, func() { os.Exit(0) })
 	config, err := c.load(ctx)
+	loading()
 	if err != nil {
 		return err
 	}

@@ -38,6 +38,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		{"llama", `"intermediate_size": 7`, "gate_proj"},
 		{"llama", `"hidden_act": "relu2"`, "relu2"},
 		{"llama", `"rope_scaling": {"rope_type": "longrope"}`, "longrope"},
+		{"qwen3", `"rope_parameters": null, "rope_scaling": {"factor": 8}`, "no rope_type"},
 		{"gemma3", `"final_logit_softcapping": 30`, "final_logit_softcapping"},
 		{"nanbeige", `"loop_share_kv": true`, "loop_share_kv"},
 		{"nanbeige", `"insert_ngram_layer_idx": [1]`, "insert_ngram_layer_idx"},

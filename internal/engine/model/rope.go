@@ -59,6 +59,8 @@ func (r ropeConfig) check() error {
 	switch kind := r.kind(); {
 	case kind != "default" && kind != "linear" && kind != "llama3" && kind != "yarn":
 		return fmt.Errorf("rope type %q is not supported; default, linear, llama3 and yarn are", kind)
+	case r.Type == "" && r.OldType == "" && r.Factor != 0 && r.Factor != 1:
+		return fmt.Errorf("rope scaling has a factor of %g but no rope_type", r.Factor)
 	case r.Partial != 1:
 		return fmt.Errorf("partial_rotary_factor %g is not supported", r.Partial)
 	case r.Theta <= 1:

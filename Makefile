@@ -2,7 +2,7 @@ TEST_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 MODEL ?= $(TEST_MODEL)
 BUF ?= go tool -modfile=../tools/go.mod buf
 
-.PHONY: build run bench test test-real lint generate check-generated
+.PHONY: build run bench test test-real test-cuda gpu-bundle lint generate check-generated
 
 build:
 	go build -o bin/terrace ./cmd/terrace
@@ -22,6 +22,33 @@ test-real:
 	TERRACE_TEST_MODEL=$(TEST_MODEL) go test -p 1 -count 1 -timeout 30m -v -run '^TestReal' \
 		./internal/tokenizer ./internal/chat ./internal/engine/cpu ./internal/e2e
 
+# NVIDIA's compiler and headers, 50 MB. Nothing here needs a GPU.
+TOOLKIT := $(CURDIR)/bin/toolkit/targets/$(shell uname -m | sed s/aarch64/sbsa/)-linux
+EMULATOR := internal/engine/cuda/testdata/emulator
+
+bin/toolkit: .ci/cuda.txt
+	rm -rf $@
+	micromamba create --quiet --yes --prefix '$(CURDIR)/$@' --channel conda-forge --no-deps --file $< >/dev/null
+	touch $@
+
+bin/emulator: bin/toolkit $(wildcard $(EMULATOR)/*)
+	rm -rf $@ $@.new && mkdir -p $@.new && cp $(EMULATOR)/device.h $(EMULATOR)/interface.h $@.new
+	go mod download github.com/NVIDIA/go-nvml
+	g++ -std=c++17 -O2 -fopenmp-simd -fno-strict-aliasing -fcf-protection=none -Wall -Wextra -Werror -shared -fPIC -Wl,-Bsymbolic \
+		-isystem '$(TOOLKIT)/include' -isystem "$$(go list -m -f '{{.Dir}}' github.com/NVIDIA/go-nvml)/pkg/nvml" \
+		$(EMULATOR)/*.cc -o $@.new/libemulator.so
+	for name in cuda.so.1 nvidia-ml.so.1 nvrtc.so.13 cublasLt.so.13; do ln -s libemulator.so $@.new/lib$$name; done
+	mv $@.new $@
+
+# Compiled kernels are cached beside the emulator, and go when it changes.
+test-cuda: bin/emulator
+	GOCACHE="$$(go env GOCACHE)" XDG_CACHE_HOME='$(CURDIR)/bin/emulator/cache' \
+	TERRACE_TEST_TOOLKIT='$(TOOLKIT)' TERRACE_TEST_EMULATOR='$(CURDIR)/bin/emulator' \
+		sh -c 'go test -count 1 ./internal/nvidia ./internal/engine/cuda $(ARGS) && go test -count 1 -run ^TestGPU ./internal/e2e $(ARGS)'
+
+gpu-bundle:
+	scripts/gpu/bundle.sh bin/gpu-bundle
+
 # .ci/tools.txt lists the programs that this needs.
 lint:
 	go vet ./...
@@ -30,7 +57,7 @@ lint:
 	cd proto && $(BUF) lint
 	ruff check scripts
 	mypy --strict --ignore-missing-imports --allow-untyped-decorators --cache-dir /dev/null scripts
-	shellcheck .ci/run
+	shellcheck .ci/run scripts/gpu/run scripts/gpu/bundle.sh
 
 generate:
 	cd proto && $(BUF) generate

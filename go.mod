@@ -3,6 +3,7 @@ module github.com/terrace-kv/terrace
 go 1.26.0
 
 require (
+	github.com/NVIDIA/go-nvml v0.12.9-0
 	github.com/alecthomas/kong v1.17.0
 	github.com/ardanlabs/jinja v1.8.0
 	github.com/cockroachdb/pebble/v2 v2.1.7

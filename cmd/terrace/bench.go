@@ -21,11 +21,15 @@ type benchEngineCmd struct {
 }
 
 func (c *benchEngineCmd) Run(ctx context.Context) error {
-	plan, _, err := c.Model.plan(ctx, c.Engine.options())
+	m, _, err := c.Model.open(ctx)
 	if err != nil {
 		return err
 	}
-	defer plan.Model.Close()
+	defer m.Close()
+	plan, err := c.Engine.Where.plan(m, c.Engine.options())
+	if err != nil {
+		return err
+	}
 	for _, err := range []error{
 		within("decode-tokens", c.DecodeTokens, 1, plan.Context-2), within("prefill-tokens", c.PrefillTokens, 1, plan.Context-c.DecodeTokens-1),
 		within("repeat-tokens", c.RepeatTokens, 0, plan.Context-1), within("rounds", c.Rounds, 1, 1000),
@@ -36,7 +40,7 @@ func (c *benchEngineCmd) Run(ctx context.Context) error {
 	}
 	plan.Context = max(c.PrefillTokens+c.DecodeTokens, c.RepeatTokens) + 1
 	cache := machine.Size(plan.CacheBytes(plan.Context))
-	if _, _, err := fit(plan, 1, &cache, new(2*cache)); err != nil {
+	if _, _, err := fit(plan, 1, 1, &cache, new(machine.Size(2*plan.CacheBytes(c.RepeatTokens)))); err != nil {
 		return err
 	}
 	r, err := bench.Engine(ctx, plan, bench.Options{
@@ -52,8 +56,9 @@ func (c *benchEngineCmd) Run(ctx context.Context) error {
 		{"MEASURE", "SPEED", "RATE", "MACHINE'S LIMIT", "SHARE"},
 		phaseRow(fmt.Sprintf("prefill of %d tokens", c.PrefillTokens), r.Prefill, "GFLOP/s"),
 		phaseRow(fmt.Sprintf("decode of %d more, one stream", c.DecodeTokens), r.Decode, "GB/s"),
+		phaseRow("page loads from RAM", r.PageLoads, "GB/s"),
 	}
-	fmt.Printf("%s on %s\n\n", c.Model.Model, r.Kernels)
+	fmt.Printf("%s on %s\n\n", c.Model.Model, r.Device)
 	if err := printTable(rows); err != nil || r.FirstToken == nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"reflect"
+	"strings"
 	"time"
 
 	"github.com/alecthomas/kong"
@@ -42,30 +43,23 @@ func (f modelFlags) resolve(ctx context.Context, weights bool) (string, *model.C
 	return dir, config, err
 }
 
-// plan opens the model, which the caller closes, and returns its folder too.
-func (f modelFlags) plan(ctx context.Context, o node.Options) (*node.Plan, string, error) {
+// open returns the model, which the caller closes, and its folder.
+func (f modelFlags) open(ctx context.Context) (*model.Model, string, error) {
 	dir, _, err := f.resolve(ctx, true)
 	if err != nil {
 		return nil, "", err
 	}
 	m, err := model.Open(dir, f.dummy())
-	if err != nil {
-		return nil, "", err
-	}
-	plan, err := node.NewPlan(m, o)
-	if err != nil {
-		m.Close()
-	}
-	return plan, dir, err
+	return m, dir, err
 }
 
 type engineFlags struct {
-	Device             string `enum:"auto,cpu,cuda" default:"auto" help:"Where the model runs: auto, cpu or cuda."`
-	CPUKernels         string `name:"cpu-kernels" enum:"auto,avx512-bf16,avx2,portable" default:"auto" help:"auto, avx512-bf16, avx2 or portable. Only nodes with the same kernels share pages."`
-	CPUThreads         int    `name:"cpu-threads" placeholder:"N" help:"Threads of each CPU engine (default: one for each core)."`
-	KVCacheDtype       string `name:"kv-cache-dtype" enum:"auto,bf16,bfloat16" default:"auto" help:"The element type of pages: auto or bfloat16."`
-	PageSize           int    `default:"256" help:"Tokens in a page, a multiple of 16."`
-	ChunkedPrefillSize int    `placeholder:"N" help:"Most prompt tokens in a step (default: 512)."`
+	Where              deviceFlags `embed:""`
+	CPUKernels         string      `name:"cpu-kernels" enum:"auto,avx512-bf16,avx2,portable" default:"auto" help:"auto, avx512-bf16, avx2 or portable. Only nodes with the same kernels share pages."`
+	CPUThreads         int         `name:"cpu-threads" placeholder:"N" help:"Threads of each CPU engine (default: one for each core)."`
+	KVCacheDtype       string      `name:"kv-cache-dtype" enum:"auto,bf16,bfloat16,fp8,fp8_e4m3" default:"auto" help:"The element type of pages: auto, which is bfloat16, or fp8_e4m3."`
+	PageSize           int         `default:"256" help:"Tokens in a page, a multiple of 16."`
+	ChunkedPrefillSize int         `placeholder:"N" help:"Most prompt tokens in a step (default: 8192 on a GPU, else 512)."`
 }
 
 func (f engineFlags) Validate() error {
@@ -80,7 +74,7 @@ func (f engineFlags) Validate() error {
 
 func (f engineFlags) options() node.Options {
 	return node.Options{
-		Device: f.Device, CPUKernels: f.CPUKernels, CPUThreads: f.CPUThreads, PageSize: f.PageSize,
+		FP8: strings.HasPrefix(f.KVCacheDtype, "fp8"), CPUKernels: f.CPUKernels, CPUThreads: f.CPUThreads, PageSize: f.PageSize,
 		Limits: batch.Limits{Chunk: f.ChunkedPrefillSize},
 	}
 }
@@ -88,14 +82,22 @@ func (f engineFlags) options() node.Options {
 type nodeFlags struct {
 	Engine             engineFlags   `embed:""`
 	DeviceCache        *machine.Size `placeholder:"SIZE" help:"Each node's own page memory (default: from free memory)."`
+	MemFractionStatic  float64       `default:"0.9" aliases:"gpu-memory-utilization" help:"The share of a GPU's memory that may be in use, which sizes --device-cache there."`
+	WatchdogTimeout    time.Duration `placeholder:"TIME" help:"A node exits when a step takes this long (default: 2m on a GPU, else 1h)."`
 	ContextLength      int           `aliases:"max-model-len" placeholder:"N" help:"Most tokens in a prompt and its reply (default: the model's, if that fits)."`
-	MaxPrefillTokens   int           `placeholder:"N" help:"Most prompt tokens in a step that also advances running streams (default: 64)."`
-	MaxRunningRequests int           `placeholder:"N" help:"Most requests that a node runs at once (default: 64)."`
+	MaxPrefillTokens   int           `placeholder:"N" help:"Most prompt tokens in a step that also advances running streams (default: 512 on a GPU, else 64)."`
+	MaxRunningRequests int           `placeholder:"N" help:"Most requests that a node runs at once (default: 128 on a GPU, else 64)."`
 	MaxQueuedRequests  int           `placeholder:"N" help:"Most requests that wait on a node (default: 1024)."`
 	Transport          string        `enum:"auto,shm,tcp" default:"auto" help:"How pages reach the store: shm, tcp, or auto for shm where it works."`
 }
 
 func (f nodeFlags) Validate() error {
+	if !(0 < f.MemFractionStatic && f.MemFractionStatic <= 1) {
+		return fmt.Errorf("--mem-fraction-static must be above 0 and at most 1, not %g", f.MemFractionStatic)
+	}
+	if f.WatchdogTimeout < 0 {
+		return fmt.Errorf("--watchdog-timeout must not be negative, and it is %s", f.WatchdogTimeout)
+	}
 	return errors.Join(
 		within("context-length", f.ContextLength, 0, 1<<24), within("max-prefill-tokens", f.MaxPrefillTokens, 0, 1<<24),
 		within("max-running-requests", f.MaxRunningRequests, 0, 1<<12), within("max-queued-requests", f.MaxQueuedRequests, 0, 1<<20))
@@ -103,7 +105,7 @@ func (f nodeFlags) Validate() error {
 
 func (f nodeFlags) options() node.Options {
 	o := f.Engine.options()
-	o.Context, o.Limits.SharedChunk = f.ContextLength, f.MaxPrefillTokens
+	o.Context, o.Limits.SharedChunk, o.Watchdog = f.ContextLength, f.MaxPrefillTokens, f.WatchdogTimeout
 	o.Limits.Running, o.Limits.Queued = f.MaxRunningRequests, f.MaxQueuedRequests
 	return o
 }
@@ -153,8 +155,13 @@ func arguments(groups ...any) []string {
 	var args []string
 	for _, group := range groups {
 		for _, flag := range kong.Must(group, append(options(), kong.NoDefaultHelp())...).Model.Flags {
-			if value := reflect.Indirect(flag.Target); value.IsValid() {
-				args = append(args, fmt.Sprintf("--%s=%v", flag.Name, value.Interface()))
+			add := func(value reflect.Value) { args = append(args, fmt.Sprintf("--%s=%v", flag.Name, value.Interface())) }
+			if value := reflect.Indirect(flag.Target); value.Kind() == reflect.Slice {
+				for _, element := range value.Seq2() {
+					add(element)
+				}
+			} else if value.IsValid() {
+				add(value)
 			}
 		}
 	}

@@ -5,11 +5,11 @@ import (
 	"log/slog"
 	"os"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc"
 
 	"github.com/terrace-kv/terrace/decode"
 	"github.com/terrace-kv/terrace/internal/batch"
-	"github.com/terrace-kv/terrace/internal/budget"
 	"github.com/terrace-kv/terrace/internal/machine"
 	"github.com/terrace-kv/terrace/internal/node"
 	"github.com/terrace-kv/terrace/kvstore"
@@ -40,17 +40,15 @@ func (c *nodeCmd) run(ctx context.Context, register func(grpc.ServiceRegistrar, 
 	}
 	// Loading can't be interrupted, and leaves nothing to save.
 	loading := context.AfterFunc(ctx, func() { os.Exit(0) })
-	config, err := c.load(ctx)
+	config, err := c.load(ctx, registry)
 	loading()
 	if err != nil {
 		return err
 	}
-	defer config.Runner.Close()
 	store, err := kvstore.Dial(c.Store, kvstore.Options{Transport: c.Node.Transport, Device: config.Device})
 	if err != nil {
 		return err
 	}
-	defer func() { _ = store.Close() }()
 	config.Store, config.Metrics = store, registry
 	loop, err := batch.New(config)
 	if err != nil {
@@ -60,36 +58,35 @@ func (c *nodeCmd) run(ctx context.Context, register func(grpc.ServiceRegistrar, 
 	register(s, loop)
 	slog.Info("node is ready", "kernels", config.Namespace.Kernels, "context", config.Context,
 		"device_cache", machine.Size(config.Blocks*config.Layout.BlockBytes()))
-	err = serveUntil(ctx, func() error { return s.Serve(l) })
+	if err := s.Run(ctx, l); err != nil {
+		return err // closing anything would wait for the device
+	}
 
 	drain, cancelDrain := c.Stop.share(0.6)
 	defer cancelDrain()
 	flush, cancelFlush := c.Stop.share(0.9)
 	defer cancelFlush()
 	s.Shutdown(drain, flush)
-	return err
+	config.Runner.Close()
+	return store.Close()
 }
 
-func (c *nodeCmd) load(ctx context.Context) (batch.Config, error) {
-	plan, _, err := c.Model.plan(ctx, c.Node.options())
+func (c *nodeCmd) load(ctx context.Context, registry *prometheus.Registry) (batch.Config, error) {
+	m, _, err := c.Model.open(ctx)
 	if err != nil {
 		return batch.Config{}, err
 	}
-	defer plan.Model.Close()
-	if _, _, err := fit(plan, 1, c.Node.DeviceCache, new(machine.Size)); err != nil {
+	defer m.Close()
+	plan, err := c.Node.Engine.Where.plan(m, c.Node.options())
+	if err != nil {
 		return batch.Config{}, err
 	}
-	return plan.Load()
-}
-
-// fit divides this host's memory between nodes that follow the plan and a RAM tier.
-func fit(plan *node.Plan, nodes int, deviceCache, ramCache *machine.Size) (device, ram machine.Size, err error) {
-	d, r, err := splitMemory(budget.Request{
-		Nodes: nodes, Footprint: plan.Footprint(), Context: plan.CacheBytes(plan.Context),
-		DeviceCache: (*int64)(deviceCache), RAMCache: (*int64)(ramCache),
-	})
-	if err == nil {
-		err = plan.Fit(d)
+	if _, _, err := fit(plan, 1, c.Node.MemFractionStatic, c.Node.DeviceCache, new(machine.Size)); err != nil {
+		return batch.Config{}, err
 	}
-	return machine.Size(d), machine.Size(r), err
+	if plan.GPU != nil {
+		slog.Info("loading the model", "gpu", plan.GPU.Index, "card", plan.GPU.Name)
+		registry.MustRegister(plan.GPU.Metrics())
+	}
+	return plan.Load()
 }

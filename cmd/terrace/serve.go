@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"os"
 	"time"
 
 	"github.com/terrace-kv/terrace/internal/machine"
+	"github.com/terrace-kv/terrace/internal/node"
 	"github.com/terrace-kv/terrace/internal/supervise"
 )
 
@@ -21,7 +23,7 @@ type serveCmd struct {
 	Model   modelFlags   `embed:""`
 	Host    string       `default:"127.0.0.1" help:"The address that the API listens on."`
 	Port    uint16       `default:"8000" help:"The API's port, or 0 for any."`
-	Prefill *int         `placeholder:"N" help:"Prefill nodes (default: 1)."`
+	Prefill *int         `placeholder:"N" help:"Prefill nodes (default: 1, or 0 with exactly one GPU)."`
 	Decode  int          `default:"1" help:"Decode nodes."`
 	Gateway gatewayFlags `embed:""`
 	Store   storeFlags   `embed:"" group:"Store"`
@@ -30,8 +32,7 @@ type serveCmd struct {
 }
 
 func (c *serveCmd) Validate() error {
-	c.Prefill = cmp.Or(c.Prefill, new(1))
-	return errors.Join(within("prefill", *c.Prefill, 0, 256), within("decode", c.Decode, 1, 256))
+	return errors.Join(within("prefill", *cmp.Or(c.Prefill, new(1)), 0, 256), within("decode", c.Decode, 1, 256))
 }
 
 func (c *serveCmd) Run(ctx context.Context, level slog.Level) error {
@@ -39,7 +40,8 @@ func (c *serveCmd) Run(ctx context.Context, level slog.Level) error {
 	if err != nil {
 		return err
 	}
-	if err := c.settle(ctx); err != nil {
+	nodes, err := c.settle(ctx)
+	if err != nil {
 		return err
 	}
 	family := newFamily(level)
@@ -49,12 +51,14 @@ func (c *serveCmd) Run(ctx context.Context, level slog.Level) error {
 	stop := stopFlags{time.Duration(drainShare * float64(c.Stop.ShutdownTimeout))}
 	var front []supervise.Process
 	pool := []string{"--store=" + store.address}
-	for role, count := range map[string]int{"prefill": *c.Prefill, "decode": c.Decode} {
-		for i := range count {
-			name := fmt.Sprintf("%s-%d", role, i)
-			node := family.rpc(role, name, append(arguments(&c.Model, &c.Node, &stop), "--name="+name, "--store="+store.address))
-			front, pool = append(front, node.Process), append(pool, "--"+role+"="+node.address)
+	for i := range nodes {
+		role, number := "decode", i
+		if i >= c.Decode {
+			role, number = "prefill", i-c.Decode
 		}
+		name := fmt.Sprintf("%s-%d", role, number)
+		child := family.rpc(role, name, append(arguments(&c.Model, &nodes[i], &stop), "--name="+name, "--store="+store.address))
+		front, pool = append(front, child.Process), append(pool, "--"+role+"="+child.address)
 	}
 	key := c.Gateway.APIKey
 	c.Gateway.APIKey = "" // a command line is open to every user
@@ -73,24 +77,54 @@ func (c *serveCmd) Run(ctx context.Context, level slog.Level) error {
 }
 
 // settle fetches and checks the model, and fixes every automatic choice, so that
-// all children agree and a restarted one is the same as the one before.
-func (c *serveCmd) settle(ctx context.Context) error {
-	plan, dir, err := c.Model.plan(ctx, c.Node.options())
+// all children agree and a restarted one is the same as the one before. It
+// returns the flags of the decode nodes and then of the prefill nodes, which go
+// round the cards.
+func (c *serveCmd) settle(ctx context.Context) ([]nodeFlags, error) {
+	cards, err := c.Node.Engine.Where.cards()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer plan.Model.Close()
-	device, ram, err := fit(plan, *c.Prefill+c.Decode, c.Node.DeviceCache, c.Store.RAMCache)
+	m, dir, err := c.Model.open(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if page := machine.Size(plan.PageBytes()); ram < page {
-		return fmt.Errorf("--ram-cache %s is too small: one page of this model needs %s", ram, page)
+	defer m.Close()
+	c.Gateway.ServedModelName, c.Model.Model = cmp.Or(c.Gateway.ServedModelName, c.Model.Model), dir
+	prefill := 1
+	if len(cards) == 1 {
+		prefill = 0
 	}
-	c.Gateway.ServedModelName = cmp.Or(c.Gateway.ServedModelName, c.Model.Model)
-	c.Model.Model, c.Node.ContextLength = dir, plan.Context
-	c.Node.DeviceCache, c.Store.RAMCache = &device, &ram
-	return nil
+	nodes := make([]nodeFlags, c.Decode+*cmp.Or(c.Prefill, &prefill))
+	places, context := min(max(len(cards), 1), len(nodes)), math.MaxInt
+	for place := range places {
+		flags, o := c.Node, c.Node.options()
+		if where := &flags.Engine.Where; len(cards) == 0 {
+			where.Device = "cpu"
+		} else {
+			o.GPU = cards[place]
+			where.Device, where.GPU = "cuda", []int{o.GPU.Index}
+		}
+		plan, err := node.NewPlan(m, o)
+		if err != nil {
+			return nil, err
+		}
+		device, ram, err := fit(plan, (len(nodes)-place+places-1)/places, flags.MemFractionStatic, flags.DeviceCache, c.Store.RAMCache)
+		if err != nil {
+			return nil, err
+		}
+		if page := machine.Size(plan.PageBytes()); ram < page {
+			return nil, fmt.Errorf("--ram-cache %s is too small: one page of this model needs %s", ram, page)
+		}
+		flags.DeviceCache, c.Store.RAMCache, context = &device, &ram, min(context, plan.Context)
+		for i := place; i < len(nodes); i += places {
+			nodes[i] = flags
+		}
+	}
+	for i := range nodes {
+		nodes[i].ContextLength = context
+	}
+	return nodes, nil
 }
 
 func announce(address, model string, keyed bool) {

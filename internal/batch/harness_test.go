@@ -5,6 +5,8 @@ import (
 	"errors"
 	"hash/maphash"
 	"math/rand/v2"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -80,6 +82,42 @@ func (c *checker) Step(kv device.Buffer, batch []engine.Seq) (sampled []sample.T
 
 func (*checker) Close() {}
 
+// pipelined runs each step only when it is waited for.
+type pipelined struct {
+	*checker
+	kv      device.Buffer
+	batch   []engine.Seq
+	queued  int
+	repeats atomic.Int64
+}
+
+func (p *pipelined) Start(kv device.Buffer, batch []engine.Seq) error {
+	if p.kv, p.batch, p.queued = kv, slices.Clone(batch), p.queued+1; p.queued > 1 {
+		panic("started behind another step")
+	}
+	return nil
+}
+
+func (p *pipelined) Repeat() {
+	p.repeats.Add(1)
+	for _, s := range p.batch {
+		if len(s.Tokens) != 1 || s.Sample == nil || (s.Pos+1)%pageSize == 0 || p.queued != 1 {
+			panic("repeated a step that may not be")
+		}
+	}
+	p.queued++
+}
+
+func (p *pipelined) Finish() ([]sample.Token, error) {
+	sampled, err := p.Step(p.kv, p.batch)
+	if p.queued--; p.queued > 0 {
+		for i, token := range sampled {
+			p.batch[i].Pos, p.batch[i].Tokens = p.batch[i].Pos+1, []int32{token.ID}
+		}
+	}
+	return sampled, err
+}
+
 func shape(window int) engine.Layout {
 	groups := []engine.Group{{Layers: 1}}
 	if window > 0 {
@@ -94,11 +132,16 @@ type testLoop struct {
 }
 
 // newLoop has room for so many longest sequences. At the end it must hold nothing.
+// The test's name says whether its engine is pipelined.
 func newLoop(t *testing.T, store Store, window, sequences int, limits Limits) testLoop {
 	const longest = 200
 	c := &checker{layout: shape(window)}
+	var runner engine.Runner = c
+	if strings.HasSuffix(t.Name(), "pipelined") {
+		runner = &pipelined{checker: c}
+	}
 	l, err := New(Config{
-		Runner: c, Device: device.Host{}, Layout: c.layout, Blocks: sequences * Blocks(&c.layout, longest, limits.Chunk),
+		Runner: runner, Device: device.Host{}, Layout: c.layout, Blocks: sequences * Blocks(&c.layout, longest, limits.Chunk),
 		Context: longest, Vocab: vocab, Limits: limits, Store: store, Namespace: kvstore.Namespace{PageSize: window},
 	})
 	if err != nil {

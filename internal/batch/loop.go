@@ -56,7 +56,9 @@ type Config struct {
 	// Namespace lacks the group, tenant and salt.
 	Namespace kvstore.Namespace
 	Store     Store
-	Metrics   prometheus.Registerer
+	// Watchdog, if not zero, is the longest that a step may take.
+	Watchdog time.Duration
+	Metrics  prometheus.Registerer
 }
 
 // Loop serves requests on one engine.
@@ -69,6 +71,7 @@ type Loop struct {
 	stepWake, writeWake chan struct{}
 	closing             chan struct{}
 	drained             chan struct{} // closed when no more writes can be queued
+	failed              chan error
 	cancelWrites        context.CancelFunc
 	requests, stepper   sync.WaitGroup
 	writer              sync.WaitGroup
@@ -82,7 +85,7 @@ type Loop struct {
 func New(c Config) (*Loop, error) {
 	l := &Loop{
 		config: c, stepWake: make(chan struct{}, 1), writeWake: make(chan struct{}, 1),
-		closing: make(chan struct{}), drained: make(chan struct{}),
+		closing: make(chan struct{}), drained: make(chan struct{}), failed: make(chan error, 1),
 	}
 	var err error
 	if l.loads, err = c.Device.NewStream(); err != nil {
@@ -122,6 +125,8 @@ func (l *Loop) Close(ctx context.Context) {
 	close(l.drained)
 	l.writer.Wait()
 	l.cancelWrites()
+	l.loads.Close()
+	l.stores.Close()
 	l.kv.Free()
 }
 
@@ -151,46 +156,6 @@ func signal(c chan struct{}) {
 	case c <- struct{}{}:
 	default:
 	}
-}
-
-func (l *Loop) runSteps() {
-	for {
-		var parts []part
-		var batch []engine.Seq
-		l.apply(func() {
-			if !l.closed {
-				parts = l.sched.plan()
-				batch = engineBatch(parts)
-			}
-		})
-		if len(parts) == 0 {
-			select {
-			case <-l.stepWake:
-				continue
-			case <-l.closing:
-				return
-			}
-		}
-		start := time.Now()
-		sampled, err := l.config.Runner.Step(l.kv, batch)
-		l.metrics.step(batch, len(sampled), time.Since(start))
-		l.apply(func() { l.sched.commit(parts, sampled, err) })
-	}
-}
-
-func engineBatch(parts []part) []engine.Seq {
-	batch := make([]engine.Seq, len(parts))
-	for i, p := range parts {
-		s := p.seq
-		batch[i] = engine.Seq{Tokens: s.tokens[s.computed:][:p.tokens], Pos: s.computed}
-		for _, c := range s.chains {
-			batch[i].Blocks = append(batch[i].Blocks, c.blocks)
-		}
-		if p.tokens == s.pending() {
-			batch[i].Sample = s.sample
-		}
-	}
-	return batch
 }
 
 func (l *Loop) runWrites(ctx context.Context) {

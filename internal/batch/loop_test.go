@@ -24,7 +24,9 @@ func newStore(t *testing.T) *kvstore.Client {
 
 func eachShape(t *testing.T, test func(t *testing.T, window int)) {
 	for _, window := range []int{0, 1, 17, 40} {
-		t.Run(fmt.Sprint("window=", window), func(t *testing.T) { test(t, window) })
+		for _, kind := range []string{"plain", "pipelined"} {
+			t.Run(fmt.Sprintf("window=%d,%s", window, kind), func(t *testing.T) { test(t, window) })
+		}
 	}
 }
 
@@ -149,6 +151,37 @@ func TestSeededWorkloadOnAFlakyStore(t *testing.T) {
 			})
 		}
 		clients.Wait()
+	})
+}
+
+func TestAStreamThatStopsDisturbsNoOther(t *testing.T) {
+	eachShape(t, func(t *testing.T, window int) {
+		l := newLoop(t, newStore(t), window, 4, roomy)
+		var streams sync.WaitGroup
+		for i := range 4 {
+			streams.Go(func() {
+				for round := range 10 {
+					prompt := text(5+round, int32(i))
+					want := wantReply(prompt, 20+7*i+round)
+					stop := want[len(want)-1]
+					want = want[:slices.Index(want, stop)+1]
+					r, _, err := l.begin(t.Context(), Job{Prompt: prompt, Sampling: &sample.Params{}, MaxTokens: 100, StopTokens: []int32{stop}})
+					var got []Token
+					for err == nil && (len(got) == 0 || got[len(got)-1].Finish == 0) {
+						var more []Token
+						more, err = r.Next(t.Context())
+						got = append(got, more...)
+					}
+					if r.Close(); !slices.EqualFunc(got, want, func(t Token, id int32) bool { return t.ID == id }) {
+						t.Errorf("got %v, want %v: %v", got, want, err)
+					}
+				}
+			})
+		}
+		streams.Wait()
+		if p, ok := l.config.Runner.(*pipelined); ok && p.repeats.Load() == 0 {
+			t.Error("no step was queued ahead")
+		}
 	})
 }
 

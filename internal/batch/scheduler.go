@@ -207,14 +207,35 @@ func (sc *scheduler) alloc(group int) *devicetier.Page {
 	return sc.pool.Alloc(sc.layout.PageBlocks(group))
 }
 
-// commit records a finished step.
-func (sc *scheduler) commit(parts []part, sampled []sample.Token, err error) {
+// canRepeat reports whether the step under way can be followed, unseen, by one
+// more token for each of its streams. Nothing else may have work to do, and no
+// page may fill: publishing one can swap it for an equal page and free it.
+func (sc *scheduler) canRepeat(parts []part) bool {
+	others := -len(parts)
+	for _, s := range sc.active {
+		if s.state == running {
+			others++
+		}
+	}
+	return others == 0 && !slices.ContainsFunc(parts, func(p part) bool {
+		s := p.seq
+		return s.state != running || s.leaving || s.sample == nil || s.pending() != 1 ||
+			len(s.tokens)+1 >= s.maxLength || (s.computed+1)%sc.layout.PageSize == 0
+	})
+}
+
+// commit records a finished step. If it is repeated, the engine still has the
+// pages, and a stream that stops here gets a token too many, which is dropped.
+func (sc *scheduler) commit(parts []part, sampled []sample.Token, err error, repeated bool) {
 	for _, p := range parts {
 		s := p.seq
-		s.stepping = false
-		if err != nil {
+		s.stepping = repeated
+		switch {
+		case s.state == ended:
+			sampled = sampled[min(1, len(sampled)):]
+		case err != nil:
 			s.state, s.err = ended, err
-		} else {
+		default:
 			from := s.computed
 			s.computed += p.tokens
 			if s.sample != nil && s.pending() == 0 {

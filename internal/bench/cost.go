@@ -31,7 +31,7 @@ func stepCost(p *engine.Program, pos, tokens int, sampled bool) (c cost) {
 			for position := pos; position < end; position++ {
 				c.flops += 4 * float64(seen(position)*op.Q.Width)
 			}
-			c.bytes += 2 * elementBytes * float64((seen(pos)+end-1-pos)*p.KV.Heads*p.KV.HeadDim)
+			c.bytes += 2 * float64(p.KV.ElementBytes()) * float64((seen(pos)+end-1-pos)*p.KV.Heads*p.KV.HeadDim)
 		case engine.Select:
 			if pos = end - 1; !sampled {
 				return c

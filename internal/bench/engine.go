@@ -2,10 +2,13 @@
 package bench
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"os"
 	"time"
 
 	"github.com/terrace-kv/terrace/internal/batch"
@@ -26,9 +29,12 @@ type Options struct {
 // Report is what Engine found.
 type Report struct {
 	Kernels string `json:"kernels"`
-	// Prefill's rates are in FLOP/s, and Decode's in bytes read a second.
+	// Device is the card's name, or else the same as Kernels.
+	Device string `json:"device"`
+	// Prefill's rates are in FLOP/s, and the others' in bytes a second.
 	Prefill    Phase        `json:"prefill"`
 	Decode     Phase        `json:"decode"`
+	PageLoads  Phase        `json:"page_loads"`
 	FirstToken []FirstToken `json:"first_token,omitempty"`
 }
 
@@ -48,14 +54,27 @@ func (p *Phase) improve(tokens int, work, seconds, limit float64) {
 }
 
 // Engine loads a plan whose device tier holds its context, and measures it.
-func Engine(ctx context.Context, plan *node.Plan, o Options) (*Report, error) {
+func Engine(ctx context.Context, plan *node.Plan, o Options) (_ *Report, err error) {
 	config, err := plan.Load()
 	if err != nil {
 		return nil, err
 	}
 	defer config.Runner.Close()
-	r := &Report{Kernels: plan.Backend.Kernels()}
+	r := &Report{Kernels: plan.Backend.Kernels(), Device: plan.Backend.Kernels()}
+	if plan.GPU != nil {
+		r.Device, plan.GPU.RegisterWait = plan.GPU.Name, connectWait // so that no staged copy is timed
+	}
 	if err := r.measureSteps(ctx, plan, config, o); err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(o.Dir, 0o700); err != nil {
+		return nil, err
+	}
+	if o.Dir, err = os.MkdirTemp(o.Dir, "bench-"); err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(o.Dir)) }()
+	if err := r.measurePageLoads(ctx, config, o); err != nil {
 		return nil, err
 	}
 	if o.Repeat > 0 {
@@ -79,35 +98,54 @@ func (r *Report) measureSteps(ctx context.Context, plan *node.Plan, config batch
 	defer kv.Free()
 	tokens := randomTokens(o.Prefill+o.Decode, config.Vocab)
 	seq := engine.Seq{Blocks: pageTables(config, len(tokens))}
+	pipeline, _ := config.Runner.(engine.Pipeline)
 	run := func(from, to, chunk int) (total cost, seconds float64, err error) {
+		queued := false
 		for seq.Pos = from; seq.Pos < to && err == nil; seq.Pos += len(seq.Tokens) {
 			if seq.Tokens, seq.Sample = tokens[seq.Pos:min(seq.Pos+chunk, to)], nil; seq.Pos+len(seq.Tokens) >= o.Prefill {
 				seq.Sample = &sample.Request{}
 			}
+			var sampled []sample.Token
 			start := time.Now()
-			if _, err = config.Runner.Step(kv, []engine.Seq{seq}); err == nil {
-				err = ctx.Err()
+			if pipeline == nil || from < o.Prefill {
+				sampled, err = config.Runner.Step(kv, []engine.Seq{seq})
+			} else if !queued {
+				err = pipeline.Start(kv, []engine.Seq{seq})
 			}
-			seconds += time.Since(start).Seconds()
-			c := stepCost(plan.Model.Program, seq.Pos, len(seq.Tokens), seq.Sample != nil)
+			if pipeline != nil && from >= o.Prefill && err == nil { // as a node does
+				if queued = seq.Pos+1 < to && (seq.Pos+1)%config.Layout.PageSize != 0; queued {
+					pipeline.Repeat()
+				}
+				sampled, err = pipeline.Finish()
+			}
+			seconds, err = seconds+time.Since(start).Seconds(), cmp.Or(err, ctx.Err())
+			if len(sampled) > 0 && sampled[0].ID == sample.Invalid {
+				err = fmt.Errorf("the logits at position %d are not numbers", seq.Pos+len(seq.Tokens)-1)
+			}
+		}
+		for pos := from; pos < to; pos += chunk {
+			n := min(chunk, to-pos)
+			c := stepCost(plan.Model.Program, pos, n, pos+n >= o.Prefill)
 			total = cost{total.flops + c.flops, total.bytes + c.bytes}
 		}
 		return total, seconds, err
 	}
-	for round := range o.Rounds {
-		_, _ = fmt.Fprintf(o.Progress, "measuring round %d of %d\n", round+1, o.Rounds)
-		peak := probe.FLOPS()
-		work, seconds, err := run(0, o.Prefill, config.Limits.Chunk)
+	measure := func(p *Phase, from, to, chunk int, limit func() (float64, error), work func(cost) float64) error {
+		done, seconds, err := run(from, to, chunk)
 		if err != nil {
 			return err
 		}
-		r.Prefill.improve(o.Prefill, work.flops, seconds, peak)
-		if work, seconds, err = run(o.Prefill, len(tokens), 1); err != nil {
-			return err
-		}
-		r.Decode.improve(o.Decode, work.bytes, seconds, probe.Bandwidth())
+		best, err := limit()
+		p.improve(to-from, work(done), seconds, best)
+		return err
 	}
-	return nil
+	for round := 0; round < o.Rounds && err == nil; round++ {
+		_, _ = fmt.Fprintf(o.Progress, "measuring round %d of %d\n", round+1, o.Rounds)
+		if err = measure(&r.Prefill, 0, o.Prefill, config.Limits.Chunk, probe.FLOPS, func(c cost) float64 { return c.flops }); err == nil {
+			err = measure(&r.Decode, o.Prefill, len(tokens), 1, probe.Bandwidth, func(c cost) float64 { return c.bytes })
+		}
+	}
+	return err
 }
 
 func randomTokens(n, vocab int) []int32 {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"slices"
 	"time"
 
@@ -14,6 +13,9 @@ import (
 	"github.com/terrace-kv/terrace/kvstore"
 	"github.com/terrace-kv/terrace/kvstore/server"
 )
+
+// connectWait allows for pinning the store's RAM.
+const connectWait = time.Minute
 
 // FirstToken is the wait for a prompt's first token.
 type FirstToken struct {
@@ -26,15 +28,7 @@ type FirstToken struct {
 // firstTokens sends one prompt to a node and a store in this process. The node
 // is new for the RAM tier, and the store too for the disk.
 func firstTokens(ctx context.Context, config batch.Config, o Options) (results []FirstToken, err error) {
-	if err := os.MkdirAll(o.Dir, 0o700); err != nil {
-		return nil, err
-	}
-	dir, err := os.MkdirTemp(o.Dir, "bench-")
-	if err != nil {
-		return nil, err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	bytes := 2 * int64(config.Blocks) * int64(config.Layout.BlockBytes())
+	bytes := 2 * int64(batch.Blocks(&config.Layout, o.Repeat, config.Limits.Chunk)) * int64(config.Layout.BlockBytes())
 	prompt := randomTokens(o.Repeat, config.Vocab)
 
 	node := func(tiers ...kvstore.Tier) error {
@@ -57,7 +51,7 @@ func firstTokens(ctx context.Context, config batch.Config, o Options) (results [
 		return nil
 	}
 	for _, nodes := range [][][]kvstore.Tier{{{kvstore.None, kvstore.Device}, {kvstore.RAM}}, {{kvstore.Disk}}} {
-		err := withStore(ctx, server.Config{DataDir: dir, RAMBytes: bytes, DiskBytes: bytes}, &config, func() (err error) {
+		err := withStore(ctx, server.Config{DataDir: o.Dir, RAMBytes: bytes, DiskBytes: bytes}, &config, func() (err error) {
 			for i := 0; i < len(nodes) && err == nil; i++ {
 				err = node(nodes[i]...)
 			}
@@ -87,8 +81,12 @@ func withStore(ctx context.Context, c server.Config, config *batch.Config, f fun
 		return err
 	}
 	defer func() { _ = client.Close() }()
-	if _, err := client.Lookup(ctx, nil); err != nil { // connects
-		return err
+	for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
+		if _, err := client.Lookup(ctx, nil); err == nil {
+			break
+		} else if ctx.Err() != nil || time.Since(start) > connectWait {
+			return err
+		}
 	}
 	config.Store = client
 	return f()

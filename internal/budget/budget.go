@@ -1,4 +1,4 @@
-// Package budget divides a host's memory between engines and the store.
+// Package budget divides a host's memory, and its GPUs', between engines and the store.
 package budget
 
 import (
@@ -71,3 +71,23 @@ func (r Request) describe() string {
 }
 
 func show(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
+
+// Card returns the size of the device tier of each node on one GPU. Together
+// the nodes leave 1 − fraction of its memory free, unless the operator chose
+// that size. Only Nodes, Footprint and DeviceCache matter.
+func Card(r Request, fraction float64, total, free int64) (deviceCache int64, err error) {
+	nodes := int64(r.Nodes)
+	r.RAMCache = nil
+	if r.DeviceCache != nil {
+		if *r.DeviceCache > free/nodes-r.Footprint {
+			return 0, fmt.Errorf("the budgets do not fit the %s that are free on the GPU: %s", show(free), r.describe())
+		}
+		return *r.DeviceCache, nil
+	}
+	room := free - int64((1-fraction)*float64(total))
+	if deviceCache = (room/nodes - r.Footprint) / mib * mib; deviceCache <= 0 {
+		return 0, fmt.Errorf("the GPU has %s free of %s, and --mem-fraction-static %g leaves none for the cache after %s",
+			show(free), show(total), fraction, r.describe())
+	}
+	return deviceCache, nil
+}

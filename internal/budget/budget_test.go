@@ -28,3 +28,23 @@ func TestSplit(t *testing.T) {
 		}
 	}
 }
+
+func TestCard(t *testing.T) {
+	const gib = int64(1 << 30)
+	for _, c := range []struct {
+		request Request
+		want    int64
+		err     string
+	}{
+		{Request{Nodes: 1, Footprint: 10 * gib}, 40 * gib, ""},
+		{Request{Nodes: 2, Footprint: 10 * gib}, 15 * gib, ""},
+		{Request{Nodes: 1, Footprint: 10 * gib, DeviceCache: new(60 * gib)}, 60 * gib, ""},
+		{Request{Nodes: 2, Footprint: 10 * gib, DeviceCache: new(26 * gib)}, 0, "70 GiB that are free"},
+		{Request{Nodes: 1, Footprint: 50 * gib}, 0, "--mem-fraction-static 0.75"},
+	} {
+		got, err := Card(c.request, 0.75, 80*gib, 70*gib)
+		if got != c.want || (err == nil) != (c.err == "") || err != nil && !strings.Contains(err.Error(), c.err) {
+			t.Errorf("%+v: got %d and %v", c.request, got, err)
+		}
+	}
+}

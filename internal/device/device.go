@@ -37,6 +37,8 @@ type Stream interface {
 	ToHost(dst []byte, src Span)
 	// Record marks the end of the copies queued so far.
 	Record() Event
+	// Close lets the queued copies finish and frees the stream.
+	Close()
 }
 
 // Event is a point in a stream.

@@ -37,4 +37,5 @@ type hostStream struct{}
 func (hostStream) ToDevice(dst Span, src []byte) { copy(dst.Buffer.Host()[dst.Off:][:dst.Len], src) }
 func (hostStream) ToHost(dst []byte, src Span)   { copy(dst, src.Buffer.Host()[src.Off:][:src.Len]) }
 func (s hostStream) Record() Event               { return s }
+func (hostStream) Close()                        {}
 func (hostStream) Wait() error                   { return nil }

@@ -157,3 +157,12 @@ func TestBenchEngineReportsEveryFigure(t *testing.T) {
 		t.Error(out)
 	}
 }
+
+func TestDoctorChecksTheCPUAndTheDisk(t *testing.T) {
+	if out, code := run(t, "doctor", "--quick"); code != 0 || !regexp.MustCompile(`(?s)ok +disk.*ok +CPU .* windowed attention`).MatchString(out) {
+		t.Errorf("exit code %d, and\n%s", code, out)
+	}
+	if out, code := run(t, "doctor", "--quick", "--data-dir=/proc/terrace"); code == 0 || !strings.Contains(out, "FAIL  disk: cannot write") {
+		t.Errorf("exit code %d, and\n%s", code, out)
+	}
+}

@@ -24,6 +24,10 @@ import (
 var binary string
 
 func TestMain(m *testing.M) {
+	if binary = os.Getenv("TERRACE_TEST_BINARY"); binary != "" {
+		m.Run()
+		return
+	}
 	dir, err := os.MkdirTemp("", "terrace-e2e")
 	if err != nil {
 		panic(err)
@@ -67,8 +71,13 @@ func start(t *testing.T, args ...string) *process {
 	p := &process{t: t, cmd: exec.Command(binary), exited: make(chan struct{})}
 	p.cmd.Dir, p.cmd.Stdout, p.cmd.Stderr = t.TempDir(), p, p
 	p.cmd.Env = []string{"HOME=" + p.cmd.Dir, "HF_HUB_OFFLINE=1", "GORACE=atexit_sleep_ms=0"}
+	if strings.HasPrefix(t.Name(), "TestGPU") { // which need the machine's libraries and cached kernels
+		p.cmd.Env = os.Environ()
+	} else {
+		p.cmd.Env = append(p.cmd.Env, "TERRACE_DEVICE=cpu")
+	}
 	for _, arg := range args {
-		if strings.HasPrefix(arg, "TERRACE_") {
+		if regexp.MustCompile(`^[A-Z_]+=`).MatchString(arg) {
 			p.cmd.Env = append(p.cmd.Env, arg)
 		} else {
 			p.cmd.Args = append(p.cmd.Args, arg)

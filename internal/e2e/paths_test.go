@@ -57,6 +57,10 @@ func TestEveryPathGivesTheSameAnswer(t *testing.T) {
 	}
 }
 
+func TestEveryPathGivesTheSameAnswerInFP8(t *testing.T) {
+	everyPath(t, testmodel.Dir("gemma3"), tokens(700, 1), 48, "--kv-cache-dtype=fp8_e4m3")
+}
+
 func TestRealEveryPathGivesTheSameAnswer(t *testing.T) {
 	model := testmodel.Real(t)
 	text, err := os.ReadFile("../../scripts/model_fixture_text.txt")
@@ -107,8 +111,11 @@ func TestSaltsAndOtherWeightsShareNothing(t *testing.T) {
 	want := p.complete(prompt)
 	p.complete(prompt, `"cache_salt": "mine"`).expect(t, want, `device=0 ram=0 disk=0 computed=300 prefill="" cold`)
 	p.stop()
-	other := serve(t, testmodel.Dir("llama"), dir, "--prefill=0", "--load-format=dummy").complete(prompt)
-	if other.Terrace.Computed != 300 || bytes.Equal(other.Choices, want.Choices) {
-		t.Errorf("other weights got %s", other.Terrace)
+	for _, flag := range []string{"--load-format=dummy", "--kv-cache-dtype=fp8_e4m3"} {
+		p := serve(t, testmodel.Dir("llama"), dir, "--prefill=0", flag)
+		if other := p.complete(prompt); other.Terrace.Computed != 300 || bytes.Equal(other.Choices, want.Choices) {
+			t.Errorf("%s got %s", flag, other.Terrace)
+		}
+		p.stop()
 	}
 }

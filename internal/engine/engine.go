@@ -5,6 +5,8 @@
 package engine
 
 import (
+	"errors"
+
 	"github.com/terrace-kv/terrace/internal/device"
 	"github.com/terrace-kv/terrace/internal/engine/sample"
 )
@@ -26,18 +28,14 @@ type Backend interface {
 // Probe measures the limits of a backend's device.
 type Probe interface {
 	// FLOPS is the best rate of arithmetic.
-	FLOPS() float64
+	FLOPS() (float64, error)
 	// Bandwidth is the best rate of reading memory, in bytes a second.
-	Bandwidth() float64
+	Bandwidth() (float64, error)
 	Close()
 }
 
-// Limits bound every step.
-type Limits struct {
-	PageSize int // tokens in a page
-	Tokens   int // new tokens in a step
-	Seqs     int // sequences in a step
-}
+// ErrDevice marks a failure after which a runner is of no more use.
+var ErrDevice = errors.New("the device failed")
 
 // Runner is a loaded model. It is not safe for concurrent use.
 type Runner interface {
@@ -45,6 +43,19 @@ type Runner interface {
 	// token for each sequence that has a Sample, in order.
 	Step(kv device.Buffer, batch []Seq) ([]sample.Token, error)
 	Close()
+}
+
+// Pipeline is a Runner whose device can go on to the next decode step while the
+// host deals with the last. Step is Start and Finish.
+type Pipeline interface {
+	// Start queues a step. No other may be queued.
+	Start(kv device.Buffer, batch []Seq) error
+	// Repeat queues one more step, in which each sequence takes the token that it
+	// sampled in the last. That must have been a step of one sampled token for
+	// each, and no token may start a page. At most two steps may be queued.
+	Repeat()
+	// Finish waits for the oldest queued step.
+	Finish() ([]sample.Token, error)
 }
 
 // Seq is one sequence's share of a step.

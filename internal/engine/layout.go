@@ -4,9 +4,6 @@ package engine
 // tokens at a time without looking for a page's end.
 const PageQuantum = 16
 
-// KVDType is the element type of a page.
-const KVDType = "bfloat16"
-
 // Group is a set of layers whose KV is paged together.
 type Group struct {
 	Layers int
@@ -20,6 +17,24 @@ type Group struct {
 type KVShape struct {
 	Heads, HeadDim int
 	Groups         []Group
+	// FP8 makes pages hold e4m3 numbers, unscaled, in place of BF16.
+	FP8 bool
+}
+
+// DType names the element type of a page.
+func (s KVShape) DType() string {
+	if s.FP8 {
+		return "fp8_e4m3"
+	}
+	return "bfloat16"
+}
+
+// ElementBytes is the size of that type.
+func (s KVShape) ElementBytes() int {
+	if s.FP8 {
+		return 1
+	}
+	return 2
 }
 
 // Layout places pages in the device tier. That is an array of equal blocks and
@@ -40,9 +55,9 @@ func (s KVShape) Layout(pageSize int) Layout {
 			gcd, b = b, gcd%b
 		}
 	}
-	const keyAndValue, elementBytes = 2, 2
+	const keyAndValue = 2
 	paddedDim := (s.HeadDim + 15) &^ 15
-	return Layout{s, pageSize, keyAndValue * s.Heads * pageSize * paddedDim * elementBytes, gcd}
+	return Layout{s, pageSize, keyAndValue * s.Heads * pageSize * paddedDim * s.ElementBytes(), gcd}
 }
 
 // BlockBytes is the size of a block.
@@ -60,4 +75,15 @@ func (l Layout) FirstPage(group, pos int) int {
 		return max(pos-w+1, 0) / l.PageSize
 	}
 	return 0
+}
+
+// InUse returns the part of a group's page table that a step reaches, and the
+// index at which it starts. It is nil if the table is too short.
+func (l Layout) InUse(group int, s Seq) (first int, blocks []int32) {
+	n := l.PageBlocks(group)
+	first, end := l.FirstPage(group, s.Pos)*n, l.Pages(s.Pos+len(s.Tokens))*n
+	if len(s.Blocks[group]) < end {
+		return first, nil
+	}
+	return first, s.Blocks[group][first:end]
 }

@@ -5,11 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"time"
 
 	"github.com/terrace-kv/terrace/internal/batch"
+	"github.com/terrace-kv/terrace/internal/doctor"
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/engine/cpu"
+	"github.com/terrace-kv/terrace/internal/engine/cuda"
 	"github.com/terrace-kv/terrace/internal/engine/model"
+	"github.com/terrace-kv/terrace/internal/gpu"
 	"github.com/terrace-kv/terrace/internal/machine"
 	"github.com/terrace-kv/terrace/kvstore"
 )
@@ -17,22 +21,28 @@ import (
 // Options are an operator's choices for an engine. Zero means automatic, except
 // for the page size.
 type Options struct {
-	Device, CPUKernels string
-	CPUThreads         int
-	PageSize, Context  int
-	Limits             batch.Limits
+	// GPU is nil for the CPU.
+	GPU               *gpu.Device
+	CPUKernels        string
+	CPUThreads        int
+	FP8               bool
+	Watchdog          time.Duration
+	PageSize, Context int
+	Limits            batch.Limits
 }
 
 // Plan is a model on a backend, before any memory is taken.
 type Plan struct {
 	Model   *model.Model
 	Backend engine.Backend
+	GPU     *gpu.Device // nil on the CPU
 	Layout  engine.Layout
 	Limits  batch.Limits
 	// Context and Blocks are final once Fit has run.
 	Context, Blocks int
 
 	contextGiven bool
+	watchdog     time.Duration
 }
 
 // NewPlan checks the options against the model and picks the backend.
@@ -40,24 +50,30 @@ func NewPlan(m *model.Model, o Options) (*Plan, error) {
 	if o.Context > m.Config.MaxPositions {
 		return nil, fmt.Errorf("--context-length %d is over the model's limit of %d", o.Context, m.Config.MaxPositions)
 	}
-	if o.Device == "cuda" {
-		return nil, errors.New("--device cuda is not available: this build has only the CPU engine")
-	}
-	backend, err := cpu.New(cmp.Or(o.CPUKernels, "auto"), cmp.Or(o.CPUThreads, machine.Cores()))
-	if err != nil {
-		return nil, err
-	}
-	l := o.Limits
-	l.Chunk, l.SharedChunk = cmp.Or(l.Chunk, 512), cmp.Or(l.SharedChunk, 64)
-	l.Running, l.Queued = cmp.Or(l.Running, 64), cmp.Or(l.Queued, 1024)
-	return &Plan{
-		Model: m, Backend: backend, Layout: m.Program.KV.Layout(o.PageSize), Limits: l,
+	m.Program.KV.FP8 = o.FP8
+	p := &Plan{
+		Model: m, GPU: o.GPU, Layout: m.Program.KV.Layout(o.PageSize),
 		Context: cmp.Or(o.Context, m.Config.MaxPositions), contextGiven: o.Context > 0,
-	}, nil
+	}
+	usual, watchdog := batch.Limits{Chunk: 8192, SharedChunk: 512, Running: 128}, 2*time.Minute
+	if o.GPU != nil {
+		p.Backend = cuda.New(o.GPU)
+	} else {
+		backend, err := cpu.New(cmp.Or(o.CPUKernels, "auto"), cmp.Or(o.CPUThreads, machine.Cores()))
+		if err != nil {
+			return nil, err
+		}
+		p.Backend, usual, watchdog = backend, batch.Limits{Chunk: 512, SharedChunk: 64, Running: 64}, time.Hour
+	}
+	p.watchdog, p.Limits = cmp.Or(o.Watchdog, watchdog), batch.Limits{
+		Chunk: cmp.Or(o.Limits.Chunk, usual.Chunk), SharedChunk: cmp.Or(o.Limits.SharedChunk, usual.SharedChunk),
+		Running: cmp.Or(o.Limits.Running, usual.Running), Queued: cmp.Or(o.Limits.Queued, 1024),
+	}
+	return p, nil
 }
 
 func (p *Plan) engineLimits() engine.Limits {
-	return engine.Limits{PageSize: p.Layout.PageSize, Tokens: p.Limits.Chunk + p.Limits.Running, Seqs: p.Limits.Running}
+	return engine.Limits{PageSize: p.Layout.PageSize, Tokens: p.Limits.Chunk + p.Limits.Running, Seqs: p.Limits.Running, Context: p.Context}
 }
 
 // Footprint is the memory of the weights and the working buffers.
@@ -99,16 +115,48 @@ func (p *Plan) Fit(deviceCache int64) error {
 // Load loads the weights. The result lacks a store and metrics, and its runner
 // must be closed.
 func (p *Plan) Load() (batch.Config, error) {
+	if p.GPU != nil {
+		if err := p.checkKernels(); err != nil {
+			return batch.Config{}, err
+		}
+	}
 	runner, err := p.Backend.Load(p.Model.Program, p.engineLimits())
 	if err != nil {
 		return batch.Config{}, fmt.Errorf("load the model: %w", err)
 	}
 	return batch.Config{
 		Runner: runner, Device: p.Backend.Device(), Layout: p.Layout, Blocks: p.Blocks,
-		Context: p.Context, Vocab: p.Model.Config.Vocab, Limits: p.Limits,
+		Context: p.Context, Vocab: p.Model.Config.Vocab, Limits: p.Limits, Watchdog: p.watchdog,
 		Namespace: kvstore.Namespace{
-			Model: p.Model.Digest(), DType: engine.KVDType, Layout: p.Backend.PageFormat(),
+			Model: p.Model.Digest(), DType: p.Layout.DType(), Layout: p.Backend.PageFormat(),
 			PageSize: p.Layout.PageSize, Kernels: p.Backend.Kernels(),
 		},
 	}, nil
+}
+
+// checkKernels tries the very kernels that the model will use.
+func (p *Plan) checkKernels() error {
+	shape := doctor.Shape{
+		Heads: p.Model.Config.Heads / p.Layout.Heads, KVHeads: 1, HeadDim: p.Layout.HeadDim, PageSize: p.Layout.PageSize, FP8: p.Layout.FP8,
+	}
+	done := make(chan error, 1)
+	go func() {
+		for _, c := range doctor.Kernels(p.Backend, shape) {
+			if _, err := c.Run(); err != nil {
+				done <- fmt.Errorf("%s: %w", c.Name, err)
+				return
+			}
+		}
+		done <- nil
+	}()
+	var err error
+	select {
+	case err = <-done:
+	case <-time.After(p.watchdog + time.Minute): // which may go to compiling
+		err = errors.New("it hangs")
+	}
+	if err != nil {
+		return fmt.Errorf("GPU %d failed its check, so this node will not serve (terrace doctor says more): %w", p.GPU.Index, err)
+	}
+	return nil
 }

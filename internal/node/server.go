@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"net"
 	"time"
 
 	"google.golang.org/grpc"
@@ -41,4 +42,21 @@ func (s *Server) Shutdown(drain, flush context.Context) {
 	defer context.AfterFunc(drain, s.Stop)()
 	s.GracefulStop()
 	s.loop.Close(flush)
+}
+
+// Run serves until ctx ends. If the engine fails first, so do the node's health
+// and its requests, and the process must exit without a Shutdown.
+func (s *Server) Run(ctx context.Context, l net.Listener) error {
+	failed := make(chan error, 1)
+	go func() { failed <- s.Serve(l) }()
+	select {
+	case <-ctx.Done():
+		return nil
+	case err := <-failed:
+		return err
+	case err := <-s.loop.Failed():
+		s.health.Shutdown()
+		s.Stop()
+		return err
+	}
 }

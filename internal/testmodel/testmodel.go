@@ -15,6 +15,9 @@ var Names = []string{"llama", "qwen2", "qwen3", "gemma3", "nanbeige"}
 
 // Data returns the path of a file in the repository's testdata folder.
 func Data(name string) string {
+	if dir := os.Getenv("TERRACE_TEST_DATA"); dir != "" { // for a test binary away from its source
+		return filepath.Join(dir, name)
+	}
 	_, file, _, _ := runtime.Caller(0)
 	return filepath.Join(filepath.Dir(file), "..", "..", "testdata", name)
 }

@@ -18,7 +18,7 @@ import (
 func BenchmarkStep(b *testing.B) {
 	m := must(model.Open(testmodel.Real(b), false))
 	defer m.Close()
-	runner := must(must(cpu.New("auto", machine.Cores())).Load(m.Program, engine.Limits{PageSize: 256, Tokens: 512, Seqs: 1}))
+	runner := must(must(cpu.New("auto", machine.Cores())).Load(m.Program, engine.Limits{PageSize: 256, Tokens: 512, Seqs: 1, Context: 8192}))
 	defer runner.Close()
 	layout := m.Program.KV.Layout(256)
 	table := make([]int32, 32)

@@ -15,6 +15,7 @@
 // each sum takes its terms in ascending order through the same instruction.
 
 #include "class_math.h"
+#include "class_fp8.h"
 #include "class_product.h"
 #include "class_rows.h"
 #include "class_attend.h"

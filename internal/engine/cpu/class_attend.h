@@ -34,6 +34,8 @@ static void attend_block(const struct engine *e, struct scratch *s, const struct
 	const int padded = padded_dim(e), width = result_width(e), strip_words = STRIP * padded / 2;
 	const int begin = max_int(block * FOLD, window_start(op, unit_pos(e, u, row)) / STRIP * STRIP);
 	const int end = min_int((block + 1) * FOLD, unit_pos(e, u, row + rows - 1) + 1);
+	const int64_t to_values = e->g.fp8 ? FOLD * padded / 2 : values_offset(e);
+	if (e->g.fp8 && row == 0) widen_block(e, s, u, block);
 	if (begin >= end) {
 		for (int r = 0; r < rows; r++) results[r * width + padded + RESULT_SUM] = 0;
 		return;
@@ -42,12 +44,13 @@ static void attend_block(const struct engine *e, struct scratch *s, const struct
 	const uint32_t *keys[FOLD / STRIP];
 	for (int i = 0, in_page = 0; i < strips; i++, in_page--) {
 		int pos = begin + i * STRIP;
-		if (in_page) keys[i] = keys[i - 1] + strip_words;
+		if (e->g.fp8) keys[i] = s->widened + pos % FOLD * padded / 2;
+		else if (in_page) keys[i] = keys[i - 1] + strip_words;
 		else keys[i] = strip_keys(e, u->seq, u->head, pos), in_page = (e->g.page_size - pos % e->g.page_size) / STRIP;
 	}
 
 	struct product qk = {.a = (operand *)s->queries + row * padded, .a_stride = padded, .b_stride = STRIP,
-	                     .pairs = e->g.head_dim / 2, .sums_stride = FOLD, .from_zero = 1, .ahead = row ? 0 : values_offset(e)};
+	                     .pairs = e->g.head_dim / 2, .sums_stride = FOLD, .from_zero = 1, .ahead = row ? 0 : to_values};
 	for (int i = 0; i < strips; i += PANEL / STRIP) {
 		int n = min_int(strips - i, PANEL / STRIP);
 		for (int j = 0; j < n; j++) qk.b[j] = keys[i + j];
@@ -64,8 +67,8 @@ static void attend_block(const struct engine *e, struct scratch *s, const struct
 
 	// Values are read in runs of strips that are neighbours in memory.
 	struct product pv = {.a_stride = FOLD, .b_stride = padded, .sums_stride = width};
-	if (row == 0 && block + 1 < u->first_block + u->blocks)
-		pv.ahead = strip_keys(e, u->seq, u->head, (block + 1) * FOLD) - (keys[0] + values_offset(e));
+	if (row == 0 && !e->g.fp8 && block + 1 < u->first_block + u->blocks)
+		pv.ahead = strip_keys(e, u->seq, u->head, (block + 1) * FOLD) - (keys[0] + to_values);
 	for (int i = 0, n; i < strips; i += n) {
 		for (n = 1; i + n < strips && keys[i + n] == keys[i] + n * strip_words;) n++;
 		pv.a = weights + i * STRIP;
@@ -73,7 +76,7 @@ static void attend_block(const struct engine *e, struct scratch *s, const struct
 		pv.from_zero = i == 0;
 		for (int d = 0; d < padded; d += PANEL) {
 			int columns = min_int(padded - d, PANEL) / STRIP;
-			for (int j = 0; j < columns; j++) pv.b[j] = keys[i] + values_offset(e) + d + j * STRIP;
+			for (int j = 0; j < columns; j++) pv.b[j] = keys[i] + to_values + d + j * STRIP;
 			pv.sums = results + d;
 			multiply(&pv, rows, columns);
 		}

@@ -119,12 +119,16 @@ static void write_kv_task(void *arg, int task, int thread) {
 		// Attention reads whole strips. What a page held before must not reach
 		// it, since a masked NaN is still a NaN.
 		if (first == 0) {
-			memset(keys, 0, STRIP * padded * sizeof(uint16_t));
-			memset(values, 0, STRIP * padded * sizeof(uint16_t));
+			memset(keys, 0, STRIP * token_words(e) * sizeof *keys);
+			memset(values, 0, STRIP * token_words(e) * sizeof *values);
 		}
 		for (int t = 0; t < run->count; t++) {
 			const float *key = (float *)row_of(&op->in, row + t) + (e->heads + h) * dim;
 			rotate(head, key, dim, op->k_weight, op->eps, row_of(&op->angles, row + t));
+			if (e->g.fp8) {
+				write_fp8((uint8_t *)keys, (uint8_t *)values, first + t, head, key + kv_heads * dim, dim, padded);
+				continue;
+			}
 			write_key(keys, first + t, head, dim);
 			write_value(values + (first + t) / 2 * padded, (first + t) % 2, key + kv_heads * dim, dim);
 		}

@@ -12,7 +12,8 @@
 // panel to panel thus reads four long streams, which memory serves faster than one.
 // One layer of a page is, for each KV head, its keys as
 // [16 tokens][pair of dimensions][token] and then its values as
-// [pair of tokens][dimension], with the head padded to whole strips.
+// [pair of tokens][dimension], with the head padded to whole strips. An FP8
+// page has the same order, with one byte for each number.
 enum { STRIP = 16, PANEL = 64, MAX_HEAD_DIM = 512 };
 
 enum class_id { CLASS_PORTABLE, CLASS_AVX2, CLASS_AVX512_BF16 };
@@ -54,6 +55,7 @@ struct seq {
 
 struct geometry {
 	int32_t kv_heads, head_dim, page_size;
+	int32_t fp8;
 	int32_t block_layers, page_blocks[2];
 	int64_t layer_bytes;
 	int32_t max_rows, max_seqs;

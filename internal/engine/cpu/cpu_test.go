@@ -1,7 +1,6 @@
 package cpu_test
 
 import (
-	"encoding/json"
 	"math"
 	"os"
 	"path/filepath"
@@ -13,6 +12,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/engine/cpu"
 	"github.com/terrace-kv/terrace/internal/engine/model"
+	"github.com/terrace-kv/terrace/internal/engine/trial"
 	"github.com/terrace-kv/terrace/internal/testmodel"
 )
 
@@ -22,72 +22,54 @@ const (
 	realTolerance  = 0.4
 )
 
-type reference struct {
-	Tokens    []int32
-	Positions []int
-	Logits    [][]float32
-	TopIDs    [][]int     `json:"top_ids"`
-	TopLogits [][]float32 `json:"top_logits"`
+type setup struct {
+	class                            string
+	threads, pageSize, chunk, others int
 }
 
-func open(t *testing.T, dir, referencePath string) (*model.Model, reference) {
-	t.Helper()
-	m := must(model.Open(dir, false))
-	t.Cleanup(m.Close)
-	var ref reference
-	if err := json.Unmarshal(must(os.ReadFile(referencePath)), &ref); err != nil || len(ref.Positions) == 0 {
-		t.Fatalf("bad reference: %v", err)
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
 	}
-	return m, ref
+	return v
 }
 
-func openSmall(t *testing.T, name string) (*model.Model, reference) {
-	return open(t, testmodel.Dir(name), filepath.Join(testmodel.Dir(name), "reference.json"))
+func logitsAt(m *model.Model, s setup, tokens []int32, positions []int) [][]float32 {
+	return must(trial.Logits(must(cpu.New(s.class, s.threads)), m.Program, trial.Setup{PageSize: s.pageSize, Chunk: s.chunk, Others: s.others}, tokens, positions))
+}
+
+func expectWithin(t *testing.T, tolerance float64, name string, m *model.Model, ref testmodel.Reference) {
+	for _, class := range cpu.Classes() {
+		worst := ref.Worst(logitsAt(m, setup{class, 2, 32, 100, 0}, ref.Tokens, ref.Positions))
+		t.Logf("%s, %s: largest difference %.4f", name, class, worst)
+		if !(worst <= tolerance) {
+			t.Errorf("%s, %s: over the tolerance of %v", name, class, tolerance)
+		}
+	}
 }
 
 func TestLogitsMatchTransformers(t *testing.T) {
 	for _, name := range testmodel.Names {
-		m, ref := openSmall(t, name)
-		for _, class := range cpu.Classes() {
-			worst := 0.0
-			for i, got := range logitsAt(t, m, setup{class, 2, 32, 100, 0}, ref.Tokens, ref.Positions) {
-				for id, want := range ref.Logits[i] {
-					worst = max(worst, math.Abs(float64(got[id]-want)))
-				}
-			}
-			t.Logf("%s, %s: largest difference %.4f", name, class, worst)
-			if !(worst <= smallTolerance) {
-				t.Errorf("%s, %s: over the tolerance of %v", name, class, smallTolerance)
-			}
-		}
+		m, ref := testmodel.Open(t, name)
+		expectWithin(t, smallTolerance, name, m, ref)
 	}
 }
 
 func TestRealLogitsMatchTransformers(t *testing.T) {
-	m, ref := open(t, testmodel.Real(t), testmodel.Data("smollm2-reference.json"))
-	for _, class := range cpu.Classes() {
-		worst := 0.0
-		for i, got := range logitsAt(t, m, setup{class, 2, 256, 512, 0}, ref.Tokens, ref.Positions) {
-			for rank, id := range ref.TopIDs[i] {
-				worst = max(worst, math.Abs(float64(got[id]-ref.TopLogits[i][rank])))
-			}
-		}
-		t.Logf("%s: largest difference %.4f", class, worst)
-		if !(worst <= realTolerance) {
-			t.Errorf("%s: over the tolerance of %v", class, realTolerance)
-		}
-	}
+	m, ref := testmodel.OpenReal(t)
+	expectWithin(t, realTolerance, "SmolLM2", m, ref)
 }
 
 func TestLogitsAreBitIdentical(t *testing.T) {
-	for _, name := range testmodel.Names {
-		m, ref := openSmall(t, name)
+	for i, name := range append([]string{"llama", "gemma3"}, testmodel.Names...) {
+		m, ref := testmodel.Open(t, name)
+		m.Program.KV.FP8 = i < 2
 		for _, class := range cpu.Classes() {
-			want := logitsAt(t, m, setup{class, 1, 256, 600, 0}, ref.Tokens, ref.Positions)
+			want := logitsAt(m, setup{class, 1, 256, 600, 0}, ref.Tokens, ref.Positions)
 			for _, s := range []setup{
 				{class, 2, 256, 1, 0}, {class, 3, 16, 7, 2}, {class, 2, 48, 130, 3}, {class, 1, 512, 33, 1}, {class, 5, 64, 600, 0},
 			} {
-				if got := logitsAt(t, m, s, ref.Tokens, ref.Positions); !slices.EqualFunc(got, want, slices.Equal) {
+				if got := logitsAt(m, s, ref.Tokens, ref.Positions); !slices.EqualFunc(got, want, slices.Equal) {
 					t.Errorf("%s: logits change with %+v", name, s)
 				}
 			}
@@ -113,10 +95,10 @@ func TestAwkwardShapes(t *testing.T) {
 		for i := range tokens {
 			tokens[i] = int32(i * i % 65)
 		}
-		portable := slices.Concat(logitsAt(t, m, setup{"portable", 1, 256, 700, 0}, tokens, positions)...)
+		portable := slices.Concat(logitsAt(m, setup{"portable", 1, 256, 700, 0}, tokens, positions)...)
 		for _, class := range cpu.Classes() {
-			whole := slices.Concat(logitsAt(t, m, setup{class, 1, 256, 700, 0}, tokens, positions)...)
-			if !slices.Equal(whole, slices.Concat(logitsAt(t, m, setup{class, 3, 16, 5, 1}, tokens, positions)...)) {
+			whole := slices.Concat(logitsAt(m, setup{class, 1, 256, 700, 0}, tokens, positions)...)
+			if !slices.Equal(whole, slices.Concat(logitsAt(m, setup{class, 3, 16, 5, 1}, tokens, positions)...)) {
 				t.Errorf("%s: chunking changes the logits of %s", class, shape)
 			}
 			if !slices.EqualFunc(whole, portable, func(a, b float32) bool { return math.Abs(float64(a-b)) < 0.05 }) {
@@ -127,8 +109,8 @@ func TestAwkwardShapes(t *testing.T) {
 }
 
 func TestStepRefusesBadIndexes(t *testing.T) {
-	m, _ := openSmall(t, "llama")
-	runner := must(must(cpu.New("auto", 1)).Load(m.Program, engine.Limits{PageSize: 16, Tokens: 4, Seqs: 1}))
+	m, _ := testmodel.Open(t, "llama")
+	runner := must(must(cpu.New("auto", 1)).Load(m.Program, engine.Limits{PageSize: 16, Tokens: 4, Seqs: 1, Context: 32}))
 	defer runner.Close()
 	kv := must(device.Host{}.Alloc(m.Program.KV.Layout(16).BlockBytes()))
 	defer kv.Free()

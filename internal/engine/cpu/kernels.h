@@ -52,6 +52,7 @@ struct scratch {
 	float weights[SCORE_ROWS * FOLD];
 	float queries[ATTEND_ROWS * MAX_HEAD_DIM];
 	float block[SCORE_ROWS * (MAX_HEAD_DIM + STRIP)];
+	uint32_t widened[FOLD * MAX_HEAD_DIM]; // a block's FP8 keys, then its values, as BF16
 	float state[ATTEND_ROWS * (MAX_HEAD_DIM + STRIP)];
 };
 
@@ -108,6 +109,9 @@ static inline int window_start(const struct op *op, int pos) {
 	return op->window ? max_int(pos - op->window + 1, 0) : 0;
 }
 
+// The words that one token's key or value takes in a page.
+static inline int token_words(const struct engine *e) { return padded_dim(e) / (e->g.fp8 ? 4 : 2); }
+
 // The keys of the strip of positions that starts at pos. Its values are
 // values_offset words on.
 static inline uint32_t *strip_keys(const struct engine *e, const struct seq *s, int head, int pos) {
@@ -116,9 +120,9 @@ static inline uint32_t *strip_keys(const struct engine *e, const struct seq *s, 
 	int entry = pos / g->page_size * g->page_blocks[op->group] + op->layer / g->block_layers;
 	int64_t layer = (int64_t)e->blocks[s->table[op->group] + entry] * g->block_layers + op->layer % g->block_layers;
 	int64_t token = (int64_t)head * 2 * g->page_size + pos % g->page_size;
-	return (uint32_t *)(e->kv + layer * g->layer_bytes) + token * (padded_dim(e) / 2);
+	return (uint32_t *)(e->kv + layer * g->layer_bytes) + token * token_words(e);
 }
 
-static inline int64_t values_offset(const struct engine *e) { return (int64_t)e->g.page_size * (padded_dim(e) / 2); }
+static inline int64_t values_offset(const struct engine *e) { return (int64_t)e->g.page_size * token_words(e); }
 
 #endif

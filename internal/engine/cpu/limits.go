@@ -40,20 +40,20 @@ func (b *Backend) NewProbe() (engine.Probe, error) {
 }
 
 // FLOPS is the best rate of the kernels' multiply-add on registers alone.
-func (p *probe) FLOPS() float64 {
-	return bestRate(func() C.double { return C.cpu_burn_flops(p.engine) })
+func (p *probe) FLOPS() (float64, error) {
+	return bestRate(func() C.double { return C.cpu_burn_flops(p.engine) }), nil
 }
 
 // Bandwidth is the best rate of reading memory, in bytes a second, over several
 // numbers of streams for each thread.
-func (p *probe) Bandwidth() float64 {
+func (p *probe) Bandwidth() (float64, error) {
 	var best float64
 	for _, streams := range []C.int{1, 2, 4, 8} {
 		best = max(best, bestRate(func() C.double {
 			return C.cpu_read_bytes(p.engine, (*C.char)(address(p.memory.Host())), probeBytes, streams)
 		}))
 	}
-	return best
+	return best, nil
 }
 
 // Close frees the probe.

@@ -20,11 +20,8 @@ func (b *Backend) Footprint(p *engine.Program, l engine.Limits) int64 {
 
 // Load packs the weights and starts the threads.
 func (b *Backend) Load(p *engine.Program, l engine.Limits) (engine.Runner, error) {
-	if p.KV.HeadDim > C.MAX_HEAD_DIM {
-		return nil, fmt.Errorf("head_dim is %d, and the CPU engine takes at most %d", p.KV.HeadDim, C.MAX_HEAD_DIM)
-	}
-	if l.PageSize <= 0 || l.PageSize%engine.PageQuantum != 0 {
-		return nil, fmt.Errorf("the page size must be a multiple of %d, not %d", engine.PageQuantum, l.PageSize)
+	if err := l.CheckShape(p.KV, C.MAX_HEAD_DIM); err != nil {
+		return nil, fmt.Errorf("the CPU engine %w", err)
 	}
 	memory, err := b.Device().Alloc(b.compile(p, l, nil).size)
 	if err != nil {
@@ -38,7 +35,7 @@ func (b *Backend) Load(p *engine.Program, l engine.Limits) (engine.Runner, error
 	g := C.struct_geometry{
 		kv_heads: C.int32_t(p.KV.Heads), head_dim: C.int32_t(p.KV.HeadDim), page_size: C.int32_t(l.PageSize),
 		block_layers: C.int32_t(r.layout.BlockLayers), layer_bytes: C.int64_t(r.layout.LayerBytes),
-		max_rows: C.int32_t(l.Tokens), max_seqs: C.int32_t(l.Seqs),
+		max_rows: C.int32_t(l.Tokens), max_seqs: C.int32_t(l.Seqs), fp8: flag(p.KV.FP8),
 	}
 	for group := range p.KV.Groups {
 		g.page_blocks[group] = C.int32_t(r.layout.PageBlocks(group))
@@ -73,51 +70,27 @@ type runner struct {
 }
 
 func (r *runner) Step(kv device.Buffer, batch []engine.Seq) ([]sample.Token, error) {
-	if err := r.flatten(batch, len(kv.Host())/r.layout.BlockBytes()); err != nil {
+	if err := r.limits.CheckStep(&r.layout, batch, len(kv.Host())/r.layout.BlockBytes(), int(r.logits.width)); err != nil {
 		return nil, err
 	}
+	r.flatten(batch)
 	C.cpu_step(r.engine, &r.ops[0], C.int(len(r.ops)), (*C.char)(address(kv.Host())),
 		(*C.int32_t)(&r.tokens[0]), &r.seqs[0], C.int(len(r.seqs)), (*C.int32_t)(&r.blocks[0]))
 	return r.sample(batch), nil
 }
 
-// flatten also checks every index that the kernels will follow.
-func (r *runner) flatten(batch []engine.Seq, blocks int) error {
+func (r *runner) flatten(batch []engine.Seq) {
 	r.tokens, r.blocks, r.seqs = r.tokens[:0], r.blocks[:0], r.seqs[:0]
 	for _, s := range batch {
-		if len(s.Tokens) == 0 || s.Pos < 0 || len(s.Blocks) != len(r.layout.Groups) {
-			return fmt.Errorf("sequence has %d tokens at %d and %d page tables", len(s.Tokens), s.Pos, len(s.Blocks))
-		}
 		seq := C.struct_seq{row: C.int32_t(len(r.tokens)), count: C.int32_t(len(s.Tokens)), pos: C.int32_t(s.Pos),
 			sampled: flag(s.Sample != nil)}
-		for group, table := range s.Blocks {
-			n := r.layout.PageBlocks(group)
-			first, end := r.layout.FirstPage(group, s.Pos)*n, r.layout.Pages(s.Pos+len(s.Tokens))*n
-			if len(table) < end || !within(table[first:end], blocks) {
-				return fmt.Errorf("page table of group %d lacks pages for position %d", group, s.Pos)
-			}
-			seq.table[group] = C.int32_t(len(r.blocks) - first)
-			r.blocks = append(r.blocks, table[first:end]...)
+		for group := range s.Blocks {
+			first, blocks := r.layout.InUse(group, s)
+			seq.table[group], r.blocks = C.int32_t(len(r.blocks)-first), append(r.blocks, blocks...)
 		}
 		r.tokens = append(r.tokens, s.Tokens...)
 		r.seqs = append(r.seqs, seq)
 	}
-	if len(batch) == 0 || len(batch) > r.limits.Seqs || len(r.tokens) > r.limits.Tokens {
-		return fmt.Errorf("step of %d tokens in %d sequences is outside %+v", len(r.tokens), len(batch), r.limits)
-	}
-	if !within(r.tokens, int(r.logits.width)) {
-		return fmt.Errorf("token outside the vocabulary of %d", r.logits.width)
-	}
-	return nil
-}
-
-func within(indexes []int32, n int) bool {
-	for _, i := range indexes {
-		if i < 0 || int(i) >= n {
-			return false
-		}
-	}
-	return true
 }
 
 func (r *runner) sample(batch []engine.Seq) []sample.Token {

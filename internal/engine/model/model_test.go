@@ -1,4 +1,4 @@
-package model
+package model_test
 
 import (
 	"os"
@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/terrace-kv/terrace/internal/engine/model"
 	"github.com/terrace-kv/terrace/internal/testmodel"
 )
 
@@ -44,7 +45,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		{"nanbeige", `"insert_ngram_layer_idx": [1]`, "insert_ngram_layer_idx"},
 		{"nanbeige", `"qk_layernorm": true`, "q_layernorm"},
 	} {
-		if _, err := Open(with(t, c[0], c[1]), false); err == nil || !strings.Contains(err.Error(), c[2]) {
+		if _, err := model.Open(with(t, c[0], c[1]), false); err == nil || !strings.Contains(err.Error(), c[2]) {
 			t.Errorf("%s: got %v", c[1], err)
 		}
 	}
@@ -52,7 +53,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 
 func TestDigestFollowsTheNumbers(t *testing.T) {
 	digest := func(dir string) string {
-		m, err := Open(dir, false)
+		m, err := model.Open(dir, false)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -47,6 +47,13 @@ func NewRequest(p Params, prompt []int32) *Request {
 	return r
 }
 
+// Pos returns the position of the token to pick.
+func (r *Request) Pos() int { return r.pos }
+
+// Counts returns every token that a penalty concerns, with its uses in the
+// reply. It is nil when no penalty is on, and the caller must not change it.
+func (r *Request) Counts() map[int32]int32 { return r.counts }
+
 // Accept adds a token to the reply.
 func (r *Request) Accept(id int32) {
 	r.pos++

@@ -1,0 +1,85 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/terrace-kv/terrace/internal/doctor"
+	"github.com/terrace-kv/terrace/internal/engine/cpu"
+	"github.com/terrace-kv/terrace/internal/engine/cuda"
+	"github.com/terrace-kv/terrace/internal/machine"
+)
+
+type doctorCmd struct {
+	Where   deviceFlags `embed:""`
+	Quick   bool        `help:"Check attention for one shape of heads, not five."`
+	DataDir string      `type:"path" default:"${data_dir}" placeholder:"DIR" help:"The folder whose disk is checked (default: ${default})."`
+	JSON    bool        `name:"json" help:"Print JSON."`
+}
+
+type finding struct {
+	Check  string `json:"check"`
+	OK     bool   `json:"ok"`
+	Detail string `json:"detail"`
+}
+
+func (c *doctorCmd) Run(ctx context.Context) error {
+	checks, err := c.checks()
+	if err != nil {
+		return err
+	}
+	var findings []finding
+	failed := 0
+	for _, check := range checks {
+		detail, err := check.Run()
+		verdict := "ok"
+		if err != nil {
+			verdict, detail, failed = "FAIL", err.Error(), failed+1
+		}
+		if findings = append(findings, finding{check.Name, err == nil, detail}); !c.JSON {
+			fmt.Printf("%-4s  %s: %s\n", verdict, check.Name, detail)
+		}
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+	}
+	if c.JSON {
+		err = printJSON(findings)
+	}
+	if failed > 0 {
+		return fmt.Errorf("%d of %d checks failed", failed, len(checks))
+	}
+	return err
+}
+
+func (c *doctorCmd) checks() ([]doctor.Check, error) {
+	checks, shapes := doctor.Host(c.DataDir), doctor.Shapes
+	if c.Quick {
+		shapes = shapes[:1]
+	}
+	add := func(prefix string, more ...doctor.Check) {
+		for _, check := range more {
+			checks = append(checks, doctor.Check{Name: prefix + " " + check.Name, Run: check.Run})
+		}
+	}
+	if c.Where.Device != "cpu" {
+		cards, err := c.Where.find()
+		for _, card := range cards {
+			add(fmt.Sprint("GPU ", card.Index), append([]doctor.Check{doctor.Card(card), doctor.Copies(card)}, doctor.Kernels(cuda.New(card), shapes...)...)...)
+		}
+		if err == nil {
+			return checks, nil
+		}
+		checks = append(checks, doctor.Check{Name: "GPU", Run: func() (string, error) {
+			if c.Where.insists() {
+				return "", err
+			}
+			return "none can be used, so nodes run on the CPU: " + err.Error(), nil
+		}})
+	}
+	backend, err := cpu.New("auto", machine.Cores())
+	if err == nil && !c.Where.insists() {
+		add("CPU ("+cpu.Classes()[0]+")", doctor.Kernels(backend, shapes...)...)
+	}
+	return checks, err
+}

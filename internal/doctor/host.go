@@ -1,0 +1,114 @@
+package doctor
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+
+	"github.com/dustin/go-humanize"
+	"golang.org/x/sys/unix"
+
+	"github.com/terrace-kv/terrace/internal/device"
+	"github.com/terrace-kv/terrace/internal/gpu"
+	"github.com/terrace-kv/terrace/internal/machine"
+	"github.com/terrace-kv/terrace/internal/nvidia"
+	"github.com/terrace-kv/terrace/internal/transport"
+)
+
+// minOpenFiles leaves room for a thousand streams beside the extent files.
+const minOpenFiles = 4096
+
+// Host returns checks of the memory, the disk under dir, and the process's limits.
+func Host(dir string) []Check {
+	return []Check{
+		{"memory", func() (string, error) {
+			total, free, err := machine.Memory()
+			return fmt.Sprintf("%s free of %s, and %d cores", humanize.IBytes(uint64(free)), humanize.IBytes(uint64(total)), machine.Cores()), err
+		}},
+		{"disk", func() (string, error) { return disk(dir) }},
+		{"open files", func() (string, error) {
+			var limit unix.Rlimit
+			err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
+			if err == nil && limit.Cur < minOpenFiles {
+				err = fmt.Errorf("the limit is %d; raise it to %d or more with ulimit -n", limit.Cur, minOpenFiles)
+			}
+			return fmt.Sprint("up to ", limit.Cur), err
+		}},
+	}
+}
+
+// disk tries the folder, or the nearest one above it that exists, and leaves nothing.
+func disk(dir string) (string, error) {
+	at := dir
+	for _, err := os.Stat(at); errors.Is(err, os.ErrNotExist) && at != filepath.Dir(at); _, err = os.Stat(at) {
+		at = filepath.Dir(at)
+	}
+	file, err := os.CreateTemp(at, "terrace-doctor-")
+	if err != nil {
+		return "", fmt.Errorf("cannot write to %s: %w", dir, err)
+	}
+	direct := "with"
+	if _, err := unix.FcntlInt(file.Fd(), unix.F_SETFL, unix.O_DIRECT); err != nil {
+		direct = "without"
+	}
+	free, err := machine.DiskFree(at)
+	return fmt.Sprintf("%s free at %s, %s direct I/O", humanize.IBytes(uint64(free)), dir, direct), errors.Join(err, file.Close(), os.Remove(file.Name()))
+}
+
+// Card returns a check that names a GPU and the libraries that drive it.
+func Card(d *gpu.Device) Check {
+	return Check{"card", func() (string, error) {
+		total, free, err := d.Memory()
+		return fmt.Sprintf("%s, sm_%d, %s free of %s; driver for CUDA %s, NVRTC %s (%s), %s", d.Name, d.Arch,
+			humanize.IBytes(uint64(free)), humanize.IBytes(uint64(total)), nvidia.VersionText(d.Host.Driver.Version),
+			nvidia.VersionText(d.Host.Compiler.Version), d.Host.Compiler.Path(), d.Host.BLAS.Path()), err
+	}}
+}
+
+// Copies returns a check that bytes survive the trip to a device and back, from
+// memory like the store's and from ordinary memory.
+func Copies(d device.Device) Check {
+	return Check{"page copies", func() (string, error) {
+		const size = 5<<20 + 4096
+		file, err := transport.NewArena(2 * size)
+		if err != nil {
+			return "", err
+		}
+		arena, err := transport.Map(file)
+		if err := errors.Join(err, file.Close()); err != nil {
+			return "", err
+		}
+		defer transport.Unmap(arena)
+		unregister, err := d.Register(arena)
+		if err != nil {
+			return "", err
+		}
+		defer unregister()
+		buffer, err := d.Alloc(size + 1)
+		if err != nil {
+			return "", err
+		}
+		defer buffer.Free()
+		stream, err := d.NewStream()
+		if err != nil {
+			return "", err
+		}
+		defer stream.Close()
+		for seed, host := range [][]byte{arena, make([]byte, 2*size)} {
+			span := device.Span{Buffer: buffer, Off: 1, Len: size}
+			_, _ = rand.NewChaCha8([32]byte{byte(seed)}).Read(host[:size])
+			stream.ToDevice(span, host[:size])
+			stream.ToHost(host[size:], span)
+			if err := stream.Record().Wait(); err != nil {
+				return "", err
+			}
+			if !bytes.Equal(host[:size], host[size:]) {
+				return "", errors.New("the bytes changed")
+			}
+		}
+		return "bit for bit", nil
+	}}
+}

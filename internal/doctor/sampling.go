@@ -1,0 +1,85 @@
+package doctor
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/terrace-kv/terrace/internal/engine"
+	"github.com/terrace-kv/terrace/internal/engine/sample"
+	"github.com/terrace-kv/terrace/internal/engine/trial"
+)
+
+var samplingCases = []sample.Params{
+	{Logprobs: true, Alternatives: 3},
+	{Temperature: 1.3, Seed: 1},
+	{Temperature: 0.7, TopK: 40, TopP: 0.9, Seed: 2, Logprobs: true},
+	{Temperature: 1, TopK: 1500, MinP: 0.1, Seed: 3},
+	{Temperature: 0.2, TopP: 0.6, Seed: 4, Presence: 0.5, Frequency: 0.7, Repetition: 1.5, Bias: map[int32]float32{5: 4, 6: 4, 7: 3}},
+	{Frequency: 1, Bias: map[int32]float32{8: 9, 9: 9}},
+}
+
+// sampling wants the tokens that package sample picks from the backend's own
+// logits, and then the same ones from steps that follow each other unaided.
+func sampling(b engine.Backend, s Shape) (string, error) {
+	const words, steps = 2500, 4
+	builder := trial.NewBuilder(s.kv(0), hidden, words)
+	op := builder.Attention(s.Heads)
+	builder.Emit(op)
+	rig, err := trial.New(b, builder.Finish(op.Out), engine.Limits{PageSize: s.PageSize, Tokens: len(samplingCases), Seqs: len(samplingCases), Context: steps})
+	if err != nil {
+		return "", err
+	}
+	defer rig.Close()
+	restart := func() {
+		for i, params := range samplingCases {
+			seq := &rig.Seqs[i]
+			seq.Pos, seq.Tokens, seq.Logits = 0, []int32{5}, nil
+			seq.Sample = sample.NewRequest(params, seq.Tokens)
+		}
+	}
+
+	restart()
+	var want [steps][]sample.Token
+	for step := range want {
+		for i := range rig.Seqs {
+			rig.Seqs[i].Logits = make([]float32, words)
+		}
+		if want[step], err = rig.Step(); err != nil {
+			return "", err
+		}
+		for i, got := range want[step] {
+			seq := &rig.Seqs[i]
+			if right := new(sample.Sampler).Pick(seq.Logits, seq.Sample); got.ID == sample.Invalid || !sameToken(got, right) {
+				return "", fmt.Errorf("with %+v it picked %v, not %v", samplingCases[i], got, right)
+			}
+			seq.Sample.Accept(got.ID)
+			seq.Tokens = []int32{got.ID}
+		}
+	}
+
+	if p, ok := rig.Runner.(engine.Pipeline); ok {
+		restart()
+		if err := p.Start(rig.KV, rig.Seqs); err != nil {
+			return "", err
+		}
+		for step := range want {
+			if step+1 < steps {
+				p.Repeat()
+			}
+			got, err := p.Finish()
+			if err != nil {
+				return "", err
+			}
+			if !slices.EqualFunc(got, want[step], sameToken) {
+				return "", fmt.Errorf("queued step %d picked %v, not %v", step, got, want[step])
+			}
+		}
+	}
+	return fmt.Sprintf("%d tokens agree", steps*len(samplingCases)), nil
+}
+
+func sameToken(a, b sample.Token) bool {
+	same := func(a, b sample.Choice) bool { return a.ID == b.ID && math.Abs(float64(a.Logprob-b.Logprob)) < 1e-4 }
+	return same(a.Choice, b.Choice) && slices.EqualFunc(a.Alternatives, b.Alternatives, same)
+}

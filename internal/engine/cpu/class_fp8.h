@@ -1,0 +1,56 @@
+// Pages of e4m3 numbers. They are widened to BF16, exactly, before attention
+// reads them, so the arithmetic is that of BF16 pages.
+
+typedef uint16_t pair_vec __attribute__((vector_size(LANES * 2)));
+
+// Rounds to nearest even, saturates at 448, and leaves each in its lane's low byte.
+INLINE uvec to_e4m3(vec x) {
+	vec size = -larger(-(vec)((uvec)x & 0x7fffffff), splat(-448));
+	uvec bits = (uvec)size, small = (uvec)(size < splat(0x1p-6f));
+	uvec normal = ((bits + 0x7ffff + (bits >> 20 & 1)) >> 20) - (120 << 3);
+	// Below 2^-6 the steps are 2^-9, which is the last bit of a float near 2^14.
+	uvec subnormal = (uvec)(size + 0x1p14f) & 0xf;
+	return ((uvec)x >> 24 & 0x80) | (small & subnormal) | (~small & normal);
+}
+
+// Returns the bits of the float in each lane's low byte. A subnormal number is
+// read as 2^-6 more than it is, since this thread would flush a subnormal float.
+INLINE uvec from_e4m3(uvec byte) {
+	uvec small = (uvec)((byte & 0x78) == 0);
+	vec size = (vec)(((byte & 0x7f) << 20) + (120 << 23) + (small & 1 << 23)) - (vec)(small & 121 << 23);
+	return (uvec)size | (byte & 0x80) << 24;
+}
+
+static void widen(uint32_t *out, const uint32_t *in, int pairs) {
+	for (int i = 0; i < pairs; i += LANES) {
+		pair_vec narrow;
+		memcpy(&narrow, (const uint16_t *)in + i, sizeof narrow);
+		uvec pair = __builtin_convertvector(narrow, uvec);
+		store(out + i, (vec)(from_e4m3(pair) >> 16 | from_e4m3(pair >> 8)));
+	}
+}
+
+// Widens the strips of one block that a unit sees.
+static void widen_block(const struct engine *e, struct scratch *s, const struct unit *u, int block) {
+	const int pairs = padded_dim(e) / 2, end = min_int((block + 1) * FOLD, unit_pos(e, u, u->rows - 1) + 1);
+	for (int pos = max_int(block * FOLD, window_start(e->op, unit_pos(e, u, 0)) / STRIP * STRIP); pos < end; pos += STRIP) {
+		const uint32_t *keys = strip_keys(e, u->seq, u->head, pos);
+		widen(s->widened + pos % FOLD * pairs, keys, STRIP * pairs);
+		widen(s->widened + (FOLD + pos % FOLD) * pairs, keys + values_offset(e), STRIP * pairs);
+	}
+}
+
+// As in a BF16 page, an even token clears its odd neighbour's value.
+static void write_fp8(uint8_t *keys, uint8_t *values, int token, const float *key, const float *value, int dim, int padded) {
+	uint32_t key_bits[MAX_HEAD_DIM], value_bits[MAX_HEAD_DIM];
+	for (int i = 0; i < dim; i += LANES) {
+		store(key_bits + i, (vec)to_e4m3(load(key + i)));
+		store(value_bits + i, (vec)to_e4m3(load(value + i)));
+	}
+	values += token / 2 * 2 * padded;
+	if (token % 2 == 0) memset(values, 0, 2 * padded);
+	for (int i = 0; i < dim; i++) {
+		keys[(i / 2 * STRIP + token) * 2 + i % 2] = (uint8_t)key_bits[i];
+		values[2 * i + token % 2] = (uint8_t)value_bits[i];
+	}
+}

@@ -1,0 +1,163 @@
+// What the host and the kernels exchange. Go reads this file too, so the two
+// cannot disagree on a layout. Each kernel takes one of these structs by value.
+#ifndef TERRACE_ARGS_H
+#define TERRACE_ARGS_H
+
+#ifdef __cplusplus
+#define PTR(type) type*
+#else
+#define PTR(type) unsigned long long
+#endif
+
+// Rows of values are padded with zeros to a multiple of STRIP elements, and a
+// page holds a multiple of STRIP tokens.
+enum { STRIP = 16, ROW_THREADS = 256, SAMPLE_THREADS = 1024, REDUCE_BYTES = 256, MAX_ALTERNATIVES = 64 };
+
+typedef unsigned short bf16;
+
+// One token of a step.
+struct row {
+	int token, pos;
+	int table[2]; // where page 0 would be, for each group, in the step's blocks
+};
+
+// One layer of the pages. In a page it is [KV head][keys, values][token][dimension].
+struct pages {
+	PTR(char) layer; // of block 0
+	PTR(const int) blocks;
+	long long block_bytes;
+	int group, page_size, page_blocks;
+	int block; // which of a page's blocks has the layer
+};
+
+struct embed_args {
+	PTR(float) out;
+	PTR(const bf16) table;
+	PTR(const struct row) rows;
+	int stride;
+	float scale;
+};
+
+enum { NORM_TO_BF16, NORM_TO_FLOAT, NORM_ADD };
+
+struct norm_args {
+	PTR(void) out;
+	PTR(const float) in;
+	PTR(const float) weight;
+	int width, stride, mode;
+	float eps;
+};
+
+struct bias_args {
+	PTR(float) out;
+	PTR(const float) bias;
+	int stride;
+};
+
+// A row of `in` is `stride` gates, then as many up projections.
+struct gate_args {
+	PTR(bf16) out;
+	PTR(const bf16) in;
+	PTR(const float) bias;
+	int stride, gelu;
+};
+
+struct gather_args {
+	PTR(unsigned) out;
+	PTR(const unsigned) in;
+	PTR(const int) from;
+	int words;
+};
+
+struct angles_args {
+	PTR(float) out; // [row][frequency][cosine, sine]
+	PTR(const float) frequencies;
+	PTR(const struct row) rows;
+	int half;
+	float scale;
+};
+
+struct write_kv_args {
+	struct pages pages;
+	PTR(bf16) q; // heads are padded
+	PTR(const bf16) qkv;
+	PTR(const float) bias;
+	PTR(const float) q_norm;
+	PTR(const float) k_norm;
+	PTR(const float) angles;
+	PTR(const struct row) rows;
+	int qkv_stride, heads, kv_heads, head_dim;
+	float eps;
+};
+
+// A query is a token and one of the heads that share a KV head. An item is some
+// neighbouring queries of a sequence, and one part of the keys that they see.
+struct item {
+	int row;          // the sequence's first row in the step
+	int first, count; // its queries; none if count is zero
+	int part, parts;
+	int slot; // where part 0 leaves its partial result, if there are several
+};
+
+struct attend_args {
+	struct pages pages;
+	PTR(bf16) out;
+	PTR(const bf16) q;
+	PTR(const struct row) rows;
+	PTR(const struct item) items; // every part 0 comes first
+	PTR(float) partials;
+	int out_stride, heads, kv_heads, head_dim, window;
+	int tile_queries; // for merge
+	float scale;      // for scores in base 2
+};
+
+// What a sequence has made of one token so far.
+struct history {
+	float bias;
+	int uses; // in the reply; -1 if it is not in the prompt either
+};
+
+// How one row is sampled. The fields are those of sample.Params.
+struct draw {
+	unsigned long long seed;
+	int history; // its slot, or -1
+	int top_k;
+	int alternatives; // -1 for no logprobs
+	float temperature, top_p, min_p, presence, frequency, repetition;
+	int unused;
+};
+
+struct choice {
+	int id;
+	float logprob;
+};
+
+struct pick {
+	struct choice token, alternatives[MAX_ALTERNATIVES];
+};
+
+struct sample_args {
+	PTR(struct pick) picks;
+	PTR(const float) logits;
+	PTR(const struct row) rows;
+	PTR(const struct draw) draws;
+	PTR(struct history) histories;
+	PTR(float) scratch; // two rows for each
+	int vocab, stride;
+};
+
+// Either side may be pinned host memory.
+struct copy_args {
+	PTR(unsigned long long) to;
+	PTR(const unsigned long long) from;
+	int words;
+};
+
+// Turns a decode step's input into the next one's.
+struct advance_args {
+	PTR(struct row) rows;
+	PTR(struct row) sampled_rows;
+	PTR(const struct pick) picks;
+};
+
+#endif

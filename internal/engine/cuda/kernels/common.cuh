@@ -1,0 +1,63 @@
+// What all kernels share. They need no CUDA header, so NVRTC alone compiles them.
+//
+// The host defines DIM, a head's padded width, and FP8 if pages hold e4m3.
+
+#ifndef KERNEL
+#define KERNEL(name, args, ...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__) name(const args a)
+#endif
+#define DEVICE static __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+
+#include "args.h"
+#include "ptx.cuh"
+
+extern __shared__ uint4 shared[];
+
+enum { WARP = 32, KV_BYTES = FP8 ? 1 : 2 };
+
+#define ALL_LANES 0xffffffffu
+#define LOWEST __uint_as_float(0xff800000u)
+#define LOG2_E 1.44269504f
+
+DEVICE float low_of(unsigned pair) { return __uint_as_float(pair << 16); }
+DEVICE float high_of(unsigned pair) { return __uint_as_float(pair & 0xffff0000u); }
+
+// Tells the compiler that all lanes agree, so that it need not keep a copy for each.
+DEVICE int uniform(int x) { return __shfl_sync(ALL_LANES, x, 0); }
+
+struct Sum {
+	template <typename T> __device__ T operator()(T a, T b) const { return a + b; }
+};
+
+struct Max {
+	template <typename T> __device__ T operator()(T a, T b) const { return a > b ? a : b; }
+};
+
+// Combines each group of LANES neighbouring lanes. All of them get the result.
+template <int LANES = WARP, typename T, typename Op> DEVICE T across_lanes(T x, Op op) {
+	UNROLL for (int step = LANES / 2; step > 0; step /= 2) x = op(x, __shfl_xor_sync(ALL_LANES, x, step));
+	return x;
+}
+
+// Gives lane w of every warp the value of warp w, or `none` past the last warp.
+// It takes the first REDUCE_BYTES of shared memory.
+template <typename T> DEVICE T from_warps(T x, T none) {
+	T* each = (T*)shared;
+	const unsigned lane = threadIdx.x % WARP;
+	__syncthreads();
+	if (lane == 0) each[threadIdx.x / WARP] = x;
+	__syncthreads();
+	return lane < blockDim.x / WARP ? each[lane] : none;
+}
+
+template <typename T, typename Op> DEVICE T across_block(T x, Op op, T none = 0) {
+	return across_lanes(from_warps(across_lanes(x, op), none), op);
+}
+
+// A KV head's keys in a page, given the page's entry in the step's blocks. Its
+// values follow them.
+DEVICE char* keys_of(const pages& p, int entry, int head) {
+	return p.layer + p.blocks[entry] * p.block_bytes + head * (2LL * DIM * KV_BYTES) * p.page_size;
+}
+
+DEVICE int entry_of(const pages& p, const row* r, int pos) { return r->table[p.group] + pos / p.page_size * p.page_blocks + p.block; }

@@ -1,0 +1,67 @@
+// The instructions that C++ cannot spell. All exist from sm_80 on.
+
+DEVICE unsigned shared_address(const void* p) { return (unsigned)__cvta_generic_to_shared(p); }
+
+// threadIdx.x, read afresh. What follows from it is then worked out where it is
+// used, and does not wait in registers through a loop.
+DEVICE unsigned thread_index() {
+	unsigned index;
+	asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+	return index;
+}
+
+DEVICE unsigned block_index() {
+	unsigned index;
+	asm volatile("mov.u32 %0, %%ctaid.x;" : "=r"(index));
+	return index;
+}
+
+// Starts a copy of 16 bytes. Without `real` it reads nothing and writes zeros.
+DEVICE void copy_async(unsigned to, const void* from, bool real) {
+	asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" : : "r"(to), "l"(from), "r"(real ? 16 : 0) : "memory");
+}
+
+// Waits for this thread's copies. Other threads see them after a barrier.
+DEVICE void await_copies() { asm volatile("cp.async.wait_all;" : : : "memory"); }
+
+// Loads four 8×8 matrices. Lane 8m + r names row r of matrix m, and lane l gets
+// elements 2(l % 4) and 2(l % 4) + 1 of row l / 4 of each.
+DEVICE void load_matrices(unsigned (&m)[4], unsigned row) {
+	asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+	             : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+	             : "r"(row)
+	             : "memory");
+}
+
+DEVICE void load_transposed(unsigned (&m)[4], unsigned row) {
+	asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+	             : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+	             : "r"(row)
+	             : "memory");
+}
+
+// Adds a 16×16 by 16×8 product to c. Lane l has columns 2(l % 4) and the next,
+// of rows l / 4 and l / 4 + 8.
+DEVICE void mma(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+	asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+	             : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+	             : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+DEVICE unsigned pack_bf16(float low, float high) {
+	unsigned pair;
+	asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+	return pair;
+}
+
+DEVICE unsigned fma_bf16(unsigned a, unsigned b, unsigned c) {
+	unsigned pair;
+	asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
+	return pair;
+}
+
+DEVICE float fast_exp2(float x) {
+	float y;
+	asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+	return y;
+}

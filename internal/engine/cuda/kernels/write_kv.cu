@@ -1,0 +1,62 @@
+// From the fused QKV product to rotated queries and written pages.
+
+KERNEL(angles, angles_args, ROW_THREADS) {
+	for (int i = threadIdx.x; i < a.half; i += ROW_THREADS) {
+		float sine, cosine;
+		sincosf((float)a.rows[blockIdx.x].pos * a.frequencies[i], &sine, &cosine);
+		((float2*)a.out)[(long long)blockIdx.x * a.half + i] = make_float2(cosine * a.scale, sine * a.scale);
+	}
+}
+
+// Rounds to the nearest e4m3, ties to even, and saturates at 448.
+DEVICE unsigned to_e4m3(float x) {
+	const float size = fminf(fabsf(x), 448.0f);
+	const unsigned bits = __float_as_uint(size), sign = __float_as_uint(x) >> 24 & 0x80;
+	// Below 2^-6 the steps are 2^-9, which is the last bit of a float near 2^14.
+	if (size < 0.015625f) return sign | (__float_as_uint(__fadd_rn(size, 16384.0f)) & 0xf);
+	return sign | (((bits + 0x7ffff + (bits >> 20 & 1)) >> 20) - (120 << 3));
+}
+
+DEVICE void put(char* head, int i, float x, bool narrow) {
+	if (narrow) ((unsigned char*)head)[i] = (unsigned char)to_e4m3(x);
+	else ((bf16*)head)[i] = (bf16)pack_bf16(x, 0);
+}
+
+// A warp takes one head of one token: a query, a key or a value.
+KERNEL(write_kv, write_kv_args, ROW_THREADS) {
+	enum { PAIRS = (DIM / 2 + WARP - 1) / WARP };
+	const int lane = threadIdx.x % WARP, head = (blockIdx.y * ROW_THREADS + threadIdx.x) / WARP, half = a.head_dim / 2;
+	if (head >= a.heads + 2 * a.kv_heads) return;
+	const bool is_query = head < a.heads, is_value = head >= a.heads + a.kv_heads;
+
+	const bf16* in = a.qkv + (long long)blockIdx.x * a.qkv_stride + head * a.head_dim;
+	float x[PAIRS], y[PAIRS], squares = 0;
+	UNROLL for (int p = 0; p < PAIRS; p++) {
+		const int i = p * WARP + lane;
+		x[p] = y[p] = 0;
+		if (i < half) x[p] = low_of(in[i]), y[p] = low_of(in[half + i]);
+		if (i < half && a.bias) x[p] += a.bias[head * a.head_dim + i], y[p] += a.bias[head * a.head_dim + half + i];
+		squares += x[p] * x[p] + y[p] * y[p];
+	}
+	const float* norm = is_query ? a.q_norm : is_value ? nullptr : a.k_norm;
+	const float scale = norm ? rsqrtf(across_lanes(squares, Sum()) / a.head_dim + a.eps) : 1;
+
+	char* out;
+	if (is_query) {
+		out = (char*)(a.q + ((long long)blockIdx.x * a.heads + head) * DIM);
+	} else {
+		const row* r = a.rows + blockIdx.x;
+		out = keys_of(a.pages, entry_of(a.pages, r, r->pos), (head - a.heads) % a.kv_heads) +
+		      (is_value * a.pages.page_size + r->pos % a.pages.page_size) * (DIM * KV_BYTES);
+	}
+	const bool narrow = FP8 && !is_query;
+	UNROLL for (int p = 0; p < PAIRS; p++) {
+		const int i = p * WARP + lane;
+		if (i >= half) continue;
+		if (norm) x[p] *= scale * norm[i], y[p] *= scale * norm[half + i];
+		const float2 turn = is_value ? make_float2(1, 0) : ((const float2*)a.angles)[(long long)blockIdx.x * half + i];
+		put(out, i, x[p] * turn.x - y[p] * turn.y, narrow);
+		put(out, half + i, y[p] * turn.x + x[p] * turn.y, narrow);
+	}
+	if (a.head_dim + lane < DIM) put(out, a.head_dim + lane, 0, narrow);
+}

@@ -1,0 +1,107 @@
+// The inline PTX, as the PTX ISA manual defines it. Operands are taken in the
+// order that the instruction's text names them.
+#include <cmath>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "emulator.h"
+
+// One lane's operands.
+struct Operands {
+	const std::vector<int>& order;
+	void* const* given;
+	template <typename T = uint32_t> T& at(int i) const { return *(T*)given[order[i]]; }
+};
+
+struct Instruction {
+	void (*run)(const Operands&);
+	void (*run_warp)(const void*, void**);
+	size_t operands;
+	std::vector<int> order = {};
+	bool broken = false;
+};
+
+namespace {
+const Operands& lane(void** lanes, unsigned l) { return *(Operands*)lanes[l]; }
+
+float half(uint32_t pair, int which) { return from_bf16(pair >> 16 * which & 0xffff); }
+
+// Lanes 8m to 8m + 7 give the rows of matrix m. Each group of four lanes gets
+// one row of each, or with .trans one column.
+template <bool TRANSPOSED> void ldmatrix(const void*, void** lanes) {
+	uint16_t rows[WARP][8];
+	for (unsigned l = 0; l < WARP; l++) {
+		REQUIRE(lane(lanes, l).at(4) % 16 == 0);
+		memcpy(rows[l], touch_shared(lane(lanes, l).at(4), 16, READ_BY_WARP), 16);
+	}
+	for (unsigned l = 0; l < WARP; l++)
+		for (int m = 0; m < 4; m++) {
+			const auto element = [&](int i) { return TRANSPOSED ? rows[8 * m + l % 4 * 2 + i][l / 4] : rows[8 * m + l / 4][l % 4 * 2 + i]; };
+			lane(lanes, l).at(m) = element(0) | (uint32_t)element(1) << 16;
+		}
+}
+
+// The operands are d0-3, a0-7 in four registers, b0-3 in two, and c0-3.
+void mma_m16n8k16(const void* site, void** lanes) {
+	float a[16][16], b[16][8], d[16][8] = {};
+	for (unsigned l = 0; l < WARP; l++) {
+		const unsigned group = l >> 2, in_group = l % 4;
+		for (int i = 0; i < 8; i++) {
+			const bool upper = i < 2 || (i >= 4 && i < 6);
+			a[group + (upper ? 0 : 8)][in_group * 2 + (i & 1) + (i < 4 ? 0 : 8)] = half(lane(lanes, l).at(4 + i / 2), i & 1);
+		}
+		for (int i = 0; i < 4; i++) b[in_group * 2 + (i & 1) + (i < 2 ? 0 : 8)][group] = half(lane(lanes, l).at(8 + i / 2), i & 1);
+	}
+	if (((const Instruction*)site)->broken) memset(b, 0, sizeof b / 2);
+	for (int row = 0; row < 16; row++)
+		for (int k = 0; k < 16; k++)
+			for (int column = 0; column < 8; column++) d[row][column] += a[row][k] * b[k][column];
+	for (unsigned l = 0; l < WARP; l++)
+		for (int i = 0; i < 4; i++)
+			lane(lanes, l).at<float>(i) = lane(lanes, l).at<float>(10 + i) + d[(l >> 2) + (i < 2 ? 0 : 8)][l % 4 * 2 + (i & 1)];
+}
+
+void fma_bf16x2(const Operands& o) {
+	const auto one = [&](int i) { return to_bf16(fmaf(half(o.at(1), i), half(o.at(2), i), half(o.at(3), i))); };
+	o.at(0) = one(0) | one(1) << 16;
+}
+
+void ex2(const Operands& o) {
+	const float y = exp2f(o.at<float>(1));
+	o.at<float>(0) = y < 0x1p-126f ? 0 : y;
+}
+
+// By text, less the operands' numbers and all but the first space.
+const std::map<std::string, Instruction> known = {
+    {"mov.u32 %,%%tid.x;", {[](const Operands& o) { o.at(0) = threadIdx.x; }, nullptr, 1}},
+    {"mov.u32 %,%%ctaid.x;", {[](const Operands& o) { o.at(0) = blockIdx.x; }, nullptr, 1}},
+    {"cp.async.cg.shared.global [%],[%],16,%;", {[](const Operands& o) { start_copy(o.at(0), o.at<char*>(1), o.at(2)); }, nullptr, 3}},
+    {"cp.async.wait_all;", {[](const Operands&) { await_copies(); }, nullptr, 0}},
+    {"cvt.rn.bf16x2.f32 %,%,%;", {[](const Operands& o) { o.at(0) = to_bf16(o.at<float>(1)) << 16 | to_bf16(o.at<float>(2)); }, nullptr, 3}},
+    {"fma.rn.bf16x2 %,%,%,%;", {fma_bf16x2, nullptr, 4}},
+    {"ex2.approx.ftz.f32 %,%;", {ex2, nullptr, 2}},
+    {"ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%,%,%,%},[%];", {nullptr, ldmatrix<false>, 5}},
+    {"ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%,%,%,%},[%];", {nullptr, ldmatrix<true>, 5}},
+    {"mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%,%,%,%},{%,%,%,%},{%,%},{%,%,%,%};", {nullptr, mma_m16n8k16, 14}},
+};
+}  // namespace
+
+const Instruction* emu_decode(const char* text) {
+	std::string form;
+	std::vector<int> order;
+	for (char* p = (char*)text; *p;) {
+		if (*p != ' ' || form.find(' ') == std::string::npos) form += *p;
+		if (*p++ == '%' && isdigit(*p)) order.push_back(strtol(p, &p, 10));
+	}
+	if (!known.count(form) || known.at(form).operands != order.size()) fail("unknown instruction: %s", text);
+	auto* decoded = new Instruction(known.at(form));
+	decoded->order = order, decoded->broken = fault("wrong-products");
+	return decoded;
+}
+
+void emu_execute(const Instruction* i, std::initializer_list<void*> operands) {
+	Operands own = {i->order, operands.begin()};
+	if (i->run) i->run(own);
+	else with_warp(i, i->run_warp, &own);
+}

@@ -1,0 +1,27 @@
+// What emulated kernels call. See README.md.
+#pragma once
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+
+struct Index {
+	unsigned x, y, z;
+};
+
+struct KernelInfo {
+	void (*run)(const void* args);
+	size_t args_bytes;
+	unsigned max_threads;
+};
+
+struct Instruction;
+
+extern "C" {
+extern Index threadIdx, blockIdx, blockDim;
+void emu_barrier();
+uint64_t emu_shuffle(uint64_t value, unsigned from_lane);
+bool emu_any(bool value);
+int emu_shared_add(int* at, int value);
+const Instruction* emu_decode(const char* text);
+void emu_execute(const Instruction*, std::initializer_list<void*> operands);
+}

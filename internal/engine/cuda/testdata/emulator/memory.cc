@@ -1,0 +1,62 @@
+// The card's memory: one range of addresses, with gaps, in which none is used twice.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdarg>
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <string>
+
+#include "emulator.h"
+
+namespace {
+constexpr size_t RANGE = 1ull << 38, GAP = 1 << 20;
+char* const range = (char*)mmap(nullptr, RANGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+size_t used = 1ull << 32;
+std::map<const char*, size_t> live;
+struct {
+	const char *begin, *end;
+} recent[64];
+}  // namespace
+
+void fail(const char* format, ...) {
+	va_list args;
+	va_start(args, format);
+	fputs("emulator: ", stderr);
+	vfprintf(stderr, format, args);
+	fputs("\n", stderr);
+	_exit(70);
+}
+
+bool fault(const char* name) {
+	const char* dir = getenv("EMULATOR_FAULTS");
+	return dir && access((std::string(dir) + "/" + name).c_str(), F_OK) == 0;
+}
+
+char* device_alloc(size_t size) {
+	char* p = range + used;
+	used += (size / GAP + 2) * GAP;
+	REQUIRE(size > 0 && used < RANGE && mprotect(p, size, PROT_READ | PROT_WRITE) == 0);
+	madvise(p, size, MADV_HUGEPAGE);
+	live[p] = size;
+	return (char*)memset(p, 0xff, size);
+}
+
+void device_free(char* p) {
+	REQUIRE(live.count(p));
+	mmap(p, live[p], PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
+	live.erase(p);
+	memset(recent, 0, sizeof recent);
+}
+
+bool near_device(const void* p) { return (size_t)((const char*)p - range) < RANGE || (size_t)p < GAP; }
+
+void check_device(const void* at, size_t size) {
+	const char* p = (const char*)at;
+	auto& hit = recent[(size_t)p / GAP % 61];
+	if (p >= hit.begin && p + size <= hit.end) return;
+	auto after = live.upper_bound(p);
+	if (after != live.begin()) after--, hit = {after->first, after->first + after->second};
+	if (p < hit.begin || p + size > hit.end) fail("%zu bytes at %p are outside every allocation", size, at);
+}

@@ -1,0 +1,53 @@
+package engine
+
+import "fmt"
+
+// Limits bound every step.
+type Limits struct {
+	PageSize int // tokens in a page
+	Tokens   int // new tokens in a step
+	Seqs     int // sequences in a step
+	Context  int // tokens in a sequence
+}
+
+// CheckShape returns an error that continues a sentence about an engine.
+func (l Limits) CheckShape(kv KVShape, maxHeadDim int) error {
+	if kv.HeadDim > maxHeadDim {
+		return fmt.Errorf("takes a head_dim of at most %d, not %d", maxHeadDim, kv.HeadDim)
+	}
+	if l.PageSize <= 0 || l.PageSize%PageQuantum != 0 {
+		return fmt.Errorf("needs a page size that is a multiple of %d, not %d", PageQuantum, l.PageSize)
+	}
+	return nil
+}
+
+// CheckStep checks every index that a step's kernels will follow.
+func (l Limits) CheckStep(layout *Layout, batch []Seq, blocks, vocab int) error {
+	tokens := 0
+	for _, s := range batch {
+		if len(s.Tokens) == 0 || s.Pos < 0 || s.Pos+len(s.Tokens) > l.Context || len(s.Blocks) != len(layout.Groups) {
+			return fmt.Errorf("sequence has %d tokens at %d and %d page tables", len(s.Tokens), s.Pos, len(s.Blocks))
+		}
+		for group := range s.Blocks {
+			if _, table := layout.InUse(group, s); table == nil || !within(table, blocks) {
+				return fmt.Errorf("page table of group %d lacks pages for position %d", group, s.Pos)
+			}
+		}
+		if tokens += len(s.Tokens); !within(s.Tokens, vocab) {
+			return fmt.Errorf("token outside the vocabulary of %d", vocab)
+		}
+	}
+	if len(batch) == 0 || len(batch) > l.Seqs || tokens > l.Tokens {
+		return fmt.Errorf("step of %d tokens in %d sequences is outside %+v", tokens, len(batch), l)
+	}
+	return nil
+}
+
+func within(indexes []int32, n int) bool {
+	for _, i := range indexes {
+		if i < 0 || int(i) >= n {
+			return false
+		}
+	}
+	return true
+}

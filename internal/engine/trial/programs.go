@@ -1,0 +1,88 @@
+package trial
+
+import (
+	"math"
+	"math/rand/v2"
+
+	"github.com/terrace-kv/terrace/internal/engine"
+)
+
+// Builder writes a small program of random weights, around the operations that
+// are on trial. It starts with an embedding and a norm.
+type Builder struct {
+	// Residual is in float32, and Normed is its norm.
+	Residual, Normed *engine.Value
+
+	program engine.Program
+	random  *rand.Rand
+	vocab   int
+}
+
+// NewBuilder starts a program.
+func NewBuilder(kv engine.KVShape, hidden, vocab int) *Builder {
+	b := &Builder{
+		Residual: &engine.Value{Width: hidden}, Normed: &engine.Value{Width: hidden, Operand: true},
+		program: engine.Program{KV: kv}, random: rand.New(rand.NewPCG(1, 2)), vocab: vocab,
+	}
+	b.Emit(engine.Embed{Out: b.Residual, Table: b.Matrix(vocab, hidden), Scale: 3}, b.Norm(b.Normed, b.Residual, false))
+	return b
+}
+
+// Emit adds operations.
+func (b *Builder) Emit(ops ...engine.Op) { b.program.Ops = append(b.program.Ops, ops...) }
+
+// Matrix returns a weight that keeps the size of its input.
+func (b *Builder) Matrix(rows, cols int) *engine.Matrix {
+	seed, scale := b.random.Uint64(), float32(math.Sqrt(12/float64(cols)))
+	return &engine.Matrix{Rows: rows, Cols: cols, Read: func(row int, dst []uint16) {
+		random := rand.New(rand.NewPCG(seed, uint64(row)*0x9e3779b97f4a7c15))
+		for i := range dst {
+			dst[i] = uint16(math.Float32bits((random.Float32()-0.5)*scale) >> 16)
+		}
+	}}
+}
+
+// Vector returns numbers within a half of centre.
+func (b *Builder) Vector(n int, centre float32) []float32 {
+	values := make([]float32, n)
+	for i := range values {
+		values[i] = centre + b.random.Float32() - 0.5
+	}
+	return values
+}
+
+// Norm returns a norm with new weights.
+func (b *Builder) Norm(out, in *engine.Value, add bool) engine.Op {
+	return engine.Norm{Out: out, In: in, Weight: b.Vector(in.Width, 1), Eps: 1e-5, Add: add}
+}
+
+// Attention writes the KV of the last layer of the last group, and returns the
+// attention over it, which has yet to be emitted.
+func (b *Builder) Attention(heads int) engine.Attend {
+	groups := b.program.KV.Groups
+	return b.AttentionAt(heads, groups[len(groups)-1].Layers-1)
+}
+
+// AttentionAt is Attention for another layer of that group.
+func (b *Builder) AttentionAt(heads, layer int) engine.Attend {
+	kv := b.program.KV
+	slot := engine.Slot{Group: len(kv.Groups) - 1, Layer: layer}
+	qkv := &engine.Value{Width: (heads + 2*kv.Heads) * kv.HeadDim}
+	q := &engine.Value{Width: heads * kv.HeadDim, Operand: true}
+	rope := &engine.Rope{Scale: 1.1}
+	for i := range kv.HeadDim / 2 {
+		rope.InvFreq = append(rope.InvFreq, float32(math.Pow(1e4, -2*float64(i)/float64(kv.HeadDim))))
+	}
+	b.Emit(engine.Linear{Out: qkv, In: b.Normed, W: b.Matrix(qkv.Width, b.Normed.Width), Bias: b.Vector(qkv.Width, 0)},
+		engine.WriteKV{Q: q, QKV: qkv, QNorm: b.Vector(kv.HeadDim, 1), KNorm: b.Vector(kv.HeadDim, 1), Eps: 1e-5, Rope: rope, Slot: slot})
+	// A sharp softmax, since an even one would hide a wrong key.
+	scale := float32(1.5 / math.Sqrt(float64(kv.HeadDim)))
+	return engine.Attend{Out: &engine.Value{Width: q.Width, Operand: true}, Q: q, Scale: scale, Window: kv.Groups[slot.Group].Window, Slot: slot}
+}
+
+// Finish returns the program, whose logits are a product of an operand.
+func (b *Builder) Finish(operand *engine.Value) *engine.Program {
+	b.program.Logits = &engine.Value{Width: b.vocab}
+	b.Emit(engine.Select{Values: []*engine.Value{operand}}, engine.Linear{Out: b.program.Logits, In: operand, W: b.Matrix(b.vocab, operand.Width)})
+	return &b.program
+}

@@ -1,0 +1,147 @@
+// Package trial runs a program by itself, in ways that bring out a backend's
+// mistakes: pages are scattered over memory that starts as NaNs, and other
+// sequences share its steps.
+package trial
+
+import (
+	"bytes"
+	"math"
+	"math/rand/v2"
+
+	"github.com/terrace-kv/terrace/internal/device"
+	"github.com/terrace-kv/terrace/internal/engine"
+	"github.com/terrace-kv/terrace/internal/engine/sample"
+)
+
+// Rig is a loaded program, with pages for as many sequences as its limits allow.
+type Rig struct {
+	Runner engine.Runner
+	KV     device.Buffer
+	Seqs   []engine.Seq
+
+	layout engine.Layout
+	stream device.Stream
+	nans   []byte
+}
+
+// New returns a rig, which must be closed.
+func New(b engine.Backend, p *engine.Program, l engine.Limits) (_ *Rig, err error) {
+	r := &Rig{layout: p.KV.Layout(l.PageSize), Seqs: make([]engine.Seq, l.Seqs)}
+	defer func() {
+		if err != nil {
+			r.Close()
+		}
+	}()
+	pages, perPage := r.layout.Pages(l.Context), 0
+	for g := range r.layout.Groups {
+		perPage += r.layout.PageBlocks(g)
+	}
+	free := rand.New(rand.NewPCG(1, uint64(l.Tokens))).Perm(pages * perPage * l.Seqs)
+	if r.Runner, err = b.Load(p, l); err != nil {
+		return nil, err
+	}
+	if r.stream, err = b.Device().NewStream(); err != nil {
+		return nil, err
+	}
+	if r.KV, err = b.Device().Alloc(len(free) * r.layout.BlockBytes()); err != nil {
+		return nil, err
+	}
+	r.nans = bytes.Repeat([]byte{0xff}, r.layout.BlockBytes())
+	for i := range r.Seqs {
+		for g := range r.layout.Groups {
+			table := make([]int32, pages*r.layout.PageBlocks(g))
+			for j := range table {
+				table[j], free = int32(free[0]), free[1:]
+			}
+			r.Seqs[i].Blocks = append(r.Seqs[i].Blocks, table)
+			if err := r.poison(table); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return r, nil
+}
+
+// Close frees the rig.
+func (r *Rig) Close() {
+	if r.Runner != nil {
+		r.Runner.Close()
+	}
+	if r.stream != nil {
+		r.stream.Close()
+	}
+	if r.KV != nil {
+		r.KV.Free()
+	}
+}
+
+func (r *Rig) poison(blocks []int32) error {
+	for _, block := range blocks {
+		r.stream.ToDevice(device.Span{Buffer: r.KV, Off: int(block) * len(r.nans), Len: len(r.nans)}, r.nans)
+	}
+	return r.stream.Record().Wait()
+}
+
+// Step runs all the sequences and moves them on. Pages that fall behind the
+// window become NaNs again.
+func (r *Rig) Step() ([]sample.Token, error) {
+	tokens, err := r.Runner.Step(r.KV, r.Seqs)
+	for i := range r.Seqs {
+		s := &r.Seqs[i]
+		for g := 0; g < len(s.Blocks) && err == nil; g++ {
+			n := r.layout.PageBlocks(g)
+			err = r.poison(s.Blocks[g][r.layout.FirstPage(g, s.Pos)*n : r.layout.FirstPage(g, s.Pos+len(s.Tokens))*n])
+		}
+		s.Pos += len(s.Tokens)
+	}
+	return tokens, err
+}
+
+// Setup says how Logits batches its work.
+type Setup struct {
+	PageSize, Chunk int
+	// Others is the number of unrelated sequences that share the steps.
+	Others int
+}
+
+// Logits runs tokens through a program, and returns the logits after each of
+// the positions, which ascend.
+func Logits(b engine.Backend, p *engine.Program, s Setup, tokens []int32, positions []int) (out [][]float32, err error) {
+	r, err := New(b, p, engine.Limits{PageSize: s.PageSize, Tokens: s.Chunk * (1 + s.Others), Seqs: 1 + s.Others, Context: len(tokens)})
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	random, main := rand.New(rand.NewPCG(uint64(s.Chunk), uint64(s.PageSize))), &r.Seqs[s.Others/2]
+	for len(out) < len(positions) && err == nil {
+		stop := positions[len(out)] + 1
+		count := min(s.Chunk, stop-main.Pos)
+		for i := range r.Seqs {
+			seq := &r.Seqs[i]
+			seq.Tokens, seq.Sample, seq.Logits = tokens[:1+random.IntN(count)], nil, nil
+			if seq != main && random.IntN(3) > 0 {
+				seq.Sample = &sample.Request{}
+			}
+		}
+		if main.Tokens = tokens[main.Pos:][:count]; main.Pos+count == stop {
+			main.Sample, main.Logits = &sample.Request{}, make([]float32, p.Logits.Width)
+			out = append(out, main.Logits)
+		}
+		_, err = r.Step()
+	}
+	return out, err
+}
+
+// Distance returns the largest ‖got − want‖ / ‖want‖ over the rows. It is NaN
+// if any number is.
+func Distance(got, want [][]float32) (worst float64) {
+	for i := range want {
+		var off, size float64
+		for j, w := range want[i] {
+			off += math.Pow(float64(got[i][j]-w), 2)
+			size += math.Pow(float64(w), 2)
+		}
+		worst = max(worst, math.Sqrt(off/size))
+	}
+	return worst
+}

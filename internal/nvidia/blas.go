@@ -1,0 +1,120 @@
+package nvidia
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+)
+
+// WorkspaceBytes is what NVIDIA advises for cuBLASLt on Hopper and later.
+const WorkspaceBytes = 32 << 20
+
+// plannedShapes bounds the shapes whose algorithm is remembered.
+const plannedShapes = 4096
+
+// BLAS is cuBLASLt.
+type BLAS struct{ library }
+
+// OpenBLAS loads a cuBLASLt that the driver can run.
+func OpenBLAS(dirs []string, driverVersion int) (*BLAS, error) {
+	l, err := findToolkit(dirs, driverVersion, "libcublasLt", "nvidia-cublas")
+	l.explain = func(status int32) string { return l.statusText("cublasLtGetStatusName", status) }
+	return &BLAS{l}, err
+}
+
+// Path returns the file that was loaded.
+func (l *library) Path() string { return l.path }
+
+// Shape is that of Out = In·Wᵀ, in dense rows: In is Rows × Inner and W is
+// Cols × Inner, both BF16. Sums are float32, and so is Out if Wide.
+type Shape struct {
+	Rows, Cols, Inner int
+	Wide              bool
+}
+
+// Multiplier queues matrix products on one stream.
+type Multiplier struct {
+	library
+	stream                      *Stream
+	workspace                   Address
+	blas, operation, preference handle
+	plans                       *simplelru.LRU[Shape, *plan]
+}
+
+type plan struct {
+	w, in, out handle
+	heuristic  cublasLtMatmulHeuristicResult_t
+}
+
+// NewMultiplier returns a multiplier that owns WorkspaceBytes at an address.
+func (b *BLAS) NewMultiplier(s *Stream, workspace Address) (*Multiplier, error) {
+	m := &Multiplier{library: b.library, stream: s, workspace: workspace}
+	m.context, m.setContext = s.context.context, s.context.setContext
+	m.plans, _ = simplelru.NewLRU(plannedShapes, func(_ Shape, p *plan) {
+		for _, layout := range []handle{p.w, p.in, p.out} {
+			_ = m.call("cublasLtMatrixLayoutDestroy", layout)
+		}
+	})
+	err := errors.Join(m.call("cublasLtCreate", &m.blas),
+		m.call("cublasLtMatmulDescCreate", &m.operation, CUBLAS_COMPUTE_32F, CUDA_R_32F),
+		m.call("cublasLtMatmulPreferenceCreate", &m.preference))
+	if err != nil {
+		return nil, err
+	}
+	// cuBLASLt's matrices are in columns, so it computes Outᵀ = (Wᵀ)ᵀ·Inᵀ.
+	return m, errors.Join(
+		m.call("cublasLtMatmulDescSetAttribute", m.operation, CUBLASLT_MATMUL_DESC_TRANSA, new(int32(CUBLAS_OP_T)), 4),
+		m.call("cublasLtMatmulPreferenceSetAttribute", m.preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, new(uint64(WorkspaceBytes)), 8))
+}
+
+// Close frees the multiplier. None of its products may be queued.
+func (m *Multiplier) Close() {
+	m.plans.Purge()
+	_ = m.call("cublasLtMatmulPreferenceDestroy", m.preference)
+	_ = m.call("cublasLtMatmulDescDestroy", m.operation)
+	_ = m.call("cublasLtDestroy", m.blas)
+}
+
+// Multiply queues a product. With add, the result is added to out.
+func (m *Multiplier) Multiply(s Shape, out, in, w Address, add bool) {
+	p, err := m.plan(s)
+	if err == nil {
+		alpha, beta := float32(1), float32(0)
+		if add {
+			beta = 1
+		}
+		err = m.call("cublasLtMatmul", m.blas, m.operation, &alpha, w, p.w, in, p.in, &beta, out, p.out, out, p.out,
+			&p.heuristic.algo, m.workspace, WorkspaceBytes, m.stream.handle)
+	}
+	if err != nil {
+		m.stream.keep(fmt.Errorf("product %+v: %w", s, err))
+	}
+}
+
+func (m *Multiplier) plan(s Shape) (*plan, error) {
+	if p, ok := m.plans.Get(s); ok {
+		return p, nil
+	}
+	// A split sum may gather in the output only if that does not round it.
+	p, outType, reductions := new(plan), CUDA_R_16BF, uint32(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE)
+	if s.Wide {
+		outType, reductions = CUDA_R_32F, reductions|CUBLASLT_REDUCTION_SCHEME_INPLACE
+	}
+	err := errors.Join(
+		m.call("cublasLtMatrixLayoutCreate", &p.w, CUDA_R_16BF, s.Inner, s.Cols, s.Inner),
+		m.call("cublasLtMatrixLayoutCreate", &p.in, CUDA_R_16BF, s.Inner, s.Rows, s.Inner),
+		m.call("cublasLtMatrixLayoutCreate", &p.out, outType, s.Cols, s.Rows, s.Cols),
+		m.call("cublasLtMatmulPreferenceSetAttribute", m.preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &reductions, 4))
+	var found int32
+	if err == nil {
+		err = m.call("cublasLtMatmulAlgoGetHeuristic", m.blas, m.operation, p.w, p.in, p.out, p.out, m.preference, 1, &p.heuristic, &found)
+	}
+	if err == nil && (found == 0 || p.heuristic.state != 0) {
+		err = errors.New("cuBLASLt has no algorithm for it")
+	}
+	if err == nil {
+		m.plans.Add(s, p)
+	}
+	return p, err
+}

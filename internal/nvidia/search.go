@@ -1,0 +1,90 @@
+package nvidia
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// find loads the first of some files that it can. It looks in the operator's
+// folders, then where the system does, then where toolkits and pip put them.
+func find(dirs []string, names ...string) (library, error) {
+	var broken error
+	for _, places := range []func() []string{
+		func() []string { return dirs }, func() []string { return []string{""} }, toolkitDirs, pipDirs,
+	} {
+		for _, dir := range places() {
+			for _, name := range names {
+				path := filepath.Join(dir, name)
+				if dir != "" {
+					path, _ = filepath.Abs(path) // a bare name would be searched for
+				}
+				l, err := dlopen(path)
+				if err == nil {
+					return l, nil
+				}
+				if !strings.HasPrefix(err.Error(), path+": cannot open shared object file: No such file") {
+					broken = errors.Join(broken, err)
+				}
+			}
+		}
+	}
+	if broken != nil {
+		return library{}, broken
+	}
+	return library{}, fmt.Errorf("%s was not found", strings.Join(names, " or "))
+}
+
+func toolkitDirs() []string {
+	dirs := []string{"/usr/local/cuda/lib64", "/usr/local/nvidia/lib64"}
+	for _, root := range [][2]string{{"CONDA_PREFIX", "lib"}, {"CUDA_HOME", "lib64"}} {
+		if dir := os.Getenv(root[0]); dir != "" {
+			dirs = append([]string{filepath.Join(dir, root[1])}, dirs...)
+		}
+	}
+	return dirs
+}
+
+// pipDirs asks Python, which alone knows its environments. Without it there are none.
+func pipDirs() (dirs []string) {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	out, _ := exec.CommandContext(ctx, "python3", "-c", `import sys; print("\n".join(sys.path))`).Output()
+	for site := range strings.SplitSeq(string(out), "\n") {
+		packages, _ := os.ReadDir(filepath.Join(site, "nvidia"))
+		for _, p := range packages {
+			if filepath.IsAbs(site) {
+				dirs = append(dirs, filepath.Join(site, "nvidia", p.Name(), "lib"))
+			}
+		}
+	}
+	return dirs
+}
+
+// findToolkit loads a library of the CUDA toolkit. A driver runs the toolkits of
+// its own major version and older ones.
+func findToolkit(dirs []string, driverVersion int, name, pipName string) (library, error) {
+	names, suffix := []string{name + ".so.12"}, "-cu12"
+	if driverVersion >= 13000 {
+		names, suffix = []string{name + ".so.13", names[0]}, ""
+	}
+	l, err := find(dirs, names...)
+	if err != nil {
+		err = fmt.Errorf("%w; install the CUDA toolkit, or run pip install %s%s, or give its folder in --cuda-lib-dir", err, pipName, suffix)
+	}
+	return l, err
+}
+
+// FindNVML returns the name under which the driver's management library loads.
+func FindNVML(dirs []string) (string, error) {
+	l, err := find(dirs, "libnvidia-ml.so.1")
+	if err != nil {
+		err = fmt.Errorf("%w; it comes with NVIDIA's driver, and a container needs the driver's utility capability", err)
+	}
+	return l.path, err
+}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/grpc"
+
 	terracev1 "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
@@ -31,7 +33,7 @@ func (c *Client) Lookup(ctx context.Context, keys []Key) ([]Presence, error) {
 		// The root goes last, to be the most recently used.
 		for end := len(keys); end > 0; end -= keysPerCall {
 			start := max(0, end-keysPerCall)
-			if err := c.lookup(ctx, keys[start:end], found[start:end]); err != nil {
+			if err := c.lookup(ctx, &terracev1.LookupRequest{Keys: joinKeys(keys[start:end])}, found[start:end]); err != nil {
 				return err
 			}
 		}
@@ -39,14 +41,27 @@ func (c *Client) Lookup(ctx context.Context, keys []Key) ([]Presence, error) {
 	})
 }
 
-func (c *Client) lookup(ctx context.Context, keys []Key, found []Presence) error {
+// LookupWindowed is Lookup for a prefix that has a window page beside each full
+// page, and needs the last windowPages of them. The answers for window follow
+// those for full. The store keeps the windows that the prefix may need again,
+// and evicts its others first.
+func (c *Client) LookupWindowed(ctx context.Context, full, window []Key, windowPages int) ([]Presence, error) {
+	found := make([]Presence, len(full)+len(window))
+	if len(window) != len(full) || windowPages < 0 {
+		return found, fmt.Errorf("got %d full keys, %d window keys and a window of %d pages", len(full), len(window), windowPages)
+	}
+	request := &terracev1.LookupRequest{Keys: joinKeys(full), WindowKeys: joinKeys(window), WindowPages: uint32(min(windowPages, len(full)))}
+	return found, c.call(ctx, func(ctx context.Context, _ *session) error { return c.lookup(ctx, request, found) })
+}
+
+func (c *Client) lookup(ctx context.Context, request *terracev1.LookupRequest, found []Presence) error {
 	ctx, cancel := context.WithTimeout(ctx, stallTimeout)
 	defer cancel()
-	r, err := c.rpc.Lookup(ctx, &terracev1.LookupRequest{Keys: joinKeys(keys)})
+	r, err := c.rpc.Lookup(ctx, request, grpc.MaxCallRecvMsgSize(1<<20+4*len(found)))
 	if err != nil {
 		return err
 	}
-	if n := len(keys); len(r.Tiers) != n || len(r.Evicted) != n || len(r.Continued) != n {
+	if n := len(found); len(r.Tiers) != n || len(r.Evicted) != n || len(r.Continued) != n {
 		return fmt.Errorf("lookup of %d keys got the wrong number of answers", n)
 	}
 	for i := range found {

@@ -28,6 +28,7 @@ type cli struct {
 	Bench struct {
 		Engine benchEngineCmd `cmd:"" help:"Measure the engine and the cache beside this machine's limits."`
 	} `cmd:"" help:"Measure speed."`
+	Replay replayCmd `cmd:"" help:"Predict the hit rate of a cache size from a trace of requests."`
 	Doctor doctorCmd `cmd:"" help:"Check the GPU, its libraries and kernels, the disk and the limits."`
 
 	LogLevel slog.Level       `default:"info" placeholder:"LEVEL" help:"One of debug, info, warn and error."`

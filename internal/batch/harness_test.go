@@ -236,6 +236,13 @@ func (f *flaky) Lookup(ctx context.Context, keys []kvstore.Key) ([]kvstore.Prese
 	return f.Store.Lookup(ctx, keys)
 }
 
+func (f *flaky) LookupWindowed(ctx context.Context, full, window []kvstore.Key, windowPages int) ([]kvstore.Presence, error) {
+	if f.fails() {
+		return make([]kvstore.Presence, 2*len(full)), errFlaky
+	}
+	return f.Store.LookupWindowed(ctx, full, window, windowPages)
+}
+
 func (f *flaky) Put(ctx context.Context, pages []kvstore.Page) ([]bool, error) {
 	if f.fails() {
 		return make([]bool, len(pages)), errFlaky

@@ -39,6 +39,7 @@ var (
 // bounded time, and a failure only ever costs a recompute.
 type Store interface {
 	Lookup(context.Context, []kvstore.Key) ([]kvstore.Presence, error)
+	LookupWindowed(ctx context.Context, full, window []kvstore.Key, windowPages int) ([]kvstore.Presence, error)
 	Get(context.Context, []kvstore.Key, []transfer.Page) ([]kvstore.Tier, error)
 	Put(context.Context, []kvstore.Page) ([]bool, error)
 	Lease(context.Context, []kvstore.Key) error

@@ -31,11 +31,7 @@ func (r *Request) Origin() ([]kvstore.Tier, Miss) { return r.origin, r.reason }
 // the length of the usable prefix in tokens, and whether the store answered.
 func (r *Request) Find(ctx context.Context) (usable int, storeUp bool) {
 	s, n := r.seq, r.seq.reusable()
-	var keys []kvstore.Key
-	for _, c := range s.chains {
-		keys = append(keys, c.keys[:n]...)
-	}
-	presence, err := r.loop.config.Store.Lookup(ctx, keys)
+	presence, err := r.lookup(ctx, n)
 	storeUp = r.loop.metrics.failed(err) == nil
 
 	r.tiers, r.inStore = make([][]kvstore.Tier, windowGroup+1), nil
@@ -55,12 +51,20 @@ func (r *Request) Find(ctx context.Context) (usable int, storeUp bool) {
 			}
 		}
 		matched, usable = r.match()
-		s.addCheckpoint(matched) // others may fork here too
+		s.checkpoints.Add(matched) // others may fork here too
 	})
 	if !r.found {
 		r.found, r.origin, r.reason = true, slices.Clone(r.tiers[fullGroup][:usable]), r.explain(matched, usable)
 	}
 	return usable * s.layout.PageSize, storeUp
+}
+
+func (r *Request) lookup(ctx context.Context, pages int) ([]kvstore.Presence, error) {
+	s, store := r.seq, r.loop.config.Store
+	if len(s.chains) <= windowGroup {
+		return store.Lookup(ctx, s.chains[fullGroup].keys[:pages])
+	}
+	return store.LookupWindowed(ctx, s.chains[fullGroup].keys[:pages], s.chains[windowGroup].keys[:pages], windowPages(s.layout))
 }
 
 func (r *Request) match() (matched, usable int) {

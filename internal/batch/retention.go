@@ -21,7 +21,7 @@ type write struct {
 func (sc *scheduler) publishComputed(s *seq, from int) {
 	for i := from / sc.layout.PageSize; i < s.computed/sc.layout.PageSize; i++ {
 		sc.publish(s, fullGroup, i, false)
-		if len(s.chains) > windowGroup && s.keeps(i) {
+		if len(s.chains) > windowGroup && s.checkpoints.Keeps(i) {
 			sc.publish(s, windowGroup, i, s.sample != nil || i < s.firstNeeded(windowGroup, s.reusable()))
 		}
 	}

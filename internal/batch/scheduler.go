@@ -94,7 +94,7 @@ func (sc *scheduler) follows(s *seq) bool {
 		theirs := leader.chains[fullGroup].keys
 		both := min(len(keys), len(theirs))
 		if leader.state != ended && s.seen < both && theirs[s.seen] == keys[s.seen] {
-			leader.addCheckpoint(sort.Search(both, func(i int) bool { return theirs[i] != keys[i] }))
+			leader.checkpoints.Add(sort.Search(both, func(i int) bool { return theirs[i] != keys[i] }))
 			return true
 		}
 	}

@@ -3,6 +3,7 @@ package batch
 import (
 	"slices"
 
+	"github.com/terrace-kv/terrace/internal/checkpoint"
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/engine/sample"
 	"github.com/terrace-kv/terrace/kvstore"
@@ -14,10 +15,6 @@ const (
 	fullGroup   = 0
 	windowGroup = 1
 )
-
-// checkpointTokens is the spacing of windows kept along a long sequence. It
-// bounds the recompute after a fork that nobody foresaw.
-const checkpointTokens = 8192
 
 type state int
 
@@ -86,8 +83,7 @@ type seq struct {
 	replying   bool    // it has a running stream to protect
 	out        []Token // not yet collected
 
-	// checkpoints are the page counts at which a window is kept.
-	checkpoints []int
+	checkpoints checkpoint.Set
 	// seen is how many leading pages were on the device when it last waited.
 	seen int
 
@@ -119,10 +115,7 @@ func newSeq(layout *engine.Layout, namespace kvstore.Namespace, job Job) *seq {
 		s.chains = append(s.chains, chain{root: namespace.Root()})
 	}
 	s.extendKeys()
-	// An exact replay recomputes the last token, and a next turn may rewrite the
-	// last few, so the window one page back is kept too.
-	end := len(job.Prompt) / layout.PageSize
-	s.checkpoints = []int{end - 1, end}
+	s.checkpoints = checkpoint.New(layout.PageSize, windowPages(layout), len(job.Prompt))
 	return s
 }
 
@@ -157,19 +150,6 @@ func (s *seq) pending() int {
 // firstNeeded is the first page of the group that a prefix of this many pages needs.
 func (s *seq) firstNeeded(group, pages int) int {
 	return s.layout.FirstPage(group, pages*s.layout.PageSize)
-}
-
-// keeps reports whether a window page belongs to a checkpoint.
-func (s *seq) keeps(page int) bool {
-	every := max(checkpointTokens/s.layout.PageSize, 1)
-	covers := func(end int) bool { return s.firstNeeded(windowGroup, end) <= page && page < end }
-	return covers((page/every+1)*every) || slices.ContainsFunc(s.checkpoints, covers)
-}
-
-func (s *seq) addCheckpoint(pages int) {
-	if !slices.Contains(s.checkpoints, pages) {
-		s.checkpoints = append(s.checkpoints, pages)
-	}
 }
 
 // put replaces the page at a position, and returns the one that was there.

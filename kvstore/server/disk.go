@@ -10,9 +10,9 @@ import (
 
 	"github.com/terrace-kv/terrace/internal/device"
 	"github.com/terrace-kv/terrace/internal/machine"
-	"github.com/terrace-kv/terrace/kvstore/internal/disk"
-	"github.com/terrace-kv/terrace/kvstore/internal/index"
-	"github.com/terrace-kv/terrace/kvstore/internal/space"
+	"github.com/terrace-kv/terrace/internal/store/disk"
+	"github.com/terrace-kv/terrace/internal/store/index"
+	"github.com/terrace-kv/terrace/internal/store/space"
 )
 
 // diskReaders is how many pages are read at once.

@@ -5,9 +5,9 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/store/index"
+	"github.com/terrace-kv/terrace/internal/store/space"
 	"github.com/terrace-kv/terrace/kvstore"
-	"github.com/terrace-kv/terrace/kvstore/internal/index"
-	"github.com/terrace-kv/terrace/kvstore/internal/space"
 )
 
 var errChecksum = errors.New("wrong checksum")

@@ -7,10 +7,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/store/index"
+	"github.com/terrace-kv/terrace/internal/store/space"
 	"github.com/terrace-kv/terrace/internal/transport"
 	"github.com/terrace-kv/terrace/kvstore"
-	"github.com/terrace-kv/terrace/kvstore/internal/index"
-	"github.com/terrace-kv/terrace/kvstore/internal/space"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 

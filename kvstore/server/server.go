@@ -20,13 +20,16 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 
+	"github.com/terrace-kv/terrace/internal/store/disk"
+	"github.com/terrace-kv/terrace/internal/store/space"
 	"github.com/terrace-kv/terrace/internal/transport"
-	"github.com/terrace-kv/terrace/kvstore/internal/disk"
-	"github.com/terrace-kv/terrace/kvstore/internal/space"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
 const socketName = "store.sock"
+
+// maxMessageBytes holds both groups' keys for 2^24 tokens in pages of 16.
+const maxMessageBytes = 65 << 20
 
 // AutoDisk, as Config.DiskBytes, sizes the disk tier from the free space.
 const AutoDisk = -1
@@ -90,7 +93,7 @@ func Open(c Config) (_ *Server, err error) {
 	if s.tiers, err = openTiers(s.folder, s.arenaFile, c); err != nil {
 		return nil, err
 	}
-	s.rpc = grpc.NewServer(grpc.WaitForHandlers(true),
+	s.rpc = grpc.NewServer(grpc.WaitForHandlers(true), grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}))
 	pb.RegisterStoreServiceServer(s.rpc, &service{server: s})
 	grpc_health_v1.RegisterHealthServer(s.rpc, health.NewServer())

@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/terrace-kv/terrace/internal/store/index"
 	"github.com/terrace-kv/terrace/kvstore"
-	"github.com/terrace-kv/terrace/kvstore/internal/index"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
@@ -40,9 +40,16 @@ func (s *service) Lookup(_ context.Context, req *pb.LookupRequest) (*pb.LookupRe
 	if err != nil {
 		return nil, err
 	}
+	window, err := splitKeys(req.GetWindowKeys())
+	if err != nil {
+		return nil, err
+	}
+	if len(window) > 0 && len(window) != len(keys) {
+		return nil, status.Errorf(codes.InvalidArgument, "got %d keys but %d window keys", len(keys), len(window))
+	}
 	var found []kvstore.Presence
-	s.server.tiers.update(func(x *index.Index) { found = x.Lookup(keys) })
-	n := len(keys)
+	s.server.tiers.update(func(x *index.Index) { found = x.Match(keys, window, max(int(req.GetWindowPages()), 1)) })
+	n := len(found)
 	r := &pb.LookupResponse{Tiers: make([]pb.Tier, n), Evicted: make([]bool, n), Continued: make([]bool, n)}
 	for i, p := range found {
 		r.Tiers[i], r.Evicted[i], r.Continued[i] = pb.Tier(p.Tier), p.Evicted, p.Continued

@@ -6,11 +6,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/store/disk"
+	"github.com/terrace-kv/terrace/internal/store/index"
+	"github.com/terrace-kv/terrace/internal/store/space"
 	"github.com/terrace-kv/terrace/internal/transport"
 	"github.com/terrace-kv/terrace/kvstore"
-	"github.com/terrace-kv/terrace/kvstore/internal/disk"
-	"github.com/terrace-kv/terrace/kvstore/internal/index"
-	"github.com/terrace-kv/terrace/kvstore/internal/space"
 )
 
 const (

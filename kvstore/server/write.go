@@ -3,9 +3,9 @@ package server
 import (
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/store/index"
 	"github.com/terrace-kv/terrace/internal/transport"
 	"github.com/terrace-kv/terrace/kvstore"
-	"github.com/terrace-kv/terrace/kvstore/internal/index"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 

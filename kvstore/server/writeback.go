@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/terrace-kv/terrace/kvstore/internal/index"
-	"github.com/terrace-kv/terrace/kvstore/internal/space"
+	"github.com/terrace-kv/terrace/internal/store/index"
+	"github.com/terrace-kv/terrace/internal/store/space"
 )
 
 const (

@@ -131,7 +131,12 @@ func (x *AttachResponse) GetPageAddress() string {
 type LookupRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// 32 bytes a key, root first.
-	Keys          []byte `protobuf:"bytes,1,opt,name=keys,proto3" json:"keys,omitempty"`
+	Keys []byte `protobuf:"bytes,1,opt,name=keys,proto3" json:"keys,omitempty"`
+	// For a prefix with a window group: that group's key at each place in `keys`,
+	// and the pages in a window. The store then keeps the windows that the prefix
+	// may need again, and evicts its other ones first.
+	WindowKeys    []byte `protobuf:"bytes,2,opt,name=window_keys,json=windowKeys,proto3" json:"window_keys,omitempty"`
+	WindowPages   uint32 `protobuf:"varint,3,opt,name=window_pages,json=windowPages,proto3" json:"window_pages,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -173,7 +178,21 @@ func (x *LookupRequest) GetKeys() []byte {
 	return nil
 }
 
-// LookupResponse has one entry a key in each list.
+func (x *LookupRequest) GetWindowKeys() []byte {
+	if x != nil {
+		return x.WindowKeys
+	}
+	return nil
+}
+
+func (x *LookupRequest) GetWindowPages() uint32 {
+	if x != nil {
+		return x.WindowPages
+	}
+	return 0
+}
+
+// LookupResponse has one entry a key in each list, with the window keys last.
 type LookupResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The fastest tier that has the page.
@@ -935,9 +954,12 @@ const file_terrace_v1_store_proto_rawDesc = "" +
 	"arenaBytes\x12\x1f\n" +
 	"\vsocket_path\x18\x03 \x01(\fR\n" +
 	"socketPath\x12!\n" +
-	"\fpage_address\x18\x04 \x01(\tR\vpageAddress\"#\n" +
+	"\fpage_address\x18\x04 \x01(\tR\vpageAddress\"g\n" +
 	"\rLookupRequest\x12\x12\n" +
-	"\x04keys\x18\x01 \x01(\fR\x04keys\"p\n" +
+	"\x04keys\x18\x01 \x01(\fR\x04keys\x12\x1f\n" +
+	"\vwindow_keys\x18\x02 \x01(\fR\n" +
+	"windowKeys\x12!\n" +
+	"\fwindow_pages\x18\x03 \x01(\rR\vwindowPages\"p\n" +
 	"\x0eLookupResponse\x12&\n" +
 	"\x05tiers\x18\x01 \x03(\x0e2\x10.terrace.v1.TierR\x05tiers\x12\x18\n" +
 	"\aevicted\x18\x02 \x03(\bR\aevicted\x12\x1c\n" +

@@ -1,6 +1,6 @@
 package index
 
-import "github.com/terrace-kv/terrace/kvstore/internal/space"
+import "github.com/terrace-kv/terrace/internal/store/space"
 
 // Restore adds a page that the disk has, wherever it lies. A record that
 // overlaps another is removed instead. Fit must follow the last one.

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/terrace-kv/terrace/internal/store/space"
 	"github.com/terrace-kv/terrace/kvstore"
-	"github.com/terrace-kv/terrace/kvstore/internal/space"
 )
 
 // Record is what the disk remembers of a page.

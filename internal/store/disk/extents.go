@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/terrace-kv/terrace/kvstore/internal/space"
+	"github.com/terrace-kv/terrace/internal/store/space"
 )
 
 // extentBytes is the size of every extent file but the last.

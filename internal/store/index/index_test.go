@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/terrace-kv/terrace/internal/store/space"
 	"github.com/terrace-kv/terrace/kvstore"
-	"github.com/terrace-kv/terrace/kvstore/internal/space"
 )
 
 func key(name string) (k kvstore.Key) {
@@ -145,5 +145,26 @@ func TestALoopOfHintsIsStillEvicted(t *testing.T) {
 	expect(t, x, "xyz", "rrr")
 	if n := len(x.entries.ids); n != 3 {
 		t.Errorf("%d entries remain for 3 pages", n)
+	}
+}
+
+func TestWindowsThatATurnLeftBehindGoFirst(t *testing.T) {
+	x := New(13*space.Block, 0)
+	putChain(x, "pq")
+	putChain(x, "abcdef")
+	putChain(x, "abx")
+	var windows []kvstore.Key
+	for i, full := range chain("abcdef") {
+		if windows = append(windows, key("w"+"abcdef"[:i+1])); i > 0 && i < 5 {
+			put(x, Page{Key: windows[i], Parent: full, Window: true})
+		}
+	}
+	x.Match(chain("abcdef"), windows, 1)
+	putChain(x, "yz")
+	// The older prefix outlasts all but the window at the fork and the newest.
+	expect(t, x, "pq", "rr")
+	expect(t, x, "wabcdef", "..r..r.")
+	if found := x.Match(chain("abcd"), windows[:4], 1); !found[7].Evicted || found[5].Tier != kvstore.RAM {
+		t.Errorf("got %+v", found)
 	}
 }

@@ -1,8 +1,8 @@
 package index
 
 import (
+	"github.com/terrace-kv/terrace/internal/store/space"
 	"github.com/terrace-kv/terrace/kvstore"
-	"github.com/terrace-kv/terrace/kvstore/internal/space"
 )
 
 // The tiers, as indexes into an entry's arrays.
@@ -23,6 +23,7 @@ type entry struct {
 	start [2]int64 // of a copy's only run, or scatteredRuns
 
 	id, parent   id
+	next         id // a guess at the page that a lookup asks for after this one
 	size, depth  uint32
 	pins, leases int32
 	// links counts the pages that name it as their parent, continued those of
@@ -72,6 +73,19 @@ func (t *table) at(i id) *entry {
 }
 
 func (t *table) find(key kvstore.Key) *entry { return t.at(t.ids[key]) }
+
+// after is find for a key that follows another entry's. Chains are walked the
+// same way again and again, so that seldom needs the map.
+func (t *table) after(before *entry, key kvstore.Key) *entry {
+	if before == nil {
+		return t.find(key)
+	}
+	if e := t.at(before.next); e != nil && e.id != 0 && e.key == key {
+		return e
+	}
+	before.next = t.ids[key]
+	return t.at(before.next)
+}
 
 // ensure returns the key's entry, which is a new ghost if it had none.
 func (t *table) ensure(key kvstore.Key) *entry {

@@ -9,8 +9,8 @@ package index
 import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
+	"github.com/terrace-kv/terrace/internal/store/space"
 	"github.com/terrace-kv/terrace/kvstore"
-	"github.com/terrace-kv/terrace/kvstore/internal/space"
 )
 
 // rememberedKeys is how many dropped pages a lookup can still tell from pages
@@ -37,6 +37,7 @@ type Index struct {
 	tiers   [2]tier
 	dropped *simplelru.LRU[kvstore.Key, struct{}]
 	clock   int64
+	prefix  []*entry
 
 	// queue waits for the disk. Its entries count only while they are queued.
 	queue              []id
@@ -72,19 +73,28 @@ func (x *Index) Stats(which kvstore.Tier) Stats {
 // come root first, and the root ends up the most recent.
 func (x *Index) Lookup(keys []kvstore.Key) []kvstore.Presence {
 	found := make([]kvstore.Presence, len(keys))
-	x.clock += int64(len(keys))
+	x.lookup(keys, found)
+	return found
+}
+
+// lookup returns the entries of the leading pages that it found. They are valid
+// until the next call.
+func (x *Index) lookup(keys []kvstore.Key, found []kvstore.Presence) []*entry {
+	x.clock, x.prefix = x.clock+int64(len(keys)), x.prefix[:0]
+	var e *entry
 	for i, key := range keys {
-		e := x.entries.find(key)
-		if e != nil {
+		if e = x.entries.after(e, key); e != nil {
 			found[i] = kvstore.Presence{Tier: e.fastest(), Continued: e.continued > 0}
 		}
 		if found[i].Tier == kvstore.None {
 			found[i].Evicted = x.dropped.Contains(key)
 		} else {
-			x.touch(e, x.clock-int64(i))
+			if x.touch(e, x.clock-int64(i)); i == len(x.prefix) {
+				x.prefix = append(x.prefix, e)
+			}
 		}
 	}
-	return found
+	return x.prefix
 }
 
 // Lease keeps a copy of each page, written yet or not, until Unlease.
@@ -147,10 +157,13 @@ func (x *Index) unpin(e *entry) {
 
 func (x *Index) touch(e *entry, now int64) {
 	e.used = max(e.used, now) // the heaps find out when it reaches the top
-	switch {
-	case !e.in[disk]:
-		x.enqueue(e)
-	case !e.touched:
+	x.enqueue(e)
+	x.changed(e)
+}
+
+// changed notes that a page's record has another recency.
+func (x *Index) changed(e *entry) {
+	if e.in[disk] && !e.touched {
 		e.touched, x.touched = true, append(x.touched, e.id)
 	}
 }

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/terrace-kv/terrace/internal/store/index"
+	"github.com/terrace-kv/terrace/internal/store/space"
 	"github.com/terrace-kv/terrace/kvstore"
-	"github.com/terrace-kv/terrace/kvstore/internal/index"
-	"github.com/terrace-kv/terrace/kvstore/internal/space"
 )
 
 // Data folders hold these bytes, so they must always decode.
@@ -29,4 +29,23 @@ func TestRecordFormat(t *testing.T) {
 			t.Errorf("the first %d bytes decoded", n)
 		}
 	}
+}
+
+func FuzzDecode(f *testing.F) {
+	f.Add(encode(index.Record{Page: index.Page{Parent: kvstore.Key{2}, Size: 5000}, Runs: []space.Run{{Start: 8192, Len: 4096}, {Len: 4096}}}))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		record, ok := decode(kvstore.Key{1}, b)
+		if !ok {
+			return
+		}
+		if again, ok := decode(record.Key, encode(record)); !ok || !reflect.DeepEqual(again, record) {
+			t.Errorf("%+v came back as %+v", record, again)
+		}
+		x := index.New(0, 1<<20)
+		x.Restore(record)
+		x.Fit(1 << 20)
+		if s := x.Stats(kvstore.Disk); s.Capacity != 1<<20 || s.InUse != 0 || s.Cached > s.Capacity {
+			t.Errorf("%+v left %+v", record, s)
+		}
+	})
 }

@@ -3,8 +3,8 @@ package index
 import (
 	"container/heap"
 
+	"github.com/terrace-kv/terrace/internal/store/space"
 	"github.com/terrace-kv/terrace/kvstore"
-	"github.com/terrace-kv/terrace/kvstore/internal/space"
 )
 
 type tier struct {

@@ -1,8 +1,8 @@
 package index
 
 import (
+	"github.com/terrace-kv/terrace/internal/store/space"
 	"github.com/terrace-kv/terrace/kvstore"
-	"github.com/terrace-kv/terrace/kvstore/internal/space"
 )
 
 // Reservation is RAM that one writer fills. Writers of the same page each get

@@ -1,0 +1,76 @@
+package replay
+
+import (
+	"encoding/xml"
+	"strings"
+	"testing"
+)
+
+const block = 4096
+
+func read(t *testing.T, text string) *Trace {
+	trace, err := Read(strings.NewReader(text), 10)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return trace
+}
+
+const small = `{"input_length": 35, "hash_ids": [1, 2, 3, 9]}
+{"input_length": 20, "hash_ids": [-7, 18446744073709551615]}
+{"input_length": 45, "hash_ids": [1, 2, 3, 4], "timestamp": 5}
+`
+
+func TestHitsByTier(t *testing.T) {
+	for _, text := range []string{small, "\ufeff" + strings.ReplaceAll(small, "\n", " \r\n\r\n")} {
+		trace := read(t, text)
+		if trace.Ceiling() != 0.3 || trace.Requests() != 3 {
+			t.Errorf("the ceiling is %v", trace.Ceiling())
+		}
+		for _, want := range []Result{
+			{5 * block, 0, 0.3, 0.3, 0, 2.0 / 3}, {3 * block, 0, 0.1, 0.1, 0, 2.0 / 3}, {3 * block, 9 * block, 0.3, 0.1, 0.2, 2.0 / 3}, {0, 0, 0, 0, 0, 1},
+		} {
+			if got, err := trace.Run(t.Context(), Shape{PageBytes: block}, want.RAMBytes, want.DiskBytes); got != want || err != nil {
+				t.Errorf("got %+v, want %+v", got, want)
+			}
+		}
+	}
+}
+
+func TestAForkHitsOnceItHasAWindow(t *testing.T) {
+	trace := read(t, `{"input_length": 50, "hash_ids": [1, 2, 3, 4, 5]}
+		{"input_length": 50, "hash_ids": [1, 2, 13, 14, 15]}
+		{"input_length": 100, "hash_ids": [1, 2, 23, 24, 25, 26, 27, 28, 29, 30]}`)
+	if got, _ := trace.Run(t.Context(), Shape{block, block, 1}, 100*block, 0); got.HitRate != 0.1 || trace.Ceiling() != 0.2 {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestBadLinesAreNamed(t *testing.T) {
+	for line, want := range map[string]string{
+		`{"input_length": 35, "hash_ids": [1`:       "line 4: unexpected end",
+		`{"input_length": 35}`:                      "line 4: a request needs hash_ids",
+		`{"input_length": "35", "hash_ids": []}`:    "line 4: input_length can't be a JSON string",
+		`{"input_length": 5, "hash_ids": [1.5]}`:    "line 4: hash_ids must hold 64-bit integers, not 1.5",
+		`{"input_length": 100, "hash_ids": [1, 2]}`: "line 4: 100 tokens have 2 hash_ids",
+		`[1]`: "line 4: a request can't be a JSON array",
+	} {
+		if _, err := Read(strings.NewReader(small+line), 10); err == nil || !strings.HasPrefix(err.Error(), want) {
+			t.Errorf("%s: got %v", line, err)
+		}
+	}
+}
+
+func TestTheCurveRisesToTheCeiling(t *testing.T) {
+	trace := read(t, small)
+	curve, err := trace.Curve(t.Context(), Shape{PageBytes: 1 << 20})
+	if err != nil || curve[0].HitRate != 0 || curve[len(curve)-1].HitRate != trace.Ceiling() {
+		t.Fatalf("got %+v, %v", curve, err)
+	}
+	var svg struct {
+		Points []struct{} `xml:"circle"`
+	}
+	if err := xml.Unmarshal([]byte(Chart(curve, trace.Ceiling())), &svg); err != nil || len(svg.Points) != len(curve) {
+		t.Errorf("the chart has %d points: %v", len(svg.Points), err)
+	}
+}

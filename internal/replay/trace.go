@@ -1,0 +1,116 @@
+// Package replay runs a trace of requests through the store's own matching and
+// eviction, without payloads.
+package replay
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+)
+
+// maxLineBytes holds a prompt of 16 million tokens in 16-token blocks.
+const maxLineBytes = 32 << 20
+
+// Trace is requests, in the order of their lines.
+type Trace struct {
+	PageSize int
+	requests []request
+	// tokens counts all prompt tokens, and repeated those in pages seen before.
+	tokens, repeated int64
+	pages            int
+}
+
+type request struct {
+	tokens int
+	// pages numbers each whole page by its first appearance in the trace.
+	pages []int32
+}
+
+// link is a page: a block, after the page before it.
+type link struct {
+	parent int32
+	block  uint64
+}
+
+// Read reads a trace in Mooncake's format, whose blocks have pageSize tokens.
+func Read(r io.Reader, pageSize int) (*Trace, error) {
+	t, pages := &Trace{PageSize: pageSize}, map[link]int32{}
+	lines := bufio.NewScanner(r)
+	lines.Buffer(nil, maxLineBytes)
+	number := 1
+	for ; lines.Scan(); number++ {
+		line := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")))
+		if len(line) == 0 {
+			continue
+		}
+		tokens, blocks, err := parse(line, pageSize)
+		if err != nil {
+			return nil, fmt.Errorf("line %d: %w", number, err)
+		}
+		req, parent := request{tokens, make([]int32, len(blocks))}, int32(0)
+		for i, block := range blocks {
+			id, seen := pages[link{parent, uint64(block)}]
+			if seen {
+				t.repeated += int64(pageSize)
+			} else {
+				id = int32(len(pages) + 1)
+				pages[link{parent, uint64(block)}] = id
+			}
+			req.pages[i], parent = id, id
+		}
+		t.requests, t.tokens = append(t.requests, req), t.tokens+int64(tokens)
+	}
+	switch err := lines.Err(); {
+	case errors.Is(err, bufio.ErrTooLong):
+		return nil, fmt.Errorf("line %d is over %d MiB", number, maxLineBytes>>20)
+	case err != nil:
+		return nil, fmt.Errorf("line %d: %w", number, err)
+	case t.tokens == 0:
+		return nil, errors.New("it has no requests")
+	}
+	t.pages = len(pages)
+	return t, nil
+}
+
+// blockID is a signed or unsigned 64-bit integer, as hashes are.
+type blockID uint64
+
+func (b *blockID) UnmarshalJSON(text []byte) error {
+	digits, negative := bytes.CutPrefix(text, []byte("-"))
+	n, err := strconv.ParseUint(string(digits), 10, 64)
+	if *b = blockID(n); negative {
+		*b = -*b
+	}
+	if err != nil {
+		return fmt.Errorf("hash_ids must hold 64-bit integers, not %.30s", text)
+	}
+	return nil
+}
+
+// parse returns a request's length and its whole blocks.
+func parse(line []byte, pageSize int) (tokens int, blocks []blockID, err error) {
+	var fields struct {
+		Length *int      `json:"input_length"`
+		Blocks []blockID `json:"hash_ids"`
+	}
+	if err := json.Unmarshal(line, &fields); err != nil {
+		if wrong := (*json.UnmarshalTypeError)(nil); errors.As(err, &wrong) {
+			return 0, nil, fmt.Errorf("%s can't be a JSON %s", cmp.Or(wrong.Field, "a request"), wrong.Value)
+		}
+		return 0, nil, err
+	}
+	if fields.Length == nil || *fields.Length < 0 || fields.Blocks == nil {
+		return 0, nil, errors.New("a request needs hash_ids, and an input_length of 0 or more")
+	}
+	tokens, blocks = *fields.Length, fields.Blocks
+	if whole := tokens / pageSize; len(blocks) == whole || len(blocks) == whole+1 && tokens%pageSize != 0 {
+		return tokens, blocks[:whole], nil
+	}
+	return 0, nil, fmt.Errorf("%d tokens have %d hash_ids, which does not fit blocks of %d; give the trace's block size as --page-size",
+		tokens, len(blocks), pageSize)
+}

@@ -39,6 +39,7 @@ func (s *service) generate(st stream) error {
 	start := first.GetStart()
 	job := node.Job(start.GetPrompt())
 	job.Emitted, job.MaxTokens, job.StopTokens = start.GetEmitted(), int(start.GetMaxTokens()), start.GetStopTokens()
+	job.CallTokens = start.GetToolCallTokens()
 	if job.Sampling, err = params(start.GetSampling()); err != nil {
 		return err
 	}

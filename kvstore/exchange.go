@@ -55,10 +55,12 @@ func (s *session) exchange(ctx context.Context, request *terracev1.PageRequest, 
 	return reply, err
 }
 
-// batchLen returns how many leading pages go in one exchange. A batch holds its
-// pages in RAM, so it takes only a small share of that tier.
+// batchBytes is a small share of the RAM tier, since a batch holds its pages there.
+func (s *session) batchBytes() uint64 { return min(maxBatchBytes, s.ramBytes/16) }
+
+// batchLen returns how many leading pages go in one exchange.
 func (s *session) batchLen(pages []*terracev1.PageHeader) int {
-	limit, total := min(maxBatchBytes, s.ramBytes/16), uint64(0)
+	limit, total := s.batchBytes(), uint64(0)
 	for i, p := range pages {
 		if total += max(p.Size, 4096); i == transport.MaxBatchPages || i > 0 && total > limit {
 			return i

@@ -12,8 +12,9 @@ import (
 	"github.com/terrace-kv/terrace/transfer"
 )
 
-// getLanes batches are in flight, so that disk reads overlap copies.
-const getLanes = 4
+// Up to getLanes batches are in flight, so that the store reads ahead on the disk
+// while earlier pages are copied. Together they hold at most a quarter of its RAM.
+const getLanes = 8
 
 // Get copies pages into dst and returns the tier that each came from. A page
 // that is absent, damaged or not the size of its dst is a miss: its tier is
@@ -33,7 +34,7 @@ func (c *Client) Get(ctx context.Context, keys []Key, dst []transfer.Page) ([]Ti
 	}
 	return tiers, c.call(ctx, func(ctx context.Context, s *session) error {
 		lanes, laneCtx := errgroup.WithContext(ctx)
-		lanes.SetLimit(getLanes)
+		lanes.SetLimit(s.lanes(headers))
 		for next := 0; next < len(keys); {
 			start, end := next, next+s.batchLen(headers[next:])
 			lanes.Go(func() error { return s.read(laneCtx, headers[start:end], dst[start:end], tiers[start:end]) })
@@ -41,6 +42,14 @@ func (c *Client) Get(ctx context.Context, keys []Key, dst []transfer.Page) ([]Ti
 		}
 		return lanes.Wait()
 	})
+}
+
+func (s *session) lanes(pages []*terracev1.PageHeader) int {
+	largest := s.batchBytes()
+	for _, p := range pages {
+		largest = max(largest, p.Size)
+	}
+	return int(min(max(s.ramBytes/4/largest, 1), getLanes))
 }
 
 func (s *session) read(ctx context.Context, pages []*terracev1.PageHeader, dst []transfer.Page, tiers []Tier) error {

@@ -2,10 +2,7 @@ package kvstore
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
-	"time"
 
 	"google.golang.org/grpc"
 
@@ -68,44 +65,6 @@ func (c *Client) lookup(ctx context.Context, request *terracev1.LookupRequest, f
 		found[i] = Presence{Tier: Tier(r.Tiers[i]), Evicted: r.Evicted[i], Continued: r.Continued[i]}
 	}
 	return nil
-}
-
-// Lease makes the store keep a copy of each page, in RAM or on disk, whether it
-// is written yet or not. It returns once the lease is in force. The lease lasts
-// until ctx ends, the client or the store stops, or 30 minutes have passed.
-func (c *Client) Lease(ctx context.Context, keys []Key) error {
-	leaseCtx, end := context.WithCancel(ctx)
-	err := c.call(ctx, func(callCtx context.Context, _ *session) error {
-		defer context.AfterFunc(callCtx, end)()
-		for part := range slices.Chunk(keys, keysPerCall) {
-			if err := c.lease(leaseCtx, end, part); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	if err != nil || len(keys) == 0 {
-		end()
-	}
-	return err
-}
-
-func (c *Client) lease(ctx context.Context, end context.CancelFunc, keys []Key) error {
-	timer := time.AfterFunc(stallTimeout, end)
-	stream, err := c.rpc.Lease(ctx, &terracev1.LeaseRequest{Keys: joinKeys(keys)})
-	if err == nil {
-		_, err = stream.Recv()
-	}
-	if !timer.Stop() {
-		return errors.New("lease timed out")
-	}
-	if err == nil {
-		go func() { // frees the stream if the store ends it first
-			_, _ = stream.Recv()
-			end()
-		}()
-	}
-	return err
 }
 
 func joinKeys(keys []Key) []byte {

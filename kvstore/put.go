@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"unicode/utf8"
 
 	"github.com/terrace-kv/terrace/internal/transport"
 	terracev1 "github.com/terrace-kv/terrace/proto/terrace/v1"
@@ -25,6 +26,8 @@ type Page struct {
 	// lease ends, or after ten seconds if it has none.
 	Transient bool
 	Data      transfer.Page
+	// Tenant is whose quota the page counts toward: at most 256 bytes of UTF-8.
+	Tenant string
 }
 
 // Put stores pages, which come root first, and reports for each whether the
@@ -42,8 +45,11 @@ func (c *Client) Put(ctx context.Context, pages []Page) (stored []bool, err erro
 		if p.Depth < 0 || p.Depth > math.MaxInt32 {
 			return stored, fmt.Errorf("page %d has depth %d: want 0 to %d", i, p.Depth, math.MaxInt32)
 		}
+		if len(p.Tenant) > transport.MaxTenantBytes || !utf8.ValidString(p.Tenant) {
+			return stored, fmt.Errorf("page %d has the tenant %.40q: want at most %d bytes of UTF-8", i, p.Tenant, transport.MaxTenantBytes)
+		}
 		headers[i] = &terracev1.PageHeader{
-			Key: p.Key[:], Size: uint64(p.Data.Len()), Depth: uint32(p.Depth), Window: p.Window, Transient: p.Transient,
+			Key: p.Key[:], Size: uint64(p.Data.Len()), Depth: uint32(p.Depth), Window: p.Window, Transient: p.Transient, Tenant: p.Tenant,
 		}
 		if p.Parent != (Key{}) {
 			headers[i].Parent = p.Parent[:]

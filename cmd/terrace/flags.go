@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"reflect"
 	"strings"
 	"time"
@@ -53,11 +54,17 @@ func (f modelFlags) open(ctx context.Context) (*model.Model, string, error) {
 	return m, dir, err
 }
 
+type dtypeFlag struct {
+	KVCacheDtype string `name:"kv-cache-dtype" enum:"auto,bf16,bfloat16,fp8,fp8_e4m3" default:"auto" help:"The element type of the model's pages: auto, which is bfloat16, or fp8_e4m3."`
+}
+
+func (f dtypeFlag) fp8() bool { return strings.HasPrefix(f.KVCacheDtype, "fp8") }
+
 type engineFlags struct {
 	Where              deviceFlags `embed:""`
 	CPUKernels         string      `name:"cpu-kernels" enum:"auto,avx512-bf16,avx2,portable" default:"auto" help:"auto, avx512-bf16, avx2 or portable. Only nodes with the same kernels share pages."`
 	CPUThreads         int         `name:"cpu-threads" placeholder:"N" help:"Threads of each CPU engine (default: one for each core)."`
-	KVCacheDtype       string      `name:"kv-cache-dtype" enum:"auto,bf16,bfloat16,fp8,fp8_e4m3" default:"auto" help:"The element type of pages: auto, which is bfloat16, or fp8_e4m3."`
+	KV                 dtypeFlag   `embed:""`
 	PageSize           int         `default:"256" help:"Tokens in a page, a multiple of 16."`
 	ChunkedPrefillSize int         `placeholder:"N" help:"Most prompt tokens in a step (default: 8192 on a GPU, else 512)."`
 }
@@ -74,7 +81,7 @@ func (f engineFlags) Validate() error {
 
 func (f engineFlags) options() node.Options {
 	return node.Options{
-		FP8: strings.HasPrefix(f.KVCacheDtype, "fp8"), CPUKernels: f.CPUKernels, CPUThreads: f.CPUThreads, PageSize: f.PageSize,
+		FP8: f.KV.fp8(), CPUKernels: f.CPUKernels, CPUThreads: f.CPUThreads, PageSize: f.PageSize,
 		Limits: batch.Limits{Chunk: f.ChunkedPrefillSize},
 	}
 }
@@ -110,10 +117,18 @@ func (f nodeFlags) options() node.Options {
 	return o
 }
 
-type storeFlags struct {
-	DataDir   string        `default:"${data_dir}" placeholder:"DIR" help:"The folder of the disk tier (default: ${default})."`
-	RAMCache  *machine.Size `name:"ram-cache" placeholder:"SIZE" help:"The RAM tier (default: a quarter of free memory)."`
-	DiskCache *machine.Size `placeholder:"SIZE" help:"The disk tier, or 0 for none (default: a quarter of free space)."`
+// folder is a path that may start with a tilde. A shell leaves that alone in
+// --data-dir=~/cache, and a folder named ~ is a trap.
+type folder string
+
+func (f *folder) UnmarshalText(text []byte) error {
+	rest, ok := strings.CutPrefix(string(text)+"/", "~/")
+	if *f = folder(text); !ok {
+		return nil
+	}
+	home, err := os.UserHomeDir()
+	*f = folder(filepath.Join(home, rest))
+	return err
 }
 
 type gatewayFlags struct {

@@ -27,6 +27,7 @@ type cli struct {
 	} `cmd:"" help:"Inspect the cache."`
 	Bench struct {
 		Engine benchEngineCmd `cmd:"" help:"Measure the engine and the cache beside this machine's limits."`
+		Store  benchStoreCmd  `cmd:"" help:"Measure the store beside memcpy, plain TCP and direct I/O."`
 	} `cmd:"" help:"Measure speed."`
 	Replay replayCmd `cmd:"" help:"Predict the hit rate of a cache size from a trace of requests."`
 	Doctor doctorCmd `cmd:"" help:"Check the GPU, its libraries and kernels, the disk and the limits."`

@@ -22,7 +22,7 @@ type replayCmd struct {
 	Trace           string        `arg:"" help:"A trace in Mooncake's format: a file, an .xz file, or - for standard input."`
 	PageSize        int           `default:"256" help:"Tokens in a page, which must be the trace's block size."`
 	Model           string        `placeholder:"NAME" help:"A folder or Hugging Face id whose config.json gives the sizes of pages."`
-	KVCacheDtype    string        `name:"kv-cache-dtype" enum:"auto,bf16,bfloat16,fp8,fp8_e4m3" default:"auto" help:"With --model: auto, which is bfloat16, or fp8_e4m3."`
+	KV              dtypeFlag     `embed:""`
 	PageBytes       machine.Size  `placeholder:"SIZE" help:"The size of a full page, in place of --model."`
 	WindowTokens    int           `placeholder:"N" help:"With --page-bytes: the sliding window, if there is one."`
 	WindowPageBytes machine.Size  `placeholder:"SIZE" help:"With --page-bytes: the size of a window page."`
@@ -108,10 +108,10 @@ func (c *replayCmd) shape(ctx context.Context) (replay.Shape, error) {
 		if err != nil {
 			return s, err
 		}
-		m.Program.KV.FP8 = strings.HasPrefix(c.KVCacheDtype, "fp8")
+		m.Program.KV.FP8 = c.KV.fp8()
 		l := m.Program.KV.Layout(c.PageSize)
-		if s.PageBytes = int64(l.Groups[0].Layers * l.LayerBytes); len(l.Groups) > 1 {
-			s.WindowPageBytes, window = int64(l.Groups[1].Layers*l.LayerBytes), l.Groups[1].Window
+		if s.PageBytes = int64(l.PageBytes(0)); len(l.Groups) > 1 {
+			s.WindowPageBytes, window = int64(l.PageBytes(1)), l.Groups[1].Window
 		}
 	}
 	s.WindowPages = engine.Layout{PageSize: c.PageSize}.Pages(max(window-1, 0))

@@ -6,15 +6,60 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"os"
-	"path/filepath"
+	"runtime/debug"
 	"strconv"
 	"strings"
 
 	"github.com/terrace-kv/terrace/internal/budget"
 	"github.com/terrace-kv/terrace/internal/machine"
+	"github.com/terrace-kv/terrace/internal/transport"
 	"github.com/terrace-kv/terrace/kvstore/server"
 )
+
+type storeFlags struct {
+	DataDir        folder        `default:"${data_dir}" placeholder:"DIR" help:"The folder of the disk tier (default: ${default})."`
+	StripeDir      []folder      `sep:"none" placeholder:"DIR" help:"A folder on another disk, which takes its turn at the disk tier's pages. Repeat it for each disk."`
+	RAMCache       *machine.Size `name:"ram-cache" placeholder:"SIZE" help:"The RAM tier (default: a quarter of free memory)."`
+	DiskCache      *machine.Size `placeholder:"SIZE" help:"The disk tier in all its folders, or 0 for none (default: a quarter of free space)."`
+	DiskWriteLimit perSecond     `placeholder:"SIZE" help:"The most that is written to the disks in a second (default: no limit)."`
+	RAMQuota       []quota       `name:"ram-quota" placeholder:"TENANT=SIZE" help:"The most that a tenant has in RAM. The name * stands for each of the others."`
+	DiskQuota      []quota       `placeholder:"TENANT=SIZE" help:"The same for the disk tier."`
+}
+
+// perSecond is a size, with or without /s.
+type perSecond struct{ machine.Size }
+
+func (r *perSecond) UnmarshalText(text []byte) error {
+	size := strings.TrimSpace(string(text))
+	return r.Size.UnmarshalText([]byte(strings.TrimSuffix(strings.TrimSuffix(size, "/s"), "/S")))
+}
+
+type quota struct {
+	tenant string
+	size   machine.Size
+}
+
+func (q *quota) UnmarshalText(text []byte) error {
+	at := strings.LastIndex(string(text), "=")
+	if q.tenant = strings.TrimSpace(string(text[:max(at, 0)])); q.tenant == "" || len(q.tenant) > transport.MaxTenantBytes {
+		return fmt.Errorf("%.40q is not TENANT=SIZE, such as alice=8GiB, with a name of 1 to %d bytes", text, transport.MaxTenantBytes)
+	}
+	return q.size.UnmarshalText(text[at+1:])
+}
+
+// String escapes the commas that would split a list.
+func (q quota) String() string {
+	return strings.ReplaceAll(q.tenant, ",", `\,`) + "=" + q.size.String()
+}
+
+// byTenant lets a later quota win, as a later flag does.
+func byTenant(quotas []quota) map[string]int64 {
+	sizes := map[string]int64{}
+	for _, q := range quotas {
+		sizes[q.tenant] = int64(q.size)
+	}
+	return sizes
+}
 
 type storeCmd struct {
 	Store    storeFlags `embed:""`
@@ -32,25 +77,24 @@ func (c *storeCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A shell leaves the tilde in --data-dir=~/cache, and a folder named ~ is a trap.
-	if rest, ok := strings.CutPrefix(c.Store.DataDir+"/", "~/"); ok {
-		home, err := os.UserHomeDir()
-		if err != nil {
-			return fmt.Errorf("--data-dir %s: %w", c.Store.DataDir, err)
-		}
-		c.Store.DataDir = filepath.Join(home, rest)
-	}
 	config := server.Config{
-		DataDir: c.Store.DataDir, RAMBytes: ram, DiskBytes: server.AutoDisk, Metrics: registry,
-		PageAddr: net.JoinHostPort(c.RPC.Listen.Host, strconv.Itoa(int(c.PagePort))),
+		DataDir: string(c.Store.DataDir), RAMBytes: ram, DiskBytes: server.AutoDisk, Metrics: registry,
+		PageAddr:       net.JoinHostPort(c.RPC.Listen.Host, strconv.Itoa(int(c.PagePort))),
+		DiskWriteLimit: int64(c.Store.DiskWriteLimit.Size), RAMQuotas: byTenant(c.Store.RAMQuota), DiskQuotas: byTenant(c.Store.DiskQuota),
+	}
+	for _, dir := range c.Store.StripeDir {
+		config.StripeDirs = append(config.StripeDirs, string(dir))
 	}
 	if c.Store.DiskCache != nil {
 		config.DiskBytes = int64(*c.Store.DiskCache)
 	}
+	// The heap is mostly the index, which has no pointers and so is cheap to collect often.
+	debug.SetGCPercent(25)
 	s, err := server.Open(config)
 	if err != nil {
 		return err
 	}
+	debug.FreeOSMemory()
 	slog.Info("store is ready", "data_dir", config.DataDir, "ram_cache", machine.Size(ram))
 	err = serveUntil(ctx, func() error { return s.Serve(l) })
 	flush, cancel := c.Stop.share(0.9)

@@ -3,12 +3,12 @@ package batch
 import (
 	"context"
 	"errors"
-	"hash/maphash"
 	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/terrace-kv/terrace/internal/device"
 	"github.com/terrace-kv/terrace/internal/engine"
@@ -19,11 +19,9 @@ import (
 
 const pageSize, vocab = 16, 1000
 
-var hashSeed = maphash.MakeSeed()
-
 // prefixHash stands for the KV of a prefix's last token.
 func prefixHash(before, token int32) int32 {
-	return int32(maphash.Comparable(hashSeed, [2]int32{before, token}) >> 33)
+	return int32(rand.NewPCG(uint64(before), uint64(token)).Uint64() >> 33)
 }
 
 func wantReply(prompt []int32, n int) (reply []int32) {
@@ -178,13 +176,18 @@ type result struct {
 	miss   Miss
 }
 
-func (l testLoop) generate(ctx context.Context, prompt []int32, n int) (out result, err error) {
-	r, loaded, err := l.begin(ctx, Job{Prompt: prompt, Sampling: &sample.Params{}, MaxTokens: n})
+func (l testLoop) generate(ctx context.Context, prompt []int32, n int) (result, error) {
+	return l.run(ctx, Job{Prompt: prompt, MaxTokens: n})
+}
+
+func (l testLoop) run(ctx context.Context, job Job) (out result, err error) {
+	job.Sampling = &sample.Params{}
+	r, loaded, err := l.begin(ctx, job)
 	if err != nil {
 		return out, err
 	}
 	defer r.Close()
-	for out.loaded = loaded; len(out.reply) < n && err == nil; {
+	for out.loaded = loaded; len(out.reply) < job.MaxTokens && err == nil; {
 		var tokens []Token
 		tokens, err = r.Next(ctx)
 		for _, token := range tokens {
@@ -193,6 +196,13 @@ func (l testLoop) generate(ctx context.Context, prompt []int32, n int) (out resu
 	}
 	out.origin, out.miss = r.Origin()
 	return out, err
+}
+
+// settle waits until the store has been offered every page.
+func (l testLoop) settle() {
+	for l.Stats().Device.Draining > 0 {
+		time.Sleep(time.Millisecond)
+	}
 }
 
 func (l testLoop) prefill(ctx context.Context, prompt []int32) error {

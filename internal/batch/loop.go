@@ -43,6 +43,7 @@ type Store interface {
 	Get(context.Context, []kvstore.Key, []transfer.Page) ([]kvstore.Tier, error)
 	Put(context.Context, []kvstore.Page) ([]bool, error)
 	Lease(context.Context, []kvstore.Key) error
+	Demote(context.Context, []kvstore.Key) error
 }
 
 // Config describes a loop.
@@ -147,7 +148,7 @@ func (l *Loop) apply(change func()) {
 	}
 	clear(l.sched.woken)
 	l.sched.woken = l.sched.woken[:0]
-	if len(l.sched.writes) > 0 {
+	if len(l.sched.writes)+len(l.sched.endedTurns) > 0 {
 		signal(l.writeWake)
 	}
 }
@@ -162,7 +163,13 @@ func signal(c chan struct{}) {
 func (l *Loop) runWrites(ctx context.Context) {
 	for last := false; ; {
 		var writes []*write
-		l.apply(func() { writes = l.sched.takeWrites(max(writeBytes/l.config.Layout.BlockBytes(), 1)) })
+		var turns [][]kvstore.Key
+		l.apply(func() {
+			writes, turns = l.sched.takeWrites(max(writeBytes/l.config.Layout.BlockBytes(), 1)), l.sched.takeEndedTurns()
+		})
+		for _, keys := range turns {
+			_ = l.metrics.failed(l.config.Store.Demote(ctx, keys))
+		}
 		if len(writes) == 0 {
 			if last {
 				return

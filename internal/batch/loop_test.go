@@ -65,9 +65,7 @@ func TestReuseAndItsReasons(t *testing.T) {
 			if out.loaded != loaded || out.miss != miss {
 				t.Errorf("loaded %d for reason %d, want %d for %d", out.loaded, out.miss, loaded, miss)
 			}
-			for l.Stats().Device.Draining > 0 {
-				time.Sleep(time.Millisecond)
-			}
+			l.settle()
 			return out.reply
 		}
 		first := text(96, 1, 50)

@@ -19,13 +19,15 @@ type Stats struct {
 	Running, Queued int
 	// Parked counts the times that a request gave up its pages to an older one.
 	Parked int
+	// Dropped counts the pages that were needed back before the store had them.
+	Dropped int
 }
 
 // Stats returns the loop's present load.
 func (l *Loop) Stats() Stats {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return Stats{l.sched.pool.Stats(), len(l.sched.active), len(l.sched.waiting), l.sched.parked}
+	return Stats{l.sched.pool.Stats(), len(l.sched.active), len(l.sched.waiting), l.sched.parked, l.sched.dropped}
 }
 
 type metrics struct {
@@ -61,6 +63,7 @@ func newMetrics(registry prometheus.Registerer, l *Loop) *metrics {
 	counter("device_hits", "Pages reused from the device tier.", func(s Stats) int { return s.Device.Hits })
 	counter("device_evictions", "Pages evicted from the device tier.", func(s Stats) int { return s.Device.Evictions })
 	counter("parked", "Times that a request gave up its pages to an older one.", func(s Stats) int { return s.Parked })
+	counter("dropped_writes", "Pages that were needed back before the store had them.", func(s Stats) int { return s.Dropped })
 	return &metrics{
 		computed:    factory.NewCounter(opts("computed_tokens", "Tokens whose KV the engine computed.")),
 		sampled:     factory.NewCounter(opts("sampled_tokens", "Reply tokens sampled.")),

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/terrace-kv/terrace/internal/engine/sample"
+	"github.com/terrace-kv/terrace/internal/transport"
 	"github.com/terrace-kv/terrace/kvstore"
 )
 
@@ -26,6 +27,9 @@ type Job struct {
 	Emitted    []int32
 	MaxTokens  int
 	StopTokens []int32
+	// CallTokens begin a tool call. If there are any, a reply that stops without
+	// one has finished its turn.
+	CallTokens []int32
 
 	// HeldTokens is the prefix that a prefill's reader does not need.
 	HeldTokens int
@@ -76,6 +80,8 @@ func (l *Loop) check(job Job) error {
 		return errors.New("the prompt is empty")
 	case length >= l.config.Context:
 		return fmt.Errorf("%d tokens leave no room in a context of %d", length, l.config.Context)
+	case len(job.Tenant) > transport.MaxTenantBytes:
+		return fmt.Errorf("the tenant's name is over %d bytes long", transport.MaxTenantBytes)
 	case job.Sampling != nil && job.MaxTokens <= len(job.Emitted):
 		return fmt.Errorf("max_tokens is %d, with %d emitted", job.MaxTokens, len(job.Emitted))
 	}

@@ -61,7 +61,7 @@ func (sc *scheduler) publish(s *seq, group, i int, optional bool) {
 
 // store queues a published page for the store.
 func (sc *scheduler) store(s *seq, group, i int, optional bool) {
-	meta := kvstore.Page{Key: s.chains[group].keys[i], Depth: i, Window: group == windowGroup}
+	meta := kvstore.Page{Key: s.chains[group].keys[i], Depth: i, Window: group == windowGroup, Tenant: s.tenant}
 	if full := s.chains[fullGroup].keys; meta.Window {
 		meta.Parent = full[i]
 	} else if i > 0 {
@@ -75,7 +75,7 @@ func (sc *scheduler) publishTail(s *seq) {
 	i := s.reusable()
 	for g := range s.chains {
 		if key, ok := s.tailKey(g); ok {
-			meta := kvstore.Page{Key: key, Depth: i, Window: g == windowGroup, Transient: true}
+			meta := kvstore.Page{Key: key, Depth: i, Window: g == windowGroup, Transient: true, Tenant: s.tenant}
 			if i > 0 {
 				meta.Parent = s.chains[fullGroup].keys[i-1]
 			}
@@ -118,10 +118,52 @@ func (sc *scheduler) written(w *write, stored bool) {
 func (sc *scheduler) dropOptionalWrites() {
 	sc.writes = slices.DeleteFunc(sc.writes, func(w *write) bool {
 		if w.optional {
-			sc.written(w, false)
+			sc.drop(w)
 		}
 		return w.optional
 	})
+}
+
+// dropLeafWrite gives up the newest write that alone keeps a page on the device,
+// and reports whether there was one.
+func (sc *scheduler) dropLeafWrite() bool {
+	for i, w := range slices.Backward(sc.writes) {
+		if !w.meta.Transient && !sc.pool.InUse(w.meta.Key) {
+			sc.writes = slices.Delete(sc.writes, i, i+1)
+			sc.drop(w)
+			return true
+		}
+	}
+	return false
+}
+
+func (sc *scheduler) drop(w *write) {
+	sc.written(w, false)
+	sc.dropped++
+}
+
+// takeEndedTurns returns the keys of finished turns whose pages have all been
+// offered to the store. A page that came later would keep its whole prefix there.
+func (sc *scheduler) takeEndedTurns() (turns [][]kvstore.Key) {
+	sc.endedTurns = slices.DeleteFunc(sc.endedTurns, func(s *seq) bool {
+		if len(s.writes) > 0 {
+			return false
+		}
+		var keys []kvstore.Key
+		for _, c := range s.chains {
+			keys = append(keys, c.keys...)
+		}
+		turns = append(turns, keys)
+		return true
+	})
+	return turns
+}
+
+// retainWindows tells the device tier which windows of a released sequence to keep.
+func (sc *scheduler) retainWindows(s *seq) {
+	if end := s.computed / sc.layout.PageSize; len(s.chains) > windowGroup {
+		sc.pool.Retain(s.chains[fullGroup].keys[:end], s.chains[windowGroup].keys[:end], windowPages(sc.layout), s.checkpoints.Ends())
+	}
 }
 
 func (sc *scheduler) release(s *seq, group, i int) {

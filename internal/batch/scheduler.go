@@ -37,7 +37,8 @@ type scheduler struct {
 	arrivals        int
 	waiting, active []*seq // each in order of arrival
 	writes          []*write
-	parked          int
+	endedTurns      []*seq
+	parked, dropped int
 
 	// woken have news for their requests.
 	woken []*seq
@@ -190,6 +191,10 @@ func (sc *scheduler) grow(s *seq, tokens int) bool {
 				continue
 			}
 			page := sc.alloc(g)
+			// A stream outranks the cache, when the store cannot keep up.
+			for page == nil && s.replying && sc.dropLeafWrite() {
+				page = sc.alloc(g)
+			}
 			if page == nil {
 				return false
 			}
@@ -278,12 +283,15 @@ func (sc *scheduler) leave(s *seq) {
 	}
 	sc.waiting = slices.DeleteFunc(sc.waiting, func(other *seq) bool { return other == s })
 	sc.vacate(s)
-	s.state, s.computed = ended, 0
+	if s.state, s.computed = ended, 0; s.endedTurn {
+		s.endedTurn, sc.endedTurns = false, append(sc.endedTurns, s)
+	}
 }
 
 func (sc *scheduler) vacate(s *seq) {
 	sc.keepWindow(s)
 	sc.releaseFrom(s, 0)
+	sc.retainWindows(s)
 	sc.active = slices.DeleteFunc(sc.active, func(other *seq) bool { return other == s })
 }
 

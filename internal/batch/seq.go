@@ -75,11 +75,15 @@ type seq struct {
 	computed int     // leading tokens whose KV it holds
 	chains   []chain
 	held     int // blocks
+	tenant   string
 
 	// sample is nil on a prefill node, which stops one token short.
 	sample     *sample.Request
 	maxLength  int
 	stopTokens []int32
+	// callTokens is empty once the reply has one, and endedTurn is set if it stops before.
+	callTokens []int32
+	endedTurn  bool
 	replying   bool    // it has a running stream to protect
 	out        []Token // not yet collected
 
@@ -100,13 +104,13 @@ type seq struct {
 
 func newSeq(layout *engine.Layout, namespace kvstore.Namespace, job Job) *seq {
 	s := &seq{
-		layout: layout, tokens: slices.Concat(job.Prompt, job.Emitted), stopTokens: job.StopTokens,
+		layout: layout, tokens: slices.Concat(job.Prompt, job.Emitted), stopTokens: job.StopTokens, callTokens: job.CallTokens, tenant: job.Tenant,
 		maxLength: len(job.Prompt) + job.MaxTokens, storedFrom: job.HeldTokens / layout.PageSize, wake: make(chan struct{}, 1),
 	}
 	if job.Sampling != nil {
 		s.sample = sample.NewRequest(*job.Sampling, job.Prompt)
 		for _, id := range job.Emitted {
-			s.sample.Accept(id)
+			s.note(id)
 		}
 	}
 	namespace.Tenant, namespace.Salt = job.Tenant, job.Salt
@@ -171,15 +175,22 @@ func (s *seq) put(group, i int, page *devicetier.Page) *devicetier.Page {
 	return old
 }
 
+// note keeps up with a token of the reply, whichever node sampled it.
+func (s *seq) note(id int32) {
+	if s.sample.Accept(id); slices.Contains(s.callTokens, id) {
+		s.callTokens = nil
+	}
+}
+
 // accept adds a sampled token to the reply.
 func (s *seq) accept(t sample.Token) {
 	s.tokens, s.replying = append(s.tokens, t.ID), true
-	s.sample.Accept(t.ID)
+	s.note(t.ID)
 	s.extendKeys()
 	token := Token{Token: t}
 	switch {
 	case slices.Contains(s.stopTokens, t.ID):
-		token.Finish = Stop
+		token.Finish, s.endedTurn = Stop, len(s.callTokens) > 0
 	case len(s.tokens) >= s.maxLength:
 		token.Finish = Length
 	}

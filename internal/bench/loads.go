@@ -19,7 +19,7 @@ const loadBytes = 1 << 30
 // measurePageLoads reads pages from a store's RAM onto the device, beside one
 // plain copy of as many bytes from pinned memory.
 func (r *Report) measurePageLoads(ctx context.Context, config batch.Config, o Options) error {
-	size := config.Layout.PageBlocks(0) * config.Layout.BlockBytes()
+	size := config.Layout.PageBytes(0)
 	count := max(min(loadBytes/size, config.Layout.Pages(config.Context)), 1)
 	buffer, err := config.Device.Alloc(count * size)
 	if err != nil {

@@ -1,5 +1,5 @@
-// Package checkpoint says which window pages of a sequence are worth storing.
-// Nodes and the trace replay share it.
+// Package checkpoint says which window pages of a sequence are worth storing,
+// and which of those are worth keeping. Nodes, the store and the replay share it.
 package checkpoint
 
 import "slices"
@@ -34,3 +34,6 @@ func (s *Set) Keeps(page int) bool {
 	covers := func(end int) bool { return end-s.windowPages <= page && page < end }
 	return covers((page/s.every+1)*s.every) || slices.ContainsFunc(s.ends, covers)
 }
+
+// Ends returns the checkpoints other than the evenly spaced ones.
+func (s *Set) Ends() []int { return s.ends }

@@ -27,10 +27,11 @@ const maxFailures = 4
 
 // Request is a prompt to continue. The fields are those of pb.Start.
 type Request struct {
-	Prompt     *pb.Prompt
-	Sampling   *pb.Sampling
-	MaxTokens  int
-	StopTokens []int32
+	Prompt         *pb.Prompt
+	Sampling       *pb.Sampling
+	MaxTokens      int
+	StopTokens     []int32
+	ToolCallTokens []int32
 }
 
 // Origin says who served a prompt, and from which tiers.
@@ -164,7 +165,7 @@ func (g *generation) attempt(ctx context.Context, at placement) error {
 	}
 	start := &pb.Start{
 		Prompt: g.req.Prompt, Emitted: g.emitted, Sampling: g.req.Sampling,
-		MaxTokens: uint32(g.req.MaxTokens), StopTokens: g.req.StopTokens,
+		MaxTokens: uint32(g.req.MaxTokens), StopTokens: g.req.StopTokens, ToolCallTokens: g.req.ToolCallTokens,
 	}
 	if g.pool.canPrefill(at.fingerprint) {
 		start.RemotePrefillMin = g.pool.remotePrefillMin

@@ -85,6 +85,10 @@ func TestErrorsNameTheCauseAndLoseNothing(t *testing.T) {
 		"TERRACE_DECODE=0":                          "--decode must be",
 		"TERRACE_HOST=":                             "--host is empty",
 		"--data-dir=":                               "--data-dir is empty",
+		"--ram-quota=8GiB":                          "is not TENANT=SIZE",
+		"--disk-quota=a=much":                       `"much" is not a size`,
+		"--disk-write-limit=fast":                   `"fast" is not a size`,
+		"--stripe-dir=" + dir:                       "given twice",
 		"--device=tpu":                              `--device must be one of`,
 		`--override-generation-config={"heat": 1}`:  "heat",
 	})
@@ -129,6 +133,34 @@ func TestATildeInTheDataFolderIsTheHome(t *testing.T) {
 	p.await(`store is (ready)`)
 	if _, err := os.Stat(filepath.Join(p.cmd.Dir, "cache", "FORMAT")); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestServePassesStripesAndQuotasToItsStore(t *testing.T) {
+	stripe := filepath.Join(t.TempDir(), "a,b")
+	p := serve(t, testmodel.Dir("llama"), t.TempDir(), "--prefill=0", "--page-size=32", "--stripe-dir", stripe,
+		`--ram-quota=a\,b=1MiB, *=64KiB`, "--disk-write-limit=100mb/s")
+	p.complete(tokens(600, 1))
+	p.settle("decode-0")
+	if got := p.metric("store", `terrace_store_tenant_bytes{tenant="",tier="ram"}`); got == 0 || got > 64<<10 {
+		t.Errorf("the tenant has %v bytes", got)
+	}
+	p.stop()
+	if _, err := os.Stat(filepath.Join(stripe, "extents", "000000")); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestBenchStoreReportsEveryFigure(t *testing.T) {
+	dir := t.TempDir()
+	out, code := run(t, "bench", "store", "--page-bytes=64KiB", "--bytes=2MiB", "--rounds=1", "--index-pages=500", "--data-dir", dir)
+	for _, row := range []string{`same host .* memcpy`, `over TCP .* plain TCP`, `from disk .* direct I/O`, `to disk .*× the payload`, `\n500 .* ms +128000 .* s .* B`} {
+		if code != 0 || !regexp.MustCompile(row).MatchString(out) || strings.Contains(out, "NaN") {
+			t.Errorf("exit code %d, and no %s in\n%s", code, row, out)
+		}
+	}
+	if left, _ := os.ReadDir(dir); len(left) > 0 {
+		t.Errorf("it left %v", left)
 	}
 }
 

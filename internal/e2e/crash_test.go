@@ -23,11 +23,11 @@ func storePage(chain, depth int) (kvstore.Page, []byte) {
 	return kvstore.Page{Key: key(depth), Parent: key(depth - 1), Depth: depth, Data: transfer.Bytes(b)}, b
 }
 
-func TestAKilledStoreServesEveryPageThatItLists(t *testing.T) {
+func TestC8AKilledStoreServesEveryPageThatItLists(t *testing.T) {
 	const chains, depth = 40, 10 // twice what the disk holds
-	dir, random, served := t.TempDir(), rand.New(rand.NewPCG(1, 1)), 0
+	dir, stripe, random, served := t.TempDir(), t.TempDir(), rand.New(rand.NewPCG(1, 1)), 0
 	for round := range *crashRounds {
-		store := start(t, "store", "--port=0", "--data-dir", dir, "--ram-cache=4MiB", "--disk-cache=8MiB")
+		store := start(t, "store", "--port=0", "--data-dir", dir, "--ram-cache=4MiB", "--disk-cache=8MiB", "--stripe-dir", stripe)
 		store.await(`(store is ready)`)
 		client, err := kvstore.Dial(store.await(`grpc=(\S+) `), kvstore.Options{Transport: []string{"shm", "tcp"}[round%2]})
 		if err != nil {

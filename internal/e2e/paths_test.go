@@ -105,15 +105,15 @@ func TestBatchAndChunkSizesChangeNothing(t *testing.T) {
 	}
 }
 
-func TestSaltsAndOtherWeightsShareNothing(t *testing.T) {
+func TestC2OtherWeightsTypesAndPageSizesShareNothing(t *testing.T) {
 	dir, prompt := t.TempDir(), tokens(300, 1)
 	p := serve(t, testmodel.Dir("llama"), dir, "--prefill=0")
 	want := p.complete(prompt)
 	p.complete(prompt, `"cache_salt": "mine"`).expect(t, want, `device=0 ram=0 disk=0 computed=300 prefill="" cold`)
 	p.stop()
-	for _, flag := range []string{"--load-format=dummy", "--kv-cache-dtype=fp8_e4m3"} {
+	for flag, sameAnswer := range map[string]bool{"--load-format=dummy": false, "--kv-cache-dtype=fp8_e4m3": false, "--page-size=128": true} {
 		p := serve(t, testmodel.Dir("llama"), dir, "--prefill=0", flag)
-		if other := p.complete(prompt); other.Terrace.Computed != 300 || bytes.Equal(other.Choices, want.Choices) {
+		if other := p.complete(prompt); other.Terrace.Computed != 300 || bytes.Equal(other.Choices, want.Choices) != sameAnswer {
 			t.Errorf("%s got %s", flag, other.Terrace)
 		}
 		p.stop()

@@ -66,6 +66,9 @@ func (l Layout) BlockBytes() int { return l.BlockLayers * l.LayerBytes }
 // PageBlocks is the number of blocks in a page of the group.
 func (l Layout) PageBlocks(group int) int { return l.Groups[group].Layers / l.BlockLayers }
 
+// PageBytes is the size of a page of the group.
+func (l Layout) PageBytes(group int) int { return l.Groups[group].Layers * l.LayerBytes }
+
 // Pages is the number of pages that hold this many tokens.
 func (l Layout) Pages(tokens int) int { return (tokens + l.PageSize - 1) / l.PageSize }
 

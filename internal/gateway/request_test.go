@@ -235,3 +235,21 @@ func TestNoTemplate(t *testing.T) {
 	s.post(chatPath, `{`+hello+`}`).expectError(http.StatusBadRequest, "no chat template")
 	s.post(textPath, `{"prompt":"x"}`).expect("choices.0.text", `"a"`)
 }
+
+func TestOnlyARequestWithToolsNamesTheToolCallToken(t *testing.T) {
+	n := &node{decode: says("a"), context: 4096}
+	dir := t.TempDir()
+	if os.CopyFS(dir, os.DirFS("../tokenizer/testdata/qwen3")) != nil || os.WriteFile(filepath.Join(dir, "chat_template.jinja"), []byte("hi"), 0o600) != nil {
+		t.Fatal("cannot make the model's folder")
+	}
+	s := setup{decode: []*node{n}, model: gateway.ModelConfig{Dir: dir}}.up(t)
+	for body, want := range map[string][]int32{
+		hello: nil,
+		hello + `,"tools":[{"type":"function","function":{"name":"ls"}}]`: s.model.Tokenizer.Encode("<tool_call>"),
+	} {
+		s.post(chatPath, "{"+body+"}").expect("object", `"chat.completion"`)
+		if got := (<-n.starts).ToolCallTokens; !slices.Equal(got, want) {
+			t.Errorf("%s: got %v, want %v", body, got, want)
+		}
+	}
+}

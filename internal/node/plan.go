@@ -86,8 +86,8 @@ func (p *Plan) CacheBytes(tokens int) int64 {
 
 // PageBytes is the size of the largest page.
 func (p *Plan) PageBytes() (largest int64) {
-	for _, g := range p.Layout.Groups {
-		largest = max(largest, int64(g.Layers)*int64(p.Layout.LayerBytes))
+	for g := range p.Layout.Groups {
+		largest = max(largest, int64(p.Layout.PageBytes(g)))
 	}
 	return largest
 }

@@ -3,14 +3,13 @@ package node
 import (
 	"context"
 	"net"
-	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
-	"google.golang.org/grpc/keepalive"
 
 	"github.com/terrace-kv/terrace/internal/batch"
+	"github.com/terrace-kv/terrace/internal/transport"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
@@ -27,9 +26,7 @@ type Server struct {
 // NewServer returns a server that owns the loop.
 func NewServer(name string, loop *batch.Loop) *Server {
 	s := &Server{health: health.NewServer(), loop: loop}
-	s.Server = grpc.NewServer(grpc.MaxRecvMsgSize(maxMessageBytes),
-		// Gateways ping to find frozen nodes.
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}))
+	s.Server = grpc.NewServer(grpc.MaxRecvMsgSize(maxMessageBytes), transport.AllowPings())
 	grpc_health_v1.RegisterHealthServer(s, s.health)
 	pb.RegisterNodeServiceServer(s, &service{name: name, loop: loop})
 	return s

@@ -74,3 +74,18 @@ func TestTheCurveRisesToTheCeiling(t *testing.T) {
 		t.Errorf("the chart has %d points: %v", len(svg.Points), err)
 	}
 }
+
+func TestAFinishedTurnMakesRoomFirst(t *testing.T) {
+	for fields, want := range map[string]float64{
+		`"timestamp": 2000, "stop": "end_turn"`: 0.25, `"timestamp": 2000, "stop": "tool_use"`: 0, `"stop": "end_turn"`: 0,
+		`"timestamp": "noon", "stop": 7`: 0, `"timestamp": 2000, "stop": "end_turn", "output_length": 1`: 0,
+	} {
+		trace := read(t, `{"input_length": 10, "hash_ids": [1], "timestamp": 1000}
+			{"input_length": 10, "hash_ids": [2], `+fields+`}
+			{"input_length": 10, "hash_ids": [3], "timestamp": 3000}
+			{"input_length": 10, "hash_ids": [1], "timestamp": 4000}`)
+		if got, _ := trace.Run(t.Context(), Shape{PageBytes: block}, 2*block, 0); got.HitRate != want {
+			t.Errorf("%s: the hit rate is %v", fields, got.HitRate)
+		}
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/bits"
 	"runtime"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -40,7 +41,7 @@ func (t *Trace) Ceiling() float64 { return float64(t.repeated) / float64(t.token
 
 // Run plays the requests one at a time, against a disk that keeps up.
 func (t *Trace) Run(ctx context.Context, s Shape, ramBytes, diskBytes int64) (Result, error) {
-	p := player{Shape: s, index: index.New(ramBytes, diskBytes), pageSize: t.PageSize}
+	p := player{Shape: s, index: index.New(index.Budgets{RAM: ramBytes, Stripes: []int64{diskBytes}}), pageSize: t.PageSize}
 	for _, r := range t.requests {
 		if err := ctx.Err(); err != nil {
 			return Result{}, err
@@ -65,6 +66,7 @@ type player struct {
 }
 
 func (p *player) play(r request) {
+	p.index.Advance(int64(24*time.Hour) + r.at) // so that there is a past to demote pages to
 	p.full, p.window, p.tiers = p.full[:0], p.window[:0], p.tiers[:0]
 	for _, id := range r.pages {
 		var key kvstore.Key
@@ -101,6 +103,10 @@ func (p *player) play(r request) {
 			p.put(index.Page{Key: p.window[i], Parent: p.full[i], Size: p.WindowPageBytes, Depth: uint32(i), Window: true})
 		}
 	}
+	if r.endsTurn {
+		p.index.Demote(p.full)
+		p.index.Demote(p.window)
+	}
 }
 
 func (p *player) load(key kvstore.Key, size int64) {
@@ -110,7 +116,7 @@ func (p *player) load(key kvstore.Key, size int64) {
 	if room := p.index.Reserve(index.Page{Key: key, Size: size}, true); room != nil {
 		p.index.Loaded(room)
 	}
-	p.index.Unpin(key)
+	p.index.Release(key)
 }
 
 func (p *player) put(page index.Page) {

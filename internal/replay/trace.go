@@ -11,10 +11,14 @@ import (
 	"fmt"
 	"io"
 	"strconv"
+	"strings"
 )
 
 // maxLineBytes holds a prompt of 16 million tokens in 16-token blocks.
 const maxLineBytes = 32 << 20
+
+// maxMilliseconds keeps times, in nanoseconds, within 63 bits.
+const maxMilliseconds = 8e12
 
 // Trace is requests, in the order of their lines.
 type Trace struct {
@@ -27,6 +31,9 @@ type Trace struct {
 
 type request struct {
 	tokens int
+	// at is its time in nanoseconds, and endsTurn says that its reply called no tool.
+	at       int64
+	endsTurn bool
 	// pages numbers each whole page by its first appearance in the trace.
 	pages []int32
 }
@@ -48,11 +55,12 @@ func Read(r io.Reader, pageSize int) (*Trace, error) {
 		if len(line) == 0 {
 			continue
 		}
-		tokens, blocks, err := parse(line, pageSize)
+		req, blocks, err := parse(line, pageSize)
 		if err != nil {
 			return nil, fmt.Errorf("line %d: %w", number, err)
 		}
-		req, parent := request{tokens, make([]int32, len(blocks))}, int32(0)
+		req.pages = make([]int32, len(blocks))
+		parent := int32(0)
 		for i, block := range blocks {
 			id, seen := pages[link{parent, uint64(block)}]
 			if seen {
@@ -63,7 +71,7 @@ func Read(r io.Reader, pageSize int) (*Trace, error) {
 			}
 			req.pages[i], parent = id, id
 		}
-		t.requests, t.tokens = append(t.requests, req), t.tokens+int64(tokens)
+		t.requests, t.tokens = append(t.requests, req), t.tokens+int64(req.tokens)
 	}
 	switch err := lines.Err(); {
 	case errors.Is(err, bufio.ErrTooLong):
@@ -92,25 +100,34 @@ func (b *blockID) UnmarshalJSON(text []byte) error {
 	return nil
 }
 
-// parse returns a request's length and its whole blocks.
-func parse(line []byte, pageSize int) (tokens int, blocks []blockID, err error) {
+// parse returns a request without its pages, and its whole blocks.
+func parse(line []byte, pageSize int) (r request, blocks []blockID, err error) {
 	var fields struct {
 		Length *int      `json:"input_length"`
 		Blocks []blockID `json:"hash_ids"`
+		// These only refine the result, so a value of another type is left out.
+		Timestamp, Stop any
+		Output          any `json:"output_length"`
 	}
 	if err := json.Unmarshal(line, &fields); err != nil {
 		if wrong := (*json.UnmarshalTypeError)(nil); errors.As(err, &wrong) {
-			return 0, nil, fmt.Errorf("%s can't be a JSON %s", cmp.Or(wrong.Field, "a request"), wrong.Value)
+			return r, nil, fmt.Errorf("%s can't be a JSON %s", cmp.Or(wrong.Field, "a request"), wrong.Value)
 		}
-		return 0, nil, err
+		return r, nil, err
 	}
 	if fields.Length == nil || *fields.Length < 0 || fields.Blocks == nil {
-		return 0, nil, errors.New("a request needs hash_ids, and an input_length of 0 or more")
+		return r, nil, errors.New("a request needs hash_ids, and an input_length of 0 or more")
 	}
-	tokens, blocks = *fields.Length, fields.Blocks
+	tokens, blocks := *fields.Length, fields.Blocks
+	if ms, ok := fields.Timestamp.(float64); ok && 0 <= ms && ms < maxMilliseconds {
+		// A load test's one-token reply ends by its length, whatever the original did.
+		stop, _ := fields.Stop.(string)
+		r.at, r.endsTurn = int64(ms*1e6), strings.EqualFold(stop, "end_turn") && fields.Output != 1.0
+	}
+	r.tokens = tokens
 	if whole := tokens / pageSize; len(blocks) == whole || len(blocks) == whole+1 && tokens%pageSize != 0 {
-		return tokens, blocks[:whole], nil
+		return r, blocks[:whole], nil
 	}
-	return 0, nil, fmt.Errorf("%d tokens have %d hash_ids, which does not fit blocks of %d; give the trace's block size as --page-size",
+	return r, nil, fmt.Errorf("%d tokens have %d hash_ids, which does not fit blocks of %d; give the trace's block size as --page-size",
 		tokens, len(blocks), pageSize)
 }

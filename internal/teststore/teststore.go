@@ -20,6 +20,8 @@ type Store struct {
 	Config server.Config
 	// Stop shuts it down with a full flush, unless it is stopped already.
 	Stop func()
+	// Open is server.Open, unless a test has another.
+	Open func(server.Config) (*server.Server, error)
 
 	t       testing.TB
 	metrics *prometheus.Registry
@@ -27,12 +29,18 @@ type Store struct {
 
 // Start starts a store, in a new folder if the configuration has none.
 func Start(t testing.TB, c server.Config) *Store {
+	s := New(t, c)
+	s.Restart()
+	return s
+}
+
+// New returns a store that Restart starts.
+func New(t testing.TB, c server.Config) *Store {
 	if c.DataDir == "" {
 		c.DataDir = t.TempDir()
 	}
-	s := &Store{t: t, Config: c, Stop: func() {}}
+	s := &Store{t: t, Config: c, Stop: func() {}, Open: server.Open}
 	t.Cleanup(func() { s.Stop() })
-	s.Restart()
 	return s
 }
 
@@ -42,11 +50,12 @@ func (s *Store) Restart() {
 	s.Stop()
 	s.metrics = prometheus.NewRegistry()
 	s.Config.Metrics = s.metrics
-	running, err := server.Open(s.Config)
+	// This comes first, or the page port might take the address.
+	l, err := net.Listen("tcp", cmp.Or(s.Addr, "127.0.0.1:0"))
 	if err != nil {
 		s.t.Fatal(err)
 	}
-	l, err := net.Listen("tcp", cmp.Or(s.Addr, "127.0.0.1:0"))
+	running, err := s.Open(s.Config)
 	if err != nil {
 		s.t.Fatal(err)
 	}

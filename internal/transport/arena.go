@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -33,10 +34,19 @@ func Map(arena *os.File) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	b, err := unix.Mmap(int(arena.Fd()), 0, int(info.Size()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	if err != nil {
-		return nil, fmt.Errorf("map an arena of %d bytes: %w", info.Size(), err)
+	// Huge pages need an aligned address, so it is placed in a larger range.
+	size := uintptr(info.Size())
+	var at unsafe.Pointer
+	around, err := unix.MmapPtr(-1, 0, nil, size+HugePage, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err == nil {
+		lead := -uintptr(around) % HugePage
+		at, err = unix.MmapPtr(int(arena.Fd()), 0, unsafe.Add(around, lead), size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_FIXED)
+		_, _ = unix.MunmapPtr(around, lead), unix.MunmapPtr(unsafe.Add(around, lead+size), HugePage-lead)
 	}
+	if err != nil {
+		return nil, fmt.Errorf("map an arena of %d bytes: %w", size, err)
+	}
+	b := unsafe.Slice((*byte)(at), size)
 	// Both are hints. The second keeps users' pages out of core files.
 	_ = unix.Madvise(b, unix.MADV_HUGEPAGE)
 	_ = unix.Madvise(b, unix.MADV_DONTDUMP)
@@ -44,7 +54,17 @@ func Map(arena *os.File) ([]byte, error) {
 }
 
 // Unmap undoes Map.
-func Unmap(b []byte) { _ = unix.Munmap(b) }
+func Unmap(b []byte) { _ = unix.MunmapPtr(unsafe.Pointer(unsafe.SliceData(b)), uintptr(len(b))) }
+
+// HugePage is the size of a huge page, with base pages of 4 KiB.
+const HugePage = 2 << 20
+
+// BackHuge asks for one huge page under an aligned part of an arena, and keeps its
+// bytes. Shared memory gets none by default, and direct I/O is slow without them.
+func BackHuge(part []byte) {
+	_ = unix.Madvise(part[:1], unix.MADV_POPULATE_READ) // an empty range is not collapsed
+	_ = unix.Madvise(part, unix.MADV_COLLAPSE)
+}
 
 // SendArena passes the arena to the peer, on the connection's first byte.
 func SendArena(c *net.UnixConn, arena *os.File) error {

@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"time"
 
 	"github.com/zeebo/xxh3"
+	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -89,8 +91,31 @@ func (c *Conn) ReadFrame(m proto.Message) error {
 	return nil
 }
 
-// Write queues part of a payload. WriteChecksum ends it.
-func (c *Conn) Write(b []byte) (int, error) { return c.w.Write(b) }
+// WriteMapped sends part of a payload that is mapped from a file, and WriteChecksum
+// ends it. The kernel sends a large part without copying it, so it must stay as
+// it is until the peer has answered.
+func (c *Conn) WriteMapped(b []byte, file *os.File, offset int64) error {
+	tcp, direct := c.sock.Conn.(*net.TCPConn)
+	if !direct || len(b) < bufferBytes {
+		_, err := c.w.Write(b)
+		return err
+	}
+	raw, err := tcp.SyscallConn()
+	if err == nil {
+		err = c.Flush()
+	}
+	for end := offset + int64(len(b)); offset < end && err == nil; {
+		var sendErr error
+		err = errors.Join(tcp.SetWriteDeadline(time.Now().Add(c.sock.timeout)), raw.Write(func(fd uintptr) bool {
+			_, sendErr = unix.Sendfile(int(fd), int(file.Fd()), &offset, int(end-offset))
+			return sendErr != unix.EAGAIN
+		}))
+		if err == nil && sendErr != unix.EINTR {
+			err = sendErr
+		}
+	}
+	return err
+}
 
 // WriteChecksum queues the checksum that ends a payload.
 func (c *Conn) WriteChecksum(sum uint64) error {

@@ -20,6 +20,8 @@ type Page struct {
 	pins      int    // copies that read it
 	released  uint64 // the pool's clock when a user last let go
 	index     int    // in the eviction heap
+	// branches are the last two pages that Retain saw after this one.
+	branches [2]*Page
 }
 
 // Blocks returns the page's blocks, in order. The caller must not change them.
@@ -69,7 +71,7 @@ func (p *Pool) Alloc(blocks int) *Page {
 	}
 	for len(p.free) < blocks {
 		old := p.cached[0]
-		p.change(old, func() { old.published = false })
+		p.change(old, func() { old.published, old.branches = false, [2]*Page{} })
 		delete(p.byKey, old.key)
 		p.stats.Evictions++
 	}
@@ -114,7 +116,7 @@ func (p *Pool) Publish(page *Page, key kvstore.Key) *Page {
 // Release ends one use of a page. Pages are evicted in the order of their last
 // release, so releasing a chain from its end makes leaves go first.
 func (p *Pool) Release(page *Page) {
-	p.clock++
+	p.clock += 2 // leaves room for a window page just before this one
 	p.change(page, func() { page.users, page.released = page.users-1, p.clock })
 }
 

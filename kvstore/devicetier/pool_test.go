@@ -1,7 +1,9 @@
 package devicetier
 
 import (
+	"maps"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/terrace-kv/terrace/kvstore"
@@ -42,5 +44,44 @@ func TestFirstWriterWinsAndPinsHoldBytes(t *testing.T) {
 	}
 	if p.Unpin(first); p.Alloc(2) == nil {
 		t.Error("an unpinned page stayed")
+	}
+}
+
+func TestWindowsGoWithTheirPagesOrFirst(t *testing.T) {
+	p := New(17)
+	// use holds and releases a chain, with windows where the name has a capital.
+	use := func(name string, ends ...int) {
+		var full, window []kvstore.Key
+		var pages []*Page
+		for i := range name {
+			var key kvstore.Key
+			copy(key[1:], strings.ToLower(name[:i+1]))
+			full, pages = append(full, key), append(pages, p.Publish(p.Alloc(1), key))
+			key[0] = 'w'
+			if window = append(window, key); name[i] < 'a' {
+				p.Release(p.Publish(p.Alloc(1), key))
+			}
+		}
+		for _, page := range slices.Backward(pages) {
+			p.Release(page)
+		}
+		p.Retain(full, window, 1, ends)
+	}
+	use("aBX")
+	use("abCDEF", 5)
+	use("pQ")
+	var order []string
+	for range p.Stats().Cached + p.Stats().Free {
+		before := maps.Clone(p.byKey)
+		p.Alloc(1)
+		for key := range before {
+			if !p.Has(key) {
+				order = append(order, strings.Trim(string(key[:]), "\x00"))
+			}
+		}
+	}
+	slices.Sort(order[:2])
+	if got, want := strings.Join(order, " "), "wabc wabcd wabx abx wabcdef abcdef wabcde abcde abcd abc wab ab a wpq pq p"; got != want {
+		t.Errorf("evicted %s, want %s", got, want)
 	}
 }

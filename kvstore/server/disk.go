@@ -3,93 +3,102 @@ package server
 import (
 	"errors"
 	"fmt"
+	"iter"
+	"log/slog"
 	"time"
 
-	"github.com/dustin/go-humanize"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/terrace-kv/terrace/internal/device"
-	"github.com/terrace-kv/terrace/internal/machine"
 	"github.com/terrace-kv/terrace/internal/store/disk"
 	"github.com/terrace-kv/terrace/internal/store/index"
 	"github.com/terrace-kv/terrace/internal/store/space"
 )
 
-// diskReaders is how many pages are read at once.
-const diskReaders = 8
+// Each folder has this many calls under way at once. A large read counts as several,
+// so that large pages come one after another and can be copied on meanwhile.
+const (
+	diskReaders = 8
+	diskWriters = 4
+)
 
 type diskTier struct {
-	records  *disk.Records
-	extents  *disk.Extents
-	readers  chan struct{}
-	complain rate.Sometimes
+	records    *disk.Records
+	extents    *disk.Extents
+	readers    *semaphore.Weighted
+	writers    int
+	writeLimit int64
+	complain   rate.Sometimes
 
-	// wake, stop and stopped belong to the writer.
-	wake, stop, stopped chan struct{}
+	// These belong to the writer.
+	wake, stale, save, stop, stopped chan struct{}
 }
 
-// diskBudget checks a budget against the disk, or picks one. The automatic one
-// is never less than the folder holds, so a disk that others fill costs no page.
-func diskBudget(folder *disk.Folder, want int64) (int64, error) {
-	free, err := machine.DiskFree(folder.Path)
-	if err != nil {
-		return 0, err
-	}
-	held := folder.ExtentBytes()
-	room := min(free+held, disk.MaxBytes)
-	switch {
-	case want < 0:
-		want = max(room/4, held)
-	case want > room:
-		return 0, fmt.Errorf("--disk-cache %s does not fit: the disk of %s has room for %s", machine.Size(want), folder.Path, humanize.IBytes(uint64(room)))
-	}
-	return want / space.Block * space.Block, nil
-}
-
-// openDisk fills the index from the folder's records.
-func openDisk(folder *disk.Folder, x *index.Index, budget int64) (*diskTier, error) {
+// openDisk fills the index from the data folder's records.
+func openDisk(folders disk.Folders, budgets []int64, x *index.Index, c Config) (*diskTier, error) {
+	disks := 1 + len(c.StripeDirs)
 	d := &diskTier{
-		readers: make(chan struct{}, diskReaders), complain: rate.Sometimes{Interval: 10 * time.Second},
-		wake: make(chan struct{}, 1), stop: make(chan struct{}), stopped: make(chan struct{}),
+		readers: semaphore.NewWeighted(int64(disks * diskReaders)), writers: disks * diskWriters, writeLimit: c.DiskWriteLimit,
+		complain: rate.Sometimes{Interval: 10 * time.Second},
+		wake:     make(chan struct{}, 1), stale: make(chan struct{}, 1), save: make(chan struct{}, 1),
+		stop: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	var err error
-	if d.extents, err = folder.OpenExtents(budget); err != nil {
+	if d.extents, err = folders.OpenExtents(budgets); err != nil {
 		return nil, err
 	}
-	if d.records, err = folder.OpenRecords(); err != nil {
+	if d.records, err = folders.OpenRecords(); err != nil {
 		return nil, err
 	}
-	if err := d.restore(x, budget); err != nil {
-		return nil, errors.Join(fmt.Errorf("read the data folder %s: %w", folder.Path, err), d.close())
+	if err := d.restore(x); err != nil {
+		return nil, errors.Join(fmt.Errorf("read the data folder %s: %w", folders[0].Path, err), d.close())
 	}
 	return d, nil
 }
 
-// restore keeps what fits the budget. A crash at any point loses no more than
-// that, because old places are cut off only after the records name new ones.
-func (d *diskTier) restore(x *index.Index, budget int64) error {
-	damaged, err := d.records.Each(x.Restore)
+// restore keeps what fits the budgets. A crash at any point loses no more than
+// that, because old places are cut off only after the records name new ones. On a
+// full disk the records follow once the cut has made room.
+func (d *diskTier) restore(x *index.Index) error {
+	elsewhere, err := d.records.Each(x.Restore)
 	if err != nil {
 		return err
 	}
-	moves := x.Fit(budget)
-	if err := d.records.Commit(append(damaged, x.Removed()...), nil); err != nil {
+	if elsewhere > 0 {
+		slog.Warn("some pages are in a --stripe-dir that is missing, and are misses until it is back", "pages", elsewhere)
+	}
+	x.Advance(time.Now().UnixNano())
+	moves := x.Fit()
+	if err := d.records.Commit(x.Removed(), nil); err != nil && !errors.Is(err, disk.ErrFull) {
 		return err
+	}
+	if len(moves) > 0 {
+		slog.Info("moving pages to fit the disk budget", "pages", len(moves))
 	}
 	moved := make([]index.Record, len(moves))
+	var movers errgroup.Group
+	movers.SetLimit(d.writers)
 	for i, m := range moves {
-		if err := d.move(m); err != nil {
-			return err
-		}
 		moved[i] = m.Record
+		movers.Go(func() error { return d.move(m) })
 	}
-	if err := d.extents.Sync(); err != nil {
+	if err := errors.Join(movers.Wait(), d.extents.Sync()); err != nil {
 		return err
 	}
-	if err := d.records.Commit(nil, moved); err != nil {
+	if err := d.records.Commit(nil, moved); err != nil && !errors.Is(err, disk.ErrFull) {
 		return err
 	}
-	return d.extents.Trim()
+	err = d.extents.Trim()
+	d.failed(d.records.Commit(nil, nil))
+	return err
+}
+
+func (d *diskTier) failed(err error) {
+	if err != nil {
+		d.complain.Do(func() { slog.Warn("cannot write to the disk, so new pages stay in RAM only", "error", err) })
+	}
 }
 
 func (d *diskTier) move(m index.Move) error {
@@ -99,8 +108,24 @@ func (d *diskTier) move(m index.Move) error {
 	}
 	defer buffer.Free()
 	memory := [][]byte{buffer.Host()}
-	_ = d.extents.Read(m.From, memory) // its checksum will tell whoever asks for the page
-	return d.extents.Write(m.Runs, memory)
+	_ = d.extents.Read(disk.Transfer{Runs: m.From, Memory: memory}) // its checksum will tell whoever asks for the page
+	return d.extents.Write(disk.Transfer{Runs: m.Runs, Memory: memory})
+}
+
+// together yields runs of pages that are worth one call to the disk.
+func together[T any](pages []T, size func(T) int64) iter.Seq[[]T] {
+	return func(yield func([]T) bool) {
+		for len(pages) > 0 {
+			n, bytes := 1, size(pages[0])
+			for ; n < len(pages) && bytes+size(pages[n]) <= disk.CallBytes; n++ {
+				bytes += size(pages[n])
+			}
+			if !yield(pages[:n]) {
+				return
+			}
+			pages = pages[n:]
+		}
+	}
 }
 
 func (d *diskTier) close() error { return errors.Join(d.records.Close(), d.extents.Close()) }

@@ -1,6 +1,7 @@
 package server_test
 
 import (
+	"archive/zip"
 	"errors"
 	"os"
 	"path/filepath"
@@ -22,7 +23,7 @@ func filled(t *testing.T, chains ...[]kvstore.Page) (s *teststore.Store, extent 
 	return s, filepath.Join(s.Config.DataDir, "extents", "000000")
 }
 
-func TestDamagedPagesAreMisses(t *testing.T) {
+func TestC6DamagedPagesAreMisses(t *testing.T) {
 	for name, c := range map[string]struct {
 		damage func(path string) error
 		want   string
@@ -107,6 +108,63 @@ func TestRecencySurvivesARestart(t *testing.T) {
 	s.Config.DiskBytes = 128 * kib
 	s.Restart()
 	expect(t, s.Dial(kvstore.Options{}), append(first, second...), "dd..")
+}
+
+// The folders in testdata were written by releases, and must always open whole.
+func TestAFolderOfFormat1OpensWhole(t *testing.T) {
+	archive, err := zip.OpenReader("testdata/format-1.zip")
+	if err != nil {
+		t.Fatal(err)
+	}
+	dir := t.TempDir()
+	if err := errors.Join(os.CopyFS(dir, archive), archive.Close()); err != nil {
+		t.Fatal(err)
+	}
+	c := teststore.Start(t, server.Config{DataDir: dir, RAMBytes: mib, DiskBytes: 64 * kib}).Dial(kvstore.Options{})
+	full, window := chain("a", 3, 100, 4097, 4096), chain("w", 1, 300)
+	if found, err := c.Lookup(t.Context(), keys(full)); err != nil || !found[1].Continued || found[2].Continued {
+		t.Errorf("the links are %+v: %v", found, err)
+	}
+	expect(t, c, append(full, window...), "dddd")
+}
+
+func TestStripesComeAndGo(t *testing.T) {
+	pages, second, third := chain("a", 6, 64*kib), t.TempDir(), t.TempDir()
+	s := teststore.Start(t, server.Config{RAMBytes: mib, DiskBytes: 384 * kib, StripeDirs: []string{second, third}})
+	put(t, s.Dial(kvstore.Options{}), pages)
+	restart := func(want string, stripes ...string) {
+		t.Helper()
+		s.Config.StripeDirs = stripes
+		s.Restart()
+		expect(t, s.Dial(kvstore.Options{}), pages, want)
+	}
+	restart("dddddd", third, second)
+	restart("d.dd.d", third)
+	restart("dddddd", second, third)
+	// A new one takes its share of the budget, and of the pages.
+	restart("dddddd", second, t.TempDir(), third)
+	if info, err := os.Stat(filepath.Join(s.Config.StripeDirs[1], "extents", "000000")); err != nil || info.Size() != 96*kib {
+		t.Errorf("the new stripe has no share: %v", err)
+	}
+
+	s.Stop()
+	copied := t.TempDir()
+	if err := os.CopyFS(copied, os.DirFS(second)); err != nil {
+		t.Fatal(err)
+	}
+	for want, dirs := range map[string][]string{
+		"belongs to another data folder": {t.TempDir(), second},
+		"not as a stripe folder":         {t.TempDir(), s.Config.DataDir},
+		"not as a data folder":           {second},
+		"given twice":                    {s.Config.DataDir, second, second},
+		"is a copy of " + second:         {s.Config.DataDir, second, copied},
+		"--stripe-dir is empty":          {s.Config.DataDir, ""},
+	} {
+		if _, err := server.Open(server.Config{DataDir: dirs[0], StripeDirs: dirs[1:], RAMBytes: mib}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want an error with %q", err, want)
+		}
+	}
+	restart("dddddd", s.Config.StripeDirs...)
 }
 
 func TestRefusalsLoseNothing(t *testing.T) {

@@ -6,7 +6,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/testdisk"
+	"github.com/terrace-kv/terrace/internal/teststore"
 	"github.com/terrace-kv/terrace/kvstore"
+	"github.com/terrace-kv/terrace/kvstore/server"
 	"github.com/terrace-kv/terrace/transfer"
 )
 
@@ -78,6 +81,37 @@ func expect(t *testing.T, c *kvstore.Client, pages []kvstore.Page, want string) 
 	if got := get(t, c, pages); got != want {
 		t.Errorf("pages came from %s, want %s", got, want)
 	}
+}
+
+// listedPagesCome reads pages one at a time, so that loading one evicts no other
+// between its lookup and its read. It returns how many the store has.
+func listedPagesCome(t *testing.T, c *kvstore.Client, pages []kvstore.Page) (listed int) {
+	t.Helper()
+	for i := range pages {
+		found, err := c.Lookup(t.Context(), keys(pages[i:i+1]))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if found[0].Tier != kvstore.None {
+			if listed++; get(t, c, pages[i:i+1]) == "." {
+				t.Errorf("page %d is listed in %s, but did not come", i, found[0].Tier)
+			}
+		}
+	}
+	return listed
+}
+
+// onTestDisk returns a store, not yet started, whose folders are in memory.
+func onTestDisk(t *testing.T, c server.Config) (*teststore.Store, *testdisk.Disk) {
+	s := teststore.New(t, c)
+	d := testdisk.New(t, append([]string{s.Config.DataDir}, c.StripeDirs...)...)
+	s.Open = server.On(d)
+	return s, d
+}
+
+func awaitWrites(t *testing.T, s *teststore.Store) {
+	t.Helper()
+	eventually(t, "the disk has caught up", func() bool { return s.Metric("unwritten_pages") == 0 })
 }
 
 func eventually(t *testing.T, what string, holds func() bool) {

@@ -1,10 +1,13 @@
 package server
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"log/slog"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/store/disk"
 	"github.com/terrace-kv/terrace/internal/store/index"
 	"github.com/terrace-kv/terrace/internal/store/space"
 	"github.com/terrace-kv/terrace/kvstore"
@@ -18,21 +21,22 @@ type load struct {
 	runs []space.Run // set before done is closed; nil if it failed
 }
 
-// reading is a page that a client asked for. Unless it missed, it is pinned.
+// reading is a page that a client asked for. Unless it missed, it is held.
 type reading struct {
-	index.Page
+	Key  kvstore.Key
+	Size int64
 	index.Copy
 	load *load // if it is not in RAM yet
 }
 
-// startReads pins pages and starts loading those that are on the disk. Every
+// startReads holds pages and starts loading those that are on the disk. Every
 // load must be waited for before endReads.
 func (t *tiers) startReads(pages []index.Page) []reading {
 	reads := make([]reading, len(pages))
 	var loads []reading
 	t.update(func(x *index.Index) {
 		for i, p := range pages {
-			r := reading{Page: index.Page{Key: p.Key, Size: p.Size}, Copy: x.Read(p.Key, p.Size)}
+			r := reading{Key: p.Key, Size: p.Size, Copy: x.Read(p.Key, p.Size)}
 			if r.Tier != kvstore.None {
 				t.copying++
 			}
@@ -55,7 +59,10 @@ func (t *tiers) endReads(reads []reading) {
 	t.release(func(x *index.Index) {
 		for _, r := range reads {
 			if r.Tier != kvstore.None {
-				x.Unpin(r.Key)
+				if r.Summed {
+					x.SetSum(r.Key, r.Sum)
+				}
+				x.Release(r.Key)
 				t.copying--
 			}
 		}
@@ -65,39 +72,64 @@ func (t *tiers) endReads(reads []reading) {
 // runLoads starts loads in order, so that the page needed first comes first.
 func (t *tiers) runLoads(loads []reading) {
 	deadline := time.Now().Add(patience)
-	for _, r := range loads {
-		room := t.reserve(r.Page, deadline)
-		if room == nil {
-			t.update(func(*index.Index) { delete(t.loads, r.Key) })
-			close(r.load.done)
-			continue
+	for group := range together(loads, func(r reading) int64 { return space.Round(r.Size) }) {
+		var ready []reading
+		var rooms []*index.Reservation
+		for _, r := range group {
+			page := index.Page{Key: r.Key, Size: r.Size, Tenant: r.Tenant}
+			room := t.reserve(page, forLoad, time.Time{})
+			if room == nil { // the pages before it need not wait
+				t.startLoads(ready, rooms)
+				ready, rooms = nil, nil
+				room = t.reserve(page, forLoad, deadline)
+			}
+			if room == nil {
+				t.update(func(*index.Index) { delete(t.loads, r.Key) })
+				close(r.load.done)
+				continue
+			}
+			ready, rooms = append(ready, r), append(rooms, room)
 		}
-		t.disk.readers <- struct{}{}
-		go func() {
-			t.loadInto(r, room)
-			<-t.disk.readers
-			close(r.load.done)
-		}()
+		t.startLoads(ready, rooms)
 	}
 }
 
-func (t *tiers) loadInto(r reading, room *index.Reservation) {
-	err := t.disk.extents.Read(r.Runs, t.memory(room.Runs, space.Round(r.Size)))
-	if err == nil && t.checksum(r.Key, room.Runs, r.Size) != r.Sum {
-		err = errChecksum
+func (t *tiers) startLoads(loads []reading, rooms []*index.Reservation) {
+	if len(loads) == 0 {
+		return
 	}
-	if err != nil {
+	calls := min(max(loads[0].Size/disk.CallBytes, 1), diskReaders/2)
+	_ = t.disk.readers.Acquire(context.Background(), calls)
+	go func() {
+		pages := make([]disk.Transfer, len(loads))
+		for i, r := range loads {
+			t.arena.prepare(rooms[i].Runs)
+			pages[i] = disk.Transfer{Runs: r.Runs, Memory: t.arena.memory(rooms[i].Runs, space.Round(r.Size))}
+		}
+		err := t.disk.extents.Read(pages...)
+		t.disk.readers.Release(calls)
+		for i, r := range loads {
+			t.endLoad(r, rooms[i], err)
+		}
+	}()
+}
+
+// endLoad goes by the checksum alone, since a read that failed may have brought some pages.
+func (t *tiers) endLoad(r reading, room *index.Reservation, readErr error) {
+	sound := t.arena.checksum(r.Key, room.Runs, r.Size) == r.Sum
+	if !sound {
 		t.metrics.corrupt.WithLabelValues("disk").Inc()
-		t.disk.complain.Do(func() { slog.Warn("dropped a damaged page", "error", err) })
+		t.disk.complain.Do(func() { slog.Warn("dropped a damaged page", "error", cmp.Or(readErr, errChecksum)) })
 	}
 	t.release(func(x *index.Index) {
 		delete(t.loads, r.Key)
-		if t.copying--; err != nil {
-			x.Abort(room)
-			x.Damaged(r.Key)
-		} else {
+		if t.copying--; sound {
 			x.Loaded(room)
 			r.load.runs = room.Runs
+		} else {
+			x.Abort(room)
+			x.Damaged(r.Key)
 		}
 	})
+	close(r.load.done)
 }

@@ -3,6 +3,9 @@ package server
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/terrace-kv/terrace/internal/store/index"
+	"github.com/terrace-kv/terrace/kvstore"
 )
 
 type metrics struct {
@@ -40,6 +43,10 @@ func newMetrics(registry prometheus.Registerer, t *tiers) *metrics {
 	}
 	gauge(opts("unwritten_pages", "Pages that wait for the disk."), func() int64 { n, _ := t.backlog(); return n })
 	counter(opts("dropped_writes_total", "Pages that never reached the disk."), func() int64 { _, n := t.backlog(); return n })
+	gauge(opts("pinned_bytes", "Bytes of the pages that are pinned."), func() int64 { return inspect(t, (*index.Index).Pinned) })
+	if registry != nil {
+		registry.MustRegister(tenantBytes(t))
+	}
 	plain := func(name, help string) prometheus.Counter {
 		return factory.NewCounter(prometheus.CounterOpts(opts(name, help)))
 	}
@@ -49,5 +56,16 @@ func newMetrics(registry prometheus.Registerer, t *tiers) *metrics {
 		diskErrors:  plain("disk_errors_total", "Rounds of writes that failed."),
 		corrupt:     factory.NewCounterVec(prometheus.CounterOpts(opts("corrupt_pages_total", "Pages that could not be read back whole, by source.")), []string{"source"}),
 		quarantined: factory.NewGauge(prometheus.GaugeOpts(opts("quarantined_grants", "Overdue shared-memory batches, held until their holder releases them or exits."))),
+	}
+}
+
+// tenantBytes has a series for each tenant that holds pages now.
+func tenantBytes(t *tiers) prometheus.CollectorFunc {
+	desc := prometheus.NewDesc("terrace_store_tenant_bytes", "Bytes that a tenant has in a tier.", []string{"tenant", "tier"}, nil)
+	return func(out chan<- prometheus.Metric) {
+		for name, used := range inspect(t, (*index.Index).Tenants) {
+			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(used.RAM), name, kvstore.RAM.String())
+			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(used.Disk), name, kvstore.Disk.String())
+		}
 	}
 }

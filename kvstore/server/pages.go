@@ -70,10 +70,11 @@ func (c *pageConn) exchange() error {
 func parseBatch(batch *pb.PageBatch) (pages []index.Page, ok bool) {
 	const keyBytes = len(kvstore.Key{})
 	for _, h := range batch.GetPages() {
-		if len(h.Key) != keyBytes || len(h.Parent) != 0 && len(h.Parent) != keyBytes || h.Size < 1 || h.Size > transport.MaxPageBytes {
+		if len(h.Key) != keyBytes || len(h.Parent) != 0 && len(h.Parent) != keyBytes || h.Size < 1 || h.Size > transport.MaxPageBytes ||
+			len(h.Tenant) > transport.MaxTenantBytes {
 			return nil, false
 		}
-		p := index.Page{Key: kvstore.Key(h.Key), Size: int64(h.Size), Depth: h.Depth, Window: h.Window, Transient: h.Transient}
+		p := index.Page{Key: kvstore.Key(h.Key), Size: int64(h.Size), Depth: h.Depth, Window: h.Window, Transient: h.Transient, Tenant: h.Tenant}
 		copy(p.Parent[:], h.Parent)
 		pages = append(pages, p)
 	}
@@ -84,7 +85,7 @@ func parseBatch(batch *pb.PageBatch) (pages []index.Page, ok bool) {
 func (c *pageConn) grant(tier kvstore.Tier, runs []space.Run, size int64) *pb.PageGrant {
 	g := &pb.PageGrant{Tier: pb.Tier(tier), Inline: c.unix == nil}
 	if c.unix != nil {
-		for i, part := range c.tiers.memory(runs, size) {
+		for i, part := range c.tiers.arena.memory(runs, size) {
 			g.Spans = append(g.Spans, &pb.ArenaSpan{Offset: uint64(runs[i].Start), Length: uint64(len(part))})
 		}
 	}

@@ -61,24 +61,6 @@ func TestAChainLargerThanRAMGoesThroughIt(t *testing.T) {
 	})
 }
 
-func TestLeasesHoldUntilCancelled(t *testing.T) {
-	s := teststore.Start(t, server.Config{RAMBytes: 16 * kib})
-	c, leased, others := s.Dial(kvstore.Options{}), chain("a", 3, 4*kib), chain("b", 4, 4*kib)
-	leased[2].Transient = true
-	ctx, cancel := context.WithCancel(t.Context())
-	if err := c.Lease(ctx, keys(leased)); err != nil {
-		t.Fatal(err)
-	}
-	put(t, c, leased)
-	if n := put(t, c, others); n != 1 {
-		t.Errorf("%d pages fit beside the leased ones", n)
-	}
-	expect(t, c, leased, "rrr")
-	cancel()
-	eventually(t, "the lease ends", func() bool { return s.Metric("bytes", "in_use") == 0 })
-	expect(t, c, leased, "rr.")
-}
-
 // stalledStream holds its copies to the host back, like a frozen writer.
 type stalledStream struct {
 	device.Stream
@@ -91,7 +73,7 @@ func (s stalledStream) ToHost(dst []byte, src device.Span) {
 	s.Stream.ToHost(dst, src)
 }
 
-func TestAnAbortedWriterHarmsNoOtherPage(t *testing.T) {
+func TestC7AnAbortedWriterHarmsNoOtherPage(t *testing.T) {
 	s := teststore.Start(t, server.Config{RAMBytes: 16 * kib})
 	c := s.Dial(kvstore.Options{Transport: "shm"})
 	buffer, _ := device.Host{}.Alloc(8 * kib)
@@ -113,7 +95,7 @@ func TestAnAbortedWriterHarmsNoOtherPage(t *testing.T) {
 	eventually(t, "the grant is freed", func() bool { return s.Metric("bytes", "in_use") == 0 })
 }
 
-func TestConcurrentClientsNeverSeeAWrongByte(t *testing.T) {
+func TestC9AfterHeavyEvictionEveryListedPageIsReadable(t *testing.T) {
 	s := teststore.Start(t, server.Config{RAMBytes: 512 * kib, DiskBytes: mib})
 	var clients sync.WaitGroup
 	for i, transport := range []string{"shm", "tcp", "shm", "tcp"} {
@@ -136,19 +118,15 @@ func TestConcurrentClientsNeverSeeAWrongByte(t *testing.T) {
 		t.Error("the workload missed a tier, or damaged a page")
 	}
 
-	cached := s.Metric("bytes", "disk", "cached")
-	s.Restart()
-	if after := s.Metric("bytes", "disk", "cached"); after != cached {
-		t.Errorf("the disk held %v bytes, and %v after a restart", cached, after)
-	}
-	c := s.Dial(kvstore.Options{})
-	for name := range 16 {
-		pages := chain(fmt.Sprint(name), 12, 5000, 30*kib, 100)
-		found, _ := c.Lookup(t.Context(), keys(pages))
-		for i, tier := range get(t, c, pages) {
-			if (tier == '.') != (found[i].Tier == kvstore.None) {
-				t.Errorf("page %d of chain %d was listed in %s and came from %c", i, name, found[i].Tier, tier)
-			}
+	for range 2 {
+		c := s.Dial(kvstore.Options{})
+		for name := range 16 {
+			listedPagesCome(t, c, chain(fmt.Sprint(name), 12, 5000, 30*kib, 100))
+		}
+		eventually(t, "nothing is held", func() bool { return s.Metric("bytes", "in_use")+s.Metric("unwritten_pages") == 0 })
+		cached := s.Metric("bytes", "disk", "cached")
+		if s.Restart(); s.Metric("bytes", "disk", "cached") != cached {
+			t.Errorf("the disk held %v bytes, and %v after a restart", cached, s.Metric("bytes", "disk", "cached"))
 		}
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/terrace-kv/terrace/internal/store/index"
-	"github.com/terrace-kv/terrace/internal/transport"
 	"github.com/terrace-kv/terrace/kvstore"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
@@ -20,7 +19,8 @@ func (c *pageConn) read(pages []index.Page) (*pb.PageResponse, error) {
 	reads := c.tiers.startReads(pages)
 	defer c.tiers.endReads(reads)
 	var err error
-	for _, r := range reads {
+	for i := range reads {
+		r := &reads[i]
 		if r.load != nil {
 			err = c.await(r.load, err)
 			r.Runs = r.load.runs
@@ -39,6 +39,11 @@ func (c *pageConn) read(pages []index.Page) (*pb.PageResponse, error) {
 
 // await waits for a load, even if the connection has failed with err.
 func (c *pageConn) await(l *load, err error) error {
+	select {
+	case <-l.done:
+		return err
+	default:
+	}
 	if err == nil {
 		err = c.Flush() // the client copies those pages meanwhile
 	}
@@ -54,7 +59,7 @@ func (c *pageConn) await(l *load, err error) error {
 	return err
 }
 
-func (c *pageConn) sendPage(r reading) error {
+func (c *pageConn) sendPage(r *reading) error {
 	g := &pb.PageGrant{Tier: pb.Tier(kvstore.None)}
 	if r.Runs != nil {
 		g = c.grant(r.Tier, r.Runs, r.Size)
@@ -62,5 +67,14 @@ func (c *pageConn) sendPage(r reading) error {
 	if err := c.WriteFrame(&pb.PageResponse{Grants: []*pb.PageGrant{g}}); err != nil || !g.Inline {
 		return err
 	}
-	return c.WritePage(r.Key, transport.HostMemory(c.tiers.memory(r.Runs, r.Size)...))
+	a := c.tiers.arena
+	if !r.Summed {
+		r.Sum, r.Summed = a.checksum(r.Key, r.Runs, r.Size), true
+	}
+	for i, part := range a.memory(r.Runs, r.Size) {
+		if err := c.WriteMapped(part, a.file, r.Runs[i].Start); err != nil {
+			return err
+		}
+	}
+	return c.WriteChecksum(r.Sum)
 }

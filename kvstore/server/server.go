@@ -18,7 +18,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
-	"google.golang.org/grpc/keepalive"
 
 	"github.com/terrace-kv/terrace/internal/store/disk"
 	"github.com/terrace-kv/terrace/internal/store/space"
@@ -30,6 +29,9 @@ const socketName = "store.sock"
 
 // maxMessageBytes holds both groups' keys for 2^24 tokens in pages of 16.
 const maxMessageBytes = 65 << 20
+
+// windowBytes lets a long prefix's keys arrive without a round trip on the way.
+const windowBytes = 4 << 20
 
 // AutoDisk, as Config.DiskBytes, sizes the disk tier from the free space.
 const AutoDisk = -1
@@ -46,11 +48,18 @@ type Config struct {
 	PageAddr string
 	// Metrics may be nil.
 	Metrics prometheus.Registerer
+	// StripeDirs are folders on other disks, which share DiskBytes with DataDir.
+	StripeDirs []string
+	// DiskWriteLimit, if not zero, is the most bytes a second that go to the disks.
+	DiskWriteLimit int64
+	// The quotas are the most bytes that a tenant has in a tier, by its name.
+	// One for "*" applies to each tenant that has none of its own.
+	RAMQuotas, DiskQuotas map[string]int64
 }
 
 // Server is a running store.
 type Server struct {
-	folder    *disk.Folder
+	folders   disk.Folders
 	arenaFile *os.File
 	tiers     *tiers
 	epoch     uint64
@@ -64,13 +73,15 @@ type Server struct {
 
 // Open locks the data folder, reads its index and starts accepting page
 // connections. The server must be shut down.
-func Open(c Config) (_ *Server, err error) {
+func Open(c Config) (*Server, error) { return open(c, disk.OS) }
+
+func open(c Config, files disk.FS) (_ *Server, err error) {
 	if c.RAMBytes < space.Block {
 		return nil, fmt.Errorf("the RAM tier needs at least %d bytes, not %d", space.Block, c.RAMBytes)
 	}
 	s := &Server{epoch: rand.Uint64()}
 	s.ctx, s.stop = context.WithCancel(context.Background())
-	if s.folder, err = disk.Lock(c.DataDir); err != nil {
+	if s.folders, err = disk.Lock(files, c.DataDir, c.StripeDirs...); err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -90,11 +101,11 @@ func Open(c Config) (_ *Server, err error) {
 	if s.arenaFile, err = transport.NewArena(c.RAMBytes / space.Block * space.Block); err != nil {
 		return nil, err
 	}
-	if s.tiers, err = openTiers(s.folder, s.arenaFile, c); err != nil {
+	if s.tiers, err = openTiers(s.folders, s.arenaFile, c); err != nil {
 		return nil, err
 	}
 	s.rpc = grpc.NewServer(grpc.WaitForHandlers(true), grpc.MaxRecvMsgSize(maxMessageBytes),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}))
+		grpc.StaticStreamWindowSize(windowBytes), grpc.StaticConnWindowSize(4*windowBytes), transport.AllowPings())
 	pb.RegisterStoreServiceServer(s.rpc, &service{server: s})
 	grpc_health_v1.RegisterHealthServer(s.rpc, health.NewServer())
 	s.conns.Go(func() { s.accept(s.unix) })
@@ -102,7 +113,7 @@ func Open(c Config) (_ *Server, err error) {
 	return s, nil
 }
 
-func (s *Server) socketPath() string { return filepath.Join(s.folder.Path, socketName) }
+func (s *Server) socketPath() string { return filepath.Join(s.folders[0].Path, socketName) }
 
 // Serve answers gRPC calls on l until Shutdown.
 func (s *Server) Serve(l net.Listener) error {
@@ -135,7 +146,7 @@ func (s *Server) release() {
 	if s.arenaFile != nil {
 		_ = s.arenaFile.Close()
 	}
-	s.folder.Unlock()
+	s.folders.Unlock()
 }
 
 func (s *Server) accept(l net.Listener) {

@@ -14,8 +14,11 @@ import (
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
-// maxLease frees the pages of a holder that has frozen.
-const maxLease = 30 * time.Minute
+const (
+	// maxLease frees the pages of a holder that has frozen.
+	maxLease   = 30 * time.Minute
+	maxPinDays = 30
+)
 
 type service struct {
 	pb.UnimplementedStoreServiceServer
@@ -28,7 +31,7 @@ func (s *service) Attach(_ *pb.AttachRequest, stream pb.StoreService_AttachServe
 		address.IP = nil
 	}
 	err := stream.Send(&pb.AttachResponse{
-		Epoch: s.server.epoch, ArenaBytes: uint64(len(s.server.tiers.arena)),
+		Epoch: s.server.epoch, ArenaBytes: uint64(len(s.server.tiers.arena.bytes)),
 		SocketPath: []byte(s.server.socketPath()), PageAddress: address.String(),
 	})
 	<-stream.Context().Done()
@@ -71,6 +74,41 @@ func (s *service) Lease(req *pb.LeaseRequest, stream pb.StoreService_LeaseServer
 	defer cancel()
 	<-ctx.Done()
 	return nil
+}
+
+func (s *service) Pin(_ context.Context, req *pb.PinRequest) (*pb.PinResponse, error) {
+	keys, err := splitKeys(req.GetKeys())
+	if err != nil {
+		return nil, err
+	}
+	if req.GetMilliseconds() > maxPinDays*uint64(24*time.Hour/time.Millisecond) {
+		return nil, status.Errorf(codes.InvalidArgument, "a pin lasts at most %d days", maxPinDays)
+	}
+	var pages int
+	t := s.server.tiers
+	t.release(func(x *index.Index) {
+		if limit := time.Duration(req.GetMilliseconds()) * time.Millisecond; limit == 0 {
+			pages = x.Unpin(keys)
+		} else {
+			pages, err = x.Pin(keys, time.Now().Add(limit).UnixNano())
+		}
+	})
+	if err != nil {
+		return nil, status.Error(codes.ResourceExhausted, err.Error())
+	}
+	if t.disk != nil {
+		signal(t.disk.save)
+	}
+	return &pb.PinResponse{Pages: uint32(pages)}, nil
+}
+
+func (s *service) Demote(_ context.Context, req *pb.DemoteRequest) (*pb.DemoteResponse, error) {
+	keys, err := splitKeys(req.GetKeys())
+	if err != nil {
+		return nil, err
+	}
+	s.server.tiers.update(func(x *index.Index) { x.Demote(keys) })
+	return &pb.DemoteResponse{}, nil
 }
 
 func (s *service) Stats(context.Context, *pb.StatsRequest) (*pb.StatsResponse, error) {

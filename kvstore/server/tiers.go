@@ -2,49 +2,45 @@ package server
 
 import (
 	"context"
+	"maps"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/terrace-kv/terrace/internal/store/disk"
 	"github.com/terrace-kv/terrace/internal/store/index"
-	"github.com/terrace-kv/terrace/internal/store/space"
 	"github.com/terrace-kv/terrace/internal/transport"
 	"github.com/terrace-kv/terrace/kvstore"
 )
 
-const (
-	// patience is how long a page waits for RAM before pages that the disk has
-	// yet to take are dropped for it. Clients give up after four times as long.
-	patience = 500 * time.Millisecond
-	// transientLife is the lease that a transient page gets if it has none.
-	transientLife = 10 * time.Second
-)
-
 // tiers puts the index under a lock, and joins it to the arena and the disk.
 type tiers struct {
-	arena   []byte
+	arena   arena
 	disk    *diskTier // nil without one
 	metrics *metrics
 
-	mu      sync.Mutex
-	index   *index.Index
-	loads   map[kvstore.Key]*load
-	copying int           // pins and reservations that will end soon
-	freed   chan struct{} // if not nil, closed when any of those ends
+	mu               sync.Mutex
+	index            *index.Index
+	loads            map[kvstore.Key]*load
+	copying, writing int           // holds and reservations that will end soon: of clients, and for the disk
+	freed            chan struct{} // if not nil, closed when any of those ends
+	// waitingSince is when a writer first waited for the disk since that last caught up.
+	waitingSince time.Time
 }
 
-func openTiers(folder *disk.Folder, arena *os.File, c Config) (t *tiers, err error) {
-	if c.DiskBytes, err = diskBudget(folder, c.DiskBytes); err != nil {
+func openTiers(folders disk.Folders, arenaFile *os.File, c Config) (t *tiers, err error) {
+	b := index.Budgets{RAM: c.RAMBytes, RAMQuotas: maps.Clone(c.RAMQuotas), DiskQuotas: maps.Clone(c.DiskQuotas)}
+	if b.Stripes, err = folders.Budgets(c.DiskBytes); err != nil {
 		return nil, err
 	}
-	t = &tiers{index: index.New(c.RAMBytes, c.DiskBytes), loads: map[kvstore.Key]*load{}}
-	if t.arena, err = transport.Map(arena); err != nil {
+	t = &tiers{index: index.New(b), loads: map[kvstore.Key]*load{}}
+	if t.arena, err = mapArena(arenaFile); err != nil {
 		return nil, err
 	}
-	if c.DiskBytes > 0 {
-		if t.disk, err = openDisk(folder, t.index, c.DiskBytes); err != nil {
-			transport.Unmap(t.arena)
+	if slices.Max(b.Stripes) > 0 {
+		if t.disk, err = openDisk(folders, b.Stripes, t.index, c); err != nil {
+			transport.Unmap(t.arena.bytes)
 			return nil, err
 		}
 	}
@@ -56,7 +52,7 @@ func openTiers(folder *disk.Folder, arena *os.File, c Config) (t *tiers, err err
 }
 
 func (t *tiers) close(ctx context.Context) error {
-	defer transport.Unmap(t.arena)
+	defer transport.Unmap(t.arena.bytes)
 	if t.disk == nil {
 		return nil
 	}
@@ -71,10 +67,14 @@ func (t *tiers) names() []kvstore.Tier {
 	return []kvstore.Tier{kvstore.RAM, kvstore.Disk}
 }
 
+// inspect reads the index, once pins that are due have ended.
+func inspect[T any](t *tiers, read func(*index.Index) T) (v T) {
+	t.update(func(x *index.Index) { v = read(x) })
+	return v
+}
+
 func (t *tiers) stats(tier kvstore.Tier) index.Stats {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.index.Stats(tier)
+	return inspect(t, func(x *index.Index) index.Stats { return x.Stats(tier) })
 }
 
 // update changes the index, and wakes the disk's writer if that gave it work.
@@ -83,11 +83,22 @@ func (t *tiers) update(change func(*index.Index)) {
 	defer t.mu.Unlock()
 	t.index.Advance(time.Now().UnixNano())
 	change(t.index)
-	if waiting, _ := t.index.Backlog(); t.disk != nil && (waiting > 0 || t.index.Stale()) {
-		select {
-		case t.disk.wake <- struct{}{}:
-		default:
-		}
+	waiting, _ := t.index.Backlog()
+	if waiting == 0 && t.writing == 0 {
+		t.waitingSince = time.Time{}
+	}
+	if waiting > 0 {
+		signal(t.disk.wake)
+	}
+	if t.index.Stale() {
+		signal(t.disk.stale)
+	}
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
 	}
 }
 
@@ -100,62 +111,4 @@ func (t *tiers) release(change func(*index.Index)) {
 			t.freed = nil
 		}
 	})
-}
-
-// reserve sets RAM aside for a page, waiting for it until the deadline. The
-// result, unless nil, must go to finish.
-func (t *tiers) reserve(p index.Page, deadline time.Time) (r *index.Reservation) {
-	for {
-		var freed chan struct{}
-		left := time.Until(deadline)
-		t.update(func(x *index.Index) {
-			if r = x.Reserve(p, left <= 0); r != nil {
-				t.copying++
-			} else if left > 0 && x.WorthWaiting(p, t.copying > 0) {
-				if t.freed == nil {
-					t.freed = make(chan struct{})
-				}
-				freed = t.freed
-			}
-		})
-		if freed == nil {
-			return r
-		}
-		select {
-		case <-freed:
-		case <-time.After(left):
-		}
-	}
-}
-
-// finish ends a client's reservation, under the lock.
-func (t *tiers) finish(p index.Page, r *index.Reservation, filled bool) {
-	t.copying--
-	if !filled {
-		t.index.Abort(r)
-		return
-	}
-	if keys := []kvstore.Key{p.Key}; p.Transient && !t.index.Leased(p.Key) {
-		t.index.Lease(keys)
-		time.AfterFunc(transientLife, func() { t.release(func(x *index.Index) { x.Unlease(keys) }) })
-	}
-	t.index.Publish(r)
-}
-
-// memory returns the first size bytes of runs in the arena.
-func (t *tiers) memory(runs []space.Run, size int64) [][]byte {
-	parts := make([][]byte, len(runs))
-	for i, run := range runs {
-		parts[i] = t.arena[run.Start:][:min(run.Len, size)]
-		size -= run.Len
-	}
-	return parts
-}
-
-func (t *tiers) checksum(key kvstore.Key, runs []space.Run, size int64) uint64 {
-	h := transport.NewChecksum(key)
-	for _, part := range t.memory(runs, size) {
-		_, _ = h.Write(part)
-	}
-	return h.Sum64()
 }

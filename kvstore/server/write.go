@@ -16,8 +16,9 @@ func (c *pageConn) write(pages []index.Page) (*pb.PageResponse, error) {
 	for i, room := range rooms {
 		stored[i] = room != nil || offer.Grants[i].Tier != pb.Tier_TIER_UNSPECIFIED
 		if room != nil && c.unix == nil && err == nil {
-			memory := transport.HostMemory(c.tiers.memory(room.Runs, pages[i].Size)...)
-			if _, stored[i], err = c.ReadPage(pages[i].Key, memory); err == nil && !stored[i] {
+			memory := transport.HostMemory(c.tiers.arena.memory(room.Runs, pages[i].Size)...)
+			room.Summed = true
+			if room.Sum, stored[i], err = c.ReadPage(pages[i].Key, memory); err == nil && !stored[i] {
 				c.tiers.metrics.corrupt.WithLabelValues("network").Inc()
 			}
 		}
@@ -45,7 +46,7 @@ func (c *pageConn) offer(pages []index.Page) (offer *pb.PageResponse, rooms []*i
 		var room *index.Reservation
 		t.update(func(x *index.Index) {
 			if had = x.Offered(p.Key); had == kvstore.None {
-				if room = x.Reserve(p, false); room != nil {
+				if room = x.Reserve(p, t.behind()); room != nil {
 					t.copying++
 				}
 			}
@@ -54,13 +55,14 @@ func (c *pageConn) offer(pages []index.Page) (offer *pb.PageResponse, rooms []*i
 			if holding {
 				break
 			}
-			if room = t.reserve(p, deadline); room == nil {
+			if room = t.reserve(p, forWrite, deadline); room == nil {
 				t.update(func(x *index.Index) { x.Refuse(p) })
 				t.metrics.refused.Inc()
 			}
 		}
 		grant := &pb.PageGrant{Tier: pb.Tier(had)}
 		if room != nil {
+			t.arena.prepare(room.Runs)
 			grant, holding = c.grant(kvstore.None, room.Runs, p.Size), true
 		}
 		offer.Grants, rooms = append(offer.Grants, grant), append(rooms, room)

@@ -2,104 +2,146 @@ package server
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/terrace-kv/terrace/internal/store/disk"
 	"github.com/terrace-kv/terrace/internal/store/index"
 	"github.com/terrace-kv/terrace/internal/store/space"
 )
 
 const (
-	// A round of writes shares two syncs. It pins its pages, so it also takes
+	// A round of writes shares two syncs. It holds its pages, so it also takes
 	// no more than a quarter of the RAM tier.
-	roundBytes  = 64 << 20
-	diskWriters = 4
+	roundBytes = 256 << 20
+	// Under a write limit, a round is this share of a second's bytes.
+	limitedRounds = 10
 	// Recency is saved this long after it changes, recencyRecords at a time.
 	recencyDelay   = 30 * time.Second
 	recencyRecords = 1 << 14
+	// A disk that failed is tried again after errorPause, and an extent that
+	// found no room after fullPause.
+	errorPause = time.Second
+	fullPause  = time.Minute
 )
 
 // writeBack copies pages to the disk as they arrive. It sleeps without a timer
 // when nothing has changed.
 func (t *tiers) writeBack() {
-	defer close(t.disk.stopped)
-	var save <-chan time.Time
-	for {
+	d := t.disk
+	defer close(d.stopped)
+	var save, resume <-chan time.Time
+	for wake, stale := d.wake, d.stale; ; {
 		select {
-		case <-t.disk.stop:
+		case <-d.stop:
 			return
+		case <-d.save:
+			t.saveRecords()
+		case <-stale:
+			stale, save = nil, time.After(recencyDelay)
 		case <-save:
-			save = nil
-			t.saveRecency()
-		case <-t.disk.wake:
+			stale, save = d.stale, nil
+			t.saveRecords()
+		case <-resume:
+			wake, resume = d.wake, nil
+		case <-wake:
 			// If work is left, the round's last update has woken this again.
-			t.writeRound()
-			if save == nil {
-				save = time.After(recencyDelay)
+			if pause := t.pacedRound(); pause > 0 {
+				wake, resume = nil, time.After(pause)
 			}
 		}
 	}
 }
 
-// flush stops the writer and finishes its work, for as long as ctx allows.
+// pacedRound writes a round, and returns how long the next must wait.
+func (t *tiers) pacedRound() time.Duration {
+	start, limit, bytes := time.Now(), t.disk.writeLimit, int64(roundBytes)
+	if limit > 0 {
+		bytes = min(bytes, limit/limitedRounds+1)
+	}
+	switch bytes, err := t.writeRound(bytes); {
+	case err != nil:
+		return errorPause
+	case limit > 0:
+		return time.Duration(float64(bytes)/float64(limit)*float64(time.Second)) - time.Since(start)
+	}
+	return 0
+}
+
+// flush stops the writer and finishes its work, at full speed, for as long as ctx allows.
 func (t *tiers) flush(ctx context.Context) {
 	t.update((*index.Index).NewestFirst)
 	close(t.disk.stop)
 	<-t.disk.stopped
-	for ctx.Err() == nil && t.writeRound() {
+	for ctx.Err() == nil {
+		if bytes, _ := t.writeRound(roundBytes); bytes == 0 {
+			break
+		}
 	}
-	t.saveRecency()
+	t.saveRecords()
 	if waiting, _ := t.backlog(); waiting > 0 {
-		slog.Warn("the shutdown timeout left pages unwritten", "pages", waiting)
+		slog.Warn("stopping with pages unwritten", "pages", waiting)
 	}
 }
 
 func (t *tiers) backlog() (waiting, skipped int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.index.Backlog()
+	waiting, skipped = t.index.Backlog()
+	return waiting + int64(t.writing), skipped
 }
 
-// writeRound reports whether it had pages to write. Records never name bytes
-// that are not there: old ones go before their space is reused, and new ones
-// come after their payloads are durable.
-func (t *tiers) writeRound() bool {
+// writeRound writes about so many bytes, and returns how many it tried. Records
+// never name bytes that are not there: old ones go before their space is reused,
+// and new ones come after their payloads are durable.
+func (t *tiers) writeRound(most int64) (bytes int64, err error) {
+	// Pages are evicted to make room for a round, so it must stand a chance.
+	if err := t.disk.records.Writable(); err != nil {
+		t.update(func(*index.Index) {}) // asks for another round if work is left
+		return 0, t.diskFailed(err)
+	}
 	t.mu.Lock()
-	writes := t.index.Writes(min(roundBytes, int64(len(t.arena))/4))
+	writes := t.index.Writes(min(most, int64(len(t.arena.bytes))/4))
 	removed := t.index.Removed()
-	t.copying += len(writes)
+	t.writing = len(writes)
 	t.mu.Unlock()
 
-	err := t.disk.records.Commit(removed, nil)
-	if err == nil && len(writes) > 0 {
+	if err = t.disk.records.Commit(removed, nil); err == nil && len(writes) > 0 {
 		err = t.write(writes)
-	}
-	t.diskFailed(err)
-	if len(writes) == 0 {
-		return false
 	}
 	t.release(func(x *index.Index) {
 		for _, w := range writes {
 			x.Written(w, err == nil)
+			bytes += space.Round(w.Size)
 		}
-		t.copying -= len(writes)
+		t.writing = 0
+		// The tier goes on in the extents that it has.
+		if full, ok := errors.AsType[*disk.NoRoomError](err); ok {
+			end := x.Withhold(full.Part)
+			time.AfterFunc(fullPause, func() { t.update(func(*index.Index) { end() }) })
+		}
 	})
-	return true
+	return bytes, t.diskFailed(err)
 }
 
 func (t *tiers) write(writes []index.Write) error {
-	records := make([]index.Record, len(writes))
 	var writers errgroup.Group
-	writers.SetLimit(diskWriters)
-	for i := range writes {
+	writers.SetLimit(t.disk.writers)
+	for group := range together(writes, func(w index.Write) int64 { return space.Round(w.Size) }) {
 		writers.Go(func() error {
-			w := &writes[i]
-			w.Sum = t.checksum(w.Key, w.From, w.Size)
-			records[i] = w.Record
-			t.metrics.written.Add(float64(space.Round(w.Size)))
-			return t.disk.extents.Write(w.Runs, t.memory(w.From, space.Round(w.Size)))
+			pages := make([]disk.Transfer, len(group))
+			for i := range group {
+				w := &group[i]
+				if !w.Summed {
+					w.Sum = t.arena.checksum(w.Key, w.From, w.Size)
+				}
+				pages[i] = disk.Transfer{Runs: w.Runs, Memory: t.arena.memory(w.From, space.Round(w.Size))}
+				t.metrics.written.Add(float64(space.Round(w.Size)))
+			}
+			return t.disk.extents.Write(pages...)
 		})
 	}
 	if err := writers.Wait(); err != nil {
@@ -108,22 +150,27 @@ func (t *tiers) write(writes []index.Write) error {
 	if err := t.disk.extents.Sync(); err != nil {
 		return err
 	}
+	records := make([]index.Record, len(writes))
+	for i, w := range writes {
+		records[i] = w.Record
+	}
 	return t.disk.records.Commit(nil, records)
 }
 
-func (t *tiers) saveRecency() {
+// saveRecords writes the recency and the pins that have changed.
+func (t *tiers) saveRecords() {
 	for more := true; more; {
 		t.mu.Lock()
 		removed, touched := t.index.Removed(), t.index.Touched(recencyRecords)
 		t.mu.Unlock()
-		t.diskFailed(t.disk.records.Commit(removed, touched))
-		more = len(touched) == recencyRecords
+		more = t.diskFailed(t.disk.records.Commit(removed, touched)) == nil && len(touched) == recencyRecords
 	}
 }
 
-func (t *tiers) diskFailed(err error) {
+func (t *tiers) diskFailed(err error) error {
 	if err != nil {
 		t.metrics.diskErrors.Inc()
-		t.disk.complain.Do(func() { slog.Warn("cannot write to the disk, so new pages stay in RAM only", "error", err) })
+		t.disk.failed(err)
 	}
+	return err
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"iter"
 	"net/http"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/terrace-kv/terrace/internal/chat"
@@ -20,6 +21,12 @@ type Model struct {
 	EOS      []int32
 	// Defaults may set Temperature, TopP, TopK, MinP, RepetitionPenalty and MaxTokens.
 	Defaults Params
+}
+
+// toolCallTokens has the token that begins a tool call, if the model has one.
+func (m *Model) toolCallTokens() []int32 {
+	const tag = "<tool_call>"
+	return slices.DeleteFunc(m.Tokenizer.Encode(tag), func(id int32) bool { return string(m.Tokenizer.TokenBytes(id)) != tag })
 }
 
 // encode returns a prompt's tokens, if they leave room for a reply.

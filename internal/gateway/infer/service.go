@@ -77,6 +77,9 @@ func (s *Service) prepare(ctx context.Context, req *Request) (cluster.Request, e
 	if !params.IgnoreEOS {
 		work.StopTokens = slices.Concat(model.EOS, params.StopTokenIDs)
 	}
+	if chat := req.Prompt.Chat; chat != nil && len(chat.Tools) > 0 {
+		work.ToolCallTokens = model.toolCallTokens()
+	}
 	return work, nil
 }
 

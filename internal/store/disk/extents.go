@@ -3,156 +3,164 @@ package disk
 import (
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strconv"
 	"sync"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/terrace-kv/terrace/internal/store/space"
 )
 
-// extentBytes is the size of every extent file but the last.
+// extentBytes is the size of every extent file but a folder's last.
 const extentBytes = 1 << 30
 
-// Extents is one range of bytes, spread over files that are made as it fills.
+// Extents is the stripes' bytes, spread over files that are made as they fill.
 // It is safe for concurrent use.
 type Extents struct {
-	dir    string
-	budget int64
+	stripes []stripe
 
 	mu    sync.Mutex
-	files map[int64]*extent
+	files map[int64]*extent // by their start
+}
+
+type stripe struct {
+	*Folder
+	budget int64
+	priority
 }
 
 type extent struct {
-	*os.File
+	vfs.File
 	allocated, unsynced bool
 }
 
-// ExtentBytes returns the size of the extent files that the folder has now.
-func (f *Folder) ExtentBytes() (total int64) {
-	for _, size := range listExtents(filepath.Join(f.Path, extentsName)) {
-		total += size
-	}
-	return total
+// NoRoomError says that a part of the range has no file yet, and cannot get one.
+type NoRoomError struct {
+	Part space.Run
+	Err  error
 }
 
-func listExtents(dir string) map[int64]int64 {
+func (e *NoRoomError) Error() string { return "allocate an extent: " + e.Err.Error() }
+
+func (f *Folder) extentPath(n int64) string {
+	return filepath.Join(f.Path, extentsName, fmt.Sprintf("%06d", n))
+}
+
+func (f *Folder) listExtents() map[int64]int64 {
 	sizes := map[int64]int64{}
-	files, _ := os.ReadDir(dir) // a new folder has none
-	for _, file := range files {
-		n, nameErr := strconv.ParseInt(file.Name(), 10, 32)
-		if info, err := file.Info(); err == nil && nameErr == nil {
-			sizes[n] = info.Size()
+	names, _ := f.fs.List(filepath.Join(f.Path, extentsName)) // a new folder has none
+	for _, name := range names {
+		if n, err := strconv.ParseInt(name, 10, 32); err == nil {
+			if info, err := f.fs.Stat(f.extentPath(n)); err == nil {
+				sizes[n] = info.Size()
+			}
 		}
 	}
 	return sizes
 }
 
-// OpenExtents returns a range that is written only below budget.
-func (f *Folder) OpenExtents(budget int64) (*Extents, error) {
-	e := &Extents{dir: filepath.Join(f.Path, extentsName), budget: budget, files: map[int64]*extent{}}
-	return e, os.MkdirAll(e.dir, 0o700)
-}
-
-// Read fills memory from the runs. Both have the same whole blocks, and the
-// memory is aligned to them.
-func (e *Extents) Read(runs []space.Run, memory [][]byte) error {
-	return e.transfer(runs, memory, false)
-}
-
-// Write is the reverse of Read. Sync makes it durable.
-func (e *Extents) Write(runs []space.Run, memory [][]byte) error {
-	return e.transfer(runs, memory, true)
-}
-
-func (e *Extents) transfer(runs []space.Run, memory [][]byte, write bool) error {
-	var part []byte
-	for _, run := range runs {
-		for at := run.Start; at < run.End(); {
-			if len(part) == 0 {
-				part, memory = memory[0], memory[1:]
-			}
-			file, err := e.open(at/extentBytes, write)
-			if err != nil {
-				return err
-			}
-			move, offset := file.ReadAt, at%extentBytes
-			if write {
-				move = file.WriteAt
-			}
-			n := min(int64(len(part)), run.End()-at, extentBytes-offset)
-			if _, err := move(part[:n], offset); err != nil {
-				return fmt.Errorf("extent %s at %d: %w", file.Name(), offset, err)
-			}
-			part, at = part[n:], at+n
+// OpenExtents returns a range in which each stripe is written only below its budget.
+func (folders Folders) OpenExtents(budgets []int64) (e *Extents, err error) {
+	e = &Extents{stripes: make([]stripe, len(folders)), files: map[int64]*extent{}}
+	for n, f := range folders {
+		if e.stripes[n].Folder, e.stripes[n].budget = f, budgets[n]; f != nil {
+			err = errors.Join(err, f.fs.MkdirAll(filepath.Join(f.Path, extentsName), 0o700), f.dir.Sync())
 		}
 	}
-	return nil
+	return e, err
 }
 
-func (e *Extents) path(n int64) string { return filepath.Join(e.dir, fmt.Sprintf("%06d", n)) }
+func (s *stripe) extentSize(n int64) int64 { return min(max(s.budget-n*extentBytes, 0), extentBytes) }
 
-func (e *Extents) size(n int64) int64 { return min(max(e.budget-n*extentBytes, 0), extentBytes) }
-
-func (e *Extents) open(n int64, write bool) (*os.File, error) {
+func (e *Extents) open(part space.Run, write bool) (vfs.File, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	x := e.files[n]
+	at := part.Start
+	s, start, n := &e.stripes[at/space.StripeBytes], at-at%extentBytes, at%space.StripeBytes/extentBytes
+	x := e.files[start]
 	if x == nil {
-		flags := os.O_RDWR
-		if write {
-			flags |= os.O_CREATE
-		}
-		file, err := os.OpenFile(e.path(n), flags, 0o600)
+		file, err := s.fs.OpenReadWrite(s.extentPath(n), vfs.WriteCategoryUnspecified)
 		if err != nil {
 			return nil, err
 		}
 		// A file system without direct I/O refuses this, and uses its cache.
 		_, _ = unix.FcntlInt(file.Fd(), unix.F_SETFL, unix.O_DIRECT)
 		x = &extent{File: file}
-		e.files[n] = x
+		e.files[start] = x
 	}
 	if write && !x.allocated {
-		// Writes that extend a file are slower, and run one at a time.
-		if err := unix.Fallocate(int(x.Fd()), 0, 0, e.size(n)); err != nil && !errors.Is(err, unix.EOPNOTSUPP) {
-			return nil, fmt.Errorf("allocate extent %s: %w", x.Name(), err)
+		info, err := x.Stat()
+		if err != nil {
+			return nil, err
 		}
-		x.allocated = true
+		// What a shorter file has already stays in use while it cannot grow.
+		has := info.Size() / space.Block * space.Block
+		if x.allocated = has >= s.extentSize(n); !x.allocated && part.End()-start > has {
+			if err := s.allocate(x, n, has); err != nil {
+				return nil, &NoRoomError{space.Run{Start: start + has, Len: extentBytes - has}, err}
+			}
+		}
 	}
 	x.unsynced = x.unsynced || write
 	return x.File, nil
 }
 
-// Sync makes the writes that have returned durable. None may be under way.
-func (e *Extents) Sync() (err error) {
-	var files []*os.File
+// allocate gives a file its whole size, since writes that extend one are slower
+// and run one at a time.
+func (s *stripe) allocate(x *extent, n, has int64) error {
+	if err := s.needRoom(s.extentSize(n) - has + extentMargin/2); err != nil {
+		return err
+	}
+	if err := unix.Fallocate(int(x.Fd()), 0, 0, s.extentSize(n)); err != nil && !errors.Is(err, unix.EOPNOTSUPP) {
+		return err
+	}
+	err := syncDir(s.fs, filepath.Join(s.Path, extentsName))
+	x.allocated = err == nil
+	return err
+}
+
+// Sync makes the writes that have returned durable.
+func (e *Extents) Sync() error {
+	var syncs errgroup.Group
 	e.mu.Lock()
 	for _, x := range e.files {
 		if x.unsynced {
-			x.unsynced, files = false, append(files, x.File)
+			x.unsynced = false
+			syncs.Go(x.SyncData)
 		}
 	}
 	e.mu.Unlock()
-	for _, file := range files {
-		err = errors.Join(err, unix.Fdatasync(int(file.Fd())))
+	return syncs.Wait()
+}
+
+// Trim gives back the disk space beyond the budgets. Nothing may be under way.
+func (e *Extents) Trim() error {
+	err := e.Close()
+	for i := range e.stripes {
+		s := &e.stripes[i]
+		if s.Folder == nil {
+			continue
+		}
+		for n, size := range s.listExtents() {
+			if want := s.extentSize(n); want == 0 {
+				err = errors.Join(err, s.fs.Remove(s.extentPath(n)))
+			} else if size > want {
+				err = errors.Join(err, s.truncate(n, want))
+			}
+		}
 	}
 	return err
 }
 
-// Trim gives back the disk space beyond the budget. Nothing may be under way.
-func (e *Extents) Trim() error {
-	err := e.Close()
-	for n, size := range listExtents(e.dir) {
-		if want := e.size(n); want == 0 {
-			err = errors.Join(err, os.Remove(e.path(n)))
-		} else if size > want {
-			err = errors.Join(err, os.Truncate(e.path(n), want))
-		}
+func (s *stripe) truncate(n, size int64) error {
+	file, err := s.fs.OpenReadWrite(s.extentPath(n), vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
 	}
-	return err
+	return errors.Join(unix.Ftruncate(int(file.Fd()), size), file.Close())
 }
 
 // Close closes the files that are open.

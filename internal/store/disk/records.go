@@ -1,130 +1,153 @@
 package disk
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
+	"maps"
 	"path/filepath"
+	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/terrace-kv/terrace/internal/store/index"
 	"github.com/terrace-kv/terrace/internal/store/space"
-	"github.com/terrace-kv/terrace/internal/transport"
 	"github.com/terrace-kv/terrace/kvstore"
 )
 
 // A page's record is stored under this byte and its key.
 const pagePrefix = 'p'
 
-// A record's flags.
-const (
-	isWindow = 1 << iota
-	hasParent
-)
+// Records is the database of pages on the disk. It is not safe for concurrent use.
+type Records struct {
+	folders  Folders
+	db       *pebble.DB // nil if reopening it failed
+	writable bool
+	// pending is what Commit has yet to write. A nil value removes a record.
+	pending map[kvstore.Key][]byte
+}
 
-// MaxBytes bounds the disk tier, and with it every offset in a record.
-const MaxBytes = 1 << 50
+// OpenRecords opens the data folder's database, on a full disk for reading only.
+func (folders Folders) OpenRecords() (*Records, error) {
+	r := &Records{folders: folders, pending: map[kvstore.Key][]byte{}}
+	return r, r.open(folders[0].needRoom(recordMargin) == nil)
+}
 
-// Records is the database of pages on the disk.
-type Records struct{ db *pebble.DB }
-
-// OpenRecords opens the folder's database.
-func (f *Folder) OpenRecords() (*Records, error) {
+func (r *Records) open(writable bool) (err error) {
+	f := r.folders[0]
 	path := filepath.Join(f.Path, recordsName)
-	db, err := pebble.Open(path, &pebble.Options{FormatMajorVersion: pebble.FormatVirtualSSTables, Logger: logger{}})
-	if err != nil {
-		return nil, fmt.Errorf("open the page index %s (if it is damaged, delete it to start with an empty cache): %w", path, err)
+	r.db, err = pebble.Open(path, &pebble.Options{
+		FS: orderedFS{f.fs}, ReadOnly: !writable, FormatMajorVersion: pebble.FormatVirtualSSTables, Logger: logger{},
+	})
+	switch r.writable = writable && err == nil; {
+	case err == nil:
+		return nil
+	case writable:
+		return fmt.Errorf("open the page index %s (if it is damaged, delete it to start with an empty cache): %w", path, err)
 	}
-	return &Records{db}, nil
+	return fmt.Errorf("open the page index %s: %w (%w)", path, ErrFull, err)
 }
 
 // Close closes the database.
-func (r *Records) Close() error { return r.db.Close() }
+func (r *Records) Close() (err error) {
+	if r.db != nil {
+		err, r.db = r.db.Close(), nil
+	}
+	return err
+}
 
-// Each calls visit with every record, and returns the keys of unreadable ones.
-func (r *Records) Each(visit func(index.Record)) (damaged []kvstore.Key, err error) {
+// Each calls visit with every usable record, in their order on the disk, which
+// keeps chains together. Those of pages in a stripe folder that was not given stay
+// for its return, and it counts them. The next Commit removes the rest.
+func (r *Records) Each(visit func(index.Record)) (elsewhere int, err error) {
 	it, err := r.db.NewIter(&pebble.IterOptions{LowerBound: []byte{pagePrefix}, UpperBound: []byte{pagePrefix + 1}})
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
+	// Records wait encoded, by region, so that they shrink as the index grows.
+	const regionBytes = 16 << 20
+	regions := map[int64][]byte{}
 	for ok := it.First(); ok; ok = it.Next() {
 		var key kvstore.Key
 		copy(key[:], it.Key()[1:])
-		if record, ok := decode(key, it.Value()); ok {
-			visit(record)
-		} else {
-			damaged = append(damaged, key)
+		record, ok := decode(key, it.Value())
+		switch here := r.runsHere(record); {
+		case ok && here == len(record.Runs):
+			n := record.Runs[0].Start / regionBytes
+			regions[n] = append(binary.LittleEndian.AppendUint32(append(regions[n], key[:]...), uint32(len(it.Value()))), it.Value()...)
+		case ok && here == 0:
+			elsewhere++
+		default:
+			r.pending[key] = nil
 		}
 	}
-	return damaged, it.Close()
+	var records []index.Record
+	for _, n := range slices.Sorted(maps.Keys(regions)) {
+		records = records[:0]
+		for b := regions[n]; len(b) > 0; {
+			key, rest := kvstore.Key(b), b[len(kvstore.Key{}):]
+			size := binary.LittleEndian.Uint32(rest)
+			record, _ := decode(key, rest[4:][:size])
+			records, b = append(records, record), rest[4+size:]
+		}
+		delete(regions, n)
+		slices.SortFunc(records, func(a, b index.Record) int { return cmp.Compare(a.Runs[0].Start, b.Runs[0].Start) })
+		for _, record := range records {
+			visit(record)
+		}
+	}
+	return elsewhere, it.Close()
 }
 
-// Commit durably removes some records and then sets others.
-func (r *Records) Commit(remove []kvstore.Key, set []index.Record) (err error) {
-	if len(remove)+len(set) == 0 {
-		return nil
+func (r *Records) runsHere(record index.Record) (here int) {
+	for _, run := range record.Runs {
+		if n := run.Start / space.StripeBytes; n < int64(len(r.folders)) && r.folders[n] != nil {
+			here++
+		}
 	}
-	b := r.db.NewBatch()
+	return here
+}
+
+// Writable returns an error if a Commit would fail for lack of room.
+func (r *Records) Writable() error {
+	if err := r.folders[0].needRoom(recordMargin); err != nil || r.writable {
+		return err
+	}
+	return errors.Join(r.Close(), r.open(true))
+}
+
+// Commit durably removes some records and then sets others. If it fails, the
+// next one does that first.
+func (r *Records) Commit(remove []kvstore.Key, set []index.Record) (err error) {
 	for _, key := range remove {
-		err = errors.Join(err, b.Delete(append([]byte{pagePrefix}, key[:]...), nil))
+		r.pending[key] = nil
 	}
 	for _, record := range set {
-		err = errors.Join(err, b.Set(append([]byte{pagePrefix}, record.Key[:]...), encode(record), nil))
+		r.pending[record.Key] = encode(record)
+	}
+	if len(r.pending) == 0 {
+		return nil
+	}
+	if err := r.Writable(); err != nil {
+		return err
+	}
+	b := r.db.NewBatch()
+	for key, value := range r.pending {
+		if key := append([]byte{pagePrefix}, key[:]...); value == nil {
+			err = errors.Join(err, b.Delete(key, nil))
+		} else {
+			err = errors.Join(err, b.Set(key, value, nil))
+		}
 	}
 	if err == nil {
 		err = b.Commit(pebble.Sync)
 	}
+	if err == nil {
+		r.pending = map[kvstore.Key][]byte{}
+	}
 	return errors.Join(err, b.Close())
-}
-
-// encode writes the fields that docs/store.md lists.
-func encode(r index.Record) []byte {
-	b := make([]byte, 1, 96)
-	if r.Window {
-		b[0] |= isWindow
-	}
-	if r.Parent != (kvstore.Key{}) {
-		b[0] |= hasParent
-		b = append(b, r.Parent[:]...)
-	}
-	for _, n := range []uint64{uint64(r.Size), uint64(r.Depth), uint64(r.Used), r.Sum, uint64(len(r.Runs))} {
-		b = binary.AppendUvarint(b, n)
-	}
-	for _, run := range r.Runs {
-		b = binary.AppendUvarint(binary.AppendUvarint(b, uint64(run.Start/space.Block)), uint64(run.Len/space.Block))
-	}
-	return b
-}
-
-func decode(key kvstore.Key, b []byte) (r index.Record, ok bool) {
-	if len(b) == 0 {
-		return r, false
-	}
-	flags, b, ok := b[0], b[1:], true
-	r.Key, r.Window = key, flags&isWindow != 0
-	if flags&hasParent != 0 {
-		b = b[copy(r.Parent[:], b):]
-	}
-	next := func(least, most uint64) uint64 {
-		v, n := binary.Uvarint(b)
-		if ok = ok && n > 0 && least <= v && v <= most; !ok {
-			return 0
-		}
-		b = b[n:]
-		return v
-	}
-	r.Size, r.Depth = int64(next(1, transport.MaxPageBytes)), uint32(next(0, math.MaxUint32))
-	r.Used, r.Sum = int64(next(0, math.MaxInt64-math.MaxInt64/8)), next(0, math.MaxUint64)
-	left := space.Round(r.Size)
-	for n := next(1, uint64(left/space.Block)); n > 0 && ok; n-- {
-		run := space.Run{Start: int64(next(0, MaxBytes/space.Block)) * space.Block}
-		run.Len = int64(next(1, uint64(left/space.Block))) * space.Block
-		r.Runs, left = append(r.Runs, run), left-run.Len
-	}
-	return r, ok && left == 0
 }
 
 // logger drops Pebble's routine messages.

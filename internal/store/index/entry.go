@@ -14,27 +14,32 @@ const (
 // id numbers an entry. Zero is none.
 type id int32
 
-// entry is a page, or a ghost: a key with no copy that a child, a lease or a pin
+// entry is a page, or a ghost: a key with no copy that a child, a lease or a hold
 // still names. It holds no pointer, so a million cost the collector nothing.
 type entry struct {
 	key   kvstore.Key
 	used  int64
-	sum   uint64
+	sum   uint64   // if summed
 	start [2]int64 // of a copy's only run, or scatteredRuns
 
-	id, parent   id
-	next         id // a guess at the page that a lookup asks for after this one
-	size, depth  uint32
-	pins, leases int32
+	id, parent    id
+	next          id // a guess at the page that a lookup asks for after this one
+	tenant        tenantID
+	size, depth   uint32
+	holds, leases int32
 	// links counts the pages that name it as their parent, continued those of
 	// them that are full pages, and children those in each tier.
 	links, continued int32
 	children         [2]int32
-	slot             [2]int32 // one more than its place among a tier's victims
+	// ticket is that of its place in the queue for the disk, if it has one.
+	ticket uint32
+	// slot is one more than its place among each tier's victims, and then among
+	// those of its tenant.
+	slot [4]int32
 
 	in, cached        [2]bool
 	window, transient bool
-	queued, touched   bool
+	touched, summed   bool
 }
 
 const scatteredRuns = -1
@@ -49,80 +54,24 @@ func (e *entry) fastest() kvstore.Tier {
 	return kvstore.None
 }
 
+func (e *entry) queued() bool { return e.ticket != 0 }
+
 func (e *entry) present() bool { return e.in[ram] || e.in[disk] }
 
 func (e *entry) bytes() int64 { return space.Round(int64(e.size)) }
 
-const slabEntries = 4096
-
-// table stores entries in slabs, so that growing it moves none.
-type table struct {
-	ids   map[kvstore.Key]id
-	slabs []*[slabEntries]entry
-	last  id
-	free  []id
-}
-
-func newTable() table { return table{ids: map[kvstore.Key]id{}} }
-
-func (t *table) at(i id) *entry {
-	if i == 0 {
-		return nil
-	}
-	return &t.slabs[i/slabEntries][i%slabEntries]
-}
-
-func (t *table) find(key kvstore.Key) *entry { return t.at(t.ids[key]) }
-
-// after is find for a key that follows another entry's. Chains are walked the
-// same way again and again, so that seldom needs the map.
-func (t *table) after(before *entry, key kvstore.Key) *entry {
-	if before == nil {
-		return t.find(key)
-	}
-	if e := t.at(before.next); e != nil && e.id != 0 && e.key == key {
-		return e
-	}
-	before.next = t.ids[key]
-	return t.at(before.next)
-}
-
-// ensure returns the key's entry, which is a new ghost if it had none.
-func (t *table) ensure(key kvstore.Key) *entry {
-	if e := t.find(key); e != nil {
-		return e
-	}
-	var i id
-	if n := len(t.free); n > 0 {
-		i, t.free = t.free[n-1], t.free[:n-1]
-	} else {
-		t.last++
-		if i = t.last; int(i/slabEntries) == len(t.slabs) {
-			t.slabs = append(t.slabs, new([slabEntries]entry))
-		}
-	}
-	e := t.at(i)
-	e.key, e.id, t.ids[key] = key, i, i
-	return e
-}
-
-func (t *table) delete(e *entry) {
-	delete(t.ids, e.key)
-	t.free = append(t.free, e.id)
-	*e = entry{}
-}
-
 // describe gives a ghost the attributes of a page, and links it to its parent.
 func (x *Index) describe(e *entry, p Page) {
+	e.tenant, e.summed = x.tenants.named(p.Tenant).id, false
 	e.size, e.depth, e.window, e.transient = uint32(p.Size), p.Depth, p.Window, p.Transient
-	x.dropped.Remove(p.Key)
+	x.dropped.forget(p.Key)
 	if p.Parent == (kvstore.Key{}) || p.Transient || x.descends(x.entries.find(p.Parent), e) {
 		return
 	}
 	parent := x.entries.ensure(p.Parent)
 	e.parent = parent.id
 	if parent.links++; !e.window {
-		parent.continued++
+		parent.continued, parent.next = parent.continued+1, e.id
 	}
 }
 
@@ -134,7 +83,7 @@ func (x *Index) descends(e, from *entry) bool {
 	return e == from
 }
 
-// attach records a copy.
+// attach records a copy, for which its tenant has been charged.
 func (x *Index) attach(e *entry, t int, runs []space.Run) {
 	e.in[t] = true
 	x.place(e, t, runs)
@@ -182,14 +131,16 @@ func (x *Index) detach(e *entry, t int) {
 		x.settle(parent)
 	}
 	if !e.present() && !e.transient {
-		x.dropped.Add(e.key, struct{}{})
+		x.dropped.add(e.key)
 	}
+	owner, bytes := x.tenants.all[e.tenant], e.bytes()
 	x.settle(e)
+	x.tenants.charge(owner, t, -bytes)
 }
 
 // settle files an entry where it belongs after a change, or deletes it.
 func (x *Index) settle(e *entry) {
-	held := e.pins > 0 || e.leases > 0
+	held := e.holds > 0 || e.leases > 0
 	if e.transient && e.in[ram] && !held {
 		x.detach(e, ram)
 		return
@@ -204,6 +155,12 @@ func (x *Index) settle(e *entry) {
 			}
 		}
 		tier.victims.file(e)
+		if owner := x.tenants.all[e.tenant]; owner != nil && owner.quota[t] != unlimited {
+			owner.victims[t].file(e)
+		}
+	}
+	if !e.present() {
+		e.tenant = 0
 	}
 	if !e.present() && !held && e.links == 0 {
 		x.entries.delete(e)

@@ -1,14 +1,12 @@
 package index
 
 import (
-	"container/heap"
-
 	"github.com/terrace-kv/terrace/internal/store/space"
 	"github.com/terrace-kv/terrace/kvstore"
 )
 
 type tier struct {
-	space     *space.Allocator
+	space     *space.Stripes
 	scattered map[id][]space.Run
 	victims   victims
 	stats     Stats
@@ -18,45 +16,72 @@ type tier struct {
 type class int32
 
 const (
-	leaf      class = iota
-	backed          // an inner page in RAM that the disk has too
-	unwritten       // a leaf in RAM that waits for the disk
+	nothing class = iota // no copy has it, so room up to it is only free room
+	leaf
+	backed    // an inner page in RAM that the disk has too
+	unwritten // a leaf in RAM that waits for the disk
 	kept
 )
 
 func (e *entry) class(t int) class {
 	spare := t == ram && e.in[disk]
 	switch {
-	case !e.in[t] || e.pins > 0 || e.leases > 0 && !spare:
+	case !e.in[t] || e.holds > 0 || e.leases > 0 && !spare:
 		return kept
 	case e.children[t] > 0 && spare:
 		return backed
 	case e.children[t] > 0:
 		return kept
-	case e.queued:
+	case e.queued():
 		return unwritten
 	}
 	return leaf
 }
 
-// makeRoom returns runs for a page, evicting copies of classes up to worst.
-func (x *Index) makeRoom(t int, size int64, worst class) []space.Run {
-	tier := &x.tiers[t]
-	for need := space.Round(size); need <= tier.space.Capacity() && tier.space.Free() < need; {
-		if !x.evict(t, worst) {
-			break
-		}
+// makeRoom returns runs for a page and charges its tenant for them. It evicts
+// copies of classes up to worst, and first the tenant's own if its quota is used up.
+func (x *Index) makeRoom(t int, tenant string, size int64, worst class) []space.Run {
+	if !x.couldFit(t, tenant, size) {
+		return nil
 	}
-	return tier.space.Take(size)
+	who, need := x.tenants.named(tenant), space.Round(size)
+	x.tenants.charge(who, t, need)
+	if x.meetQuota(who, t, worst) && x.leaveFree(t, need, worst) {
+		return x.tiers[t].space.Take(need)
+	}
+	x.tenants.charge(who, t, -need)
+	return nil
 }
 
-func (x *Index) evict(t int, worst class) bool {
-	e := x.tiers[t].victims.next()
-	if e == nil || e.class(t) > worst {
+func (x *Index) couldFit(t int, tenant string, size int64) bool {
+	return space.Round(size) <= min(x.tiers[t].space.Capacity(), x.tenants.quota(tenant, t))
+}
+
+func (x *Index) meetQuota(who *tenant, t int, worst class) bool {
+	for who.used[t] > who.quota[t] {
+		if !x.evict(&who.victims[t], worst) {
+			return false
+		}
+	}
+	return true
+}
+
+func (x *Index) leaveFree(t int, bytes int64, worst class) bool {
+	for x.tiers[t].space.Free() < bytes {
+		if !x.evict(&x.tiers[t].victims, worst) {
+			return false
+		}
+	}
+	return true
+}
+
+func (x *Index) evict(from *victims, worst class) bool {
+	e := from.next()
+	if e == nil || e.class(from.tier) > worst {
 		return false
 	}
-	x.detach(e, t)
-	x.tiers[t].stats.Evictions++
+	x.detach(e, from.tier)
+	x.tiers[from.tier].stats.Evictions++
 	return true
 }
 
@@ -66,67 +91,5 @@ func (x *Index) orphan(parent kvstore.Key, t int) bool {
 	if e := x.entries.find(parent); e != nil && e.present() {
 		return t == disk && !e.in[disk]
 	}
-	return parent != (kvstore.Key{}) && x.dropped.Contains(parent)
-}
-
-type victim struct {
-	used  int64 // may lag behind the entry's
-	class class
-	id    id
-}
-
-// victims is a heap of a tier's evictable copies.
-type victims struct {
-	entries *table
-	tier    int
-	heap    []victim
-}
-
-func (v *victims) file(e *entry) {
-	at, now := int(e.slot[v.tier])-1, victim{e.used, e.class(v.tier), e.id}
-	switch {
-	case at < 0 && now.class != kept:
-		v.heap = append(v.heap, now)
-		e.slot[v.tier] = int32(len(v.heap))
-		heap.Fix(v, len(v.heap)-1)
-	case at < 0:
-	case now.class == kept:
-		heap.Remove(v, at)
-	case now != v.heap[at]:
-		v.heap[at] = now
-		heap.Fix(v, at)
-	}
-}
-
-func (v *victims) next() *entry {
-	for len(v.heap) > 0 {
-		e := v.entries.at(v.heap[0].id)
-		if e.used == v.heap[0].used {
-			return e
-		}
-		v.file(e)
-	}
-	return nil
-}
-
-func (v *victims) Len() int { return len(v.heap) }
-
-func (v *victims) Less(i, j int) bool {
-	a, b := v.heap[i], v.heap[j]
-	return a.class < b.class || a.class == b.class && a.used < b.used
-}
-
-func (v *victims) Swap(i, j int) {
-	v.heap[i], v.heap[j] = v.heap[j], v.heap[i]
-	v.entries.at(v.heap[i].id).slot[v.tier] = int32(i + 1)
-	v.entries.at(v.heap[j].id).slot[v.tier] = int32(j + 1)
-}
-
-func (v *victims) Push(any) { panic("index: victims are added by file") }
-
-func (v *victims) Pop() any {
-	last := len(v.heap) - 1
-	v.entries.at(v.heap[last].id).slot[v.tier] = 0
-	v.heap = v.heap[:last]
-	return nil
+	return parent != (kvstore.Key{}) && x.dropped.has(parent)
 }

@@ -7,15 +7,9 @@
 package index
 
 import (
-	"github.com/hashicorp/golang-lru/v2/simplelru"
-
 	"github.com/terrace-kv/terrace/internal/store/space"
 	"github.com/terrace-kv/terrace/kvstore"
 )
-
-// rememberedKeys is how many dropped pages a lookup can still tell from pages
-// that never existed.
-const rememberedKeys = 1 << 17
 
 // Page describes a page, apart from where it is.
 type Page struct {
@@ -23,6 +17,7 @@ type Page struct {
 	Size              int64
 	Depth             uint32
 	Window, Transient bool
+	Tenant            string
 }
 
 // Stats describes a tier. Capacity, less Cached and InUse, is free.
@@ -35,30 +30,50 @@ type Stats struct {
 type Index struct {
 	entries table
 	tiers   [2]tier
-	dropped *simplelru.LRU[kvstore.Key, struct{}]
+	tenants tenants
+	pins    pins
+	dropped dropped
 	clock   int64
 	prefix  []*entry
+	stripes []int64
 
-	// queue waits for the disk. Its entries count only while they are queued.
-	queue              []id
+	queue              []waiter
+	tickets            uint32
 	unwritten, skipped int64
 	// touched and removed are what the disk's records have yet to learn.
 	touched []id
 	removed []kvstore.Key
 }
 
-// New returns an empty index. A store without a disk has no disk bytes.
-func New(ramBytes, diskBytes int64) *Index {
-	x := &Index{entries: newTable()}
-	x.dropped, _ = simplelru.NewLRU[kvstore.Key, struct{}](rememberedKeys, nil)
-	for t, bytes := range [...]int64{ram: ramBytes, disk: diskBytes} {
-		x.tiers[t] = tier{space: space.New(bytes), scattered: map[id][]space.Run{}, victims: victims{entries: &x.entries, tier: t}}
+// Budgets are sizes in bytes.
+type Budgets struct {
+	RAM int64
+	// Stripes has the size of each part of the disk tier. A store without a disk has none.
+	Stripes []int64
+	// The quotas are the most that a tenant has in a tier, by its name or EveryTenant.
+	RAMQuotas, DiskQuotas map[string]int64
+}
+
+// New returns an empty index.
+func New(b Budgets) *Index {
+	x := &Index{entries: newTable(), pins: newPins(), dropped: newDropped(), stripes: b.Stripes}
+	x.tenants = tenants{
+		entries: &x.entries, quotas: [2]map[string]int64{ram: b.RAMQuotas, disk: b.DiskQuotas},
+		byName: map[string]*tenant{}, all: []*tenant{nil},
+	}
+	for t, sizes := range [...][]int64{ram: {b.RAM}, disk: b.Stripes} {
+		x.tiers[t] = tier{
+			space: space.NewStripes(sizes...), scattered: map[id][]space.Run{}, victims: victims{entries: &x.entries, tier: t, slot: t},
+		}
 	}
 	return x
 }
 
 // Advance moves the clock on to a time in Unix nanoseconds.
-func (x *Index) Advance(now int64) { x.clock = max(x.clock, now) }
+func (x *Index) Advance(now int64) {
+	x.clock = max(x.clock, now)
+	x.endPins(now)
+}
 
 // Stats describes the RAM or the disk tier.
 func (x *Index) Stats(which kvstore.Tier) Stats {
@@ -67,34 +82,6 @@ func (x *Index) Stats(which kvstore.Tier) Stats {
 	s.Capacity = t.space.Capacity()
 	s.InUse = s.Capacity - t.space.Free() - s.Cached
 	return s
-}
-
-// Lookup says where each page is, and marks those that it finds as used. Keys
-// come root first, and the root ends up the most recent.
-func (x *Index) Lookup(keys []kvstore.Key) []kvstore.Presence {
-	found := make([]kvstore.Presence, len(keys))
-	x.lookup(keys, found)
-	return found
-}
-
-// lookup returns the entries of the leading pages that it found. They are valid
-// until the next call.
-func (x *Index) lookup(keys []kvstore.Key, found []kvstore.Presence) []*entry {
-	x.clock, x.prefix = x.clock+int64(len(keys)), x.prefix[:0]
-	var e *entry
-	for i, key := range keys {
-		if e = x.entries.after(e, key); e != nil {
-			found[i] = kvstore.Presence{Tier: e.fastest(), Continued: e.continued > 0}
-		}
-		if found[i].Tier == kvstore.None {
-			found[i].Evicted = x.dropped.Contains(key)
-		} else {
-			if x.touch(e, x.clock-int64(i)); i == len(x.prefix) {
-				x.prefix = append(x.prefix, e)
-			}
-		}
-	}
-	return x.prefix
 }
 
 // Lease keeps a copy of each page, written yet or not, until Unlease.
@@ -125,33 +112,41 @@ func (x *Index) Leased(key kvstore.Key) bool {
 type Copy struct {
 	Tier kvstore.Tier
 	Runs []space.Run
-	// Sum is the checksum of a copy on disk.
-	Sum uint64
+	// Sum is the page's checksum, if Summed. A page on the disk has one.
+	Sum    uint64
+	Summed bool
+	Tenant string
 }
 
-// Read pins a page of this size and returns its fastest copy. There is nothing
-// to unpin if that has no tier.
+// Read holds a page of this size and returns its fastest copy. There is nothing
+// to release if that has no tier.
 func (x *Index) Read(key kvstore.Key, size int64) Copy {
 	e := x.entries.find(key)
 	if e == nil || e.fastest() == kvstore.None || int64(e.size) != size {
 		return Copy{}
 	}
 	t := int(e.fastest() - kvstore.RAM)
-	x.pin(e)
+	x.hold(e)
 	x.tiers[t].stats.Hits++
-	return Copy{e.fastest(), x.runs(e, t), e.sum}
+	return Copy{e.fastest(), x.runs(e, t), e.sum, e.summed, x.tenants.all[e.tenant].name}
 }
 
-// Unpin lets go of a page that Read returned.
-func (x *Index) Unpin(key kvstore.Key) { x.unpin(x.entries.find(key)) }
+// SetSum records the checksum of a held page, so that it is worked out only once.
+func (x *Index) SetSum(key kvstore.Key, sum uint64) {
+	e := x.entries.find(key)
+	e.sum, e.summed = sum, true
+}
 
-func (x *Index) pin(e *entry) {
-	e.pins++
+// Release lets go of a page that Read returned.
+func (x *Index) Release(key kvstore.Key) { x.letGo(x.entries.find(key)) }
+
+func (x *Index) hold(e *entry) {
+	e.holds++
 	x.settle(e)
 }
 
-func (x *Index) unpin(e *entry) {
-	e.pins--
+func (x *Index) letGo(e *entry) {
+	e.holds--
 	x.settle(e)
 }
 
@@ -161,7 +156,7 @@ func (x *Index) touch(e *entry, now int64) {
 	x.changed(e)
 }
 
-// changed notes that a page's record has another recency.
+// changed notes that a page's record has another recency or pin.
 func (x *Index) changed(e *entry) {
 	if e.in[disk] && !e.touched {
 		e.touched, x.touched = true, append(x.touched, e.id)

@@ -3,10 +3,15 @@ package index
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/terrace-kv/terrace/internal/store/space"
 	"github.com/terrace-kv/terrace/kvstore"
 )
+
+func blocks(inRAM, onDisk int64) *Index {
+	return New(Budgets{RAM: inRAM * space.Block, Stripes: []int64{onDisk * space.Block}})
+}
 
 func key(name string) (k kvstore.Key) {
 	copy(k[:], name)
@@ -35,9 +40,10 @@ func put(x *Index, p Page) bool {
 	return true
 }
 
+// putChain gives the pages to the tenant that its first letter names.
 func putChain(x *Index, name string) {
 	for i := range name {
-		put(x, Page{Key: key(name[:i+1]), Parent: key(name[:i]), Depth: uint32(i)})
+		put(x, Page{Key: key(name[:i+1]), Parent: key(name[:i]), Depth: uint32(i), Tenant: name[:1]})
 	}
 }
 
@@ -73,14 +79,14 @@ func expect(t *testing.T, x *Index, name, want string) {
 }
 
 func TestEvictsTheOldestLeaf(t *testing.T) {
-	x := New(6*space.Block, 0)
+	x := blocks(6, 0)
 	putChain(x, "abc")
 	putChain(x, "xyz")
-	x.Lookup(chain("abc"))
+	x.Match(chain("abc"), nil, 0)
 	putChain(x, "pq")
 	expect(t, x, "abc", "rrr")
 	expect(t, x, "xyz", "r..")
-	got := x.Lookup([]kvstore.Key{key("a"), key("x"), key("xy"), key("new")})
+	got := x.Match([]kvstore.Key{key("a"), key("x"), key("xy"), key("new")}, nil, 0)
 	for i, want := range []kvstore.Presence{{Tier: kvstore.RAM, Continued: true}, {Tier: kvstore.RAM}, {Evicted: true}, {}} {
 		if got[i] != want {
 			t.Errorf("answer %d is %+v, want %+v", i, got[i], want)
@@ -89,18 +95,18 @@ func TestEvictsTheOldestLeaf(t *testing.T) {
 }
 
 func TestAChainLongerThanATierKeepsItsStart(t *testing.T) {
-	x := New(4*space.Block, 0)
+	x := blocks(4, 0)
 	putChain(x, "abcdefgh")
 	expect(t, x, "abcdefgh", "rrrr....")
 
-	x = New(8*space.Block, 3*space.Block)
+	x = blocks(8, 3)
 	putChain(x, "abcdefgh")
 	writeBack(x, 8)
 	expect(t, x, "abcdefgh", "bbbrrrrr")
 }
 
 func TestPagesOnDiskLeaveRAMFirst(t *testing.T) {
-	x := New(3*space.Block, 100*space.Block)
+	x := blocks(3, 100)
 	putChain(x, "abc")
 	if x.Reserve(Page{Key: key("z"), Size: 1}, false) != nil {
 		t.Error("a patient call dropped a page that waits for the disk")
@@ -111,7 +117,7 @@ func TestPagesOnDiskLeaveRAMFirst(t *testing.T) {
 }
 
 func TestLeasesKeepPagesAndEndTransientOnes(t *testing.T) {
-	x := New(3*space.Block, 0)
+	x := blocks(3, 0)
 	keys := append(chain("ab"), key("tail"))
 	x.Lease(keys)
 	putChain(x, "ab")
@@ -126,7 +132,7 @@ func TestLeasesKeepPagesAndEndTransientOnes(t *testing.T) {
 }
 
 func TestFlushTakesTheNewestPrefixFirst(t *testing.T) {
-	x := New(100*space.Block, 100*space.Block)
+	x := blocks(100, 100)
 	putChain(x, "abc")
 	putChain(x, "xy")
 	putChain(x, "abd")
@@ -137,19 +143,19 @@ func TestFlushTakesTheNewestPrefixFirst(t *testing.T) {
 }
 
 func TestALoopOfHintsIsStillEvicted(t *testing.T) {
-	x := New(3*space.Block, 0)
+	x := blocks(3, 0)
 	put(x, Page{Key: key("a"), Parent: key("b")})
 	put(x, Page{Key: key("b"), Parent: key("a")})
 	put(x, Page{Key: key("c"), Parent: key("c")})
 	putChain(x, "xyz")
 	expect(t, x, "xyz", "rrr")
-	if n := len(x.entries.ids); n != 3 {
+	if n := x.entries.len(); n != 3 {
 		t.Errorf("%d entries remain for 3 pages", n)
 	}
 }
 
 func TestWindowsThatATurnLeftBehindGoFirst(t *testing.T) {
-	x := New(13*space.Block, 0)
+	x := blocks(13, 0)
 	putChain(x, "pq")
 	putChain(x, "abcdef")
 	putChain(x, "abx")
@@ -165,6 +171,81 @@ func TestWindowsThatATurnLeftBehindGoFirst(t *testing.T) {
 	expect(t, x, "pq", "rr")
 	expect(t, x, "wabcdef", "..r..r.")
 	if found := x.Match(chain("abcd"), windows[:4], 1); !found[7].Evicted || found[5].Tier != kvstore.RAM {
+		t.Errorf("got %+v", found)
+	}
+}
+
+func TestAFinishedTurnGoesBeforeAnOlderToolCall(t *testing.T) {
+	for age, want := range map[time.Duration]string{time.Minute: "r..", time.Hour: "rrr"} {
+		x := blocks(6, 0)
+		x.Advance(int64(time.Hour))
+		putChain(x, "abc")
+		x.Advance(int64(time.Hour + age))
+		putChain(x, "xyz")
+		x.Demote(chain("xyz"))
+		putChain(x, "pq")
+		expect(t, x, "xyz", want)
+	}
+}
+
+func TestATenantOverItsQuotaEvictsItsOwnPages(t *testing.T) {
+	x := New(Budgets{
+		RAM: 20 * space.Block, Stripes: []int64{20 * space.Block},
+		RAMQuotas: map[string]int64{"a": 4 * space.Block, "z": 0, EveryTenant: 3 * space.Block}, DiskQuotas: map[string]int64{"a": 2 * space.Block},
+	})
+	for _, name := range []string{"pqrs", "abcd", "axy", "z"} {
+		putChain(x, name)
+	}
+	writeBack(x, 20)
+	expect(t, x, "pqrs", "bbb.")
+	expect(t, x, "abcd", "bb..")
+	expect(t, x, "axy", "brr")
+	expect(t, x, "z", ".")
+	if got := x.Tenants(); len(got) != 2 || got["a"] != (Usage{4 * space.Block, 2 * space.Block}) {
+		t.Errorf("tenants use %v", got)
+	}
+}
+
+func TestPinsHaveATimeAndALimit(t *testing.T) {
+	x := blocks(6, 0)
+	putChain(x, "abcd")
+	if _, err := x.Pin(chain("abcd"), 1e9); err == nil || x.Pinned() > 0 {
+		t.Fatal("pins took over half of the tier")
+	}
+	if n, err := x.Pin(append(chain("abc"), key("a"), key("absent")), 2e9); n != 3 || err != nil {
+		t.Fatalf("pinned %d: %v", n, err)
+	}
+	_, _ = x.Pin(chain("abc"), 1e9)
+	x.Advance(2e9 - 1)
+	putChain(x, "uvwxyz")
+	expect(t, x, "abcd", "rrr.")
+	x.Advance(2e9)
+	putChain(x, "uvwxyz")
+	expect(t, x, "abcd", "....")
+}
+
+func TestADroppedPageLendsItsTurnToNoOther(t *testing.T) {
+	x := blocks(4, 10)
+	putChain(x, "p")
+	putChain(x, "abcd")
+	if got := strings.Join(writeBack(x, 10), " "); got != "a ab abc abcd" {
+		t.Errorf("order is %s", got)
+	}
+	for i := range 1000 {
+		put(x, Page{Key: kvstore.Key{1, byte(i), byte(i >> 8)}})
+	}
+	if waiting, skipped := x.Backlog(); waiting != 4 || skipped != 997 || len(x.queue) > 10 {
+		t.Errorf("%d wait in a queue of %d, and %d were dropped", waiting, len(x.queue), skipped)
+	}
+}
+
+func TestTheMemoryOfEvictedKeysIsBounded(t *testing.T) {
+	x := blocks(1, 0)
+	name := func(i int) kvstore.Key { return kvstore.Key{1, byte(i), byte(i >> 8), byte(i >> 16)} }
+	for i := range rememberedKeys + 2 {
+		put(x, Page{Key: name(i)})
+	}
+	if found := x.Match([]kvstore.Key{name(0), name(1)}, nil, 0); found[0].Evicted || !found[1].Evicted || x.entries.len() != 1 {
 		t.Errorf("got %+v", found)
 	}
 }

@@ -8,9 +8,13 @@ import (
 // Reservation is RAM that one writer fills. Writers of the same page each get
 // their own, so a stalled one holds up nobody.
 type Reservation struct {
-	Runs   []space.Run
+	Runs []space.Run
+	// Sum is the checksum of what it was filled with, if Summed.
+	Sum    uint64
+	Summed bool
+
 	page   Page
-	parent *entry // pinned, so that it is not evicted to make room for its child
+	parent *entry // held, so that it is not evicted to make room for its child
 }
 
 // Offered marks a page as used, if the store has it, and returns its tier.
@@ -29,43 +33,46 @@ func (x *Index) Reserve(p Page, urgent bool) *Reservation {
 	r := &Reservation{page: p}
 	if parent := x.entries.find(p.Parent); parent != nil && p.Parent != (kvstore.Key{}) {
 		r.parent = parent
-		x.pin(parent)
+		x.hold(parent)
 	}
-	switch {
-	case x.orphan(p.Parent, ram) && !x.Leased(p.Key):
-		r.Runs = x.tiers[ram].space.Take(p.Size)
-	case urgent:
-		r.Runs = x.makeRoom(ram, p.Size, unwritten)
-	default:
-		r.Runs = x.makeRoom(ram, p.Size, backed)
+	worst := backed
+	if x.orphan(p.Parent, ram) && !x.Leased(p.Key) {
+		worst = nothing
+	} else if urgent {
+		worst = unwritten
 	}
-	if r.Runs == nil {
+	if r.Runs = x.makeRoom(ram, p.Tenant, p.Size, worst); r.Runs == nil {
 		x.Abort(r)
 		return nil
 	}
-	x.dropped.Remove(p.Key)
+	x.dropped.forget(p.Key)
 	return r
 }
 
 // WorthWaiting reports whether a Reserve that failed may succeed once the
 // copies and disk writes under way have ended.
 func (x *Index) WorthWaiting(p Page, copying bool) bool {
-	return (copying || x.unwritten > 0) && space.Round(p.Size) <= x.tiers[ram].space.Capacity() &&
-		(!x.orphan(p.Parent, ram) || x.Leased(p.Key))
+	return (copying || x.unwritten > 0) && x.couldFit(ram, p.Tenant, p.Size) && (!x.orphan(p.Parent, ram) || x.Leased(p.Key))
 }
 
 // Refuse records that a page found no room, which makes orphans of its children.
 func (x *Index) Refuse(p Page) {
 	if !p.Transient {
-		x.dropped.Add(p.Key, struct{}{})
+		x.dropped.add(p.Key)
+		if x.couldFit(disk, p.Tenant, p.Size) {
+			x.skipped++
+		}
 	}
 }
 
 // Abort frees a reservation.
 func (x *Index) Abort(r *Reservation) {
-	x.tiers[ram].space.Give(r.Runs)
+	if r.Runs != nil {
+		x.tiers[ram].space.Give(r.Runs)
+		x.tenants.charge(x.tenants.named(r.page.Tenant), ram, -space.Round(r.page.Size))
+	}
 	if r.parent != nil {
-		x.unpin(r.parent)
+		x.letGo(r.parent)
 	}
 }
 
@@ -74,7 +81,7 @@ func (x *Index) Abort(r *Reservation) {
 func (x *Index) Publish(r *Reservation) {
 	if e := x.entries.ensure(r.page.Key); !e.present() {
 		x.describe(e, r.page)
-		e.used = x.tick()
+		e.used, e.sum, e.summed = x.tick(), r.Sum, r.Summed
 		x.attach(e, ram, r.Runs)
 		x.enqueue(e)
 		r.Runs = nil
@@ -82,10 +89,11 @@ func (x *Index) Publish(r *Reservation) {
 	x.Abort(r)
 }
 
-// Loaded makes a reservation, filled from the disk, a pinned page's RAM copy.
+// Loaded makes a reservation, filled from the disk, a held page's RAM copy.
+// It must have been made for the page's own tenant.
 func (x *Index) Loaded(r *Reservation) {
 	x.attach(x.entries.find(r.page.Key), ram, r.Runs)
 }
 
-// Damaged forgets the disk copy of a pinned page.
+// Damaged forgets the disk copy of a held page.
 func (x *Index) Damaged(key kvstore.Key) { x.detach(x.entries.find(key), disk) }

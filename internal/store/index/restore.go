@@ -1,23 +1,26 @@
 package index
 
-import "github.com/terrace-kv/terrace/internal/store/space"
+import (
+	"math"
+
+	"github.com/terrace-kv/terrace/internal/store/space"
+)
 
 // Restore adds a page that the disk has, wherever it lies. A record that
 // overlaps another is removed instead. Fit must follow the last one.
 func (x *Index) Restore(r Record) {
-	free := x.tiers[disk].space
-	for _, run := range r.Runs {
-		free.Resize(max(free.Capacity(), run.End()))
-	}
-	if !free.Claim(r.Runs) {
+	if !x.tiers[disk].space.Claim(r.Runs) {
 		x.removed = append(x.removed, r.Key)
 		return
 	}
 	e := x.entries.ensure(r.Key)
 	x.describe(e, r.Page)
-	e.used, e.sum = r.Used, r.Sum
-	x.Advance(r.Used)
+	x.tenants.charge(x.tenants.all[e.tenant], disk, e.bytes())
+	e.used, e.sum, e.summed, x.clock = r.Used, r.Sum, true, max(x.clock, r.Used)
 	x.attach(e, disk, r.Runs)
+	if r.PinnedUntil != 0 {
+		x.pin(e, r.PinnedUntil)
+	}
 }
 
 // Move is a page that has to be copied from one place on the disk to another.
@@ -27,17 +30,23 @@ type Move struct {
 	From []space.Run
 }
 
-// Fit evicts until the restored pages fit the budget, and finds new places for
-// those that lie beyond its end.
-func (x *Index) Fit(budget int64) []Move {
-	tier := &x.tiers[disk]
-	budget = budget / space.Block * space.Block
-	if tier.space.Capacity() <= budget {
-		return nil
+// Fit evicts until the restored pages fit the budgets, and finds new places for
+// those that lie beyond a stripe's end. Pinned pages go last, and if they are more
+// than pins may hold now, the pins end.
+func (x *Index) Fit() []Move {
+	tier, budget := &x.tiers[disk], space.NewStripes(x.stripes...).Capacity()
+	trim := func() bool {
+		fits := true
+		for _, who := range x.tenants.byName {
+			fits = x.meetQuota(who, disk, leaf) && fits
+		}
+		return x.leaveFree(disk, tier.space.Capacity()-budget, leaf) && fits
 	}
-	for tier.space.Capacity()-tier.space.Free() > budget && x.evict(disk, leaf) {
+	if !trim() || x.pins.bytes > max(budget, x.tiers[ram].space.Capacity())/2 {
+		x.endPins(math.MaxInt64)
+		trim()
 	}
-	tier.space.Resize(budget)
+	tier.space.Resize(x.stripes)
 	var moves []Move
 	for i := id(1); i <= x.entries.last; i++ {
 		e := x.entries.at(i)
@@ -47,7 +56,7 @@ func (x *Index) Fit(budget int64) []Move {
 		var to []space.Run
 		from, moved := x.runs(e, disk), false
 		for _, run := range from {
-			inside := min(max(budget-run.Start, 0), run.Len)
+			inside := tier.space.Inside(run)
 			if inside > 0 {
 				to = append(to, space.Run{Start: run.Start, Len: inside})
 			}

@@ -11,15 +11,18 @@ import (
 // Record is what the disk remembers of a page.
 type Record struct {
 	Page
-	Used int64
-	Sum  uint64
-	Runs []space.Run
+	// Times are in Unix nanoseconds. PinnedUntil is zero without a pin.
+	Used, PinnedUntil int64
+	Sum               uint64
+	Runs              []space.Run
 }
 
-// Write is a pinned page to copy from RAM to the disk.
+// Write is a held page to copy from RAM to the disk.
 type Write struct {
 	Record
 	From []space.Run
+	// Summed says that Sum is known already.
+	Summed bool
 }
 
 // Backlog returns the number of pages that wait for the disk, and of those that
@@ -29,17 +32,32 @@ func (x *Index) Backlog() (waiting, skipped int64) { return x.unwritten, x.skipp
 // Stale reports whether the disk's records lag behind the index.
 func (x *Index) Stale() bool { return len(x.touched)+len(x.removed) > 0 }
 
+// waiter is a place in the queue for the disk. It is void once its entry has
+// another ticket: the page may have gone, and its entry been used again.
+type waiter struct {
+	id     id
+	ticket uint32
+}
+
+func (x *Index) void(w waiter) bool { return x.entries.at(w.id).ticket != w.ticket }
+
 func (x *Index) enqueue(e *entry) {
-	if e.in[ram] && !e.in[disk] && !e.queued && !e.transient && e.bytes() <= x.tiers[disk].space.Capacity() {
-		e.queued, x.queue = true, append(x.queue, e.id)
-		x.unwritten++
-		x.settle(e)
+	if !e.in[ram] || e.in[disk] || e.queued() || e.transient || !x.couldFit(disk, x.tenants.all[e.tenant].name, e.bytes()) {
+		return
 	}
+	// A disk that takes nothing must not let the queue grow.
+	if int64(len(x.queue)) > 2*x.unwritten {
+		x.queue = slices.DeleteFunc(x.queue, x.void)
+	}
+	x.tickets = max(x.tickets+1, 1)
+	e.ticket, x.queue = x.tickets, append(x.queue, waiter{e.id, x.tickets})
+	x.unwritten++
+	x.settle(e)
 }
 
 func (x *Index) dequeue(e *entry) bool {
-	was := e.queued
-	if e.queued = false; was {
+	was := e.queued()
+	if e.ticket = 0; was {
 		x.unwritten--
 	}
 	return was
@@ -48,13 +66,14 @@ func (x *Index) dequeue(e *entry) bool {
 // NewestFirst reorders the queue for a flush that may not finish: the prefix
 // used last comes first, root to leaf.
 func (x *Index) NewestFirst() {
-	slices.SortFunc(x.queue, func(a, b id) int { return cmp.Compare(x.entries.at(b).used, x.entries.at(a).used) })
-	var order []id
+	x.queue = slices.DeleteFunc(x.queue, x.void)
+	slices.SortFunc(x.queue, func(a, b waiter) int { return cmp.Compare(x.entries.at(b.id).used, x.entries.at(a.id).used) })
+	var order []waiter
 	placed := map[id]bool{}
-	for _, i := range x.queue {
+	for _, w := range x.queue {
 		from := len(order)
-		for e := x.entries.at(i); e != nil && e.queued && !placed[e.id]; e = x.entries.at(e.parent) {
-			order, placed[e.id] = append(order, e.id), true
+		for e := x.entries.at(w.id); e != nil && e.queued() && !placed[e.id]; e = x.entries.at(e.parent) {
+			order, placed[e.id] = append(order, waiter{e.id, e.ticket}), true
 		}
 		slices.Reverse(order[from:])
 	}
@@ -67,42 +86,54 @@ func (x *Index) NewestFirst() {
 func (x *Index) Writes(bytes int64) []Write {
 	var writes []Write
 	for len(x.queue) > 0 && bytes > 0 {
-		e := x.entries.at(x.queue[0])
-		if x.queue = x.queue[1:]; !x.dequeue(e) {
+		next := x.queue[0]
+		if x.queue = x.queue[1:]; x.void(next) {
 			continue
 		}
-		x.pin(e)
+		e := x.entries.at(next.id)
+		x.dequeue(e)
+		x.hold(e)
 		runs := x.diskRoom(e)
 		if runs == nil {
 			x.skipped++
-			x.unpin(e)
+			x.letGo(e)
 			continue
 		}
 		x.attach(e, disk, runs)
-		writes, bytes = append(writes, Write{x.record(e), x.runs(e, ram)}), bytes-e.bytes()
+		writes, bytes = append(writes, Write{x.record(e), x.runs(e, ram), e.summed}), bytes-e.bytes()
 	}
 	return writes
 }
 
 func (x *Index) diskRoom(e *entry) []space.Run {
+	worst := leaf
 	if parent := x.entries.at(e.parent); parent != nil {
 		if x.orphan(parent.key, disk) && e.leases == 0 {
-			return x.tiers[disk].space.Take(e.bytes())
+			worst = nothing
 		}
-		x.pin(parent)
-		defer x.unpin(parent)
+		x.hold(parent)
+		defer x.letGo(parent)
 	}
-	return x.makeRoom(disk, e.bytes(), leaf)
+	return x.makeRoom(disk, x.tenants.all[e.tenant].name, e.bytes(), worst)
 }
 
 // Written ends a write whose Sum has been filled in.
 func (x *Index) Written(w Write, ok bool) {
 	e := x.entries.find(w.Key)
-	if e.sum = w.Sum; !ok {
+	if ok {
+		e.sum, e.summed = w.Sum, true
+	} else {
 		x.detach(e, disk)
 		x.skipped++
 	}
-	x.unpin(e)
+	x.letGo(e)
+}
+
+// Withhold keeps pages out of what is free of a part of the disk, until the
+// returned function is called.
+func (x *Index) Withhold(part space.Run) (end func()) {
+	runs := x.tiers[disk].space.TakeWithin(part)
+	return func() { x.tiers[disk].space.Give(runs) }
 }
 
 // Removed takes the keys whose records must go.
@@ -112,7 +143,7 @@ func (x *Index) Removed() []kvstore.Key {
 	return removed
 }
 
-// Touched takes up to limit records whose recency has changed. No write may be
+// Touched takes up to limit records whose recency or pin has changed. No write may be
 // under way.
 func (x *Index) Touched(limit int) []Record {
 	var records []Record
@@ -125,7 +156,10 @@ func (x *Index) Touched(limit int) []Record {
 }
 
 func (x *Index) record(e *entry) Record {
-	r := Record{Page{Key: e.key, Size: int64(e.size), Depth: e.depth, Window: e.window}, e.used, e.sum, x.runs(e, disk)}
+	r := Record{
+		Page: Page{Key: e.key, Size: int64(e.size), Depth: e.depth, Window: e.window, Tenant: x.tenants.all[e.tenant].name},
+		Used: e.used, PinnedUntil: x.pins.byID[e.id].until, Sum: e.sum, Runs: x.runs(e, disk),
+	}
 	if parent := x.entries.at(e.parent); parent != nil {
 		r.Parent = parent.key
 	}

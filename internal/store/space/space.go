@@ -49,7 +49,7 @@ func (a *Allocator) Resize(capacity int64) {
 	old := a.capacity
 	a.capacity = capacity / Block * Block
 	if a.capacity > old {
-		a.Give([]Run{{old, a.capacity - old}})
+		a.Give(Run{old, a.capacity - old})
 	}
 	for last, ok := a.byStart.Max(); ok && last.End() > a.capacity; last, ok = a.byStart.Max() {
 		a.remove(last)
@@ -76,34 +76,43 @@ func (a *Allocator) Take(size int64) []Run {
 	return runs
 }
 
-// Claim takes exactly these runs, or none if any part of them is not free.
-func (a *Allocator) Claim(runs []Run) bool {
-	for i, r := range runs {
-		around := a.atOrBefore(r.Start)
-		if around.End() < r.End() {
-			a.Give(runs[:i])
-			return false
+// TakeWithin takes whatever is free of a run.
+func (a *Allocator) TakeWithin(within Run) (runs []Run) {
+	a.byStart.AscendRange(a.atOrBefore(within.Start), Run{Start: within.End()}, func(r Run) bool {
+		if start, end := max(r.Start, within.Start), min(r.End(), within.End()); start < end {
+			runs = append(runs, Run{start, end - start})
 		}
-		a.remove(around)
-		a.add(Run{around.Start, r.Start - around.Start})
-		a.add(Run{r.End(), around.End() - r.End()})
+		return true
+	})
+	for _, r := range runs {
+		a.Claim(r)
 	}
+	return runs
+}
+
+// Claim takes exactly this run, unless any part of it is not free.
+func (a *Allocator) Claim(r Run) bool {
+	around := a.atOrBefore(r.Start)
+	if around.End() < r.End() {
+		return false
+	}
+	a.remove(around)
+	a.add(Run{around.Start, r.Start - around.Start})
+	a.add(Run{r.End(), around.End() - r.End()})
 	return true
 }
 
-// Give frees runs, and joins them to their free neighbours.
-func (a *Allocator) Give(runs []Run) {
-	for _, r := range runs {
-		if before := a.atOrBefore(r.Start); before.Len > 0 && before.End() == r.Start {
-			a.remove(before)
-			r = Run{before.Start, before.Len + r.Len}
-		}
-		if after, ok := a.byStart.Get(Run{Start: r.End()}); ok {
-			a.remove(after)
-			r.Len += after.Len
-		}
-		a.add(r)
+// Give frees a run, and joins it to its free neighbours.
+func (a *Allocator) Give(r Run) {
+	if before := a.atOrBefore(r.Start); before.Len > 0 && before.End() == r.Start {
+		a.remove(before)
+		r = Run{before.Start, before.Len + r.Len}
 	}
+	if after, ok := a.byStart.Get(Run{Start: r.End()}); ok {
+		a.remove(after)
+		r.Len += after.Len
+	}
+	a.add(r)
 }
 
 func (a *Allocator) atOrBefore(start int64) (found Run) {

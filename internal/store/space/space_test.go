@@ -8,9 +8,9 @@ import (
 
 func TestEveryBlockIsUsableAndHeldOnce(t *testing.T) {
 	const blocks = 200
-	random, a := rand.New(rand.NewPCG(1, 1)), New(blocks*Block+17)
+	random, a := rand.New(rand.NewPCG(1, 1)), NewStripes(blocks/4*Block+17, 0, blocks*3/4*Block)
 	var held [][]Run
-	var taken [blocks]bool
+	taken := map[int64]bool{}
 	free := int64(blocks)
 	mark := func(runs []Run, to bool) (n int64) {
 		for _, r := range runs {
@@ -44,7 +44,26 @@ func TestEveryBlockIsUsableAndHeldOnce(t *testing.T) {
 	for _, runs := range held {
 		a.Give(runs)
 	}
-	if runs := a.Take(blocks * Block); len(runs) != 1 {
+	if runs := a.Take(blocks * Block); len(runs) != 2 {
 		t.Errorf("freed runs did not join: %v", runs)
+	}
+}
+
+func TestStripesTakeTurns(t *testing.T) {
+	s := NewStripes(2*Block, 0, 4*Block)
+	var stripes []int64
+	for range 5 {
+		stripes = append(stripes, s.Take(1)[0].Start/StripeBytes)
+	}
+	if !slices.Equal(stripes, []int64{0, 2, 0, 2, 2}) {
+		t.Errorf("pages went to %v", stripes)
+	}
+}
+
+func TestTakeWithinLeavesTheRest(t *testing.T) {
+	a := New(10 * Block)
+	a.Claim(Run{4 * Block, Block})
+	if got := a.TakeWithin(Run{2 * Block, 5 * Block}); !slices.Equal(got, []Run{{2 * Block, 2 * Block}, {5 * Block, 2 * Block}}) || a.Free() != 5*Block {
+		t.Errorf("took %v", got)
 	}
 }

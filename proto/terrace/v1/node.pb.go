@@ -589,8 +589,11 @@ type Start struct {
 	// Ask for a remote prefill when at least this many tokens are uncached.
 	// Zero means never.
 	RemotePrefillMin uint32 `protobuf:"varint,6,opt,name=remote_prefill_min,json=remotePrefillMin,proto3" json:"remote_prefill_min,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Tokens that begin a tool call. If there are any, a reply that stops without
+	// one has finished its turn, and the store may evict its prefix sooner.
+	ToolCallTokens []int32 `protobuf:"varint,7,rep,packed,name=tool_call_tokens,json=toolCallTokens,proto3" json:"tool_call_tokens,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Start) Reset() {
@@ -663,6 +666,13 @@ func (x *Start) GetRemotePrefillMin() uint32 {
 		return x.RemotePrefillMin
 	}
 	return 0
+}
+
+func (x *Start) GetToolCallTokens() []int32 {
+	if x != nil {
+		return x.ToolCallTokens
+	}
+	return nil
 }
 
 // Sampling picks a token from the logits, the seed and the position alone.
@@ -1161,7 +1171,7 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\x0fGenerateRequest\x12)\n" +
 	"\x05start\x18\x01 \x01(\v2\x11.terrace.v1.StartH\x00R\x05start\x127\n" +
 	"\aprefill\x18\x02 \x01(\v2\x1b.terrace.v1.PrefillResponseH\x00R\aprefillB\a\n" +
-	"\x05event\"\xed\x01\n" +
+	"\x05event\"\x97\x02\n" +
 	"\x05Start\x12*\n" +
 	"\x06prompt\x18\x01 \x01(\v2\x12.terrace.v1.PromptR\x06prompt\x12\x18\n" +
 	"\aemitted\x18\x02 \x03(\x05R\aemitted\x120\n" +
@@ -1170,7 +1180,8 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"max_tokens\x18\x04 \x01(\rR\tmaxTokens\x12\x1f\n" +
 	"\vstop_tokens\x18\x05 \x03(\x05R\n" +
 	"stopTokens\x12,\n" +
-	"\x12remote_prefill_min\x18\x06 \x01(\rR\x10remotePrefillMin\"\xc1\x03\n" +
+	"\x12remote_prefill_min\x18\x06 \x01(\rR\x10remotePrefillMin\x12(\n" +
+	"\x10tool_call_tokens\x18\a \x03(\x05R\x0etoolCallTokens\"\xc1\x03\n" +
 	"\bSampling\x12 \n" +
 	"\vtemperature\x18\x01 \x01(\x02R\vtemperature\x12\x13\n" +
 	"\x05top_p\x18\x02 \x01(\x02R\x04topP\x12\x13\n" +

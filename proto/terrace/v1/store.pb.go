@@ -337,6 +337,186 @@ func (*LeaseResponse) Descriptor() ([]byte, []int) {
 	return file_terrace_v1_store_proto_rawDescGZIP(), []int{5}
 }
 
+type PinRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 32 bytes a key.
+	Keys []byte `protobuf:"bytes,1,opt,name=keys,proto3" json:"keys,omitempty"`
+	// At most 30 days. It never shortens a pin, but zero ends one.
+	Milliseconds  uint64 `protobuf:"varint,2,opt,name=milliseconds,proto3" json:"milliseconds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PinRequest) Reset() {
+	*x = PinRequest{}
+	mi := &file_terrace_v1_store_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PinRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PinRequest) ProtoMessage() {}
+
+func (x *PinRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_store_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PinRequest.ProtoReflect.Descriptor instead.
+func (*PinRequest) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *PinRequest) GetKeys() []byte {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *PinRequest) GetMilliseconds() uint64 {
+	if x != nil {
+		return x.Milliseconds
+	}
+	return 0
+}
+
+type PinResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The pages that were pinned or unpinned.
+	Pages         uint32 `protobuf:"varint,1,opt,name=pages,proto3" json:"pages,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PinResponse) Reset() {
+	*x = PinResponse{}
+	mi := &file_terrace_v1_store_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PinResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PinResponse) ProtoMessage() {}
+
+func (x *PinResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_store_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PinResponse.ProtoReflect.Descriptor instead.
+func (*PinResponse) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *PinResponse) GetPages() uint32 {
+	if x != nil {
+		return x.Pages
+	}
+	return 0
+}
+
+type DemoteRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 32 bytes a key.
+	Keys          []byte `protobuf:"bytes,1,opt,name=keys,proto3" json:"keys,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DemoteRequest) Reset() {
+	*x = DemoteRequest{}
+	mi := &file_terrace_v1_store_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DemoteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DemoteRequest) ProtoMessage() {}
+
+func (x *DemoteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_store_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DemoteRequest.ProtoReflect.Descriptor instead.
+func (*DemoteRequest) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *DemoteRequest) GetKeys() []byte {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+type DemoteResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DemoteResponse) Reset() {
+	*x = DemoteResponse{}
+	mi := &file_terrace_v1_store_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DemoteResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DemoteResponse) ProtoMessage() {}
+
+func (x *DemoteResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_store_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DemoteResponse.ProtoReflect.Descriptor instead.
+func (*DemoteResponse) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{9}
+}
+
 type StatsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -345,7 +525,7 @@ type StatsRequest struct {
 
 func (x *StatsRequest) Reset() {
 	*x = StatsRequest{}
-	mi := &file_terrace_v1_store_proto_msgTypes[6]
+	mi := &file_terrace_v1_store_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -357,7 +537,7 @@ func (x *StatsRequest) String() string {
 func (*StatsRequest) ProtoMessage() {}
 
 func (x *StatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_store_proto_msgTypes[6]
+	mi := &file_terrace_v1_store_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -370,7 +550,7 @@ func (x *StatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsRequest.ProtoReflect.Descriptor instead.
 func (*StatsRequest) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_store_proto_rawDescGZIP(), []int{6}
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{10}
 }
 
 type StatsResponse struct {
@@ -383,7 +563,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_terrace_v1_store_proto_msgTypes[7]
+	mi := &file_terrace_v1_store_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -395,7 +575,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_store_proto_msgTypes[7]
+	mi := &file_terrace_v1_store_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -408,7 +588,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_store_proto_rawDescGZIP(), []int{7}
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *StatsResponse) GetTiers() []*TierStats {
@@ -435,7 +615,7 @@ type PageRequest struct {
 
 func (x *PageRequest) Reset() {
 	*x = PageRequest{}
-	mi := &file_terrace_v1_store_proto_msgTypes[8]
+	mi := &file_terrace_v1_store_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -447,7 +627,7 @@ func (x *PageRequest) String() string {
 func (*PageRequest) ProtoMessage() {}
 
 func (x *PageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_store_proto_msgTypes[8]
+	mi := &file_terrace_v1_store_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -460,7 +640,7 @@ func (x *PageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PageRequest.ProtoReflect.Descriptor instead.
 func (*PageRequest) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_store_proto_rawDescGZIP(), []int{8}
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PageRequest) GetOp() isPageRequest_Op {
@@ -545,7 +725,7 @@ type PageOpen struct {
 
 func (x *PageOpen) Reset() {
 	*x = PageOpen{}
-	mi := &file_terrace_v1_store_proto_msgTypes[9]
+	mi := &file_terrace_v1_store_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -557,7 +737,7 @@ func (x *PageOpen) String() string {
 func (*PageOpen) ProtoMessage() {}
 
 func (x *PageOpen) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_store_proto_msgTypes[9]
+	mi := &file_terrace_v1_store_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -570,7 +750,7 @@ func (x *PageOpen) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PageOpen.ProtoReflect.Descriptor instead.
 func (*PageOpen) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_store_proto_rawDescGZIP(), []int{9}
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *PageOpen) GetEpoch() uint64 {
@@ -589,7 +769,7 @@ type PageBatch struct {
 
 func (x *PageBatch) Reset() {
 	*x = PageBatch{}
-	mi := &file_terrace_v1_store_proto_msgTypes[10]
+	mi := &file_terrace_v1_store_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -601,7 +781,7 @@ func (x *PageBatch) String() string {
 func (*PageBatch) ProtoMessage() {}
 
 func (x *PageBatch) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_store_proto_msgTypes[10]
+	mi := &file_terrace_v1_store_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -614,7 +794,7 @@ func (x *PageBatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PageBatch.ProtoReflect.Descriptor instead.
 func (*PageBatch) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_store_proto_rawDescGZIP(), []int{10}
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *PageBatch) GetPages() []*PageHeader {
@@ -635,14 +815,16 @@ type PageHeader struct {
 	Depth  uint32 `protobuf:"varint,4,opt,name=depth,proto3" json:"depth,omitempty"`
 	Window bool   `protobuf:"varint,5,opt,name=window,proto3" json:"window,omitempty"`
 	// Kept in RAM only, until its last lease ends.
-	Transient     bool `protobuf:"varint,6,opt,name=transient,proto3" json:"transient,omitempty"`
+	Transient bool `protobuf:"varint,6,opt,name=transient,proto3" json:"transient,omitempty"`
+	// Whose quota the page counts toward. At most 256 bytes.
+	Tenant        string `protobuf:"bytes,7,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PageHeader) Reset() {
 	*x = PageHeader{}
-	mi := &file_terrace_v1_store_proto_msgTypes[11]
+	mi := &file_terrace_v1_store_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -654,7 +836,7 @@ func (x *PageHeader) String() string {
 func (*PageHeader) ProtoMessage() {}
 
 func (x *PageHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_store_proto_msgTypes[11]
+	mi := &file_terrace_v1_store_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -667,7 +849,7 @@ func (x *PageHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PageHeader.ProtoReflect.Descriptor instead.
 func (*PageHeader) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_store_proto_rawDescGZIP(), []int{11}
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PageHeader) GetKey() []byte {
@@ -712,6 +894,13 @@ func (x *PageHeader) GetTransient() bool {
 	return false
 }
 
+func (x *PageHeader) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
 // PageRelease ends a batch's grants: the client will not touch them again.
 type PageRelease struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -725,7 +914,7 @@ type PageRelease struct {
 
 func (x *PageRelease) Reset() {
 	*x = PageRelease{}
-	mi := &file_terrace_v1_store_proto_msgTypes[12]
+	mi := &file_terrace_v1_store_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -737,7 +926,7 @@ func (x *PageRelease) String() string {
 func (*PageRelease) ProtoMessage() {}
 
 func (x *PageRelease) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_store_proto_msgTypes[12]
+	mi := &file_terrace_v1_store_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -750,7 +939,7 @@ func (x *PageRelease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PageRelease.ProtoReflect.Descriptor instead.
 func (*PageRelease) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_store_proto_rawDescGZIP(), []int{12}
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *PageRelease) GetPublish() bool {
@@ -782,7 +971,7 @@ type PageResponse struct {
 
 func (x *PageResponse) Reset() {
 	*x = PageResponse{}
-	mi := &file_terrace_v1_store_proto_msgTypes[13]
+	mi := &file_terrace_v1_store_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -794,7 +983,7 @@ func (x *PageResponse) String() string {
 func (*PageResponse) ProtoMessage() {}
 
 func (x *PageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_store_proto_msgTypes[13]
+	mi := &file_terrace_v1_store_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -807,7 +996,7 @@ func (x *PageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PageResponse.ProtoReflect.Descriptor instead.
 func (*PageResponse) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_store_proto_rawDescGZIP(), []int{13}
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *PageResponse) GetGrants() []*PageGrant {
@@ -840,7 +1029,7 @@ type PageGrant struct {
 
 func (x *PageGrant) Reset() {
 	*x = PageGrant{}
-	mi := &file_terrace_v1_store_proto_msgTypes[14]
+	mi := &file_terrace_v1_store_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -852,7 +1041,7 @@ func (x *PageGrant) String() string {
 func (*PageGrant) ProtoMessage() {}
 
 func (x *PageGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_store_proto_msgTypes[14]
+	mi := &file_terrace_v1_store_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -865,7 +1054,7 @@ func (x *PageGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PageGrant.ProtoReflect.Descriptor instead.
 func (*PageGrant) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_store_proto_rawDescGZIP(), []int{14}
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *PageGrant) GetTier() Tier {
@@ -899,7 +1088,7 @@ type ArenaSpan struct {
 
 func (x *ArenaSpan) Reset() {
 	*x = ArenaSpan{}
-	mi := &file_terrace_v1_store_proto_msgTypes[15]
+	mi := &file_terrace_v1_store_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -911,7 +1100,7 @@ func (x *ArenaSpan) String() string {
 func (*ArenaSpan) ProtoMessage() {}
 
 func (x *ArenaSpan) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_store_proto_msgTypes[15]
+	mi := &file_terrace_v1_store_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -924,7 +1113,7 @@ func (x *ArenaSpan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArenaSpan.ProtoReflect.Descriptor instead.
 func (*ArenaSpan) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_store_proto_rawDescGZIP(), []int{15}
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ArenaSpan) GetOffset() uint64 {
@@ -966,7 +1155,16 @@ const file_terrace_v1_store_proto_rawDesc = "" +
 	"\tcontinued\x18\x03 \x03(\bR\tcontinued\"\"\n" +
 	"\fLeaseRequest\x12\x12\n" +
 	"\x04keys\x18\x01 \x01(\fR\x04keys\"\x0f\n" +
-	"\rLeaseResponse\"\x0e\n" +
+	"\rLeaseResponse\"D\n" +
+	"\n" +
+	"PinRequest\x12\x12\n" +
+	"\x04keys\x18\x01 \x01(\fR\x04keys\x12\"\n" +
+	"\fmilliseconds\x18\x02 \x01(\x04R\fmilliseconds\"#\n" +
+	"\vPinResponse\x12\x14\n" +
+	"\x05pages\x18\x01 \x01(\rR\x05pages\"#\n" +
+	"\rDemoteRequest\x12\x12\n" +
+	"\x04keys\x18\x01 \x01(\fR\x04keys\"\x10\n" +
+	"\x0eDemoteResponse\"\x0e\n" +
 	"\fStatsRequest\"<\n" +
 	"\rStatsResponse\x12+\n" +
 	"\x05tiers\x18\x01 \x03(\v2\x15.terrace.v1.TierStatsR\x05tiers\"\xd0\x01\n" +
@@ -979,7 +1177,7 @@ const file_terrace_v1_store_proto_rawDesc = "" +
 	"\bPageOpen\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x06R\x05epoch\"9\n" +
 	"\tPageBatch\x12,\n" +
-	"\x05pages\x18\x01 \x03(\v2\x16.terrace.v1.PageHeaderR\x05pages\"\x96\x01\n" +
+	"\x05pages\x18\x01 \x03(\v2\x16.terrace.v1.PageHeaderR\x05pages\"\xae\x01\n" +
 	"\n" +
 	"PageHeader\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x12\n" +
@@ -987,7 +1185,8 @@ const file_terrace_v1_store_proto_rawDesc = "" +
 	"\x06parent\x18\x03 \x01(\fR\x06parent\x12\x14\n" +
 	"\x05depth\x18\x04 \x01(\rR\x05depth\x12\x16\n" +
 	"\x06window\x18\x05 \x01(\bR\x06window\x12\x1c\n" +
-	"\ttransient\x18\x06 \x01(\bR\ttransient\"L\n" +
+	"\ttransient\x18\x06 \x01(\bR\ttransient\x12\x16\n" +
+	"\x06tenant\x18\a \x01(\tR\x06tenant\"L\n" +
 	"\vPageRelease\x12\x18\n" +
 	"\apublish\x18\x01 \x01(\bR\apublish\x12#\n" +
 	"\rcorrupt_pages\x18\x02 \x01(\rR\fcorruptPages\"U\n" +
@@ -1000,11 +1199,13 @@ const file_terrace_v1_store_proto_rawDesc = "" +
 	"\x06inline\x18\x03 \x01(\bR\x06inline\";\n" +
 	"\tArenaSpan\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x16\n" +
-	"\x06length\x18\x02 \x01(\x04R\x06length2\x90\x02\n" +
+	"\x06length\x18\x02 \x01(\x04R\x06length2\x89\x03\n" +
 	"\fStoreService\x12A\n" +
 	"\x06Attach\x12\x19.terrace.v1.AttachRequest\x1a\x1a.terrace.v1.AttachResponse0\x01\x12?\n" +
 	"\x06Lookup\x12\x19.terrace.v1.LookupRequest\x1a\x1a.terrace.v1.LookupResponse\x12>\n" +
-	"\x05Lease\x12\x18.terrace.v1.LeaseRequest\x1a\x19.terrace.v1.LeaseResponse0\x01\x12<\n" +
+	"\x05Lease\x12\x18.terrace.v1.LeaseRequest\x1a\x19.terrace.v1.LeaseResponse0\x01\x126\n" +
+	"\x03Pin\x12\x16.terrace.v1.PinRequest\x1a\x17.terrace.v1.PinResponse\x12?\n" +
+	"\x06Demote\x12\x19.terrace.v1.DemoteRequest\x1a\x1a.terrace.v1.DemoteResponse\x12<\n" +
 	"\x05Stats\x12\x18.terrace.v1.StatsRequest\x1a\x19.terrace.v1.StatsResponseB:Z8github.com/terrace-kv/terrace/proto/terrace/v1;terracev1b\x06proto3"
 
 var (
@@ -1019,7 +1220,7 @@ func file_terrace_v1_store_proto_rawDescGZIP() []byte {
 	return file_terrace_v1_store_proto_rawDescData
 }
 
-var file_terrace_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_terrace_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_terrace_v1_store_proto_goTypes = []any{
 	(*AttachRequest)(nil),  // 0: terrace.v1.AttachRequest
 	(*AttachResponse)(nil), // 1: terrace.v1.AttachResponse
@@ -1027,40 +1228,48 @@ var file_terrace_v1_store_proto_goTypes = []any{
 	(*LookupResponse)(nil), // 3: terrace.v1.LookupResponse
 	(*LeaseRequest)(nil),   // 4: terrace.v1.LeaseRequest
 	(*LeaseResponse)(nil),  // 5: terrace.v1.LeaseResponse
-	(*StatsRequest)(nil),   // 6: terrace.v1.StatsRequest
-	(*StatsResponse)(nil),  // 7: terrace.v1.StatsResponse
-	(*PageRequest)(nil),    // 8: terrace.v1.PageRequest
-	(*PageOpen)(nil),       // 9: terrace.v1.PageOpen
-	(*PageBatch)(nil),      // 10: terrace.v1.PageBatch
-	(*PageHeader)(nil),     // 11: terrace.v1.PageHeader
-	(*PageRelease)(nil),    // 12: terrace.v1.PageRelease
-	(*PageResponse)(nil),   // 13: terrace.v1.PageResponse
-	(*PageGrant)(nil),      // 14: terrace.v1.PageGrant
-	(*ArenaSpan)(nil),      // 15: terrace.v1.ArenaSpan
-	(Tier)(0),              // 16: terrace.v1.Tier
-	(*TierStats)(nil),      // 17: terrace.v1.TierStats
+	(*PinRequest)(nil),     // 6: terrace.v1.PinRequest
+	(*PinResponse)(nil),    // 7: terrace.v1.PinResponse
+	(*DemoteRequest)(nil),  // 8: terrace.v1.DemoteRequest
+	(*DemoteResponse)(nil), // 9: terrace.v1.DemoteResponse
+	(*StatsRequest)(nil),   // 10: terrace.v1.StatsRequest
+	(*StatsResponse)(nil),  // 11: terrace.v1.StatsResponse
+	(*PageRequest)(nil),    // 12: terrace.v1.PageRequest
+	(*PageOpen)(nil),       // 13: terrace.v1.PageOpen
+	(*PageBatch)(nil),      // 14: terrace.v1.PageBatch
+	(*PageHeader)(nil),     // 15: terrace.v1.PageHeader
+	(*PageRelease)(nil),    // 16: terrace.v1.PageRelease
+	(*PageResponse)(nil),   // 17: terrace.v1.PageResponse
+	(*PageGrant)(nil),      // 18: terrace.v1.PageGrant
+	(*ArenaSpan)(nil),      // 19: terrace.v1.ArenaSpan
+	(Tier)(0),              // 20: terrace.v1.Tier
+	(*TierStats)(nil),      // 21: terrace.v1.TierStats
 }
 var file_terrace_v1_store_proto_depIdxs = []int32{
-	16, // 0: terrace.v1.LookupResponse.tiers:type_name -> terrace.v1.Tier
-	17, // 1: terrace.v1.StatsResponse.tiers:type_name -> terrace.v1.TierStats
-	9,  // 2: terrace.v1.PageRequest.open:type_name -> terrace.v1.PageOpen
-	10, // 3: terrace.v1.PageRequest.read:type_name -> terrace.v1.PageBatch
-	10, // 4: terrace.v1.PageRequest.write:type_name -> terrace.v1.PageBatch
-	12, // 5: terrace.v1.PageRequest.release:type_name -> terrace.v1.PageRelease
-	11, // 6: terrace.v1.PageBatch.pages:type_name -> terrace.v1.PageHeader
-	14, // 7: terrace.v1.PageResponse.grants:type_name -> terrace.v1.PageGrant
-	16, // 8: terrace.v1.PageGrant.tier:type_name -> terrace.v1.Tier
-	15, // 9: terrace.v1.PageGrant.spans:type_name -> terrace.v1.ArenaSpan
+	20, // 0: terrace.v1.LookupResponse.tiers:type_name -> terrace.v1.Tier
+	21, // 1: terrace.v1.StatsResponse.tiers:type_name -> terrace.v1.TierStats
+	13, // 2: terrace.v1.PageRequest.open:type_name -> terrace.v1.PageOpen
+	14, // 3: terrace.v1.PageRequest.read:type_name -> terrace.v1.PageBatch
+	14, // 4: terrace.v1.PageRequest.write:type_name -> terrace.v1.PageBatch
+	16, // 5: terrace.v1.PageRequest.release:type_name -> terrace.v1.PageRelease
+	15, // 6: terrace.v1.PageBatch.pages:type_name -> terrace.v1.PageHeader
+	18, // 7: terrace.v1.PageResponse.grants:type_name -> terrace.v1.PageGrant
+	20, // 8: terrace.v1.PageGrant.tier:type_name -> terrace.v1.Tier
+	19, // 9: terrace.v1.PageGrant.spans:type_name -> terrace.v1.ArenaSpan
 	0,  // 10: terrace.v1.StoreService.Attach:input_type -> terrace.v1.AttachRequest
 	2,  // 11: terrace.v1.StoreService.Lookup:input_type -> terrace.v1.LookupRequest
 	4,  // 12: terrace.v1.StoreService.Lease:input_type -> terrace.v1.LeaseRequest
-	6,  // 13: terrace.v1.StoreService.Stats:input_type -> terrace.v1.StatsRequest
-	1,  // 14: terrace.v1.StoreService.Attach:output_type -> terrace.v1.AttachResponse
-	3,  // 15: terrace.v1.StoreService.Lookup:output_type -> terrace.v1.LookupResponse
-	5,  // 16: terrace.v1.StoreService.Lease:output_type -> terrace.v1.LeaseResponse
-	7,  // 17: terrace.v1.StoreService.Stats:output_type -> terrace.v1.StatsResponse
-	14, // [14:18] is the sub-list for method output_type
-	10, // [10:14] is the sub-list for method input_type
+	6,  // 13: terrace.v1.StoreService.Pin:input_type -> terrace.v1.PinRequest
+	8,  // 14: terrace.v1.StoreService.Demote:input_type -> terrace.v1.DemoteRequest
+	10, // 15: terrace.v1.StoreService.Stats:input_type -> terrace.v1.StatsRequest
+	1,  // 16: terrace.v1.StoreService.Attach:output_type -> terrace.v1.AttachResponse
+	3,  // 17: terrace.v1.StoreService.Lookup:output_type -> terrace.v1.LookupResponse
+	5,  // 18: terrace.v1.StoreService.Lease:output_type -> terrace.v1.LeaseResponse
+	7,  // 19: terrace.v1.StoreService.Pin:output_type -> terrace.v1.PinResponse
+	9,  // 20: terrace.v1.StoreService.Demote:output_type -> terrace.v1.DemoteResponse
+	11, // 21: terrace.v1.StoreService.Stats:output_type -> terrace.v1.StatsResponse
+	16, // [16:22] is the sub-list for method output_type
+	10, // [10:16] is the sub-list for method input_type
 	10, // [10:10] is the sub-list for extension type_name
 	10, // [10:10] is the sub-list for extension extendee
 	0,  // [0:10] is the sub-list for field type_name
@@ -1072,7 +1281,7 @@ func file_terrace_v1_store_proto_init() {
 		return
 	}
 	file_terrace_v1_tier_proto_init()
-	file_terrace_v1_store_proto_msgTypes[8].OneofWrappers = []any{
+	file_terrace_v1_store_proto_msgTypes[12].OneofWrappers = []any{
 		(*PageRequest_Open)(nil),
 		(*PageRequest_Read)(nil),
 		(*PageRequest_Write)(nil),
@@ -1084,7 +1293,7 @@ func file_terrace_v1_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_terrace_v1_store_proto_rawDesc), len(file_terrace_v1_store_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

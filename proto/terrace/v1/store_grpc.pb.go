@@ -22,6 +22,8 @@ const (
 	StoreService_Attach_FullMethodName = "/terrace.v1.StoreService/Attach"
 	StoreService_Lookup_FullMethodName = "/terrace.v1.StoreService/Lookup"
 	StoreService_Lease_FullMethodName  = "/terrace.v1.StoreService/Lease"
+	StoreService_Pin_FullMethodName    = "/terrace.v1.StoreService/Pin"
+	StoreService_Demote_FullMethodName = "/terrace.v1.StoreService/Demote"
 	StoreService_Stats_FullMethodName  = "/terrace.v1.StoreService/Stats"
 )
 
@@ -41,6 +43,13 @@ type StoreServiceClient interface {
 	// once it is in force, and lasts until the call is cancelled or the store's
 	// time limit ends it.
 	Lease(ctx context.Context, in *LeaseRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LeaseResponse], error)
+	// Pin keeps a copy of each page that the store has for a time, through
+	// restarts, or ends that. Past the limit on pins it is RESOURCE_EXHAUSTED, and
+	// pins nothing.
+	Pin(ctx context.Context, in *PinRequest, opts ...grpc.CallOption) (*PinResponse, error)
+	// Demote says that pages are not expected soon, as after a finished turn. They
+	// count as last used three minutes ago.
+	Demote(ctx context.Context, in *DemoteRequest, opts ...grpc.CallOption) (*DemoteResponse, error)
 	Stats(ctx context.Context, in *StatsRequest, opts ...grpc.CallOption) (*StatsResponse, error)
 }
 
@@ -100,6 +109,26 @@ func (c *storeServiceClient) Lease(ctx context.Context, in *LeaseRequest, opts .
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type StoreService_LeaseClient = grpc.ServerStreamingClient[LeaseResponse]
 
+func (c *storeServiceClient) Pin(ctx context.Context, in *PinRequest, opts ...grpc.CallOption) (*PinResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PinResponse)
+	err := c.cc.Invoke(ctx, StoreService_Pin_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *storeServiceClient) Demote(ctx context.Context, in *DemoteRequest, opts ...grpc.CallOption) (*DemoteResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DemoteResponse)
+	err := c.cc.Invoke(ctx, StoreService_Demote_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *storeServiceClient) Stats(ctx context.Context, in *StatsRequest, opts ...grpc.CallOption) (*StatsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(StatsResponse)
@@ -126,6 +155,13 @@ type StoreServiceServer interface {
 	// once it is in force, and lasts until the call is cancelled or the store's
 	// time limit ends it.
 	Lease(*LeaseRequest, grpc.ServerStreamingServer[LeaseResponse]) error
+	// Pin keeps a copy of each page that the store has for a time, through
+	// restarts, or ends that. Past the limit on pins it is RESOURCE_EXHAUSTED, and
+	// pins nothing.
+	Pin(context.Context, *PinRequest) (*PinResponse, error)
+	// Demote says that pages are not expected soon, as after a finished turn. They
+	// count as last used three minutes ago.
+	Demote(context.Context, *DemoteRequest) (*DemoteResponse, error)
 	Stats(context.Context, *StatsRequest) (*StatsResponse, error)
 	mustEmbedUnimplementedStoreServiceServer()
 }
@@ -145,6 +181,12 @@ func (UnimplementedStoreServiceServer) Lookup(context.Context, *LookupRequest) (
 }
 func (UnimplementedStoreServiceServer) Lease(*LeaseRequest, grpc.ServerStreamingServer[LeaseResponse]) error {
 	return status.Error(codes.Unimplemented, "method Lease not implemented")
+}
+func (UnimplementedStoreServiceServer) Pin(context.Context, *PinRequest) (*PinResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Pin not implemented")
+}
+func (UnimplementedStoreServiceServer) Demote(context.Context, *DemoteRequest) (*DemoteResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Demote not implemented")
 }
 func (UnimplementedStoreServiceServer) Stats(context.Context, *StatsRequest) (*StatsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Stats not implemented")
@@ -210,6 +252,42 @@ func _StoreService_Lease_Handler(srv interface{}, stream grpc.ServerStream) erro
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type StoreService_LeaseServer = grpc.ServerStreamingServer[LeaseResponse]
 
+func _StoreService_Pin_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PinRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(StoreServiceServer).Pin(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: StoreService_Pin_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(StoreServiceServer).Pin(ctx, req.(*PinRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _StoreService_Demote_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DemoteRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(StoreServiceServer).Demote(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: StoreService_Demote_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(StoreServiceServer).Demote(ctx, req.(*DemoteRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _StoreService_Stats_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(StatsRequest)
 	if err := dec(in); err != nil {
@@ -238,6 +316,14 @@ var StoreService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Lookup",
 			Handler:    _StoreService_Lookup_Handler,
+		},
+		{
+			MethodName: "Pin",
+			Handler:    _StoreService_Pin_Handler,
+		},
+		{
+			MethodName: "Demote",
+			Handler:    _StoreService_Demote_Handler,
 		},
 		{
 			MethodName: "Stats",

@@ -21,6 +21,12 @@ func TestRecordFormat(t *testing.T) {
 	if want := "0302" + strings.Repeat("00", 31) + "8140" + "05" + "ac02" + "07" + "02" + "0102" + "0a01"; hex.EncodeToString(b) != want {
 		t.Errorf("encoded as %x", b)
 	}
+	record.PinnedUntil, record.Tenant = 9, "ab"
+	longer := encode(record)
+	if want := "0f" + hex.EncodeToString(b[1:]) + "09" + "026162"; hex.EncodeToString(longer) != want {
+		t.Errorf("with a pin and a tenant, encoded as %x", longer)
+	}
+	b = longer
 	if got, ok := decode(record.Key, b); !ok || !reflect.DeepEqual(got, record) {
 		t.Errorf("decoded as %+v", got)
 	}
@@ -32,6 +38,7 @@ func TestRecordFormat(t *testing.T) {
 }
 
 func FuzzDecode(f *testing.F) {
+	f.Add(encode(index.Record{Page: index.Page{Size: 1, Tenant: "a"}, PinnedUntil: 5, Runs: []space.Run{{Start: space.StripeBytes, Len: 4096}}}))
 	f.Add(encode(index.Record{Page: index.Page{Parent: kvstore.Key{2}, Size: 5000}, Runs: []space.Run{{Start: 8192, Len: 4096}, {Len: 4096}}}))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		record, ok := decode(kvstore.Key{1}, b)
@@ -41,10 +48,10 @@ func FuzzDecode(f *testing.F) {
 		if again, ok := decode(record.Key, encode(record)); !ok || !reflect.DeepEqual(again, record) {
 			t.Errorf("%+v came back as %+v", record, again)
 		}
-		x := index.New(0, 1<<20)
+		x := index.New(index.Budgets{Stripes: []int64{1 << 19, 1 << 19}, DiskQuotas: map[string]int64{"a": 8192}})
 		x.Restore(record)
-		x.Fit(1 << 20)
-		if s := x.Stats(kvstore.Disk); s.Capacity != 1<<20 || s.InUse != 0 || s.Cached > s.Capacity {
+		x.Fit()
+		if s := x.Stats(kvstore.Disk); s.Capacity != 1<<20 || s.InUse != x.Pinned() || s.Cached > s.Capacity {
 			t.Errorf("%+v left %+v", record, s)
 		}
 	})

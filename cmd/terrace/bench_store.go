@@ -1,0 +1,86 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/terrace-kv/terrace/internal/bench/storebench"
+	"github.com/terrace-kv/terrace/internal/machine"
+	"github.com/terrace-kv/terrace/internal/store/space"
+	"github.com/terrace-kv/terrace/internal/transport"
+)
+
+type benchStoreCmd struct {
+	PageBytes  []machine.Size `default:"256KiB,4MiB,44MiB" placeholder:"SIZE" help:"The sizes of page to move, in multiples of 4KiB (default: ${default})."`
+	Bytes      machine.Size   `default:"1GiB" help:"How much each measure moves. It needs three times that in memory, and twice on the disk."`
+	Rounds     int            `default:"3" help:"How often each path and its limit are measured. The best of each counts."`
+	IndexPages int            `default:"1000000" help:"The 4KiB pages of the store whose index is measured, or 0 to skip that."`
+	DataDir    string         `type:"path" default:"${data_dir}" placeholder:"DIR" help:"A folder on the disk to measure. Its cache is not touched (default: ${default})."`
+	JSON       bool           `name:"json" help:"Print JSON."`
+}
+
+func (c *benchStoreCmd) options() (o storebench.Options, err error) {
+	o = storebench.Options{Dir: c.DataDir, Bytes: int(c.Bytes), Rounds: c.Rounds, IndexPages: c.IndexPages, Progress: os.Stderr}
+	most := int64(c.Bytes)
+	for _, size := range c.PageBytes {
+		if size == 0 || size%space.Block != 0 || size > transport.MaxPageBytes {
+			return o, fmt.Errorf("--page-bytes must be multiples of 4KiB up to %s, not %s", machine.Size(transport.MaxPageBytes), size)
+		}
+		o.PageBytes, most = append(o.PageBytes, int(size)), max(most, int64(size))
+	}
+	_, memory, err := machine.Memory()
+	disk, diskErr := machine.DiskFree(c.DataDir)
+	switch err := errors.Join(err, diskErr, within("rounds", c.Rounds, 1, 1000), within("index-pages", c.IndexPages, 0, 1<<28)); {
+	case err != nil:
+		return o, err
+	case most > min(memory/3, disk/2):
+		return o, fmt.Errorf("--bytes %s needs three times that in memory and twice on the disk, which have %s and %s free",
+			machine.Size(most), humanize.IBytes(uint64(memory)), humanize.IBytes(uint64(disk)))
+	case int64(c.IndexPages)*space.Block > disk:
+		return o, fmt.Errorf("--index-pages %d needs 4KiB for each, and the disk has %s free", c.IndexPages, humanize.IBytes(uint64(disk)))
+	}
+	o.Program, err = os.Executable()
+	return o, err
+}
+
+func (c *benchStoreCmd) Run(ctx context.Context) error {
+	o, err := c.options()
+	if err != nil {
+		return err
+	}
+	r, err := storebench.Run(ctx, o)
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		return printJSON(r)
+	}
+	rows := [][]string{{"PAGE", "PATH", "RATE", "BESIDE", "ITS RATE", "SHARE"}}
+	for _, p := range r.Pages {
+		add := func(name, beside string, path storebench.Path, more ...string) {
+			rows = append(rows, append([]string{
+				machine.Size(p.PageBytes).String(), name, fmt.Sprintf("%.2f GB/s", path.Rate/1e9),
+				beside, fmt.Sprintf("%.2f GB/s", path.Limit/1e9), fmt.Sprintf("%.0f%%", 100*path.Share),
+			}, more...))
+		}
+		add("read, same host", "memcpy", p.SharedRead)
+		add("read over TCP", "plain TCP", p.TCPRead)
+		add("read from disk", "direct I/O", p.DiskRead)
+		add("", "that, hashed and copied", p.DiskReadCopied)
+		add("write to disk", "direct I/O", p.DiskWrite, fmt.Sprintf("%.3f× the payload", p.WriteAmplification))
+	}
+	if len(r.Index) > 0 {
+		rows = append(rows, nil, []string{"PAGES", "MATCH", "OF TOKENS", "REOPEN", "MEMORY", "A PAGE"})
+	}
+	for _, x := range r.Index {
+		rows = append(rows, []string{
+			fmt.Sprint(x.Pages), fmt.Sprintf("%.2f ms", x.MatchSeconds*1e3), fmt.Sprint(256 * x.MatchPages),
+			fmt.Sprintf("%.2f s", x.ReopenSeconds), humanize.IBytes(x.MemoryBytes), fmt.Sprintf("%d B", x.MemoryBytes/uint64(x.Pages)),
+		})
+	}
+	return printTable(rows)
+}

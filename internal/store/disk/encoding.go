@@ -1,0 +1,87 @@
+package disk
+
+import (
+	"encoding/binary"
+	"math"
+	"unicode/utf8"
+
+	"github.com/terrace-kv/terrace/internal/store/index"
+	"github.com/terrace-kv/terrace/internal/store/space"
+	"github.com/terrace-kv/terrace/internal/transport"
+	"github.com/terrace-kv/terrace/kvstore"
+)
+
+// A record's flags.
+const (
+	isWindow = 1 << iota
+	hasParent
+	hasPin
+	hasTenant
+)
+
+// latestTime leaves the index's clock room to go on.
+const latestTime = math.MaxInt64 - math.MaxInt64/8
+
+// encode writes the fields that docs/store.md lists.
+func encode(r index.Record) []byte {
+	b := make([]byte, 1, 96)
+	if r.Window {
+		b[0] |= isWindow
+	}
+	if r.Parent != (kvstore.Key{}) {
+		b[0] |= hasParent
+		b = append(b, r.Parent[:]...)
+	}
+	for _, n := range []uint64{uint64(r.Size), uint64(r.Depth), uint64(r.Used), r.Sum, uint64(len(r.Runs))} {
+		b = binary.AppendUvarint(b, n)
+	}
+	for _, run := range r.Runs {
+		b = binary.AppendUvarint(binary.AppendUvarint(b, uint64(run.Start/space.Block)), uint64(run.Len/space.Block))
+	}
+	if r.PinnedUntil != 0 {
+		b[0] |= hasPin
+		b = binary.AppendUvarint(b, uint64(r.PinnedUntil))
+	}
+	if r.Tenant != "" {
+		b[0] |= hasTenant
+		b = append(binary.AppendUvarint(b, uint64(len(r.Tenant))), r.Tenant...)
+	}
+	return b
+}
+
+func decode(key kvstore.Key, b []byte) (r index.Record, ok bool) {
+	if len(b) == 0 {
+		return r, false
+	}
+	flags, b, ok := b[0], b[1:], true
+	r.Key, r.Window = key, flags&isWindow != 0
+	if flags&hasParent != 0 {
+		b = b[copy(r.Parent[:], b):]
+	}
+	next := func(least, most uint64) uint64 {
+		v, n := binary.Uvarint(b)
+		if ok = ok && n > 0 && least <= v && v <= most; !ok {
+			return 0
+		}
+		b = b[n:]
+		return v
+	}
+	r.Size, r.Depth = int64(next(1, transport.MaxPageBytes)), uint32(next(0, math.MaxUint32))
+	r.Used, r.Sum = int64(next(0, latestTime)), next(0, math.MaxUint64)
+	left := space.Round(r.Size)
+	for n := next(1, uint64(left/space.Block)); n > 0 && ok; n-- {
+		run := space.Run{Start: int64(next(0, maxStripes*space.StripeBytes/space.Block-1)) * space.Block}
+		run.Len = int64(next(1, uint64(left/space.Block))) * space.Block
+		ok = ok && run.Start%space.StripeBytes+run.Len <= space.StripeBytes
+		r.Runs, left = append(r.Runs, run), left-run.Len
+	}
+	if flags&hasPin != 0 {
+		r.PinnedUntil = int64(next(1, latestTime))
+	}
+	if flags&hasTenant != 0 {
+		n := int(next(1, transport.MaxTenantBytes))
+		r.Tenant = string(b[:min(n, len(b))])
+		ok = ok && len(r.Tenant) == n && utf8.ValidString(r.Tenant)
+	}
+	return r, ok && left == 0
+}

@@ -1,0 +1,77 @@
+package index
+
+import "math"
+
+const (
+	// EveryTenant is the name under which a quota applies to each tenant that has
+	// none of its own.
+	EveryTenant = "*"
+
+	unlimited = math.MaxInt64
+)
+
+// tenantID numbers a tenant. Zero is none.
+type tenantID int32
+
+// tenant is on the books for as long as it is charged for anything.
+type tenant struct {
+	name        string
+	id          tenantID
+	quota, used [2]int64
+	victims     [2]victims // only under a quota
+}
+
+type tenants struct {
+	entries *table
+	quotas  [2]map[string]int64
+	byName  map[string]*tenant
+	all     []*tenant
+	free    []tenantID
+}
+
+// named returns a tenant, which the caller must charge if it may be new.
+func (ts *tenants) named(name string) *tenant {
+	if who := ts.byName[name]; who != nil {
+		return who
+	}
+	who := &tenant{name: name, id: tenantID(len(ts.all))}
+	if n := len(ts.free); n > 0 {
+		who.id, ts.free = ts.free[n-1], ts.free[:n-1]
+	} else {
+		ts.all = append(ts.all, nil)
+	}
+	for t := range ts.quotas {
+		who.quota[t], who.victims[t] = ts.quota(name, t), victims{entries: ts.entries, tier: t, slot: 2 + t}
+	}
+	ts.byName[name], ts.all[who.id] = who, who
+	return who
+}
+
+func (ts *tenants) quota(name string, t int) int64 {
+	for _, name := range [...]string{name, EveryTenant} {
+		if bytes, ok := ts.quotas[t][name]; ok {
+			return bytes
+		}
+	}
+	return unlimited
+}
+
+// charge adds to what a tenant uses of a tier, or takes from it.
+func (ts *tenants) charge(who *tenant, t int, bytes int64) {
+	if who.used[t] += bytes; who.used == [2]int64{} {
+		delete(ts.byName, who.name)
+		ts.all[who.id], ts.free = nil, append(ts.free, who.id)
+	}
+}
+
+// Usage is the bytes that a tenant has in each tier.
+type Usage struct{ RAM, Disk int64 }
+
+// Tenants returns what each tenant uses.
+func (x *Index) Tenants() map[string]Usage {
+	usage := map[string]Usage{}
+	for name, who := range x.tenants.byName {
+		usage[name] = Usage{who.used[ram], who.used[disk]}
+	}
+	return usage
+}

@@ -41,7 +41,7 @@ func (c *Client) Lookup(ctx context.Context, keys []Key) ([]Presence, error) {
 // LookupWindowed is Lookup for a prefix that has a window page beside each full
 // page, and needs the last windowPages of them. The answers for window follow
 // those for full. The store keeps the windows that the prefix may need again,
-// and evicts its others first.
+// and evicts its others first. Window pages must name their Parent to be found.
 func (c *Client) LookupWindowed(ctx context.Context, full, window []Key, windowPages int) ([]Presence, error) {
 	found := make([]Presence, len(full)+len(window))
 	if len(window) != len(full) || windowPages < 0 {

@@ -51,10 +51,12 @@ func (c *Client) lease(ctx context.Context, end context.CancelFunc, keys []Key) 
 	return err
 }
 
-// Pin makes the store keep a copy of each page that it has for this long, up to
-// 30 days and through restarts, and returns how many those are. It never shortens
-// a pin, but a time of zero ends one. Pins hold at most half of the store's larger
-// tier: past that, Pin fails and pins nothing.
+// Pin makes the store keep a copy of each page that it has, and of those before it,
+// for up to 30 days and through restarts. It returns how many of keys the store has.
+// It never shortens a pin, but a time of zero ends those of exactly these keys.
+//
+// Pins hold at most half of the store's larger tier, and half of its RAM in pages
+// that the disk lacks. Past that, Pin fails and pins nothing.
 func (c *Client) Pin(ctx context.Context, keys []Key, limit time.Duration) (pages int, err error) {
 	if limit < 0 {
 		return 0, fmt.Errorf("a pin cannot last %s", limit)

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/dustin/go-humanize"
 
@@ -25,21 +27,23 @@ type benchStoreCmd struct {
 
 func (c *benchStoreCmd) options() (o storebench.Options, err error) {
 	o = storebench.Options{Dir: c.DataDir, Bytes: int(c.Bytes), Rounds: c.Rounds, IndexPages: c.IndexPages, Progress: os.Stderr}
-	most := int64(c.Bytes)
 	for _, size := range c.PageBytes {
 		if size == 0 || size%space.Block != 0 || size > transport.MaxPageBytes {
 			return o, fmt.Errorf("--page-bytes must be multiples of 4KiB up to %s, not %s", machine.Size(transport.MaxPageBytes), size)
 		}
-		o.PageBytes, most = append(o.PageBytes, int(size)), max(most, int64(size))
+		if size > c.Bytes {
+			return o, fmt.Errorf("--bytes %s is less than a page of %s; raise it, or give other --page-bytes", c.Bytes, size)
+		}
+		o.PageBytes = append(o.PageBytes, int(size))
 	}
 	_, memory, err := machine.Memory()
 	disk, diskErr := machine.DiskFree(c.DataDir)
 	switch err := errors.Join(err, diskErr, within("rounds", c.Rounds, 1, 1000), within("index-pages", c.IndexPages, 0, 1<<28)); {
 	case err != nil:
 		return o, err
-	case most > min(memory/3, disk/2):
+	case int64(c.Bytes) > min(memory/3, disk/2):
 		return o, fmt.Errorf("--bytes %s needs three times that in memory and twice on the disk, which have %s and %s free",
-			machine.Size(most), humanize.IBytes(uint64(memory)), humanize.IBytes(uint64(disk)))
+			c.Bytes, humanize.IBytes(uint64(memory)), humanize.IBytes(uint64(disk)))
 	case int64(c.IndexPages)*space.Block > disk:
 		return o, fmt.Errorf("--index-pages %d needs 4KiB for each, and the disk has %s free", c.IndexPages, humanize.IBytes(uint64(disk)))
 	}
@@ -52,7 +56,16 @@ func (c *benchStoreCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// A terminal that closes must not leave gigabytes behind.
+	if !signal.Ignored(syscall.SIGHUP) {
+		var stop func()
+		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
+		defer stop()
+	}
 	r, err := storebench.Run(ctx, o)
+	if ctx.Err() != nil {
+		return errors.New("interrupted")
+	}
 	if err != nil {
 		return err
 	}
@@ -70,7 +83,7 @@ func (c *benchStoreCmd) Run(ctx context.Context) error {
 		add("read, same host", "memcpy", p.SharedRead)
 		add("read over TCP", "plain TCP", p.TCPRead)
 		add("read from disk", "direct I/O", p.DiskRead)
-		add("", "that, hashed and copied", p.DiskReadCopied)
+		add("read from disk", "direct I/O, hash and copy", p.DiskReadCopied)
 		add("write to disk", "direct I/O", p.DiskWrite, fmt.Sprintf("%.3f× the payload", p.WriteAmplification))
 	}
 	if len(r.Index) > 0 {

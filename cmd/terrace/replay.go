@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -41,6 +43,15 @@ func (c *replayCmd) Validate() error {
 	case c.RAMCache == nil && c.DiskCache > 0:
 		return errors.New("--disk-cache needs --ram-cache")
 	}
+	if c.SVG != "" {
+		chart, _ := os.Stat(c.SVG)
+		if trace, _ := os.Stat(c.Trace); os.SameFile(chart, trace) {
+			return errors.New("--svg would overwrite the trace")
+		}
+		if _, err := os.Stat(filepath.Dir(c.SVG)); err != nil {
+			return fmt.Errorf("--svg: %w", err)
+		}
+	}
 	return errors.Join(within("page-size", c.PageSize, 1, 1<<20), within("window-tokens", c.WindowTokens, 0, 1<<24))
 }
 
@@ -51,6 +62,9 @@ func (c *replayCmd) Run(ctx context.Context) error {
 	}
 	if largest := machine.Size(max(shape.PageBytes, shape.WindowPageBytes)); largest > transport.MaxPageBytes {
 		return fmt.Errorf("a page of %s is over the store's limit of %s", largest, machine.Size(transport.MaxPageBytes))
+	}
+	if c.RAMCache != nil && int64(*c.RAMCache) < shape.PageBytes {
+		slog.Warn("--ram-cache has room for no page, and pages pass through RAM", "page_bytes", machine.Size(shape.PageBytes))
 	}
 	trace, err := c.read()
 	if err != nil {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,25 +13,33 @@ import (
 
 	"github.com/terrace-kv/terrace/internal/budget"
 	"github.com/terrace-kv/terrace/internal/machine"
+	"github.com/terrace-kv/terrace/internal/store/space"
 	"github.com/terrace-kv/terrace/internal/transport"
 	"github.com/terrace-kv/terrace/kvstore/server"
 )
 
 type storeFlags struct {
 	DataDir        folder        `default:"${data_dir}" placeholder:"DIR" help:"The folder of the disk tier (default: ${default})."`
-	StripeDir      []folder      `sep:"none" placeholder:"DIR" help:"A folder on another disk, which takes its turn at the disk tier's pages. Repeat it for each disk."`
+	StripeDir      []stripe      `placeholder:"DIR" help:"Folders on other disks, which take turns at the disk tier's pages."`
 	RAMCache       *machine.Size `name:"ram-cache" placeholder:"SIZE" help:"The RAM tier (default: a quarter of free memory)."`
 	DiskCache      *machine.Size `placeholder:"SIZE" help:"The disk tier in all its folders, or 0 for none (default: a quarter of free space)."`
 	DiskWriteLimit perSecond     `placeholder:"SIZE" help:"The most that is written to the disks in a second (default: no limit)."`
-	RAMQuota       []quota       `name:"ram-quota" placeholder:"TENANT=SIZE" help:"The most that a tenant has in RAM. The name * stands for each of the others."`
+	RAMQuota       []quota       `name:"ram-quota" placeholder:"TENANT=SIZE" help:"The most that a tenant has in RAM. The name * stands for each of the others, and for the gateway's requests."`
 	DiskQuota      []quota       `placeholder:"TENANT=SIZE" help:"The same for the disk tier."`
 }
+
+// listed escapes the commas that would split an item of a list.
+func listed(item string) string { return strings.ReplaceAll(item, ",", `\,`) }
+
+type stripe struct{ folder }
+
+func (s stripe) String() string { return listed(string(s.folder)) }
 
 // perSecond is a size, with or without /s.
 type perSecond struct{ machine.Size }
 
 func (r *perSecond) UnmarshalText(text []byte) error {
-	size := strings.TrimSpace(string(text))
+	size := cmp.Or(strings.TrimSpace(string(text)), "0")
 	return r.Size.UnmarshalText([]byte(strings.TrimSuffix(strings.TrimSuffix(size, "/s"), "/S")))
 }
 
@@ -40,17 +49,18 @@ type quota struct {
 }
 
 func (q *quota) UnmarshalText(text []byte) error {
-	at := strings.LastIndex(string(text), "=")
-	if q.tenant = strings.TrimSpace(string(text[:max(at, 0)])); q.tenant == "" || len(q.tenant) > transport.MaxTenantBytes {
-		return fmt.Errorf("%.40q is not TENANT=SIZE, such as alice=8GiB, with a name of 1 to %d bytes", text, transport.MaxTenantBytes)
+	name, size, _ := strings.Cut(string(text), "=")
+	if q.tenant = strings.TrimSpace(name); strings.Count(string(text), "=") != 1 || q.tenant == "" || len(q.tenant) > transport.MaxTenantBytes {
+		return fmt.Errorf("%.40q is not TENANT=SIZE, as in alice=8GiB,bob=1GiB, with a name of 1 to %d bytes", text, transport.MaxTenantBytes)
 	}
-	return q.size.UnmarshalText(text[at+1:])
+	err := q.size.UnmarshalText([]byte(size))
+	if 0 < q.size && q.size < space.Block { // it would evict all that the tenant has
+		return fmt.Errorf("%.40q has room for no page; give the size a unit, such as GiB", text)
+	}
+	return err
 }
 
-// String escapes the commas that would split a list.
-func (q quota) String() string {
-	return strings.ReplaceAll(q.tenant, ",", `\,`) + "=" + q.size.String()
-}
+func (q quota) String() string { return listed(q.tenant) + "=" + q.size.String() }
 
 // byTenant lets a later quota win, as a later flag does.
 func byTenant(quotas []quota) map[string]int64 {
@@ -83,7 +93,7 @@ func (c *storeCmd) Run(ctx context.Context) error {
 		DiskWriteLimit: int64(c.Store.DiskWriteLimit.Size), RAMQuotas: byTenant(c.Store.RAMQuota), DiskQuotas: byTenant(c.Store.DiskQuota),
 	}
 	for _, dir := range c.Store.StripeDir {
-		config.StripeDirs = append(config.StripeDirs, string(dir))
+		config.StripeDirs = append(config.StripeDirs, string(dir.folder))
 	}
 	if c.Store.DiskCache != nil {
 		config.DiskBytes = int64(*c.Store.DiskCache)

@@ -86,6 +86,8 @@ func TestErrorsNameTheCauseAndLoseNothing(t *testing.T) {
 		"TERRACE_HOST=":                             "--host is empty",
 		"--data-dir=":                               "--data-dir is empty",
 		"--ram-quota=8GiB":                          "is not TENANT=SIZE",
+		"--disk-quota=*=100":                        "give the size a unit",
+		"--ram-quota=a=1MiB;b=2MiB":                 "is not TENANT=SIZE",
 		"--disk-quota=a=much":                       `"much" is not a size`,
 		"--disk-write-limit=fast":                   `"fast" is not a size`,
 		"--stripe-dir=" + dir:                       "given twice",
@@ -138,7 +140,7 @@ func TestATildeInTheDataFolderIsTheHome(t *testing.T) {
 
 func TestServePassesStripesAndQuotasToItsStore(t *testing.T) {
 	stripe := filepath.Join(t.TempDir(), "a,b")
-	p := serve(t, testmodel.Dir("llama"), t.TempDir(), "--prefill=0", "--page-size=32", "--stripe-dir", stripe,
+	p := serve(t, testmodel.Dir("llama"), t.TempDir(), "--prefill=0", "--page-size=32", "--stripe-dir", strings.ReplaceAll(stripe, ",", `\,`),
 		`--ram-quota=a\,b=1MiB, *=64KiB`, "--disk-write-limit=100mb/s")
 	p.complete(tokens(600, 1))
 	p.settle("decode-0")

@@ -127,9 +127,7 @@ func (p *player) put(page index.Page) {
 			p.index.Refuse(page)
 		}
 	}
-	for _, w := range p.index.Writes(math.MaxInt64) {
-		p.index.Written(w, true)
-	}
+	p.index.Written(p.index.Writes(math.MaxInt64))
 	p.index.Removed()
 }
 

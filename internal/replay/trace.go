@@ -79,7 +79,7 @@ func Read(r io.Reader, pageSize int) (*Trace, error) {
 	case err != nil:
 		return nil, fmt.Errorf("line %d: %w", number, err)
 	case t.tokens == 0:
-		return nil, errors.New("it has no requests")
+		return nil, errors.New("it has no prompt tokens")
 	}
 	t.pages = len(pages)
 	return t, nil
@@ -103,7 +103,7 @@ func (b *blockID) UnmarshalJSON(text []byte) error {
 // parse returns a request without its pages, and its whole blocks.
 func parse(line []byte, pageSize int) (r request, blocks []blockID, err error) {
 	var fields struct {
-		Length *int      `json:"input_length"`
+		Length *float64  `json:"input_length"`
 		Blocks []blockID `json:"hash_ids"`
 		// These only refine the result, so a value of another type is left out.
 		Timestamp, Stop any
@@ -113,12 +113,12 @@ func parse(line []byte, pageSize int) (r request, blocks []blockID, err error) {
 		if wrong := (*json.UnmarshalTypeError)(nil); errors.As(err, &wrong) {
 			return r, nil, fmt.Errorf("%s can't be a JSON %s", cmp.Or(wrong.Field, "a request"), wrong.Value)
 		}
-		return r, nil, err
+		return r, nil, fmt.Errorf("%w; each line must be one JSON object, uncompressed unless the file's name ends in .xz", err)
 	}
-	if fields.Length == nil || *fields.Length < 0 || fields.Blocks == nil {
-		return r, nil, errors.New("a request needs hash_ids, and an input_length of 0 or more")
+	if fields.Length == nil || *fields.Length != float64(uint32(*fields.Length)) || fields.Blocks == nil {
+		return r, nil, errors.New("a request needs hash_ids, and a whole input_length of 0 or more")
 	}
-	tokens, blocks := *fields.Length, fields.Blocks
+	tokens, blocks := int(*fields.Length), fields.Blocks
 	if ms, ok := fields.Timestamp.(float64); ok && 0 <= ms && ms < maxMilliseconds {
 		// A load test's one-token reply ends by its length, whatever the original did.
 		stop, _ := fields.Stop.(string)

@@ -3,6 +3,7 @@ package server_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -119,14 +120,27 @@ func TestATierThatCannotGrowGoesOnInWhatItHas(t *testing.T) {
 	s, d := onTestDisk(t, server.Config{RAMBytes: 64 * kib, DiskBytes: 16 * kib})
 	s.Restart()
 	put(t, s.Dial(kvstore.Options{}), chain("a", 2, 8*kib))
-	s.Config.DiskBytes = 1 << 29
+	s.Config.DiskBytes = 200 << 30
 	s.Restart()
 	d.Free.Store(1 << 28)
 	c, fresh := s.Dial(kvstore.Options{}), chain("b", 2, 8*kib)
-	eventually(t, "new pages take the place of old ones", func() bool {
-		put(t, c, fresh)
-		return s.Metric("evictions_total", "disk") == 2
+	put(t, c, fresh)
+	s.Restart()
+	expect(t, s.Dial(kvstore.Options{}), append(fresh, chain("a", 2, 8*kib)...), "dd..")
+}
+
+func TestAFailingStripeStopsNoOther(t *testing.T) {
+	s, d := onTestDisk(t, server.Config{RAMBytes: mib, DiskBytes: mib, StripeDirs: []string{"/bad"}})
+	d.Before(func(op errorfs.Op) error {
+		if testdisk.IsPayload(op, errorfs.OpFileWriteAt) && strings.HasPrefix(op.Path, "/bad") {
+			return syscall.EIO
+		}
+		return nil
 	})
 	s.Restart()
-	expect(t, s.Dial(kvstore.Options{}), fresh, "dd")
+	pages := chain("a", 6, 8*kib)
+	put(t, s.Dial(kvstore.Options{}), pages)
+	awaitWrites(t, s)
+	s.Restart()
+	expect(t, s.Dial(kvstore.Options{}), pages, "dddddd")
 }

@@ -7,14 +7,17 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/terrace-kv/terrace/internal/device"
+	"github.com/terrace-kv/terrace/internal/machine"
 	"github.com/terrace-kv/terrace/internal/store/disk"
 	"github.com/terrace-kv/terrace/internal/store/index"
 	"github.com/terrace-kv/terrace/internal/store/space"
+	"github.com/terrace-kv/terrace/kvstore"
 )
 
 // Each folder has this many calls under way at once. A large read counts as several,
@@ -67,10 +70,14 @@ func (d *diskTier) restore(x *index.Index) error {
 		return err
 	}
 	if elsewhere > 0 {
-		slog.Warn("some pages are in a --stripe-dir that is missing, and are misses until it is back", "pages", elsewhere)
+		slog.Warn("some pages are in a stripe folder that was left out or emptied, and are forgotten a week after their last use", "pages", elsewhere)
 	}
 	x.Advance(time.Now().UnixNano())
+	pinned := x.Pinned()
 	moves := x.Fit()
+	if ended := pinned - x.Pinned(); ended > 0 {
+		slog.Warn("ended pins that the budgets have no room for", "bytes", machine.Size(ended))
+	}
 	if err := d.records.Commit(x.Removed(), nil); err != nil && !errors.Is(err, disk.ErrFull) {
 		return err
 	}
@@ -90,6 +97,8 @@ func (d *diskTier) restore(x *index.Index) error {
 	if err := d.records.Commit(nil, moved); err != nil && !errors.Is(err, disk.ErrFull) {
 		return err
 	}
+	s := x.Stats(kvstore.Disk)
+	slog.Info("opened the disk tier", "disk_cache", humanize.IBytes(uint64(s.Capacity)), "pages", s.Pages)
 	err = d.extents.Trim()
 	d.failed(d.records.Commit(nil, nil))
 	return err
@@ -97,7 +106,7 @@ func (d *diskTier) restore(x *index.Index) error {
 
 func (d *diskTier) failed(err error) {
 	if err != nil {
-		d.complain.Do(func() { slog.Warn("cannot write to the disk, so new pages stay in RAM only", "error", err) })
+		d.complain.Do(func() { slog.Warn("a write to the disk failed, and its pages wait in RAM", "error", err) })
 	}
 }
 

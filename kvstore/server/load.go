@@ -59,7 +59,7 @@ func (t *tiers) endReads(reads []reading) {
 	t.release(func(x *index.Index) {
 		for _, r := range reads {
 			if r.Tier != kvstore.None {
-				if r.Summed {
+				if r.Summed && r.Tier == kvstore.RAM {
 					x.SetSum(r.Key, r.Sum)
 				}
 				x.Release(r.Key)

@@ -78,9 +78,11 @@ func TestAQuotaKeepsATenantFromPushingOthersOut(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	s.Config.DiskQuotas = map[string]int64{"busy": 4 * kib}
+	s.Config.RAMQuotas = map[string]int64{"*": 4 * kib} // which a read may pass while it lasts
+	s.Config.RAMBytes = mib
 	s.Restart()
 	expect(t, s.Dial(kvstore.Options{}), quiet, "dddd")
-	if busy, quiet := s.Metric("tenant_bytes", "busy"), s.Metric("tenant_bytes", "quiet", "ram"); busy != 4*kib || quiet != 16*kib {
+	if busy, quiet := s.Metric("tenant_bytes", "busy"), s.Metric("tenant_bytes", "quiet", "ram"); busy != 4*kib || quiet != 4*kib {
 		t.Errorf("the tenants have %v and %v bytes", busy, quiet)
 	}
 }

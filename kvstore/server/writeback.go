@@ -22,10 +22,10 @@ const (
 	// Recency is saved this long after it changes, recencyRecords at a time.
 	recencyDelay   = 30 * time.Second
 	recencyRecords = 1 << 14
-	// A disk that failed is tried again after errorPause, and an extent that
-	// found no room after fullPause.
-	errorPause = time.Second
-	fullPause  = time.Minute
+	// A round that failed is tried again after errorPause, and the folder at fault
+	// after stripePause.
+	errorPause  = time.Second
+	stripePause = time.Minute
 )
 
 // writeBack copies pages to the disk as they arrive. It sleeps without a timer
@@ -76,8 +76,11 @@ func (t *tiers) flush(ctx context.Context) {
 	t.update((*index.Index).NewestFirst)
 	close(t.disk.stop)
 	<-t.disk.stopped
-	for ctx.Err() == nil {
-		if bytes, _ := t.writeRound(roundBytes); bytes == 0 {
+	// Each folder may fail once before the writes go around it.
+	for failures := 0; ctx.Err() == nil && failures <= t.disk.writers/diskWriters; {
+		if bytes, err := t.writeRound(roundBytes); err != nil {
+			failures++
+		} else if bytes == 0 {
 			break
 		}
 	}
@@ -112,19 +115,33 @@ func (t *tiers) writeRound(most int64) (bytes int64, err error) {
 	if err = t.disk.records.Commit(removed, nil); err == nil && len(writes) > 0 {
 		err = t.write(writes)
 	}
+	for _, w := range writes {
+		bytes += space.Round(w.Size)
+	}
 	t.release(func(x *index.Index) {
-		for _, w := range writes {
-			x.Written(w, err == nil)
-			bytes += space.Round(w.Size)
-		}
-		t.writing = 0
-		// The tier goes on in the extents that it has.
-		if full, ok := errors.AsType[*disk.NoRoomError](err); ok {
-			end := x.Withhold(full.Part)
-			time.AfterFunc(fullPause, func() { t.update(func(*index.Index) { end() }) })
+		if t.writing = 0; err == nil {
+			x.Written(writes)
+		} else {
+			x.Failed(writes)
 		}
 	})
+	if failure, ok := errors.AsType[*disk.StripeError](err); ok {
+		t.workAround(failure)
+	}
 	return bytes, t.diskFailed(err)
+}
+
+// workAround lets the tier go on for a while in the files that a full disk has,
+// or on the other disks if one is failing.
+func (t *tiers) workAround(failure *disk.StripeError) {
+	var end func()
+	if errors.Is(failure, disk.ErrFull) {
+		parts := t.disk.extents.Unallocated(failure.Stripe)
+		t.update(func(x *index.Index) { end = x.Withhold(parts) })
+	} else {
+		t.update(func(x *index.Index) { end = x.Avoid(failure.Stripe) })
+	}
+	time.AfterFunc(stripePause, func() { t.update(func(*index.Index) { end() }) })
 }
 
 func (t *tiers) write(writes []index.Write) error {

@@ -3,8 +3,6 @@ package storebench
 import (
 	"context"
 	"errors"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -33,10 +31,10 @@ type Index struct {
 }
 
 func measureIndex(ctx context.Context, o Options, pages int) (Index, error) {
-	result, dir := Index{Pages: pages, MatchPages: min(pages, chainPages)}, filepath.Join(o.Dir, "store")
-	defer func() { _ = os.RemoveAll(dir) }()
+	result := Index{Pages: pages, MatchPages: min(pages, chainPages)}
+	defer func() { _ = o.clean() }()
 	open := func(f func(*store) error) error {
-		return withStore(ctx, o.Program, dir, indexRAM, pages*space.Block, func(s *store) error {
+		return withStore(ctx, o.Program, o.storeDir(), indexRAM, pages*space.Block, func(s *store) error {
 			if err := f(s); err != nil {
 				return err
 			}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -64,13 +63,12 @@ func measurePages(ctx context.Context, o Options, size int) (Pages, error) {
 	run.src, run.dst = memory.Host()[:total], memory.Host()[total:]
 	_, _ = rand.NewChaCha8([32]byte{}).Read(run.src)
 	clear(run.dst)
-	dir := filepath.Join(o.Dir, "store")
-	if run.file, err = openDirect(filepath.Join(o.Dir, "plain"), total); err != nil {
+	if run.file, err = openDirect(o.plainFile(), total); err != nil {
 		return result, err
 	}
-	defer func() { _, _, _ = run.file.Close(), os.Remove(run.file.Name()), os.RemoveAll(dir) }()
+	defer func() { _, _ = run.file.Close(), o.clean() }()
 
-	err = withStore(ctx, o.Program, dir, total, total, func(s *store) error {
+	err = withStore(ctx, o.Program, o.storeDir(), total, total, func(s *store) error {
 		run.store = s
 		// The first round has the kernel back the store's RAM and allocate its files.
 		if err := run.round(ctx, 0, new(Pages)); err != nil {

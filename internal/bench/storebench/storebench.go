@@ -3,10 +3,15 @@
 package storebench
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
+
+	"github.com/gofrs/flock"
 
 	"github.com/terrace-kv/terrace/internal/machine"
 )
@@ -30,15 +35,27 @@ type Report struct {
 	Index []Index `json:"index"`
 }
 
+func (o Options) storeDir() string  { return filepath.Join(o.Dir, "store") }
+func (o Options) plainFile() string { return filepath.Join(o.Dir, "plain") }
+func (o Options) clean() error {
+	return errors.Join(os.RemoveAll(o.storeDir()), os.RemoveAll(o.plainFile()))
+}
+
 // Run measures stores in a temporary folder.
 func Run(ctx context.Context, o Options) (r Report, err error) {
+	o.Dir = filepath.Join(o.Dir, "bench-store")
 	if err := os.MkdirAll(o.Dir, 0o700); err != nil {
 		return r, err
 	}
-	if o.Dir, err = os.MkdirTemp(o.Dir, "bench-"); err != nil {
+	lock := flock.New(filepath.Join(o.Dir, "lock"))
+	if mine, err := lock.TryLock(); !mine {
+		return r, cmp.Or(err, fmt.Errorf("another benchmark is running in %s", o.Dir))
+	}
+	defer func() { _, _, _ = o.clean(), os.Remove(lock.Path()), os.Remove(o.Dir) }()
+	defer func() { _ = lock.Close() }()
+	if err := o.clean(); err != nil { // after a run that was killed
 		return r, err
 	}
-	defer func() { _ = os.RemoveAll(o.Dir) }()
 	r = Report{[]Pages{}, []Index{}}
 	for _, size := range o.PageBytes {
 		_, _ = fmt.Fprintf(o.Progress, "moving pages of %s\n", machine.Size(size))

@@ -37,6 +37,7 @@ type share struct {
 	stripe            int
 	device            uint64
 	held, free, total int64
+	unused            int64 // free, with the margin
 }
 
 func (s share) room() int64 { return min(s.held+s.free, space.StripeBytes) }
@@ -53,6 +54,7 @@ func (folders Folders) shares() (shares []share, err error) {
 			return nil, fmt.Errorf("measure the disk of %s: %w", f.Path, err)
 		}
 		s := share{stripe: n, device: stat.Dev, free: max(int64(usage.AvailBytes)-extentMargin, 0), total: int64(usage.TotalBytes)}
+		s.unused = int64(usage.AvailBytes)
 		for _, size := range f.listExtents() {
 			s.held += size
 		}
@@ -61,7 +63,8 @@ func (folders Folders) shares() (shares []share, err error) {
 	}
 	for i := range shares {
 		s := &shares[i]
-		s.free, s.total = s.free/sharers[s.device], s.total/sharers[s.device]
+		n := sharers[s.device]
+		s.free, s.total, s.unused = s.free/n, s.total/n, s.unused/n
 	}
 	return shares, nil
 }
@@ -75,19 +78,22 @@ func (folders Folders) Budgets(want int64) ([]int64, error) {
 		return nil, err
 	}
 	budgets := make([]int64, len(folders))
-	var room, held, total int64
+	var room, held, total, unused int64
 	for _, s := range shares {
-		room, held, total = room+s.room(), held+s.held, total+s.total
+		room, held, total, unused = room+s.room(), held+s.held, total+s.total, unused+s.unused
 		budgets[s.stripe] = max(s.room()/4, s.held) / space.Block * space.Block
+	}
+	if want != 0 && room == 0 && want <= unused {
+		slog.Warn("there is no disk tier until a restart, since the disk has no more than the 64 MiB that it leaves free")
 	}
 	switch {
 	case want < 0:
 		return budgets, nil
-	case want > total || held == 0 && want > room+extentMargin:
+	case want > total || held == 0 && want > unused:
 		return nil, fmt.Errorf("--disk-cache %s does not fit: the disk of %s has room for %s",
 			machine.Size(want), folders[0].Path, humanize.IBytes(uint64(room)))
-	case want > room:
-		slog.Warn("the disk has less room than --disk-cache", "disk_cache", machine.Size(want), "using", humanize.IBytes(uint64(room)))
+	case want > room && room > 0:
+		slog.Warn("the disk has less room than --disk-cache and the 64 MiB that it leaves free", "disk_cache", machine.Size(want), "using", humanize.IBytes(uint64(room)))
 	}
 	slices.SortStableFunc(shares, func(a, b share) int { return cmp.Compare(a.room(), b.room()) })
 	for i, s := range shares {

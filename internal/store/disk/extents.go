@@ -37,13 +37,26 @@ type extent struct {
 	allocated, unsynced bool
 }
 
-// NoRoomError says that a part of the range has no file yet, and cannot get one.
-type NoRoomError struct {
-	Part space.Run
-	Err  error
+// StripeError is a write's failure in one folder.
+type StripeError struct {
+	Stripe int
+	Err    error
 }
 
-func (e *NoRoomError) Error() string { return "allocate an extent: " + e.Err.Error() }
+func (e *StripeError) Error() string { return e.Err.Error() }
+func (e *StripeError) Unwrap() error { return e.Err }
+
+// Unallocated returns the parts of a stripe that no file has room for yet.
+func (e *Extents) Unallocated(stripe int) (parts []space.Run) {
+	s := &e.stripes[stripe]
+	sizes := s.listExtents()
+	for n := int64(0); s.extentSize(n) > 0; n++ {
+		if has := sizes[n] / space.Block * space.Block; has < s.extentSize(n) {
+			parts = append(parts, space.Run{Start: int64(stripe)*space.StripeBytes + n*extentBytes + has, Len: s.extentSize(n) - has})
+		}
+	}
+	return parts
+}
 
 func (f *Folder) extentPath(n int64) string {
 	return filepath.Join(f.Path, extentsName, fmt.Sprintf("%06d", n))
@@ -100,7 +113,7 @@ func (e *Extents) open(part space.Run, write bool) (vfs.File, error) {
 		has := info.Size() / space.Block * space.Block
 		if x.allocated = has >= s.extentSize(n); !x.allocated && part.End()-start > has {
 			if err := s.allocate(x, n, has); err != nil {
-				return nil, &NoRoomError{space.Run{Start: start + has, Len: extentBytes - has}, err}
+				return nil, err
 			}
 		}
 	}
@@ -114,7 +127,9 @@ func (s *stripe) allocate(x *extent, n, has int64) error {
 	if err := s.needRoom(s.extentSize(n) - has + extentMargin/2); err != nil {
 		return err
 	}
-	if err := unix.Fallocate(int(x.Fd()), 0, 0, s.extentSize(n)); err != nil && !errors.Is(err, unix.EOPNOTSUPP) {
+	if err := unix.Fallocate(int(x.Fd()), 0, 0, s.extentSize(n)); err == unix.ENOSPC || err == unix.EDQUOT {
+		return fmt.Errorf("%w: %w", ErrFull, err)
+	} else if err != nil && !errors.Is(err, unix.EOPNOTSUPP) {
 		return err
 	}
 	err := syncDir(s.fs, filepath.Join(s.Path, extentsName))
@@ -126,10 +141,10 @@ func (s *stripe) allocate(x *extent, n, has int64) error {
 func (e *Extents) Sync() error {
 	var syncs errgroup.Group
 	e.mu.Lock()
-	for _, x := range e.files {
+	for start, x := range e.files {
 		if x.unsynced {
 			x.unsynced = false
-			syncs.Go(x.SyncData)
+			syncs.Go(func() error { return e.describe(start, x.SyncData()) })
 		}
 	}
 	e.mu.Unlock()

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"log/slog"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -101,10 +102,11 @@ func (f *Folder) enrol(stripe *Folder, ids *[]string) (int, error) {
 	case err != nil || n >= 0:
 		return n + 1, err
 	case id != "":
-		return 0, fmt.Errorf("it belongs to another data folder than %s; delete it, or choose another --stripe-dir", f.Path)
+		return 0, fmt.Errorf("it belongs to another data folder than %s; delete its FORMAT, ID and extents, or choose another --stripe-dir", f.Path)
 	case len(*ids)+1 >= maxStripes:
 		return 0, fmt.Errorf("%s has had %d stripe folders, which is the limit", f.Path, len(*ids))
 	}
+	slog.Info("adding a new stripe folder", "stripe_dir", stripe.Path)
 	id = rand.Text()
 	*ids = append(*ids, id)
 	if err := f.write(stripesName, strings.Join(*ids, "\n")); err != nil {

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -19,6 +20,9 @@ import (
 
 // A page's record is stored under this byte and its key.
 const pagePrefix = 'p'
+
+// elsewhereLife is how long after its last use a page in a missing folder is remembered.
+const elsewhereLife = 7 * 24 * time.Hour
 
 // Records is the database of pages on the disk. It is not safe for concurrent use.
 type Records struct {
@@ -60,7 +64,7 @@ func (r *Records) Close() (err error) {
 
 // Each calls visit with every usable record, in their order on the disk, which
 // keeps chains together. Those of pages in a stripe folder that was not given stay
-// for its return, and it counts them. The next Commit removes the rest.
+// a while for its return, and it counts them. The next Commit removes the rest.
 func (r *Records) Each(visit func(index.Record)) (elsewhere int, err error) {
 	it, err := r.db.NewIter(&pebble.IterOptions{LowerBound: []byte{pagePrefix}, UpperBound: []byte{pagePrefix + 1}})
 	if err != nil {
@@ -77,7 +81,7 @@ func (r *Records) Each(visit func(index.Record)) (elsewhere int, err error) {
 		case ok && here == len(record.Runs):
 			n := record.Runs[0].Start / regionBytes
 			regions[n] = append(binary.LittleEndian.AppendUint32(append(regions[n], key[:]...), uint32(len(it.Value()))), it.Value()...)
-		case ok && here == 0:
+		case ok && here == 0 && time.Since(time.Unix(0, record.Used)) < elsewhereLife:
 			elsewhere++
 		default:
 			r.pending[key] = nil

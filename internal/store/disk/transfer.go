@@ -33,7 +33,7 @@ func (e *Extents) Read(pages ...Transfer) (err error) {
 			failure = s.fs.ReadAt(file, c.buffers, c.Start%extentBytes)
 		}
 		s.endRead()
-		err = errors.Join(err, s.describe(c, failure))
+		err = errors.Join(err, e.describe(c.Start, failure))
 	}
 	return err
 }
@@ -48,17 +48,18 @@ func (e *Extents) Write(pages ...Transfer) error {
 			err = s.fs.WriteAt(file, c.buffers, c.Start%extentBytes)
 		}
 		if err != nil {
-			return s.describe(c, err)
+			return e.describe(c.Start, err)
 		}
 	}
 	return nil
 }
 
-func (s *stripe) describe(c call, err error) error {
+func (e *Extents) describe(at int64, err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("%s at %d: %w", s.extentPath(c.Start%space.StripeBytes/extentBytes), c.Start%extentBytes, err)
+	n := int(at / space.StripeBytes)
+	return &StripeError{n, fmt.Errorf("%s at %d: %w", e.stripes[n].extentPath(at%space.StripeBytes/extentBytes), at%extentBytes, err)}
 }
 
 // call is a range of one file, and the memory that it moves to or from.

@@ -39,7 +39,9 @@ type entry struct {
 
 	in, cached        [2]bool
 	window, transient bool
-	touched, summed   bool
+	// pinnedInRAM says that it is counted as a pinned page that the disk lacks.
+	pinned, pinnedInRAM bool
+	touched, summed     bool
 }
 
 const scatteredRuns = -1
@@ -60,18 +62,30 @@ func (e *entry) present() bool { return e.in[ram] || e.in[disk] }
 
 func (e *entry) bytes() int64 { return space.Round(int64(e.size)) }
 
-// describe gives a ghost the attributes of a page, and links it to its parent.
+// describe gives a ghost the attributes of a page.
 func (x *Index) describe(e *entry, p Page) {
 	e.tenant, e.summed = x.tenants.named(p.Tenant).id, false
 	e.size, e.depth, e.window, e.transient = uint32(p.Size), p.Depth, p.Window, p.Transient
 	x.dropped.forget(p.Key)
-	if p.Parent == (kvstore.Key{}) || p.Transient || x.descends(x.entries.find(p.Parent), e) {
+}
+
+// link gives a page that has no copy yet its parent, unless that is zero.
+func (x *Index) link(e *entry, to kvstore.Key) {
+	if to == (kvstore.Key{}) {
 		return
 	}
-	parent := x.entries.ensure(p.Parent)
+	parent := x.entries.ensure(to)
 	e.parent = parent.id
 	if parent.links++; !e.window {
 		parent.continued, parent.next = parent.continued+1, e.id
+	}
+}
+
+// unlink is the reverse of link. The parent must be settled afterwards.
+func (e *entry) unlink(parent *entry) {
+	e.parent = 0
+	if parent.links--; !e.window {
+		parent.continued--
 	}
 }
 
@@ -123,10 +137,7 @@ func (x *Index) detach(e *entry, t int) {
 	if parent := x.entries.at(e.parent); parent != nil {
 		parent.children[t]--
 		if !e.present() {
-			e.parent = 0
-			if parent.links--; !e.window {
-				parent.continued--
-			}
+			e.unlink(parent)
 		}
 		x.settle(parent)
 	}
@@ -144,6 +155,13 @@ func (x *Index) settle(e *entry) {
 	if e.transient && e.in[ram] && !held {
 		x.detach(e, ram)
 		return
+	}
+	if now := e.pinned && e.in[ram] && !e.in[disk]; now != e.pinnedInRAM {
+		if e.pinnedInRAM = now; now {
+			x.pins.inRAM += e.bytes()
+		} else {
+			x.pins.inRAM -= e.bytes()
+		}
 	}
 	for t := range x.tiers {
 		tier := &x.tiers[t]

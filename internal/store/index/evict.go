@@ -40,13 +40,15 @@ func (e *entry) class(t int) class {
 
 // makeRoom returns runs for a page and charges its tenant for them. It evicts
 // copies of classes up to worst, and first the tenant's own if its quota is used up.
-func (x *Index) makeRoom(t int, tenant string, size int64, worst class) []space.Run {
-	if !x.couldFit(t, tenant, size) {
+// A page that is only passing through may go over that.
+func (x *Index) makeRoom(t int, tenant string, size int64, worst class, passing bool) []space.Run {
+	need := space.Round(size)
+	if _, capacity := x.tiers[t].space.Room(); need > capacity || !passing && !x.couldFit(t, tenant, size) {
 		return nil
 	}
-	who, need := x.tenants.named(tenant), space.Round(size)
+	who := x.tenants.named(tenant)
 	x.tenants.charge(who, t, need)
-	if x.meetQuota(who, t, worst) && x.leaveFree(t, need, worst) {
+	if (x.meetQuota(who, t, worst) || passing) && x.leaveFree(t, need, worst) {
 		return x.tiers[t].space.Take(need)
 	}
 	x.tenants.charge(who, t, -need)
@@ -67,12 +69,14 @@ func (x *Index) meetQuota(who *tenant, t int, worst class) bool {
 }
 
 func (x *Index) leaveFree(t int, bytes int64, worst class) bool {
-	for x.tiers[t].space.Free() < bytes {
+	for {
+		if free, _ := x.tiers[t].space.Room(); free >= bytes {
+			return true
+		}
 		if !x.evict(&x.tiers[t].victims, worst) {
 			return false
 		}
 	}
-	return true
 }
 
 func (x *Index) evict(from *victims, worst class) bool {

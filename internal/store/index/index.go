@@ -138,7 +138,13 @@ func (x *Index) SetSum(key kvstore.Key, sum uint64) {
 }
 
 // Release lets go of a page that Read returned.
-func (x *Index) Release(key kvstore.Key) { x.letGo(x.entries.find(key)) }
+func (x *Index) Release(key kvstore.Key) {
+	e := x.entries.find(key)
+	who := x.tenants.all[e.tenant]
+	if x.letGo(e); who != nil {
+		x.meetQuota(who, ram, backed)
+	}
+}
 
 func (x *Index) hold(e *entry) {
 	e.holds++

@@ -49,7 +49,7 @@ func putChain(x *Index, name string) {
 
 func writeBack(x *Index, pages int64) (order []string) {
 	for _, w := range x.Writes(pages * space.Block) {
-		x.Written(w, true)
+		x.Written([]Write{w})
 		order = append(order, strings.TrimRight(string(w.Key[:]), "\x00"))
 	}
 	return order
@@ -247,5 +247,31 @@ func TestTheMemoryOfEvictedKeysIsBounded(t *testing.T) {
 	}
 	if found := x.Match([]kvstore.Key{name(0), name(1)}, nil, 0); found[0].Evicted || !found[1].Evicted || x.entries.len() != 1 {
 		t.Errorf("got %+v", found)
+	}
+}
+
+func TestPinsCountWhatTheyKeep(t *testing.T) {
+	x := blocks(6, 100)
+	putChain(x, "abcd")
+	if _, err := x.Pin(chain("abcd")[3:], 1e9); err == nil || !strings.Contains(err.Error(), "16 KiB that the disk does not have") {
+		t.Errorf("got %v", err)
+	}
+	putChain(x, "xy")
+	if n, err := x.Pin(chain("xy")[1:], 1e9); n != 1 || err != nil || x.Pinned() != 2*space.Block {
+		t.Errorf("pinned %d pages and %d bytes: %v", n, x.Pinned(), err)
+	}
+	if got := strings.Join(writeBack(x, 3), " "); got != "x xy a" {
+		t.Errorf("order is %s", got)
+	}
+}
+
+func TestRestoredLoopsAndPinsGiveWay(t *testing.T) {
+	x := New(Budgets{Stripes: []int64{20 * space.Block}, DiskQuotas: map[string]int64{"a": 0}})
+	for i, names := range [][2]string{{"a1", "a2"}, {"a2", "a3"}, {"a3", "a1"}, {"a4", "a4"}, {"b", ""}} {
+		page := Page{Key: key(names[0]), Parent: key(names[1]), Size: 1, Tenant: names[0][:1]}
+		x.Restore(Record{Page: page, PinnedUntil: 1e9, Runs: []space.Run{{Start: int64(i) * space.Block, Len: space.Block}}})
+	}
+	if x.Fit(); x.entries.len() != 1 || x.Pinned() != space.Block {
+		t.Errorf("%d entries and %d pinned bytes are left", x.entries.len(), x.Pinned())
 	}
 }

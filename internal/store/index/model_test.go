@@ -170,11 +170,15 @@ func (w *world) writeRound() {
 	w.open = append(w.open, func() {
 		for _, write := range writes {
 			w.expect(ram, write.From, write.Key)
-			if w.Written(write, ok); ok {
+			if ok {
 				w.records[write.Key] = write.Record
 			}
 		}
-		w.writing--
+		if w.writing--; ok {
+			w.Written(writes)
+		} else {
+			w.Failed(writes)
+		}
 	})
 }
 
@@ -250,7 +254,8 @@ func (w *world) check() {
 		}
 	}
 	for name, who := range w.tenants.byName {
-		if who.used[ram] > who.quota[ram] || who.used[disk] > who.quota[disk] || len(w.open) == 0 && who.used != tenants[name] {
+		// Readers may hold more than a quota of RAM.
+		if who.used[disk] > who.quota[disk] || len(w.open) == 0 && (who.used != tenants[name] || who.used[ram] > who.quota[ram]) {
 			w.Fatalf("tenant %+v holds %v", *who, tenants[name])
 		}
 	}

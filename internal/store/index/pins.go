@@ -3,6 +3,7 @@ package index
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/dustin/go-humanize"
 	"github.com/google/btree"
@@ -19,7 +20,8 @@ type pin struct {
 type pins struct {
 	byID   map[id]pin
 	byTime *btree.BTreeG[pin]
-	bytes  int64
+	// inRAM is the part of bytes that the disk lacks, and so RAM cannot give up.
+	bytes, inRAM int64
 }
 
 func newPins() pins {
@@ -37,30 +39,52 @@ func (x *Index) pinLimit() int64 {
 func (x *Index) Pinned() int64 { return x.pins.bytes }
 
 // Pin keeps a copy of each page that the store has until a time, or a later one
-// that it has already. It returns how many those are, or pins none.
-func (x *Index) Pin(keys []kvstore.Key, until int64) (int, error) {
-	pages, total := map[*entry]struct{}{}, x.pins.bytes
+// that it has already, and so of the pages before it. It returns how many of keys
+// the store has, or pins nothing.
+func (x *Index) Pin(keys []kvstore.Key, until int64) (stored int, err error) {
+	var pages []*entry
+	asked := map[id]bool{} // false for a page that only comes before one
+	total, inRAM := x.pins.bytes, x.pins.inRAM
 	for _, key := range keys {
-		e := x.entries.find(key)
-		if _, twice := pages[e]; e != nil && e.present() && !e.transient && !twice {
-			pages[e], total = struct{}{}, total+e.bytes()-x.pins.byID[e.id].bytes
+		first := x.entries.find(key)
+		if first == nil || !first.present() || first.transient || asked[first.id] {
+			continue
 		}
+		from := len(pages)
+		for e := first; e != nil && e.present(); e = x.entries.at(e.parent) {
+			if _, seen := asked[e.id]; seen {
+				break
+			}
+			pages, asked[e.id], total = append(pages, e), false, total+e.bytes()-x.pins.byID[e.id].bytes
+			if !e.pinned && !e.in[disk] {
+				inRAM += e.bytes()
+			}
+		}
+		slices.Reverse(pages[from:])
+		asked[first.id], stored = true, stored+1
+	}
+	over := func(what string, bytes, limit int64, tier string) error {
+		return fmt.Errorf("pins would hold %s%s, and the limit is %s, half of the store's %s",
+			humanize.IBytes(uint64(bytes)), what, humanize.IBytes(uint64(limit)), tier)
 	}
 	if total > x.pinLimit() {
-		return 0, fmt.Errorf("pins would hold %s, and the limit is %s, half of the store's larger tier",
-			humanize.IBytes(uint64(total)), humanize.IBytes(uint64(x.pinLimit())))
+		return 0, over("", total, x.pinLimit(), "larger tier")
 	}
-	for e := range pages {
+	if limit := x.tiers[ram].space.Capacity() / 2; inRAM > limit {
+		return 0, over(" that the disk does not have", inRAM, limit, "RAM")
+	}
+	for _, e := range pages {
 		x.pin(e, max(until, x.pins.byID[e.id].until))
 		x.changed(e)
 	}
-	return len(pages), nil
+	x.hurry(pages)
+	return stored, nil
 }
 
 // Unpin ends the pins of these pages, and returns how many had one.
 func (x *Index) Unpin(keys []kvstore.Key) (ended int) {
 	for _, key := range keys {
-		if e := x.entries.find(key); e != nil && x.pins.byID[e.id].id != 0 {
+		if e := x.entries.find(key); e != nil && e.pinned {
 			x.unpin(e)
 			ended++
 		}
@@ -70,7 +94,7 @@ func (x *Index) Unpin(keys []kvstore.Key) (ended int) {
 
 func (x *Index) pin(e *entry, until int64) {
 	if !x.pins.remove(e.id) {
-		e.leases++
+		e.pinned, e.leases = true, e.leases+1
 	}
 	p := pin{until, e.bytes(), e.id}
 	x.pins.byID[e.id], x.pins.bytes = p, x.pins.bytes+p.bytes
@@ -80,7 +104,7 @@ func (x *Index) pin(e *entry, until int64) {
 
 func (x *Index) unpin(e *entry) {
 	x.pins.remove(e.id)
-	e.leases--
+	e.pinned, e.leases = false, e.leases-1
 	x.changed(e)
 	x.settle(e)
 }

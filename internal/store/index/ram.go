@@ -41,7 +41,7 @@ func (x *Index) Reserve(p Page, urgent bool) *Reservation {
 	} else if urgent {
 		worst = unwritten
 	}
-	if r.Runs = x.makeRoom(ram, p.Tenant, p.Size, worst); r.Runs == nil {
+	if r.Runs = x.makeRoom(ram, p.Tenant, p.Size, worst, x.loading(p)); r.Runs == nil {
 		x.Abort(r)
 		return nil
 	}
@@ -52,7 +52,15 @@ func (x *Index) Reserve(p Page, urgent bool) *Reservation {
 // WorthWaiting reports whether a Reserve that failed may succeed once the
 // copies and disk writes under way have ended.
 func (x *Index) WorthWaiting(p Page, copying bool) bool {
-	return (copying || x.unwritten > 0) && x.couldFit(ram, p.Tenant, p.Size) && (!x.orphan(p.Parent, ram) || x.Leased(p.Key))
+	fits := x.couldFit(ram, p.Tenant, p.Size) || x.loading(p) && space.Round(p.Size) <= x.tiers[ram].space.Capacity()
+	return (copying || x.unwritten > 0) && fits && (!x.orphan(p.Parent, ram) || x.Leased(p.Key))
+}
+
+// loading reports whether a page is being read from the disk. A reader holds many
+// at once, so its tenant's quota is met again only when it lets go.
+func (x *Index) loading(p Page) bool {
+	e := x.entries.find(p.Key)
+	return e != nil && e.in[disk] && e.holds > 0
 }
 
 // Refuse records that a page found no room, which makes orphans of its children.
@@ -80,7 +88,9 @@ func (x *Index) Abort(r *Reservation) {
 // A transient page must be leased by now, or it goes at once.
 func (x *Index) Publish(r *Reservation) {
 	if e := x.entries.ensure(r.page.Key); !e.present() {
-		x.describe(e, r.page)
+		if x.describe(e, r.page); !e.transient && !x.descends(x.entries.find(r.page.Parent), e) {
+			x.link(e, r.page.Parent)
+		}
 		e.used, e.sum, e.summed = x.tick(), r.Sum, r.Summed
 		x.attach(e, ram, r.Runs)
 		x.enqueue(e)

@@ -15,11 +15,30 @@ func (x *Index) Restore(r Record) {
 	}
 	e := x.entries.ensure(r.Key)
 	x.describe(e, r.Page)
+	x.link(e, r.Parent)
 	x.tenants.charge(x.tenants.all[e.tenant], disk, e.bytes())
 	e.used, e.sum, e.summed, x.clock = r.Used, r.Sum, true, max(x.clock, r.Used)
 	x.attach(e, disk, r.Runs)
 	if r.PinnedUntil != 0 {
 		x.pin(e, r.PinnedUntil)
+	}
+}
+
+// breakLoops cuts one link of each loop of parents. Guarding against them as
+// records come, in any order, would take time quadratic in a chain's length.
+func (x *Index) breakLoops() {
+	reachedFrom := make([]id, x.entries.last+1)
+	for start := id(1); start <= x.entries.last; start++ {
+		e := x.entries.at(start)
+		for ; e != nil && reachedFrom[e.id] == 0; e = x.entries.at(e.parent) {
+			reachedFrom[e.id] = start
+		}
+		if e != nil && reachedFrom[e.id] == start {
+			parent := x.entries.at(e.parent)
+			e.unlink(parent)
+			parent.children[disk]--
+			x.settle(parent)
+		}
 	}
 }
 
@@ -31,17 +50,22 @@ type Move struct {
 }
 
 // Fit evicts until the restored pages fit the budgets, and finds new places for
-// those that lie beyond a stripe's end. Pinned pages go last, and if they are more
-// than pins may hold now, the pins end.
+// those that lie beyond a stripe's end. Pinned pages go last. If they are more
+// than a tenant, or pins, may hold now, that tenant's pins end, or all.
 func (x *Index) Fit() []Move {
+	x.breakLoops()
 	tier, budget := &x.tiers[disk], space.NewStripes(x.stripes...).Capacity()
-	trim := func() bool {
-		fits := true
-		for _, who := range x.tenants.byName {
-			fits = x.meetQuota(who, disk, leaf) && fits
+	for _, who := range x.tenants.byName {
+		if !x.meetQuota(who, disk, leaf) {
+			for i := range x.pins.byID {
+				if e := x.entries.at(i); e.tenant == who.id {
+					x.unpin(e)
+				}
+			}
+			x.meetQuota(who, disk, leaf)
 		}
-		return x.leaveFree(disk, tier.space.Capacity()-budget, leaf) && fits
 	}
+	trim := func() bool { return x.leaveFree(disk, tier.space.Capacity()-budget, leaf) }
 	if !trim() || x.pins.bytes > max(budget, x.tiers[ram].space.Capacity())/2 {
 		x.endPins(math.MaxInt64)
 		trim()

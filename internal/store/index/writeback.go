@@ -82,7 +82,7 @@ func (x *Index) NewestFirst() {
 
 // Writes takes about this many bytes off the queue and finds room for them.
 // Whatever Removed returns next must be off the disk's records before they are
-// written, and each must end in Written.
+// written, and they must end in Written or Failed.
 func (x *Index) Writes(bytes int64) []Write {
 	var writes []Write
 	for len(x.queue) > 0 && bytes > 0 {
@@ -114,26 +114,63 @@ func (x *Index) diskRoom(e *entry) []space.Run {
 		x.hold(parent)
 		defer x.letGo(parent)
 	}
-	return x.makeRoom(disk, x.tenants.all[e.tenant].name, e.bytes(), worst)
+	return x.makeRoom(disk, x.tenants.all[e.tenant].name, e.bytes(), worst, false)
 }
 
-// Written ends a write whose Sum has been filled in.
-func (x *Index) Written(w Write, ok bool) {
-	e := x.entries.find(w.Key)
-	if ok {
-		e.sum, e.summed = w.Sum, true
-	} else {
-		x.detach(e, disk)
-		x.skipped++
+// Written ends writes whose Sum has been filled in.
+func (x *Index) Written(writes []Write) {
+	for _, w := range writes {
+		x.SetSum(w.Key, w.Sum)
+		x.letGo(x.entries.find(w.Key))
 	}
-	x.letGo(e)
 }
 
-// Withhold keeps pages out of what is free of a part of the disk, until the
+// Failed ends writes, and puts their pages first in the queue.
+func (x *Index) Failed(writes []Write) {
+	pages := make([]*entry, len(writes))
+	for i, w := range writes {
+		pages[i] = x.entries.find(w.Key)
+		x.detach(pages[i], disk)
+	}
+	x.hurry(pages)
+	for _, e := range pages {
+		x.letGo(e)
+	}
+}
+
+// hurry puts the pages that the disk lacks first in the queue.
+func (x *Index) hurry(pages []*entry) {
+	later := x.queue
+	x.queue = nil
+	for _, e := range pages {
+		x.dequeue(e)
+		x.enqueue(e)
+	}
+	if len(x.queue) > 0 {
+		later = append(x.queue, later...)
+	}
+	x.queue = later
+}
+
+// Withhold keeps pages out of what is free of these parts of the disk, until the
 // returned function is called.
-func (x *Index) Withhold(part space.Run) (end func()) {
-	runs := x.tiers[disk].space.TakeWithin(part)
+func (x *Index) Withhold(parts []space.Run) (end func()) {
+	var runs []space.Run
+	for _, part := range parts {
+		runs = append(runs, x.tiers[disk].space.TakeWithin(part)...)
+	}
 	return func() { x.tiers[disk].space.Give(runs) }
+}
+
+// Avoid keeps new pages out of a stripe until the returned function is called,
+// unless there is no other.
+func (x *Index) Avoid(stripe int) (end func()) {
+	stripes := x.tiers[disk].space
+	stripes.SetClosed(stripe, true)
+	if _, capacity := stripes.Room(); capacity == 0 {
+		stripes.SetClosed(stripe, false)
+	}
+	return func() { stripes.SetClosed(stripe, false) }
 }
 
 // Removed takes the keys whose records must go.

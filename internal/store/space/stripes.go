@@ -6,13 +6,14 @@ const StripeBytes = 1 << 50
 // Stripes is several ranges that take pages in turn, so that a chain is spread
 // over all of them. It is not safe for concurrent use.
 type Stripes struct {
-	all  []*Allocator
-	turn int
+	all    []*Allocator
+	closed []bool
+	turn   int
 }
 
 // NewStripes returns a range of each size, of which any may be zero.
 func NewStripes(capacities ...int64) *Stripes {
-	s := new(Stripes)
+	s := &Stripes{closed: make([]bool, len(capacities))}
 	for _, bytes := range capacities {
 		s.all = append(s.all, New(bytes))
 	}
@@ -42,6 +43,19 @@ func (s *Stripes) Free() (bytes int64) {
 	return bytes
 }
 
+// Room returns the free bytes of the stripes that are open, and their capacity.
+func (s *Stripes) Room() (free, capacity int64) {
+	for n, a := range s.all {
+		if !s.closed[n] {
+			free, capacity = free+a.Free(), capacity+a.Capacity()
+		}
+	}
+	return free, capacity
+}
+
+// SetClosed says whether Take passes a stripe over.
+func (s *Stripes) SetClosed(stripe int, closed bool) { s.closed[stripe] = closed }
+
 // Inside returns how many leading bytes of a run lie before its stripe's end.
 func (s *Stripes) Inside(r Run) int64 {
 	a, r := s.local(r)
@@ -54,16 +68,17 @@ func (s *Stripes) Take(size int64) (runs []Run) {
 	need := Round(size)
 	for range s.all {
 		n := s.turn
-		if s.turn = (n + 1) % len(s.all); s.all[n].Free() >= need {
+		if s.turn = (n + 1) % len(s.all); !s.closed[n] && s.all[n].Free() >= need {
 			return global(n, s.all[n].Take(need))
 		}
 	}
-	if need > s.Free() {
+	if free, _ := s.Room(); need > free {
 		return nil
 	}
 	for n, a := range s.all {
-		part := min(need, a.Free())
-		runs, need = append(runs, global(n, a.Take(part))...), need-part
+		if part := min(need, a.Free()); !s.closed[n] {
+			runs, need = append(runs, global(n, a.Take(part))...), need-part
+		}
 	}
 	return runs
 }

@@ -393,7 +393,7 @@ func (x *PinRequest) GetMilliseconds() uint64 {
 
 type PinResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The pages that were pinned or unpinned.
+	// How many of the keys were pinned or unpinned.
 	Pages         uint32 `protobuf:"varint,1,opt,name=pages,proto3" json:"pages,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

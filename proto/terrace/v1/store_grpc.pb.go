@@ -43,9 +43,9 @@ type StoreServiceClient interface {
 	// once it is in force, and lasts until the call is cancelled or the store's
 	// time limit ends it.
 	Lease(ctx context.Context, in *LeaseRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LeaseResponse], error)
-	// Pin keeps a copy of each page that the store has for a time, through
-	// restarts, or ends that. Past the limit on pins it is RESOURCE_EXHAUSTED, and
-	// pins nothing.
+	// Pin keeps a copy of each page that the store has, and of those before it,
+	// for a time and through restarts, or ends the pins of exactly these pages. Past
+	// the limit on pins it is RESOURCE_EXHAUSTED, and pins nothing.
 	Pin(ctx context.Context, in *PinRequest, opts ...grpc.CallOption) (*PinResponse, error)
 	// Demote says that pages are not expected soon, as after a finished turn. They
 	// count as last used three minutes ago.
@@ -155,9 +155,9 @@ type StoreServiceServer interface {
 	// once it is in force, and lasts until the call is cancelled or the store's
 	// time limit ends it.
 	Lease(*LeaseRequest, grpc.ServerStreamingServer[LeaseResponse]) error
-	// Pin keeps a copy of each page that the store has for a time, through
-	// restarts, or ends that. Past the limit on pins it is RESOURCE_EXHAUSTED, and
-	// pins nothing.
+	// Pin keeps a copy of each page that the store has, and of those before it,
+	// for a time and through restarts, or ends the pins of exactly these pages. Past
+	// the limit on pins it is RESOURCE_EXHAUSTED, and pins nothing.
 	Pin(context.Context, *PinRequest) (*PinResponse, error)
 	// Demote says that pages are not expected soon, as after a finished turn. They
 	// count as last used three minutes ago.

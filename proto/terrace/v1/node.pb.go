@@ -592,8 +592,11 @@ type Start struct {
 	// Tokens that begin a tool call. If there are any, a reply that stops without
 	// one has finished its turn, and the store may evict its prefix sooner.
 	ToolCallTokens []int32 `protobuf:"varint,7,rep,packed,name=tool_call_tokens,json=toolCallTokens,proto3" json:"tool_call_tokens,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// If set, the reply's text follows it, and stop tokens come only where it may
+	// end. Where it must end and there is no stop token, its last token stops the reply.
+	Grammar       *Grammar `protobuf:"bytes,8,opt,name=grammar,proto3" json:"grammar,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Start) Reset() {
@@ -675,6 +678,260 @@ func (x *Start) GetToolCallTokens() []int32 {
 	return nil
 }
 
+func (x *Start) GetGrammar() *Grammar {
+	if x != nil {
+		return x.Grammar
+	}
+	return nil
+}
+
+// Grammar is a set of texts.
+type Grammar struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Rule:
+	//
+	//	*Grammar_Text
+	//	*Grammar_JsonSchema
+	//	*Grammar_Until
+	//	*Grammar_Sequence
+	//	*Grammar_Choice
+	//	*Grammar_Repeat
+	Rule          isGrammar_Rule `protobuf_oneof:"rule"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Grammar) Reset() {
+	*x = Grammar{}
+	mi := &file_terrace_v1_node_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Grammar) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Grammar) ProtoMessage() {}
+
+func (x *Grammar) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Grammar.ProtoReflect.Descriptor instead.
+func (*Grammar) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Grammar) GetRule() isGrammar_Rule {
+	if x != nil {
+		return x.Rule
+	}
+	return nil
+}
+
+func (x *Grammar) GetText() string {
+	if x != nil {
+		if x, ok := x.Rule.(*Grammar_Text); ok {
+			return x.Text
+		}
+	}
+	return ""
+}
+
+func (x *Grammar) GetJsonSchema() string {
+	if x != nil {
+		if x, ok := x.Rule.(*Grammar_JsonSchema); ok {
+			return x.JsonSchema
+		}
+	}
+	return ""
+}
+
+func (x *Grammar) GetUntil() string {
+	if x != nil {
+		if x, ok := x.Rule.(*Grammar_Until); ok {
+			return x.Until
+		}
+	}
+	return ""
+}
+
+func (x *Grammar) GetSequence() *GrammarList {
+	if x != nil {
+		if x, ok := x.Rule.(*Grammar_Sequence); ok {
+			return x.Sequence
+		}
+	}
+	return nil
+}
+
+func (x *Grammar) GetChoice() *GrammarList {
+	if x != nil {
+		if x, ok := x.Rule.(*Grammar_Choice); ok {
+			return x.Choice
+		}
+	}
+	return nil
+}
+
+func (x *Grammar) GetRepeat() *GrammarRepeat {
+	if x != nil {
+		if x, ok := x.Rule.(*Grammar_Repeat); ok {
+			return x.Repeat
+		}
+	}
+	return nil
+}
+
+type isGrammar_Rule interface {
+	isGrammar_Rule()
+}
+
+type Grammar_Text struct {
+	// Exactly this, which may be empty.
+	Text string `protobuf:"bytes,1,opt,name=text,proto3,oneof"`
+}
+
+type Grammar_JsonSchema struct {
+	// A JSON value that this JSON schema allows.
+	JsonSchema string `protobuf:"bytes,2,opt,name=json_schema,json=jsonSchema,proto3,oneof"`
+}
+
+type Grammar_Until struct {
+	// Any text, up to and including the first place where it holds this.
+	Until string `protobuf:"bytes,3,opt,name=until,proto3,oneof"`
+}
+
+type Grammar_Sequence struct {
+	Sequence *GrammarList `protobuf:"bytes,4,opt,name=sequence,proto3,oneof"`
+}
+
+type Grammar_Choice struct {
+	Choice *GrammarList `protobuf:"bytes,5,opt,name=choice,proto3,oneof"`
+}
+
+type Grammar_Repeat struct {
+	Repeat *GrammarRepeat `protobuf:"bytes,6,opt,name=repeat,proto3,oneof"`
+}
+
+func (*Grammar_Text) isGrammar_Rule() {}
+
+func (*Grammar_JsonSchema) isGrammar_Rule() {}
+
+func (*Grammar_Until) isGrammar_Rule() {}
+
+func (*Grammar_Sequence) isGrammar_Rule() {}
+
+func (*Grammar_Choice) isGrammar_Rule() {}
+
+func (*Grammar_Repeat) isGrammar_Rule() {}
+
+type GrammarList struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Items         []*Grammar             `protobuf:"bytes,1,rep,name=items,proto3" json:"items,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GrammarList) Reset() {
+	*x = GrammarList{}
+	mi := &file_terrace_v1_node_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GrammarList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GrammarList) ProtoMessage() {}
+
+func (x *GrammarList) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GrammarList.ProtoReflect.Descriptor instead.
+func (*GrammarList) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *GrammarList) GetItems() []*Grammar {
+	if x != nil {
+		return x.Items
+	}
+	return nil
+}
+
+// GrammarRepeat is one item or more, with the separator between them.
+type GrammarRepeat struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Item          *Grammar               `protobuf:"bytes,1,opt,name=item,proto3" json:"item,omitempty"`
+	Separator     string                 `protobuf:"bytes,2,opt,name=separator,proto3" json:"separator,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GrammarRepeat) Reset() {
+	*x = GrammarRepeat{}
+	mi := &file_terrace_v1_node_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GrammarRepeat) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GrammarRepeat) ProtoMessage() {}
+
+func (x *GrammarRepeat) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GrammarRepeat.ProtoReflect.Descriptor instead.
+func (*GrammarRepeat) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *GrammarRepeat) GetItem() *Grammar {
+	if x != nil {
+		return x.Item
+	}
+	return nil
+}
+
+func (x *GrammarRepeat) GetSeparator() string {
+	if x != nil {
+		return x.Separator
+	}
+	return ""
+}
+
 // Sampling picks a token from the logits, the seed and the position alone.
 // Zero turns a field off, so a zero temperature is greedy.
 type Sampling struct {
@@ -696,7 +953,7 @@ type Sampling struct {
 
 func (x *Sampling) Reset() {
 	*x = Sampling{}
-	mi := &file_terrace_v1_node_proto_msgTypes[8]
+	mi := &file_terrace_v1_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -708,7 +965,7 @@ func (x *Sampling) String() string {
 func (*Sampling) ProtoMessage() {}
 
 func (x *Sampling) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[8]
+	mi := &file_terrace_v1_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -721,7 +978,7 @@ func (x *Sampling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sampling.ProtoReflect.Descriptor instead.
 func (*Sampling) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{8}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Sampling) GetTemperature() float32 {
@@ -808,7 +1065,7 @@ type GenerateResponse struct {
 
 func (x *GenerateResponse) Reset() {
 	*x = GenerateResponse{}
-	mi := &file_terrace_v1_node_proto_msgTypes[9]
+	mi := &file_terrace_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -820,7 +1077,7 @@ func (x *GenerateResponse) String() string {
 func (*GenerateResponse) ProtoMessage() {}
 
 func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[9]
+	mi := &file_terrace_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -833,7 +1090,7 @@ func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GenerateResponse.ProtoReflect.Descriptor instead.
 func (*GenerateResponse) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{9}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GenerateResponse) GetEvent() isGenerateResponse_Event {
@@ -902,7 +1159,7 @@ type NeedPrefill struct {
 
 func (x *NeedPrefill) Reset() {
 	*x = NeedPrefill{}
-	mi := &file_terrace_v1_node_proto_msgTypes[10]
+	mi := &file_terrace_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -914,7 +1171,7 @@ func (x *NeedPrefill) String() string {
 func (*NeedPrefill) ProtoMessage() {}
 
 func (x *NeedPrefill) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[10]
+	mi := &file_terrace_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -927,7 +1184,7 @@ func (x *NeedPrefill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NeedPrefill.ProtoReflect.Descriptor instead.
 func (*NeedPrefill) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{10}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *NeedPrefill) GetHeldTokens() uint32 {
@@ -953,7 +1210,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_terrace_v1_node_proto_msgTypes[11]
+	mi := &file_terrace_v1_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -965,7 +1222,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[11]
+	mi := &file_terrace_v1_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -978,7 +1235,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Started) GetDeviceTokens() uint32 {
@@ -1030,7 +1287,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_terrace_v1_node_proto_msgTypes[12]
+	mi := &file_terrace_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1042,7 +1299,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[12]
+	mi := &file_terrace_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1055,7 +1312,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{12}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Token) GetId() int32 {
@@ -1096,7 +1353,7 @@ type Alternative struct {
 
 func (x *Alternative) Reset() {
 	*x = Alternative{}
-	mi := &file_terrace_v1_node_proto_msgTypes[13]
+	mi := &file_terrace_v1_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1108,7 +1365,7 @@ func (x *Alternative) String() string {
 func (*Alternative) ProtoMessage() {}
 
 func (x *Alternative) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[13]
+	mi := &file_terrace_v1_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1121,7 +1378,7 @@ func (x *Alternative) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Alternative.ProtoReflect.Descriptor instead.
 func (*Alternative) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{13}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Alternative) GetId() int32 {
@@ -1171,7 +1428,7 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\x0fGenerateRequest\x12)\n" +
 	"\x05start\x18\x01 \x01(\v2\x11.terrace.v1.StartH\x00R\x05start\x127\n" +
 	"\aprefill\x18\x02 \x01(\v2\x1b.terrace.v1.PrefillResponseH\x00R\aprefillB\a\n" +
-	"\x05event\"\x97\x02\n" +
+	"\x05event\"\xc6\x02\n" +
 	"\x05Start\x12*\n" +
 	"\x06prompt\x18\x01 \x01(\v2\x12.terrace.v1.PromptR\x06prompt\x12\x18\n" +
 	"\aemitted\x18\x02 \x03(\x05R\aemitted\x120\n" +
@@ -1181,7 +1438,22 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\vstop_tokens\x18\x05 \x03(\x05R\n" +
 	"stopTokens\x12,\n" +
 	"\x12remote_prefill_min\x18\x06 \x01(\rR\x10remotePrefillMin\x12(\n" +
-	"\x10tool_call_tokens\x18\a \x03(\x05R\x0etoolCallTokens\"\xc1\x03\n" +
+	"\x10tool_call_tokens\x18\a \x03(\x05R\x0etoolCallTokens\x12-\n" +
+	"\agrammar\x18\b \x01(\v2\x13.terrace.v1.GrammarR\agrammar\"\x81\x02\n" +
+	"\aGrammar\x12\x14\n" +
+	"\x04text\x18\x01 \x01(\tH\x00R\x04text\x12!\n" +
+	"\vjson_schema\x18\x02 \x01(\tH\x00R\n" +
+	"jsonSchema\x12\x16\n" +
+	"\x05until\x18\x03 \x01(\tH\x00R\x05until\x125\n" +
+	"\bsequence\x18\x04 \x01(\v2\x17.terrace.v1.GrammarListH\x00R\bsequence\x121\n" +
+	"\x06choice\x18\x05 \x01(\v2\x17.terrace.v1.GrammarListH\x00R\x06choice\x123\n" +
+	"\x06repeat\x18\x06 \x01(\v2\x19.terrace.v1.GrammarRepeatH\x00R\x06repeatB\x06\n" +
+	"\x04rule\"8\n" +
+	"\vGrammarList\x12)\n" +
+	"\x05items\x18\x01 \x03(\v2\x13.terrace.v1.GrammarR\x05items\"V\n" +
+	"\rGrammarRepeat\x12'\n" +
+	"\x04item\x18\x01 \x01(\v2\x13.terrace.v1.GrammarR\x04item\x12\x1c\n" +
+	"\tseparator\x18\x02 \x01(\tR\tseparator\"\xc1\x03\n" +
 	"\bSampling\x12 \n" +
 	"\vtemperature\x18\x01 \x01(\x02R\vtemperature\x12\x13\n" +
 	"\x05top_p\x18\x02 \x01(\x02R\x04topP\x12\x13\n" +
@@ -1259,7 +1531,7 @@ func file_terrace_v1_node_proto_rawDescGZIP() []byte {
 }
 
 var file_terrace_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_terrace_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_terrace_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_terrace_v1_node_proto_goTypes = []any{
 	(MissReason)(0),          // 0: terrace.v1.MissReason
 	(FinishReason)(0),        // 1: terrace.v1.FinishReason
@@ -1271,43 +1543,52 @@ var file_terrace_v1_node_proto_goTypes = []any{
 	(*PrefillResponse)(nil),  // 7: terrace.v1.PrefillResponse
 	(*GenerateRequest)(nil),  // 8: terrace.v1.GenerateRequest
 	(*Start)(nil),            // 9: terrace.v1.Start
-	(*Sampling)(nil),         // 10: terrace.v1.Sampling
-	(*GenerateResponse)(nil), // 11: terrace.v1.GenerateResponse
-	(*NeedPrefill)(nil),      // 12: terrace.v1.NeedPrefill
-	(*Started)(nil),          // 13: terrace.v1.Started
-	(*Token)(nil),            // 14: terrace.v1.Token
-	(*Alternative)(nil),      // 15: terrace.v1.Alternative
-	nil,                      // 16: terrace.v1.Sampling.LogitBiasEntry
-	(*TierStats)(nil),        // 17: terrace.v1.TierStats
-	(Tier)(0),                // 18: terrace.v1.Tier
+	(*Grammar)(nil),          // 10: terrace.v1.Grammar
+	(*GrammarList)(nil),      // 11: terrace.v1.GrammarList
+	(*GrammarRepeat)(nil),    // 12: terrace.v1.GrammarRepeat
+	(*Sampling)(nil),         // 13: terrace.v1.Sampling
+	(*GenerateResponse)(nil), // 14: terrace.v1.GenerateResponse
+	(*NeedPrefill)(nil),      // 15: terrace.v1.NeedPrefill
+	(*Started)(nil),          // 16: terrace.v1.Started
+	(*Token)(nil),            // 17: terrace.v1.Token
+	(*Alternative)(nil),      // 18: terrace.v1.Alternative
+	nil,                      // 19: terrace.v1.Sampling.LogitBiasEntry
+	(*TierStats)(nil),        // 20: terrace.v1.TierStats
+	(Tier)(0),                // 21: terrace.v1.Tier
 }
 var file_terrace_v1_node_proto_depIdxs = []int32{
-	17, // 0: terrace.v1.DescribeResponse.device:type_name -> terrace.v1.TierStats
+	20, // 0: terrace.v1.DescribeResponse.device:type_name -> terrace.v1.TierStats
 	5,  // 1: terrace.v1.Prompt.tokens:type_name -> terrace.v1.TokenIds
 	4,  // 2: terrace.v1.PrefillRequest.prompt:type_name -> terrace.v1.Prompt
-	18, // 3: terrace.v1.PrefillResponse.reused:type_name -> terrace.v1.Tier
+	21, // 3: terrace.v1.PrefillResponse.reused:type_name -> terrace.v1.Tier
 	9,  // 4: terrace.v1.GenerateRequest.start:type_name -> terrace.v1.Start
 	7,  // 5: terrace.v1.GenerateRequest.prefill:type_name -> terrace.v1.PrefillResponse
 	4,  // 6: terrace.v1.Start.prompt:type_name -> terrace.v1.Prompt
-	10, // 7: terrace.v1.Start.sampling:type_name -> terrace.v1.Sampling
-	16, // 8: terrace.v1.Sampling.logit_bias:type_name -> terrace.v1.Sampling.LogitBiasEntry
-	12, // 9: terrace.v1.GenerateResponse.need_prefill:type_name -> terrace.v1.NeedPrefill
-	13, // 10: terrace.v1.GenerateResponse.started:type_name -> terrace.v1.Started
-	14, // 11: terrace.v1.GenerateResponse.token:type_name -> terrace.v1.Token
-	0,  // 12: terrace.v1.Started.miss_reason:type_name -> terrace.v1.MissReason
-	15, // 13: terrace.v1.Token.top:type_name -> terrace.v1.Alternative
-	1,  // 14: terrace.v1.Token.finish:type_name -> terrace.v1.FinishReason
-	2,  // 15: terrace.v1.NodeService.Describe:input_type -> terrace.v1.DescribeRequest
-	6,  // 16: terrace.v1.PrefillService.Prefill:input_type -> terrace.v1.PrefillRequest
-	8,  // 17: terrace.v1.DecodeService.Generate:input_type -> terrace.v1.GenerateRequest
-	3,  // 18: terrace.v1.NodeService.Describe:output_type -> terrace.v1.DescribeResponse
-	7,  // 19: terrace.v1.PrefillService.Prefill:output_type -> terrace.v1.PrefillResponse
-	11, // 20: terrace.v1.DecodeService.Generate:output_type -> terrace.v1.GenerateResponse
-	18, // [18:21] is the sub-list for method output_type
-	15, // [15:18] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	13, // 7: terrace.v1.Start.sampling:type_name -> terrace.v1.Sampling
+	10, // 8: terrace.v1.Start.grammar:type_name -> terrace.v1.Grammar
+	11, // 9: terrace.v1.Grammar.sequence:type_name -> terrace.v1.GrammarList
+	11, // 10: terrace.v1.Grammar.choice:type_name -> terrace.v1.GrammarList
+	12, // 11: terrace.v1.Grammar.repeat:type_name -> terrace.v1.GrammarRepeat
+	10, // 12: terrace.v1.GrammarList.items:type_name -> terrace.v1.Grammar
+	10, // 13: terrace.v1.GrammarRepeat.item:type_name -> terrace.v1.Grammar
+	19, // 14: terrace.v1.Sampling.logit_bias:type_name -> terrace.v1.Sampling.LogitBiasEntry
+	15, // 15: terrace.v1.GenerateResponse.need_prefill:type_name -> terrace.v1.NeedPrefill
+	16, // 16: terrace.v1.GenerateResponse.started:type_name -> terrace.v1.Started
+	17, // 17: terrace.v1.GenerateResponse.token:type_name -> terrace.v1.Token
+	0,  // 18: terrace.v1.Started.miss_reason:type_name -> terrace.v1.MissReason
+	18, // 19: terrace.v1.Token.top:type_name -> terrace.v1.Alternative
+	1,  // 20: terrace.v1.Token.finish:type_name -> terrace.v1.FinishReason
+	2,  // 21: terrace.v1.NodeService.Describe:input_type -> terrace.v1.DescribeRequest
+	6,  // 22: terrace.v1.PrefillService.Prefill:input_type -> terrace.v1.PrefillRequest
+	8,  // 23: terrace.v1.DecodeService.Generate:input_type -> terrace.v1.GenerateRequest
+	3,  // 24: terrace.v1.NodeService.Describe:output_type -> terrace.v1.DescribeResponse
+	7,  // 25: terrace.v1.PrefillService.Prefill:output_type -> terrace.v1.PrefillResponse
+	14, // 26: terrace.v1.DecodeService.Generate:output_type -> terrace.v1.GenerateResponse
+	24, // [24:27] is the sub-list for method output_type
+	21, // [21:24] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_terrace_v1_node_proto_init() }
@@ -1323,8 +1604,16 @@ func file_terrace_v1_node_proto_init() {
 		(*GenerateRequest_Start)(nil),
 		(*GenerateRequest_Prefill)(nil),
 	}
-	file_terrace_v1_node_proto_msgTypes[8].OneofWrappers = []any{}
-	file_terrace_v1_node_proto_msgTypes[9].OneofWrappers = []any{
+	file_terrace_v1_node_proto_msgTypes[8].OneofWrappers = []any{
+		(*Grammar_Text)(nil),
+		(*Grammar_JsonSchema)(nil),
+		(*Grammar_Until)(nil),
+		(*Grammar_Sequence)(nil),
+		(*Grammar_Choice)(nil),
+		(*Grammar_Repeat)(nil),
+	}
+	file_terrace_v1_node_proto_msgTypes[11].OneofWrappers = []any{}
+	file_terrace_v1_node_proto_msgTypes[12].OneofWrappers = []any{
 		(*GenerateResponse_NeedPrefill)(nil),
 		(*GenerateResponse_Started)(nil),
 		(*GenerateResponse_Token)(nil),
@@ -1335,7 +1624,7 @@ func file_terrace_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_terrace_v1_node_proto_rawDesc), len(file_terrace_v1_node_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   15,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   3,
 		},

@@ -38,7 +38,10 @@ func isMarked(marks []mark, m mark) bool {
 }
 
 // matcher is a trie of added tokens. Its zero value is empty.
-type matcher struct{ roots [256]*trieNode }
+type matcher struct {
+	roots  [256]*trieNode
+	firsts string // the bytes that have a root
+}
 
 type trieNode struct {
 	labels   string // one byte for each child
@@ -59,6 +62,7 @@ func (m *matcher) add(text string, token *addedToken) {
 	}
 	if m.roots[text[0]] == nil {
 		m.roots[text[0]] = new(trieNode)
+		m.firsts += text[:1]
 	}
 	n := m.roots[text[0]]
 	for i := 1; i < len(text); i++ {
@@ -73,10 +77,26 @@ func (m *matcher) add(text string, token *addedToken) {
 	n.token = token
 }
 
+// next returns the first offset from from on where a token could start, or len(s).
+func (m *matcher) next(s string, from int) int {
+	if len(m.firsts) > 1 {
+		for from < len(s) && m.roots[s[from]] == nil {
+			from++
+		}
+		return from
+	}
+	if m.firsts != "" {
+		if i := strings.IndexByte(s[from:], m.firsts[0]); i >= 0 {
+			return from + i
+		}
+	}
+	return len(s)
+}
+
 // find returns the leftmost, then longest, match in s[from:], or a nil token.
 // It passes over a token in control unless marks has it.
 func (m *matcher) find(s string, from int, control bpe.Set, marks []mark) (token *addedToken, start, end int) {
-	for start = from; start < len(s); start++ {
+	for start = m.next(s, from); start < len(s); start = m.next(s, start+1) {
 		for n, i := m.roots[s[start]], start+1; n != nil; n, i = n.child(s[i]), i+1 {
 			if t := n.token; t != nil && (!control.Has(t.ID) || isMarked(marks, mark{i, t.ID})) {
 				token, end = t, i

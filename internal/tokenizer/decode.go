@@ -43,6 +43,21 @@ func (t *Tokenizer) Decode(ids []int32) string {
 	return b.String()
 }
 
+// Spell is Decode with the special tokens.
+func (t *Tokenizer) Spell(ids []int32) string {
+	var b strings.Builder
+	d := t.NewDecoder(nil)
+	for _, id := range ids {
+		if t.skipped.Has(id) {
+			b.WriteString(d.Flush() + t.piece(id))
+		} else {
+			b.WriteString(d.Next(id))
+		}
+	}
+	b.WriteString(d.Flush())
+	return b.String()
+}
+
 // Decoder turns a stream of ids into text. It skips special tokens and unknown
 // ids. It is not safe for concurrent use.
 type Decoder struct {

@@ -33,13 +33,15 @@ type Guard struct {
 	merged  matcher // think and tool tags that are ordinary vocabulary
 	ids     map[string]int32
 	matcher matcher // all control tokens
+
+	segments *segments
 }
 
 // NewGuard returns the guard for a chat template, given its literal text.
 // Control tokens are the special tokens, think and tool tags, and any other
 // added tag that the template writes.
 func (t *Tokenizer) NewGuard(templateText string) *Guard {
-	g := &Guard{t: t, control: make(bpe.Set, len(t.pieces)), ids: map[string]int32{}}
+	g := &Guard{t: t, control: make(bpe.Set, len(t.pieces)), ids: map[string]int32{}, segments: newSegments(reuseBytes)}
 	for i := range t.added {
 		a := &t.added[i]
 		if a.Special || controlTag.MatchString(a.Content) ||
@@ -99,6 +101,12 @@ func Unmark(text string) string {
 // Encode returns the ids of text made of results of Mark and of valid UTF-8.
 // It adds no BOS. The text is encoded as a whole, so merges cross the joints.
 func (g *Guard) Encode(text string) []int32 {
+	plain, marks := g.findMarks(text)
+	return g.t.encode(nil, plain, g, marks, nil)
+}
+
+// findMarks returns text without its marks, and where they were.
+func (g *Guard) findMarks(text string) (string, []mark) {
 	var (
 		plain strings.Builder
 		marks []mark
@@ -106,12 +114,14 @@ func (g *Guard) Encode(text string) []int32 {
 	plain.Grow(len(text))
 	for part := range strings.SplitAfterSeq(text, markClose) {
 		part, closed := strings.CutSuffix(part, markClose)
-		plain.WriteString(strings.ReplaceAll(part, markOpen, ""))
+		for between := range strings.SplitSeq(part, markOpen) {
+			plain.WriteString(between)
+		}
 		if open := strings.LastIndex(part, markOpen); closed && open >= 0 {
 			if id, ok := g.ids[part[open+len(markOpen):]]; ok {
 				marks = append(marks, mark{plain.Len(), id})
 			}
 		}
 	}
-	return g.t.encode(nil, plain.String(), g, marks)
+	return plain.String(), marks
 }

@@ -38,8 +38,11 @@ func (t *Tokenizer) Encode(text string) []int32 {
 	if !utf8.ValidString(text) {
 		text = strings.ToValidUTF8(text, replacement)
 	}
-	return append(t.encode(t.before, text, &unguarded, nil), t.after...)
+	return append(t.encode(t.before, text, &unguarded, nil, nil), t.after...)
 }
+
+// Bare returns a result of Encode without the BOS and the like that it added.
+func (t *Tokenizer) Bare(ids []int32) []int32 { return ids[len(t.before) : len(ids)-len(t.after)] }
 
 // EOS returns the tokenizer's own end tokens, which may be none.
 func (t *Tokenizer) EOS() []int32 { return slices.Clone(t.eos) }
@@ -51,19 +54,32 @@ func (t *Tokenizer) NamedTokens() map[string]string { return maps.Clone(t.named)
 var unguarded Guard
 
 // encode returns prefix and then the ids of text. A control token of g comes
-// out only where marks has it.
-func (t *Tokenizer) encode(prefix []int32, text string, g *Guard, marks []mark) []int32 {
-	ids := append(make([]int32, 0, len(prefix)+len(text)/3+8), prefix...)
+// out only where marks has it. r may be nil.
+func (t *Tokenizer) encode(prefix []int32, text string, g *Guard, marks []mark, r *reuse) []int32 {
+	ids := append(make([]int32, 0, len(prefix)+len(text)*2/5+8), prefix...)
 	token := func(id int32) { ids = append(ids, id) }
 	words := split.Chain(t.stages, func(word string, _ bool) {
 		for part := range strings.SplitSeq(word, barrier) {
 			ids = t.model.Append(ids, part, g.control)
 		}
 	})
+	segment := func(s string, first bool) {
+		if r == nil || len(s) < minSegmentBytes {
+			words(s, first)
+			return
+		}
+		key, start := r.key(s, first), len(ids)
+		if known, ok := r.get(key); ok {
+			ids = append(ids, known...)
+			return
+		}
+		words(s, first)
+		r.add(key, ids[start:])
+	}
 	t.raw.split(text, g.control, marks, token, func(start, end int) {
 		part, partMarks := t.normalizePart(text, start, end, marks)
 		t.normalized.split(part, g.control, partMarks, token, func(from, to int) {
-			words(g.breakTags(part, from, to, partMarks), start == 0 && from == 0)
+			segment(g.breakTags(part, from, to, partMarks), start == 0 && from == 0)
 		})
 	})
 	return ids

@@ -2,13 +2,14 @@ package render
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 
 	"github.com/ardanlabs/jinja"
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // maxDepth bounds the nesting of JSON, which templates follow by recursion.
@@ -17,57 +18,62 @@ const maxDepth = 128
 // FromJSON reads JSON as Python does: keys keep their order, and 1.0 stays a
 // float. Every string in the result is valid UTF-8.
 func FromJSON(data []byte) (Value, error) {
-	d := json.NewDecoder(bytes.NewReader(data))
-	d.UseNumber()
+	d := jsontext.NewDecoder(bytes.NewBuffer(data), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 	v, err := readValue(d, 0)
-	if errors.Is(err, io.EOF) {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		err = errors.New("unexpected end of JSON")
+	} else if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		err = syntax.Err
 	}
 	if err != nil {
 		return Value{}, err
 	}
-	if _, err := d.Token(); !errors.Is(err, io.EOF) {
+	if _, err := d.ReadToken(); !errors.Is(err, io.EOF) {
 		return Value{}, errors.New("unexpected text after JSON")
 	}
 	return v, nil
 }
 
-func readValue(d *json.Decoder, depth int) (Value, error) {
-	token, err := d.Token()
+func readValue(d *jsontext.Decoder, depth int) (Value, error) {
+	token, err := d.ReadToken()
 	if err != nil {
 		return Value{}, err
 	}
-	switch t := token.(type) {
-	case json.Number:
-		return number(t)
-	case json.Delim:
+	switch kind := token.Kind(); kind {
+	case '"':
+		return jinja.NewString(token.String()), nil
+	case '0':
+		return number(token.String())
+	case 't', 'f':
+		return jinja.NewBool(token.Bool()), nil
+	case '[', '{':
 		if depth == maxDepth {
 			return Value{}, fmt.Errorf("JSON is nested more than %d deep", maxDepth)
 		}
-		if t == '[' {
+		if kind == '[' {
 			return readList(d, depth+1)
 		}
 		return readDict(d, depth+1)
 	}
-	return jinja.FromGoValue(token), nil
+	return jinja.None(), nil
 }
 
-func readList(d *json.Decoder, depth int) (Value, error) {
+func readList(d *jsontext.Decoder, depth int) (Value, error) {
 	var items []Value
-	for d.More() {
+	for d.PeekKind() != ']' {
 		item, err := readValue(d, depth)
 		if err != nil {
 			return Value{}, err
 		}
 		items = append(items, item)
 	}
-	_, err := d.Token()
+	_, err := d.ReadToken()
 	return jinja.NewList(items), err
 }
 
-func readDict(d *json.Decoder, depth int) (Value, error) {
+func readDict(d *jsontext.Decoder, depth int) (Value, error) {
 	dict := jinja.NewDict()
-	for d.More() {
+	for d.PeekKind() != '}' {
 		key, err := readValue(d, depth)
 		if err != nil {
 			return Value{}, err
@@ -78,22 +84,22 @@ func readDict(d *json.Decoder, depth int) (Value, error) {
 		}
 		dict.AsDict().Set(str(key), value)
 	}
-	_, err := d.Token()
+	_, err := d.ReadToken()
 	return dict, err
 }
 
-func number(n json.Number) (Value, error) {
-	if strings.ContainsAny(n.String(), ".eE") {
-		f, err := n.Float64()
+func number(n string) (Value, error) {
+	if strings.ContainsAny(n, ".eE") {
+		f, err := strconv.ParseFloat(n, 64)
 		if err != nil {
 			return Value{}, fmt.Errorf("number %.40s is out of range", n)
 		}
 		return jinja.NewFloat(f), nil
 	}
-	if i, err := n.Int64(); err == nil {
+	if i, err := strconv.ParseInt(n, 10, 64); err == nil {
 		return jinja.NewInt(i), nil
 	}
-	return bigInt(n.String()), nil
+	return bigInt(n), nil
 }
 
 // bigInt holds an integer beyond 64 bits, such as a schema's bound for uint64,
@@ -103,4 +109,10 @@ func bigInt(digits string) Value {
 	return jinja.NewCallable(digits, func([]Value, map[string]Value) (Value, error) {
 		return Value{}, errors.New("an integer is not callable")
 	})
+}
+
+// ToJSON writes a value that came from JSON as the tojson filter does.
+func ToJSON(v Value) string {
+	text, _ := toJSON(call{args: []Value{v}})
+	return str(text)
 }

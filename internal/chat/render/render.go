@@ -72,13 +72,22 @@ func (t *Template) Render(vars map[string]Value) (text string, err error) {
 		}
 		all[name] = v
 	}
+	var pieces []string
+	nothing := jinja.NewString("")
+	all["_write"] = jinja.NewCallable("_write", func(args []Value, _ map[string]Value) (Value, error) {
+		pieces = append(pieces, str(args[0]))
+		return nothing, nil
+	})
 	// The engine panics on some values that Python raises an error for.
 	defer func() {
 		if p := recover(); p != nil {
 			err = fmt.Errorf("%v", p)
 		}
 	}()
-	return t.engine.RenderValues(all)
+	if _, err := t.engine.RenderValues(all); err != nil {
+		return "", err
+	}
+	return strings.Join(pieces, ""), nil
 }
 
 // hiddenName is the name under which the engine finds a filter or method.

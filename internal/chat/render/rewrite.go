@@ -12,6 +12,7 @@ type rewriter struct {
 	literals []string
 	out      []string
 	loops    []loop // the open ones
+	captures int    // open blocks whose output is a value
 	err      error
 }
 
@@ -32,12 +33,12 @@ func rewrite(tags []tag) (source string, literals []string, err error) {
 		}
 		switch {
 		case isRoleBetweenText(tags[i:]):
-			r.out = append(r.out, "{{ "+r.hoistRole(t.text, tags[i+1].tokens, tags[i+2].text)+" }}")
+			r.output(r.hoistRole(t.text, tags[i+1].tokens, tags[i+2].text))
 			i += 2
 		case t.kind == textTag:
-			r.out = append(r.out, "{{ "+r.hoist(t.text)+" }}")
+			r.output(r.hoist(t.text))
 		case t.kind == outputTag:
-			r.out = append(r.out, "{{ ("+r.expression(t.tokens)+")|_string }}")
+			r.output("(" + r.expression(t.tokens) + ")")
 		default:
 			r.statement(t)
 		}
@@ -46,6 +47,16 @@ func rewrite(tags []tag) (source string, literals []string, err error) {
 		}
 	}
 	return strings.Join(r.out, ""), r.literals, nil
+}
+
+// output sends the prompt's text to Render, which joins it once. The engine's own
+// buffer would copy a long prompt several times as it grew.
+func (r *rewriter) output(expression string) {
+	filter := "_write"
+	if r.captures > 0 {
+		filter = "_string"
+	}
+	r.out = append(r.out, "{{ "+expression+"|"+filter+" }}")
 }
 
 func (r *rewriter) statement(t tag) {
@@ -60,7 +71,23 @@ func (r *rewriter) statement(t tag) {
 		r.loops = append(r.loops, loop{index: len(r.out), targets: t.tokens[1:upTo("in")]})
 	case "endfor":
 		r.closeLoop()
+	case "macro":
+		r.captures++
+	case "endmacro", "endset":
+		r.captures--
+	case "call", "filter":
+		// The engine writes the results of these itself.
+		r.captures++
+		r.out = append(r.out, "{% set _block %}")
+	case "endcall", "endfilter":
+		r.captures--
+		r.out = append(r.out, "{% "+t.keyword()+" %}{% endset %}")
+		r.output("_block")
+		return
 	case "set":
+		if upTo("=") == len(t.tokens) {
+			r.captures++
+		}
 		end := upTo("=", "|")
 		targets := t.tokens[1:end]
 		if at(targets, 1).is(",") && at(t.tokens, end).is("=") {

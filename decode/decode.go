@@ -10,6 +10,7 @@ import (
 
 	"github.com/terrace-kv/terrace/internal/batch"
 	"github.com/terrace-kv/terrace/internal/engine/sample"
+	"github.com/terrace-kv/terrace/internal/grammar"
 	"github.com/terrace-kv/terrace/internal/node"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
@@ -42,6 +43,11 @@ func (s *service) generate(st stream) error {
 	job.CallTokens = start.GetToolCallTokens()
 	if job.Sampling, err = params(start.GetSampling()); err != nil {
 		return err
+	}
+	if start.GetGrammar() != nil {
+		if job.Grammar, err = grammar.Compile(start.GetGrammar()); err != nil {
+			return fmt.Errorf("%w: %w", batch.ErrInvalid, err)
+		}
 	}
 	r, err := s.loop.Submit(job)
 	if err != nil {

@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"log/slog"
 	"os"
 
@@ -12,6 +14,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/batch"
 	"github.com/terrace-kv/terrace/internal/machine"
 	"github.com/terrace-kv/terrace/internal/node"
+	"github.com/terrace-kv/terrace/internal/tokenizer"
 	"github.com/terrace-kv/terrace/kvstore"
 	"github.com/terrace-kv/terrace/prefill"
 )
@@ -72,7 +75,7 @@ func (c *nodeCmd) run(ctx context.Context, register func(grpc.ServiceRegistrar, 
 }
 
 func (c *nodeCmd) load(ctx context.Context, registry *prometheus.Registry) (batch.Config, error) {
-	m, _, err := c.Model.open(ctx)
+	m, dir, err := c.Model.open(ctx)
 	if err != nil {
 		return batch.Config{}, err
 	}
@@ -88,5 +91,14 @@ func (c *nodeCmd) load(ctx context.Context, registry *prometheus.Registry) (batc
 		slog.Info("loading the model", "gpu", plan.GPU.Index, "card", plan.GPU.Name)
 		registry.MustRegister(plan.GPU.Metrics())
 	}
-	return plan.Load()
+	config, err := plan.Load()
+	vocab := config.Vocab
+	config.Tokenizer = func() (*tokenizer.Tokenizer, error) {
+		t, err := tokenizer.Load(dir)
+		if c.Model.dummy() && errors.Is(err, fs.ErrNotExist) {
+			return tokenizer.Bytes(vocab)
+		}
+		return t, err
+	}
+	return config, err
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/device"
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/engine/sample"
+	"github.com/terrace-kv/terrace/internal/tokenizer"
 	"github.com/terrace-kv/terrace/kvstore"
 	"github.com/terrace-kv/terrace/transfer"
 )
@@ -72,7 +73,11 @@ func (c *checker) Step(kv device.Buffer, batch []engine.Seq) (sampled []sample.T
 			}
 		}
 		if c.tokens.Add(int64(len(s.Tokens))); s.Sample != nil {
-			sampled = append(sampled, sample.Token{Choice: sample.Choice{ID: h % vocab}})
+			id := h % vocab
+			for mask := s.Sample.Mask; mask != nil && mask[id/32]>>(id%32)&1 == 0; id = h % vocab {
+				h = prefixHash(h, 0)
+			}
+			sampled = append(sampled, sample.Token{Choice: sample.Choice{ID: id}})
 		}
 	}
 	return sampled, nil
@@ -99,7 +104,7 @@ func (p *pipelined) Start(kv device.Buffer, batch []engine.Seq) error {
 func (p *pipelined) Repeat() {
 	p.repeats.Add(1)
 	for _, s := range p.batch {
-		if len(s.Tokens) != 1 || s.Sample == nil || (s.Pos+1)%pageSize == 0 || p.queued != 1 {
+		if len(s.Tokens) != 1 || s.Sample == nil || s.Sample.Mask != nil || (s.Pos+1)%pageSize == 0 || p.queued != 1 {
 			panic("repeated a step that may not be")
 		}
 	}
@@ -124,6 +129,8 @@ func shape(window int) engine.Layout {
 	return engine.KVShape{Heads: 1, HeadDim: 16, Groups: groups}.Layout(pageSize)
 }
 
+func byteTokenizer() (*tokenizer.Tokenizer, error) { return tokenizer.Bytes(vocab) }
+
 type testLoop struct {
 	*Loop
 	engine *checker
@@ -141,6 +148,7 @@ func newLoop(t *testing.T, store Store, window, sequences int, limits Limits) te
 	l, err := New(Config{
 		Runner: runner, Device: device.Host{}, Layout: c.layout, Blocks: sequences * Blocks(&c.layout, longest, limits.Chunk),
 		Context: longest, Vocab: vocab, Limits: limits, Store: store, Namespace: kvstore.Namespace{PageSize: window},
+		Tokenizer: byteTokenizer,
 	})
 	if err != nil {
 		t.Fatal(err)

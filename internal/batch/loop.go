@@ -3,8 +3,9 @@
 //
 // The scheduler is a plain state machine under one lock. Three kinds of
 // goroutine do the slow work outside that lock: one runs the engine, one copies
-// pages to the store, and each request loads its own cached pages. So neither
-// the store nor a request can hold up a step.
+// pages to the store, and each request loads its own cached pages and makes its
+// own token masks. So the store cannot hold up a step, and a request can for no
+// longer than maskGrace.
 package batch
 
 import (
@@ -17,6 +18,8 @@ import (
 
 	"github.com/terrace-kv/terrace/internal/device"
 	"github.com/terrace-kv/terrace/internal/engine"
+	"github.com/terrace-kv/terrace/internal/grammar"
+	"github.com/terrace-kv/terrace/internal/tokenizer"
 	"github.com/terrace-kv/terrace/kvstore"
 	"github.com/terrace-kv/terrace/kvstore/devicetier"
 	"github.com/terrace-kv/terrace/transfer"
@@ -58,6 +61,9 @@ type Config struct {
 	// Namespace lacks the group, tenant and salt.
 	Namespace kvstore.Namespace
 	Store     Store
+	// Tokenizer is called for the first job that has a grammar. If it is nil, such
+	// jobs are refused.
+	Tokenizer func() (*tokenizer.Tokenizer, error)
 	// Watchdog, if not zero, is the longest that a step may take.
 	Watchdog time.Duration
 	Metrics  prometheus.Registerer
@@ -69,6 +75,7 @@ type Loop struct {
 	kv            device.Buffer
 	loads, stores device.Stream
 	metrics       *metrics
+	vocabulary    func() (*grammar.Vocabulary, error)
 
 	stepWake, writeWake chan struct{}
 	closing             chan struct{}
@@ -89,6 +96,7 @@ func New(c Config) (*Loop, error) {
 		config: c, stepWake: make(chan struct{}, 1), writeWake: make(chan struct{}, 1),
 		closing: make(chan struct{}), drained: make(chan struct{}), failed: make(chan error, 1),
 	}
+	l.vocabulary = sync.OnceValues(c.loadVocabulary)
 	var err error
 	if l.loads, err = c.Device.NewStream(); err != nil {
 		return nil, err

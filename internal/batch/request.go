@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/terrace-kv/terrace/internal/engine/sample"
+	"github.com/terrace-kv/terrace/internal/grammar"
 	"github.com/terrace-kv/terrace/internal/transport"
 	"github.com/terrace-kv/terrace/kvstore"
 )
@@ -30,6 +31,8 @@ type Job struct {
 	// CallTokens begin a tool call. If there are any, a reply that stops without
 	// one has finished its turn.
 	CallTokens []int32
+	// Grammar, if not nil, has the texts that the reply may be.
+	Grammar *grammar.Grammar
 
 	// HeldTokens is the prefix that a prefill's reader does not need.
 	HeldTokens int
@@ -40,6 +43,8 @@ type Job struct {
 type Request struct {
 	loop *Loop
 	seq  *seq
+	// matcher is nil without a grammar.
+	matcher *grammar.Matcher
 
 	// tiers has, for each group, where each reusable page was last seen, and
 	// inStore whether the store had it then. That is nil if it didn't answer.
@@ -58,6 +63,11 @@ func (l *Loop) Submit(job Job) (*Request, error) {
 	}
 	job.MaxTokens = min(job.MaxTokens, l.config.Context-len(job.Prompt))
 	r := &Request{loop: l, seq: newSeq(&l.config.Layout, l.config.Namespace, job)}
+	if job.Grammar != nil && job.Sampling != nil {
+		if err := r.constrain(job); err != nil {
+			return nil, err
+		}
+	}
 	err := ErrClosed
 	l.update(func() {
 		if l.closed {
@@ -138,6 +148,9 @@ func (r *Request) Next(ctx context.Context) ([]Token, error) {
 		out, r.seq.out = r.seq.out, nil
 		return len(out) > 0
 	})
+	if err == nil && r.matcher != nil {
+		err = r.follow(&out[0])
+	}
 	return out, err
 }
 

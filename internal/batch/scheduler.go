@@ -163,7 +163,7 @@ func (sc *scheduler) tryPlan() (parts []part, starved bool) {
 		budget = min(budget, sc.limits.SharedChunk)
 	}
 	for _, s := range sc.active {
-		if s.state != running {
+		if s.state != running || s.maskDue {
 			continue
 		}
 		tokens := 1
@@ -215,6 +215,7 @@ func (sc *scheduler) alloc(group int) *devicetier.Page {
 // canRepeat reports whether the step under way can be followed, unseen, by one
 // more token for each of its streams. Nothing else may have work to do, and no
 // page may fill: publishing one can swap it for an equal page and free it.
+// A stream with a mask needs a new one for each token.
 func (sc *scheduler) canRepeat(parts []part) bool {
 	others := -len(parts)
 	for _, s := range sc.active {
@@ -224,7 +225,7 @@ func (sc *scheduler) canRepeat(parts []part) bool {
 	}
 	return others == 0 && !slices.ContainsFunc(parts, func(p part) bool {
 		s := p.seq
-		return s.state != running || s.leaving || s.sample == nil || s.pending() != 1 ||
+		return s.state != running || s.leaving || s.sample == nil || s.sample.Mask != nil || s.pending() != 1 ||
 			len(s.tokens)+1 >= s.maxLength || (s.computed+1)%sc.layout.PageSize == 0
 	})
 }

@@ -86,6 +86,8 @@ type seq struct {
 	endedTurn  bool
 	replying   bool    // it has a running stream to protect
 	out        []Token // not yet collected
+	// maskDue keeps it out of steps until its request has replaced the sample's mask.
+	maskDue bool
 
 	checkpoints checkpoint.Set
 	// seen is how many leading pages were on the device when it last waited.
@@ -187,6 +189,7 @@ func (s *seq) accept(t sample.Token) {
 	s.tokens, s.replying = append(s.tokens, t.ID), true
 	s.note(t.ID)
 	s.extendKeys()
+	s.maskDue = s.sample.Mask != nil
 	token := Token{Token: t}
 	switch {
 	case slices.Contains(s.stopTokens, t.ID):

@@ -44,6 +44,7 @@ func (l *Loop) runSteps() {
 			sampled, err := l.watch(batch, func() ([]sample.Token, error) { return l.config.Runner.Step(l.kv, batch) })
 			l.apply(func() { l.sched.commit(parts, sampled, err, false) })
 		}
+		l.awaitMasks(parts)
 	}
 }
 

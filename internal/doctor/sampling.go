@@ -20,7 +20,8 @@ var samplingCases = []sample.Params{
 }
 
 // sampling wants the tokens that package sample picks from the backend's own
-// logits, and then the same ones from steps that follow each other unaided.
+// logits, with masks and without, and then the same ones from steps that follow
+// each other unaided.
 func sampling(b engine.Backend, s Shape) (string, error) {
 	const words, steps = 2500, 4
 	builder := trial.NewBuilder(s.kv(0), hidden, words)
@@ -39,22 +40,26 @@ func sampling(b engine.Backend, s Shape) (string, error) {
 		}
 	}
 
-	restart()
 	var want [steps][]sample.Token
-	for step := range want {
-		for i := range rig.Seqs {
-			rig.Seqs[i].Logits = make([]float32, words)
-		}
-		if want[step], err = rig.Step(); err != nil {
-			return "", err
-		}
-		for i, got := range want[step] {
-			seq := &rig.Seqs[i]
-			if right := new(sample.Sampler).Pick(seq.Logits, seq.Sample); got.ID == sample.Invalid || !sameToken(got, right) {
-				return "", fmt.Errorf("with %+v it picked %v, not %v", samplingCases[i], got, right)
+	for _, masked := range []bool{true, false} {
+		restart()
+		for step := range want {
+			for i := range rig.Seqs {
+				if rig.Seqs[i].Logits = make([]float32, words); masked {
+					rig.Seqs[i].Sample.Mask = someTokens(words, step+i)
+				}
 			}
-			seq.Sample.Accept(got.ID)
-			seq.Tokens = []int32{got.ID}
+			if want[step], err = rig.Step(); err != nil {
+				return "", err
+			}
+			for i, got := range want[step] {
+				seq := &rig.Seqs[i]
+				if right := new(sample.Sampler).Pick(seq.Logits, seq.Sample); got.ID == sample.Invalid || !sameToken(got, right) {
+					return "", fmt.Errorf("with %+v (masked: %t) it picked %v, not %v", samplingCases[i], seq.Sample.Mask != nil, got, right)
+				}
+				seq.Sample.Accept(got.ID)
+				seq.Tokens = []int32{got.ID}
+			}
 		}
 	}
 
@@ -76,7 +81,20 @@ func sampling(b engine.Backend, s Shape) (string, error) {
 			}
 		}
 	}
-	return fmt.Sprintf("%d tokens agree", steps*len(samplingCases)), nil
+	return fmt.Sprintf("%d tokens agree", 2*steps*len(samplingCases)), nil
+}
+
+// someTokens returns in turn no mask, and masks of many, of few and of one token.
+func someTokens(words, turn int) []uint32 {
+	stride := [...]int{0, 3, 211, words}[turn%4]
+	if stride == 0 {
+		return nil
+	}
+	mask := make([]uint32, (words+31)/32)
+	for id := words - 1 - turn; id >= 0; id -= stride {
+		mask[id/32] |= 1 << (id % 32)
+	}
+	return mask
 }
 
 func sameToken(a, b sample.Token) bool {

@@ -52,7 +52,8 @@ type Pipeline interface {
 	Start(kv device.Buffer, batch []Seq) error
 	// Repeat queues one more step, in which each sequence takes the token that it
 	// sampled in the last. That must have been a step of one sampled token for
-	// each, and no token may start a page. At most two steps may be queued.
+	// each, none with a mask, and no token may start a page. At most two steps
+	// may be queued.
 	Repeat()
 	// Finish waits for the oldest queued step.
 	Finish() ([]sample.Token, error)

@@ -50,6 +50,9 @@ func (r *runner) inputBytes() int {
 	part(l.Seqs * sizeOf[C.struct_row]())
 	part(l.Seqs * sizeOf[C.struct_draw]())
 	part(l.Seqs * 4)
+	for range l.Seqs {
+		part(ceilDiv(r.vocab, 32) * 4)
+	}
 	for range 2 * len(r.attention.windows) {
 		for kind := range r.attention.queries {
 			items, _ := r.attention.most(kind, l)
@@ -62,8 +65,8 @@ func (r *runner) inputBytes() int {
 	return bytes
 }
 
-// prepare lays out a step's input. The page tables come last, since theirs is
-// the one size that changes between decode steps.
+// prepare lays out a step's input. The page tables and masks come last, since
+// only their sizes change between decode steps.
 func (r *runner) prepare(kv address, batch []engine.Seq) *step {
 	s := &step{kv: kv, decoding: true}
 	var rows [2][]C.struct_row
@@ -100,7 +103,14 @@ func (r *runner) prepare(kv address, batch []engine.Seq) *step {
 			}
 		}
 	}
-	s.sampledFrom, s.draws = put(in, from), put(in, r.sampler.draws(s.sampled))
+	draws := r.sampler.draws(s.sampled)
+	s.sampledFrom, s.draws = put(in, from), put(in, draws)
 	s.blocks = put(in, r.blocks)
+	for i, seq := range s.sampled {
+		if mask := seq.Sample.Mask; mask != nil {
+			draws[i].mask = C.int((put(in, mask) - s.draws) / 4)
+		}
+	}
+	copy(in.host[s.draws-in.at:], bytesOf(draws))
 	return s
 }

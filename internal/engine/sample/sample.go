@@ -3,7 +3,10 @@
 // continues a reply the same way.
 package sample
 
-import "math"
+import (
+	"math"
+	"math/bits"
+)
 
 // Params are a request's sampling settings. Zero turns a field off.
 type Params struct {
@@ -23,6 +26,9 @@ type Params struct {
 // Request is the sampling state of one sequence.
 type Request struct {
 	Params
+	// Mask, if not nil, has the tokens that may be picked: bit id%32 of word id/32
+	// for each. It must cover the vocabulary.
+	Mask []uint32
 	// pos is the position of the token to pick.
 	pos int
 	// counts has every token seen, with its uses in the reply. It is nil when no
@@ -65,7 +71,7 @@ func (r *Request) Accept(id int32) {
 // Invalid is the ID picked from logits that are not numbers.
 const Invalid = -1
 
-// Choice is a token with the model's own logprob: the one before bias,
+// Choice is a token with the model's own logprob: the one before mask, bias,
 // penalties and temperature.
 type Choice struct {
 	ID      int32
@@ -97,9 +103,9 @@ func (s *Sampler) Pick(logits []float32, r *Request) Token {
 	return withLogprobs(logits, id, r.Alternatives)
 }
 
-// adjust applies the bias and penalties to a copy, if there are any.
+// adjust applies the bias, penalties and mask to a copy, if there are any.
 func (s *Sampler) adjust(logits []float32, r *Request) []float32 {
-	if len(r.Bias) == 0 && len(r.counts) == 0 {
+	if len(r.Bias) == 0 && len(r.counts) == 0 && r.Mask == nil {
 		return logits
 	}
 	s.adjusted = append(s.adjusted[:0], logits...)
@@ -117,6 +123,13 @@ func (s *Sampler) adjust(logits []float32, r *Request) []float32 {
 		}
 		if uses > 0 {
 			out[id] -= float32(r.Frequency*float32(uses)) + r.Presence
+		}
+	}
+	for i, word := range r.Mask {
+		for barred := ^word; barred != 0; barred &= barred - 1 {
+			if id := 32*i + bits.TrailingZeros32(barred); id < len(out) {
+				out[id] = float32(math.Inf(-1))
+			}
 		}
 	}
 	return out

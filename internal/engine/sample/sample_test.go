@@ -84,3 +84,16 @@ func TestLogitsThatAreNotNumbers(t *testing.T) {
 		t.Errorf("picked %d", got)
 	}
 }
+
+func TestAMaskComesBeforeFiltersAndLeavesLogprobs(t *testing.T) {
+	logits := []float32{9, 1, 8, 2, 0}
+	for _, p := range []Params{{}, {Temperature: 1, TopK: 1}, {Temperature: 1, TopP: 0.1}, {Temperature: 1, MinP: 0.9}, {Bias: map[int32]float32{0: 100}}} {
+		p.Logprobs, p.Alternatives = true, len(logits)
+		free := new(Sampler).Pick(logits, NewRequest(p, nil))
+		r := NewRequest(p, nil)
+		r.Mask = []uint32{0b11010}
+		if got := new(Sampler).Pick(logits, r); got.ID != 3 || got.Choice != free.Alternatives[2] || got.Alternatives[0] != free.Alternatives[0] {
+			t.Errorf("%+v picked %v", p, got)
+		}
+	}
+}

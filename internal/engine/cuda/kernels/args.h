@@ -124,7 +124,7 @@ struct draw {
 	int top_k;
 	int alternatives; // -1 for no logprobs
 	float temperature, top_p, min_p, presence, frequency, repetition;
-	int unused;
+	int mask; // in words from the first draw, or 0 for none
 };
 
 struct choice {

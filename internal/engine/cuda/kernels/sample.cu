@@ -4,6 +4,7 @@
 typedef unsigned long long u64;
 
 #define LARGEST 3.40282347e38f
+#define BARRED __uint_as_float(0xff800000u) // minus infinity
 #define EACH(i, n) _Pragma("unroll 4") for (int i = threadIdx.x; i < (n); i += SAMPLE_THREADS)
 
 // e^x for x <= 0. The intrinsics keep products and sums apart.
@@ -139,8 +140,12 @@ KERNEL(sample, sample_args, SAMPLE_THREADS) {
 	const float *logits = a.logits + (long long)blockIdx.x * a.stride, *values = logits;
 	float* scratch = a.scratch + 2LL * blockIdx.x * a.stride;
 	history* past = d.history < 0 ? nullptr : a.histories + (long long)d.history * a.vocab;
-	if (past) {
-		EACH(i, a.vocab) scratch[i] = adjusted(logits[i], past[i], d);
+	const unsigned* mask = d.mask ? (const unsigned*)a.draws + d.mask : nullptr;
+	if (past || mask) {
+		EACH(i, a.vocab) {
+			const float value = past ? adjusted(logits[i], past[i], d) : logits[i];
+			scratch[i] = !mask || (mask[i / 32] >> i % 32 & 1) ? value : BARRED;
+		}
 		values = scratch;
 	}
 	const u64 best = best_below(values, a.vocab, ~0ull);

@@ -1,0 +1,132 @@
+// Package grammar says which tokens keep a reply within a set of texts, such as
+// the JSON that a schema allows. docs/structured-output.md lists what it enforces.
+//
+// A grammar compiles to rules, which run as a set of threads, each with its own
+// stack. Lengths and counts are numbers in a stack's frames, so no bound is ever
+// unrolled. A thread exists only if some text can complete it, so a reply cannot
+// walk into a dead end, and dropping a thread can only narrow what is allowed.
+package grammar
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
+)
+
+// MaxBytes limits a grammar's encoded size.
+const MaxBytes = 8 << 20
+
+const (
+	// maxDepth limits the nesting of a grammar, and of the JSON that it allows.
+	maxDepth = 64
+	// maxThreads limits the readings of a text that are followed at once.
+	maxThreads    = 4096
+	maxUntilBytes = 1024
+	// compileWork limits Compile's time and memory. A unit is about one pass of an
+	// inner loop, and an allocation counts as objectWork.
+	compileWork = 1 << 23
+	objectWork  = 16
+)
+
+var (
+	errTooComplex    = errors.New("the schema is too large or too complex")
+	errTooWide       = fmt.Errorf("there are over %d alternatives or properties in one place", maxThreads)
+	errUnsatisfiable = fmt.Errorf("no JSON value of at most %d levels satisfies the schema", maxDepth)
+)
+
+// Grammar is a compiled set of texts. It is safe for concurrent use.
+type Grammar struct{ root rule }
+
+// Compile checks a grammar. Its errors are meant for the user of an API.
+func Compile(g *pb.Grammar) (*Grammar, error) {
+	if size := proto.Size(g); size > MaxBytes {
+		return nil, fmt.Errorf("the grammar has %d bytes, over the limit of %d", size, MaxBytes)
+	}
+	c := &compiler{schemas: map[string]rule{}, patterns: map[string]*automaton{}, scalars: map[any]rule{}}
+	root := c.grammar(g, 0)
+	if c.err != nil {
+		return nil, c.err
+	}
+	return &Grammar{root}, nil
+}
+
+// Matches reports whether the grammar has this whole text.
+func (g *Grammar) Matches(text string) bool {
+	m := newMachine(g.root)
+	for i := range len(text) {
+		if m.feed(text[i:i+1]) != nil {
+			return false
+		}
+	}
+	return m.states[m.now].final
+}
+
+// compiler keeps its first error, after which its results mean nothing.
+type compiler struct {
+	err      error
+	work     int
+	schemas  map[string]rule
+	patterns map[string]*automaton
+	scalars  map[any]rule // strings and numbers, by their constraints
+}
+
+func (c *compiler) fail(err error) {
+	if c.err == nil {
+		c.err = err
+	}
+}
+
+// spend reports whether compiling may go on.
+func (c *compiler) spend(work int) bool {
+	if c.work += work; c.work > compileWork {
+		c.fail(errTooComplex)
+	}
+	return c.err == nil
+}
+
+func (c *compiler) grammar(g *pb.Grammar, depth int) rule {
+	if depth > maxDepth {
+		c.fail(fmt.Errorf("the grammar is nested over %d deep", maxDepth))
+	}
+	if !c.spend(objectWork) {
+		return nil
+	}
+	each := func(list *pb.GrammarList) (rules []rule) {
+		for _, item := range list.GetItems() {
+			rules = append(rules, c.grammar(item, depth+1))
+		}
+		return slices.Clip(rules)
+	}
+	switch r := g.GetRule().(type) {
+	case *pb.Grammar_Text:
+		return literal(r.Text)
+	case *pb.Grammar_JsonSchema:
+		if c.schemas[r.JsonSchema] == nil {
+			c.schemas[r.JsonSchema] = c.schema(r.JsonSchema)
+		}
+		return c.schemas[r.JsonSchema]
+	case *pb.Grammar_Until:
+		if len(r.Until) > maxUntilBytes {
+			c.fail(fmt.Errorf("a closing text is over %d bytes long", maxUntilBytes))
+			return nil
+		}
+		return newUntil(r.Until)
+	case *pb.Grammar_Sequence:
+		return &sequence{items: each(r.Sequence)}
+	case *pb.Grammar_Choice:
+		if n := len(r.Choice.GetItems()); n == 0 {
+			c.fail(errors.New("a choice has no alternatives"))
+		} else if n > maxThreads {
+			c.fail(errTooWide)
+		}
+		return &choice{items: each(r.Choice)}
+	case *pb.Grammar_Repeat:
+		return &repeat{item: c.grammar(r.Repeat.GetItem(), depth+1), separator: literal(r.Repeat.GetSeparator())}
+	}
+	c.fail(errors.New("a part of the grammar has no rule"))
+	return nil
+}

@@ -1,0 +1,225 @@
+package grammar
+
+import (
+	"encoding/binary"
+	"errors"
+	"slices"
+)
+
+// Past the kept sizes a machine forgets what it has learned. The others bound
+// the work for one token.
+const (
+	keptStates, maxStates = 1 << 11, 1 << 15
+	keptFrames, maxFrames = 1 << 15, 1 << 19
+	maxSteps              = 1 << 23
+)
+
+var (
+	errMismatch  = errors.New("the text leaves the grammar")
+	errAmbiguous = errors.New("the grammar is too ambiguous to follow")
+)
+
+// place is how far a rule has got. Each rule gives the numbers its own meaning.
+type place struct{ phase, index, count int32 }
+
+// frame is the top of a stack.
+type frame struct {
+	rule rule
+	place
+	depth int32  // of open objects and arrays
+	up    *stack // where to go on once the rule ends
+}
+
+func (f frame) at(p place) frame {
+	f.place = p
+	return f
+}
+
+// stack is an interned frame, so equal stacks are one pointer.
+type stack struct {
+	frame
+	id   uint32
+	seen int // the last round that reached it
+}
+
+// state is all the readings of a text. Each thread has a lexer on top.
+type state struct {
+	threads []*stack
+	final   bool
+}
+
+// The first two states.
+const (
+	unknown = iota
+	dead
+)
+
+// machine builds a deterministic automaton as it goes, so that a byte it has
+// seen in a state before costs one look-up.
+type machine struct {
+	now    int32
+	states []state
+	next   [][256]int32
+	ids    map[string]int32
+	stacks map[frame]*stack
+	// era counts the times that the states were renumbered.
+	era, steps int
+
+	// The state being built.
+	round int
+	todo  []*stack
+	built state
+	key   []byte
+}
+
+func newMachine(root rule) *machine {
+	m := &machine{}
+	m.forget()
+	m.begin()
+	m.jump(root, frame{})
+	m.now = m.finish()
+	return m
+}
+
+func (m *machine) forget() {
+	m.states, m.next = make([]state, dead+1), make([][256]int32, dead+1)
+	m.ids, m.stacks = map[string]int32{}, map[frame]*stack{}
+	m.era++
+}
+
+// refresh starts the work for one token.
+func (m *machine) refresh() {
+	if m.steps = 0; len(m.states) <= keptStates && len(m.stacks) <= keptFrames {
+		return
+	}
+	now, moved := m.states[m.now], map[*stack]*stack{nil: nil}
+	m.forget()
+	var move func(*stack) *stack
+	move = func(s *stack) *stack {
+		if _, ok := moved[s]; !ok {
+			f := s.frame
+			f.up = move(f.up)
+			moved[s] = m.intern(f)
+		}
+		return moved[s]
+	}
+	m.now = m.rewrite(now, move)
+}
+
+// rewrite returns a state with each of its threads replaced.
+func (m *machine) rewrite(s state, replace func(*stack) *stack) int32 {
+	m.begin()
+	for _, t := range s.threads {
+		m.wait(replace(t))
+	}
+	m.built.final = s.final
+	return m.finish()
+}
+
+func (m *machine) overworked() bool {
+	return m.steps > maxSteps || len(m.states) > maxStates || len(m.stacks) > maxFrames
+}
+
+// feed moves past some text, or stays where it is.
+func (m *machine) feed(text string) error {
+	m.refresh()
+	at := m.now
+	for i := range len(text) {
+		to := m.next[at][text[i]]
+		if to == unknown {
+			if to = m.learn(at, text[i]); m.overworked() {
+				return errAmbiguous
+			}
+		}
+		if at = to; at == dead {
+			return errMismatch
+		}
+	}
+	m.now = at
+	return nil
+}
+
+// learn fills in one transition.
+func (m *machine) learn(from int32, b byte) int32 {
+	m.begin()
+	for _, t := range m.states[from].threads {
+		m.steps++
+		if p, ok := t.rule.(lexer).step(t.place, b); ok {
+			m.enter(m.intern(t.at(p)))
+		}
+	}
+	to := m.finish()
+	m.next[from][b] = to
+	return to
+}
+
+func (m *machine) begin() {
+	m.round++
+	m.todo, m.built = m.todo[:0], state{threads: m.built.threads[:0]}
+}
+
+// finish runs every thread up to its next byte. Their order depends only on the
+// text, so every node drops the same ones.
+func (m *machine) finish() int32 {
+	for i := 0; i < len(m.todo) && !m.overworked(); i++ {
+		m.todo[i].rule.expand(m, m.todo[i])
+	}
+	if len(m.built.threads) == 0 && !m.built.final {
+		return dead
+	}
+	m.key = m.key[:0]
+	for _, t := range m.built.threads {
+		m.key = binary.LittleEndian.AppendUint32(m.key, t.id)
+	}
+	if m.built.final {
+		m.key = append(m.key, 0)
+	}
+	id, ok := m.ids[string(m.key)]
+	if !ok {
+		id = int32(len(m.states))
+		m.ids[string(m.key)] = id
+		m.states = append(m.states, state{slices.Clone(m.built.threads), m.built.final})
+		m.next = append(m.next, [256]int32{})
+	}
+	return id
+}
+
+func (m *machine) intern(f frame) *stack {
+	m.steps += 4
+	s := m.stacks[f]
+	if s == nil {
+		s = &stack{frame: f, id: uint32(len(m.stacks))}
+		m.stacks[f] = s
+	}
+	return s
+}
+
+// enter goes on with a stack. The empty one ends the text.
+func (m *machine) enter(s *stack) {
+	if s == nil {
+		m.built.final = true
+	} else if s.seen != m.round {
+		s.seen, m.todo = m.round, append(m.todo, s)
+	}
+}
+
+// wait keeps a thread for the next byte.
+func (m *machine) wait(s *stack) {
+	if len(m.built.threads) < maxThreads {
+		m.built.threads = append(m.built.threads, s)
+	}
+}
+
+// call runs a rule, and then goes on with a frame.
+func (m *machine) call(r rule, then frame) {
+	if fits(r, then.depth) {
+		m.enter(m.intern(frame{rule: r, depth: then.depth, up: m.intern(then)}))
+	}
+}
+
+// jump runs a rule in place of a frame.
+func (m *machine) jump(r rule, instead frame) {
+	if fits(r, instead.depth) {
+		m.enter(m.intern(frame{rule: r, depth: instead.depth, up: instead.up}))
+	}
+}

@@ -13,6 +13,9 @@ import (
 	"strings"
 	"unicode"
 
+	jsonv2 "github.com/go-json-experiment/json"
+	jsonv1 "github.com/go-json-experiment/json/v1"
+
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
 )
 
@@ -23,6 +26,9 @@ const (
 	maxValues     = 1 << 22
 )
 
+// onePass accepts what encoding/json does, without a first pass to check the syntax.
+var onePass = jsonv2.JoinOptions(jsonv1.DefaultOptionsV1(), jsonv1.ReportErrorsWithLegacySemantics(false))
+
 // Decode reads a JSON object, after any byte order mark, into the struct or map
 // that v points to. Its errors are 400s.
 func Decode(data []byte, v any) error {
@@ -30,6 +36,10 @@ func Decode(data []byte, v any) error {
 	if err := CheckShape(body); err != nil {
 		return malformed("%v", err)
 	}
+	if jsonv2.Unmarshal(body, v, onePass) == nil {
+		return nil
+	}
+	// encoding/json reports a fault of syntax before any of type, in plainer words.
 	err := json.Unmarshal(body, v)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return malformed("malformed JSON at byte %d: %v", int(syntax.Offset)+len(data)-len(body), syntax)
@@ -96,11 +106,7 @@ func CheckShape(data []byte) error {
 	for i := 0; i < len(data); i++ {
 		switch data[i] {
 		case '"':
-			for i++; i < len(data) && data[i] != '"'; i++ {
-				if data[i] == '\\' {
-					i++
-				}
-			}
+			i = closingQuote(data, i)
 		case '{', '[':
 			if depth++; depth > maxDepth {
 				return fmt.Errorf("the JSON nests more than %d levels deep", maxDepth)
@@ -117,6 +123,24 @@ func CheckShape(data []byte) error {
 		}
 	}
 	return nil
+}
+
+// closingQuote returns where the string that opens at data[at] ends, or len(data).
+func closingQuote(data []byte, at int) int {
+	for {
+		n := bytes.IndexByte(data[at+1:], '"')
+		if n < 0 {
+			return len(data)
+		}
+		at += 1 + n
+		backslashes := 0
+		for data[at-1-backslashes] == '\\' {
+			backslashes++
+		}
+		if backslashes%2 == 0 {
+			return at
+		}
+	}
 }
 
 // Integer converts an optional number that must be whole, however it is

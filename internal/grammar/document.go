@@ -11,6 +11,9 @@ import (
 // maxSchemaDepth limits the nesting of a schema's text, and its chains of references.
 const maxSchemaDepth = 256
 
+// maxNumberBytes holds any float64 written in full.
+const maxNumberBytes = 400
+
 // value is JSON whose objects keep their order. Its methods take nil as absent.
 type value struct {
 	id int
@@ -39,6 +42,9 @@ func (c *compiler) read(d *json.Decoder, depth int) *value {
 	c.spend(objectWork)
 	v := &value{id: c.work}
 	v.token, _ = d.Token()
+	if n, _ := v.token.(json.Number); len(n) > maxNumberBytes {
+		c.fail(fmt.Errorf("a number in the schema is over %d characters long", maxNumberBytes))
+	}
 	switch v.token {
 	case json.Delim('['):
 		for c.err == nil && d.More() {

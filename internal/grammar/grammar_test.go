@@ -117,6 +117,8 @@ func TestRefusals(t *testing.T) {
 		"nested":             {deep, JSON(strings.Repeat(`{"items":`, 300) + `{}` + strings.Repeat(`}`, 300))},
 		"alternatives":       {Choice(), JSON(`{"allOf":[` + strings.Repeat(`{"anyOf":[{},{}]},`, 40) + `{}]}`)},
 		"over the limit":     {Text(strings.Repeat("a", MaxBytes))},
+		"too complex":        {JSON(`{"pattern":"(?i)` + strings.Repeat(`[B-\\x{1E942}]`, 200) + `"}`)},
+		"characters long":    {JSON(`{"minimum":` + strings.Repeat("1", 500) + `}`)},
 		"no rule":            {nil, Repeat(nil, "")},
 	} {
 		for _, g := range grammars {

@@ -248,7 +248,7 @@ func (s *schemaCompiler) firstPattern(p parts) *automaton {
 func (s *schemaCompiler) quoted(p parts) rule {
 	a := s.firstPattern(p)
 	for _, v := range p {
-		if name, _ := scalar[string](v.get("format")); a == nil && formats[name] != "" {
+		if name, _ := scalar[string](v.get("format")); a == nil && s.spend(len(name)) && formats[name] != "" {
 			a = s.pattern(formats[name])
 		}
 	}

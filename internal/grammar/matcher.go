@@ -61,9 +61,6 @@ func (m *Matcher) Mask() ([]uint32, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, twin := range m.vocab.twins {
-		mask[twin[1]/32] |= mask[twin[0]/32] >> (twin[0] % 32) & 1 << (twin[1] % 32)
-	}
 	for _, id := range m.stops {
 		if mask[id/32] &^= 1 << (id % 32); m.machine.states[key.state].final {
 			mask[id/32] |= 1 << (id % 32)
@@ -90,14 +87,30 @@ func (m *Matcher) blurred() int32 {
 	})
 }
 
+// room is how many more characters fit, if every thread is between two of a
+// string with no pattern. Otherwise it is zero.
+func (s state) room() (most int32) {
+	for _, t := range s.threads {
+		if t.rule == anyChar && t.phase == 0 {
+			most = max(most, t.up.rule.(*quoted).most-t.up.count+1)
+		} else if t.rule != quote {
+			return 0
+		}
+	}
+	return most
+}
+
 // walk tries every token from a state, and skips those with a prefix that fails.
 func (m *Matcher) walk(from int32) ([]uint32, error) {
-	size, trie, next := len(m.vocab.texts), m.vocab.trie, m.machine.next
-	mask := make([]uint32, size/32+1) // nodes without a token set a spare bit
+	room, tokens := m.machine.states[from].room(), m.vocab.all
+	if room > 0 {
+		tokens = m.vocab.others
+	}
+	mask, size, next := slices.Clone(m.vocab.plain[min(room, maxPlain)]), len(m.vocab.texts), m.machine.next
 	var path [maxTokenBytes + 1]int32
 	path[0] = from
-	for i := 0; i < len(trie); {
-		n := &trie[i]
+	for i := 0; i < len(tokens.nodes); {
+		n := &tokens.nodes[i]
 		to := next[path[n.depth]][n.last]
 		if to == unknown {
 			if to = m.machine.learn(path[n.depth], n.last); m.machine.overworked() {
@@ -112,6 +125,9 @@ func (m *Matcher) walk(from int32) ([]uint32, error) {
 		path[n.depth+1] = to
 		mask[uint32(n.token)/32] |= 1 << (uint32(n.token) % 32)
 		i++
+	}
+	for _, twin := range tokens.twins {
+		mask[twin[1]/32] |= (mask[twin[0]/32] >> (twin[0] % 32) & 1) << (twin[1] % 32)
 	}
 	mask[size/32] &^= 1 << (size % 32)
 	return mask[:(size+31)/32], nil

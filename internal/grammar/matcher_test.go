@@ -123,6 +123,36 @@ func TestSpecialTokensAreNotText(t *testing.T) {
 	}
 }
 
+func TestRealTokenizersSpellWhatTheGrammarHas(t *testing.T) {
+	const text = "<think>the 😀</think> {\"the\": \"é 😀\"}"
+	g := mustCompile(t, Sequence(Text("<think>"), Until("</think>"), Text(" "), JSON(`{"required":["the"],"additionalProperties":{"maxLength":3}}`)))
+	for _, family := range []string{"llama2", "llama3", "qwen3", "nanbeige", "gemma3"} {
+		tokens, err := tokenizer.Load("../tokenizer/testdata/" + family)
+		if err != nil {
+			t.Fatal(err)
+		}
+		ids := tokens.Bare(tokens.Encode(text))
+		if first := tokens.TokenBytes(ids[0]); string(first) == " " { // SentencePiece's own space
+			ids = ids[1:]
+		}
+		m := g.Start(NewVocabulary(tokens, int(slices.Max(slices.Concat(ids, tokens.SpecialTokens())))+1), nil)
+		for i, id := range ids {
+			mask, err := m.Mask()
+			if err != nil || !slices.Contains(allowed(mask), id) || m.Accept(id) != nil {
+				t.Fatalf("%s: token %d, %q, was refused: %v", family, i, tokens.TokenBytes(id), err)
+			}
+			for _, special := range tokens.SpecialTokens() {
+				if spelled := string(tokens.TokenBytes(special)); mask[special/32]>>(special%32)&1 != 0 && !slices.Contains(tags, spelled) {
+					t.Fatalf("%s allows %s", family, spelled)
+				}
+			}
+		}
+		if !m.Done() {
+			t.Errorf("%s did not reach the end", family)
+		}
+	}
+}
+
 func FuzzSchema(f *testing.F) {
 	for i, c := range schemaCases {
 		text, _, _ := strings.Cut(c.has, "|")
@@ -139,7 +169,7 @@ func FuzzSchema(f *testing.F) {
 			t.Errorf("matched %q", text)
 		}
 		text, ended := wander(t, g.Start(vocabulary, []int32{stop}), rand.New(rand.NewPCG(seed, 0)), 50, func([]int32) {})
-		if ended && !(valid(text) && g.Matches(text)) {
+		if ended && (!valid(text) || !g.Matches(text)) {
 			t.Errorf("generated %q", text)
 		}
 	})

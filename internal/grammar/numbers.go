@@ -111,7 +111,7 @@ func (c *compiler) number(low, high bound, decimals int) rule {
 	least, negatedMost := low.units(decimals), high.units(decimals)
 	key := [3]string{least.String(), negatedMost.String(), strconv.Itoa(decimals)}
 	r, ok := c.scalars[key]
-	if ok || !c.spend(100*objectWork) {
+	if ok || !c.spend(objectWork*(100+len(key[0])+len(key[1]))) {
 		return r
 	}
 	signs := magnitudes(0, least, negatedMost, decimals)

@@ -2,8 +2,10 @@ package grammar
 
 import (
 	"maps"
+	"regexp"
 	"regexp/syntax"
 	"slices"
+	"strings"
 	"unicode"
 )
 
@@ -83,8 +85,11 @@ func (a automaton) distances() []int32 {
 
 // pattern returns the strings that hold a match, or nil if it can't be enforced.
 func (c *compiler) pattern(source string) *automaton {
+	if len(source) > maxPatternBytes {
+		return nil
+	}
 	a, ok := c.patterns[source]
-	if ok || len(source) > maxPatternBytes || !c.spend(objectWork*len(source)) {
+	if ok || !c.spend(parseWork(source)) {
 		return a
 	}
 	if re, err := syntax.Parse(source, syntax.Perl); err == nil {
@@ -93,11 +98,23 @@ func (c *compiler) pattern(source string) *automaton {
 		if program, err := syntax.Compile(re); err == nil {
 			var work int
 			a, work = fromProgram(program)
-			c.spend(work + 4*len(program.Inst))
+			c.spend(work + objectWork*len(program.Inst))
 		}
 	}
 	c.patterns[source] = a
 	return a
+}
+
+var foldsWideRanges = regexp.MustCompile(`(?s)\(\?[msU]*i.*(\\x\{|[^\x00-\x7f])`)
+
+// parseWork allows for the parser, which copies a table for each Unicode class,
+// and folds the case of a range one character at a time.
+func parseWork(source string) int {
+	work := objectWork*len(source) + 4096*(strings.Count(source, `\p`)+strings.Count(source, `\P`))
+	if foldsWideRanges.MatchString(source) {
+		work += strings.Count(source, "-") << 16
+	}
+	return work
 }
 
 // fromProgram makes a state of each instruction that follows a character.

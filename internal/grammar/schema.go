@@ -171,7 +171,7 @@ func (s *schemaCompiler) object(p parts) rule {
 		if required[name] = was || must; !ok {
 			names = append(names, name)
 		}
-		s.spend(objectWork + len(name)/8)
+		s.spend(objectWork + len(name))
 	}
 	var others []*value
 	listed := false
@@ -188,7 +188,7 @@ func (s *schemaCompiler) object(p parts) rule {
 	}
 	for _, v := range p {
 		for _, item := range v.get("required").list() {
-			if name, ok := scalar[string](item); ok {
+			if name, ok := scalar[string](item); s.spend(1) && ok {
 				note(name, true)
 			}
 		}

@@ -3,12 +3,16 @@ package grammar
 import (
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/terrace-kv/terrace/internal/tokenizer"
 )
 
-// maxTokenBytes is the longest token that a grammar allows.
-const maxTokenBytes = 1024
+const (
+	// maxTokenBytes is the longest token that a grammar allows.
+	maxTokenBytes = 1024
+	maxPlain      = 32
+)
 
 // tags are the special tokens that a reply's text may hold.
 var tags = []string{"<think>", "</think>", "<tool_call>", "</tool_call>"}
@@ -17,8 +21,16 @@ var tags = []string{"<think>", "</think>", "<tool_call>", "</tool_call>"}
 type Vocabulary struct {
 	texts   []string // empty for a token that is not text
 	longest int
-	// trie is in depth-first order, so a mask reads it from front to back.
-	trie []trieNode
+	all     trie
+	// plain[n] has the tokens of up to n whole characters that a JSON string holds
+	// as they are. That is nearly all, so a mask in a string tries only the others.
+	plain  [maxPlain + 1][]uint32
+	others trie
+}
+
+type trie struct {
+	// nodes are in depth-first order, so a mask reads them from front to back.
+	nodes []trieNode
 	// twins pairs a token in the trie with another of the same text.
 	twins [][2]int32
 }
@@ -55,27 +67,50 @@ func vocabularyOf(texts []string) *Vocabulary {
 		ids, v.longest = append(ids, int32(id)), max(v.longest, len(text))
 	}
 	slices.SortFunc(ids, func(a, b int32) int { return strings.Compare(texts[a], texts[b]) })
+	v.all = newTrie(texts, ids)
+
+	for n := range v.plain {
+		v.plain[n] = make([]uint32, len(texts)/32+1) // with a bit for nodes that have no token
+	}
+	v.others = newTrie(texts, slices.DeleteFunc(ids, func(id int32) bool {
+		text := texts[id]
+		length := utf8.RuneCountInString(text)
+		if length > maxPlain || !utf8.ValidString(text) || strings.ContainsFunc(text, needsEscape) {
+			return false
+		}
+		for _, mask := range v.plain[length:] {
+			mask[id/32] |= 1 << (id % 32)
+		}
+		return true
+	}))
+	return v
+}
+
+func needsEscape(r rune) bool { return r < ' ' || r == '"' || r == '\\' }
+
+// newTrie takes ids in the order of their texts.
+func newTrie(texts []string, ids []int32) (t trie) {
 	var path []int // the nodes of the last token
 	leave := func(depth int) {
 		for _, n := range path[depth:] {
-			v.trie[n].after = int32(len(v.trie))
+			t.nodes[n].after = int32(len(t.nodes))
 		}
 		path = path[:depth]
 	}
 	for _, id := range ids {
 		text, shared := texts[id], 0
-		for shared < min(len(path), len(text)) && v.trie[path[shared]].last == text[shared] {
+		for shared < min(len(path), len(text)) && t.nodes[path[shared]].last == text[shared] {
 			shared++
 		}
 		if shared == len(text) {
-			v.twins = append(v.twins, [2]int32{v.trie[len(v.trie)-1].token, id})
+			t.twins = append(t.twins, [2]int32{t.nodes[len(t.nodes)-1].token, id})
 			continue
 		}
-		for leave(shared); len(path) < len(text); path = append(path, len(v.trie)-1) {
-			v.trie = append(v.trie, trieNode{token: int32(len(texts)), depth: uint16(len(path)), last: text[len(path)]})
+		for leave(shared); len(path) < len(text); path = append(path, len(t.nodes)-1) {
+			t.nodes = append(t.nodes, trieNode{token: int32(len(texts)), depth: uint16(len(path)), last: text[len(path)]})
 		}
-		v.trie[len(v.trie)-1].token = id
+		t.nodes[len(t.nodes)-1].token = id
 	}
 	leave(0)
-	return v
+	return t
 }

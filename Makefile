@@ -2,7 +2,7 @@ TEST_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 MODEL ?= $(TEST_MODEL)
 BUF ?= go tool -modfile=../tools/go.mod buf
 
-.PHONY: build run bench test test-real test-cuda gpu-bundle lint generate check-generated
+.PHONY: build run bench test sdks test-real test-clients test-cuda gpu-bundle lint generate check-generated
 
 build:
 	go build -o bin/terrace ./cmd/terrace
@@ -14,13 +14,32 @@ run: build
 bench: build
 	bin/terrace bench engine --model '$(MODEL)' $(ARGS)
 
+# The two SDKs that the tests use take minutes to optimise.
+test sdks lint: export GOFLAGS += '-gcflags=github.com/openai/...=-N -l' '-gcflags=github.com/anthropics/...=-N -l'
+
 test:
 	go test -race ./...
+
+sdks:
+	go build github.com/openai/openai-go/v3 github.com/anthropics/anthropic-sdk-go/v2
 
 # Downloads the model, 270 MB.
 test-real:
 	TERRACE_TEST_MODEL=$(TEST_MODEL) go test -p 1 -count 1 -timeout 30m -v -run '^TestReal' \
 		./internal/tokenizer ./internal/chat ./internal/engine/cpu ./internal/e2e
+
+CLIENT_MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
+CLIENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3
+
+bin/clients:
+	npm install --silent --prefix $@.new $(CLIENTS) && mv $@.new $@
+
+# Needs npm, unshare and ip. It downloads the model, 720 MB, and then runs with only a loopback network.
+test-clients: build bin/clients
+	TERRACE_TEST_MODEL='$(CLIENT_MODEL)' go test -count 1 -run '^TestTheModelIsHere$$' ./internal/clienttest
+	go test -c -o bin/clients.test ./internal/clienttest
+	HF_HUB_OFFLINE=1 TERRACE_TEST_MODEL='$(CLIENT_MODEL)' TERRACE_TEST_BINARY='$(CURDIR)/bin/terrace' TERRACE_TEST_CLIENTS='$(CURDIR)/bin/clients/node_modules/.bin' \
+		unshare -rn sh -c 'ip link set lo up && exec bin/clients.test -test.v -test.timeout 1h $(ARGS)'
 
 # NVIDIA's compiler and headers, 50 MB. Nothing here needs a GPU.
 TOOLKIT := $(CURDIR)/bin/toolkit/targets/$(shell uname -m | sed s/aarch64/sbsa/)-linux

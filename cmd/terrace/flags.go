@@ -117,29 +117,18 @@ func (f nodeFlags) options() node.Options {
 	return o
 }
 
-// folder is a path that may start with a tilde. A shell leaves that alone in
+// homePath is a path that may start with a tilde. A shell leaves that alone in
 // --data-dir=~/cache, and a folder named ~ is a trap.
-type folder string
+type homePath string
 
-func (f *folder) UnmarshalText(text []byte) error {
+func (f *homePath) UnmarshalText(text []byte) error {
 	rest, ok := strings.CutPrefix(string(text)+"/", "~/")
-	if *f = folder(text); !ok {
+	if *f = homePath(text); !ok {
 		return nil
 	}
 	home, err := os.UserHomeDir()
-	*f = folder(filepath.Join(home, rest))
+	*f = homePath(filepath.Join(home, rest))
 	return err
-}
-
-type gatewayFlags struct {
-	ServedModelName          string `placeholder:"NAME" help:"The model's name in responses (default: --model)."`
-	APIKey                   string `name:"api-key" placeholder:"KEY" help:"The key that clients must send."`
-	RemotePrefillMin         int    `default:"512" help:"Fewest uncached tokens that go to a prefill node, or 0 for never."`
-	OverrideGenerationConfig string `placeholder:"JSON" help:"Sampling defaults to lay over generation_config.json."`
-}
-
-func (f gatewayFlags) Validate() error {
-	return within("remote-prefill-min", f.RemotePrefillMin, 0, 1<<30)
 }
 
 type stopFlags struct {

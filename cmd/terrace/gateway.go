@@ -3,11 +3,61 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
+	"maps"
+	"slices"
+	"strings"
 
+	"github.com/terrace-kv/terrace/internal/chat"
+	"github.com/terrace-kv/terrace/internal/chat/parse"
 	"github.com/terrace-kv/terrace/internal/cluster"
 	"github.com/terrace-kv/terrace/internal/gateway"
+	"github.com/terrace-kv/terrace/internal/machine"
 )
+
+type gatewayFlags struct {
+	ServedModelName          string       `placeholder:"NAME" help:"The model's name in responses (default: --model)."`
+	APIKey                   string       `name:"api-key" placeholder:"KEY" help:"The key that clients must send."`
+	RemotePrefillMin         int          `default:"512" help:"Fewest uncached tokens that go to a prefill node, or 0 for never."`
+	OverrideGenerationConfig string       `placeholder:"JSON" help:"Sampling defaults to lay over generation_config.json."`
+	ChatTemplate             homePath     `placeholder:"FILE" help:"A Jinja file to use in place of the model's chat template."`
+	ReasoningParser          string       `default:"auto" placeholder:"NAME" help:"How replies hold reasoning: auto, from the template, think or none."`
+	ToolCallParser           string       `default:"auto" placeholder:"NAME" help:"How replies call tools: auto, from the template, hermes, llama3_json, qwen3_coder or none."`
+	MaxBodySize              machine.Size `default:"64MiB" help:"The largest request body."`
+}
+
+// The parsers also go by SGLang's and vLLM's names for them. Nil is automatic.
+var (
+	reasoningParsers = map[string]*bool{"auto": nil, "none": new(false), "think": new(true), "qwen3": new(true), "deepseek_r1": new(true)}
+	toolCallParsers  = map[string]*parse.Form{
+		"auto": nil, "none": new(parse.NoCalls), "hermes": new(parse.Hermes), "qwen": new(parse.Hermes), "qwen25": new(parse.Hermes),
+		"llama3_json": new(parse.Llama), "llama3": new(parse.Llama), "qwen3_coder": new(parse.Parameters), "qwen3_xml": new(parse.Parameters),
+	}
+)
+
+func parser[T any](flag, name string, all map[string]*T) (*T, error) {
+	p, ok := all[strings.ReplaceAll(strings.ToLower(cmp.Or(name, "auto")), "-", "_")]
+	if !ok {
+		return nil, fmt.Errorf("--%s must be one of %s, not %q", flag, strings.Join(slices.Sorted(maps.Keys(all)), ", "), name)
+	}
+	return p, nil
+}
+
+func (f gatewayFlags) chat() (chat.Options, error) {
+	thinks, errThinks := parser("reasoning-parser", f.ReasoningParser, reasoningParsers)
+	calls, errCalls := parser("tool-call-parser", f.ToolCallParser, toolCallParsers)
+	return chat.Options{Path: string(f.ChatTemplate), Thinks: thinks, Calls: calls}, errors.Join(errThinks, errCalls)
+}
+
+func (f gatewayFlags) Validate() error {
+	_, err := f.chat()
+	if f.MaxBodySize < 1<<10 || f.MaxBodySize > 1<<30 {
+		return fmt.Errorf("--max-body-size must be from 1KiB to 1GiB, not %s", f.MaxBodySize)
+	}
+	return errors.Join(err, within("remote-prefill-min", f.RemotePrefillMin, 0, 1<<30))
+}
 
 type gatewayCmd struct {
 	Model   modelFlags   `embed:""`
@@ -29,9 +79,13 @@ func (c *gatewayCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	options, err := c.Gateway.chat()
+	if err != nil {
+		return err
+	}
 	model, err := gateway.LoadModel(gateway.ModelConfig{
 		Dir: dir, Name: cmp.Or(c.Gateway.ServedModelName, c.Model.Model), Vocab: config.Vocab, EOS: config.EOS,
-		Dummy: c.Model.dummy(), Override: c.Gateway.OverrideGenerationConfig,
+		Dummy: c.Model.dummy(), Override: c.Gateway.OverrideGenerationConfig, Chat: options,
 	})
 	if err != nil {
 		return err
@@ -40,7 +94,9 @@ func (c *gatewayCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s := newHTTPServer(gateway.New(gateway.Config{Model: model, Pool: pool, APIKey: c.Gateway.APIKey, Metrics: newRegistry()}))
+	s := newHTTPServer(gateway.New(gateway.Config{
+		Model: model, Pool: pool, APIKey: c.Gateway.APIKey, Metrics: newRegistry(), MaxBodyBytes: int64(c.Gateway.MaxBodySize),
+	}))
 	slog.Info("listening", "url", "http://"+l.Addr().String())
 	err = serveUntil(ctx, func() error { return s.Serve(l) })
 

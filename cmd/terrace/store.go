@@ -19,7 +19,7 @@ import (
 )
 
 type storeFlags struct {
-	DataDir        folder        `default:"${data_dir}" placeholder:"DIR" help:"The folder of the disk tier (default: ${default})."`
+	DataDir        homePath      `default:"${data_dir}" placeholder:"DIR" help:"The folder of the disk tier (default: ${default})."`
 	StripeDir      []stripe      `placeholder:"DIR" help:"Folders on other disks, which take turns at the disk tier's pages."`
 	RAMCache       *machine.Size `name:"ram-cache" placeholder:"SIZE" help:"The RAM tier (default: a quarter of free memory)."`
 	DiskCache      *machine.Size `placeholder:"SIZE" help:"The disk tier in all its folders, or 0 for none (default: a quarter of free space)."`
@@ -31,9 +31,9 @@ type storeFlags struct {
 // listed escapes the commas that would split an item of a list.
 func listed(item string) string { return strings.ReplaceAll(item, ",", `\,`) }
 
-type stripe struct{ folder }
+type stripe struct{ homePath }
 
-func (s stripe) String() string { return listed(string(s.folder)) }
+func (s stripe) String() string { return listed(string(s.homePath)) }
 
 // perSecond is a size, with or without /s.
 type perSecond struct{ machine.Size }
@@ -93,7 +93,7 @@ func (c *storeCmd) Run(ctx context.Context) error {
 		DiskWriteLimit: int64(c.Store.DiskWriteLimit.Size), RAMQuotas: byTenant(c.Store.RAMQuota), DiskQuotas: byTenant(c.Store.DiskQuota),
 	}
 	for _, dir := range c.Store.StripeDir {
-		config.StripeDirs = append(config.StripeDirs, string(dir.folder))
+		config.StripeDirs = append(config.StripeDirs, string(dir.homePath))
 	}
 	if c.Store.DiskCache != nil {
 		config.DiskBytes = int64(*c.Store.DiskCache)

@@ -6,7 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strconv"
 
+	"github.com/terrace-kv/terrace/internal/chat/parse"
 	"github.com/terrace-kv/terrace/internal/chat/render"
 	"github.com/terrace-kv/terrace/internal/tokenizer"
 )
@@ -15,6 +17,9 @@ import (
 type Message struct {
 	Role, Content, Reasoning, Name, ToolCallID string
 	ToolCalls                                  []ToolCall
+
+	// joins marks a user's message that stands for another role, and takes in those after it.
+	joins bool
 }
 
 // ToolCall is a call that an assistant message made.
@@ -30,23 +35,32 @@ type Request struct {
 	Messages []Message
 	Tools    []json.RawMessage          // in OpenAI's form; key order is kept
 	Kwargs   map[string]json.RawMessage // further template variables
+	// Scope names who may reuse the work of tokenising it.
+	Scope string
+
+	inlineReasoning bool
+}
+
+// Default sets a template variable, unless the client has.
+func (r *Request) Default(name string, value bool) {
+	if r.Kwargs == nil {
+		r.Kwargs = map[string]json.RawMessage{}
+	}
+	if r.Kwargs[name] == nil {
+		r.Kwargs[name] = strconv.AppendBool(nil, value)
+	}
 }
 
 // Template is a model's chat template. It is safe for concurrent use.
 type Template struct {
+	// Thinks says that replies may start with reasoning, and Calls how they call tools.
+	Thinks bool
+	Calls  parse.Form
+
+	traits           traits
 	plain, withTools *render.Template // most models use one for both
 	guard            *tokenizer.Guard
 	named            map[string]string // bos_token and the like, marked
-}
-
-// Encode renders r with the generation prompt and returns its token ids. An
-// error is the request's fault.
-func (t *Template) Encode(r Request) ([]int32, error) {
-	text, err := t.render(r)
-	if err != nil {
-		return nil, err
-	}
-	return t.guard.Encode(text), nil
 }
 
 // render returns the prompt, with the template's own control tokens marked.

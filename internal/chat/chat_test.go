@@ -47,7 +47,7 @@ func family(name string) *tokenizer.Tokenizer {
 
 func (f fixture) load() (*Template, *tokenizer.Tokenizer) {
 	tok := family(f.Tokenizer)
-	return must(compile(sources{plain: string(must(os.ReadFile(filepath.Join("testdata", f.Template))))}, tok)), tok
+	return must(compile(sources{plain: string(must(os.ReadFile(filepath.Join("testdata", f.Template))))}, tok, Options{})), tok
 }
 
 func readRequests(t testing.TB, path string) (requests []Request) {
@@ -89,7 +89,7 @@ func checkResults(t *testing.T, template *Template, tok *tokenizer.Tokenizer, re
 	var wg sync.WaitGroup
 	for i, r := range readRequests(t, "testdata/requests.json") {
 		wg.Go(func() {
-			got, err := template.Encode(r)
+			got, err := template.asGiven(r)
 			want := results[i]
 			if !slices.Equal(got, want.IDs) || !strings.Contains(fmt.Sprint(err), want.Error) {
 				t.Errorf("request %d\n got %q, %v\nwant %q, %s", i, spell(tok, got), err, spell(tok, want.IDs), want.Error)
@@ -116,7 +116,7 @@ func TestTemplateWithBOMAndCRLF(t *testing.T) {
 			if err := os.WriteFile(filepath.Join(dir, "chat_template.jinja"), []byte(source), 0o600); err != nil {
 				t.Fatal(err)
 			}
-			checkResults(t, must(Load(dir, tok)), tok, f.Results)
+			checkResults(t, must(Load(dir, tok, Options{})), tok, f.Results)
 		})
 	}
 }
@@ -124,7 +124,7 @@ func TestTemplateWithBOMAndCRLF(t *testing.T) {
 func TestRealSmolLM2(t *testing.T) {
 	dir := testmodel.Real(t)
 	tok := must(tokenizer.Load(dir))
-	checkResults(t, must(Load(dir, tok)), tok, readFixture[[]result](t, "testdata/real.json"))
+	checkResults(t, must(Load(dir, tok, Options{})), tok, readFixture[[]result](t, "testdata/real.json"))
 }
 
 var hello = []Message{{Role: "user", Content: "hi"}}
@@ -154,20 +154,20 @@ func TestLoad(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		template, err := Load(dir, tok)
+		template, err := Load(dir, tok, Options{})
 		if err != nil {
 			if !strings.Contains(err.Error(), c.want) {
 				t.Errorf("%v: got %v, want %q", c.files, err, c.want)
 			}
 			continue
 		}
-		plain := must(template.Encode(Request{Messages: hello}))
-		withTools := must(template.Encode(Request{Messages: hello, Tools: []json.RawMessage{[]byte("{}")}}))
+		plain := must(template.asGiven(Request{Messages: hello}))
+		withTools := must(template.asGiven(Request{Messages: hello, Tools: []json.RawMessage{[]byte("{}")}}))
 		if got := tok.Decode(plain) + " " + tok.Decode(withTools); got != c.want {
 			t.Errorf("%v: got %q, want %q", c.files, got, c.want)
 		}
 	}
-	if _, err := Load("../tokenizer/testdata/qwen3", tok); !errors.Is(err, ErrNoTemplate) {
+	if _, err := Load("../tokenizer/testdata/qwen3", tok, Options{}); !errors.Is(err, ErrNoTemplate) {
 		t.Errorf("no template: got %v", err)
 	}
 }
@@ -180,7 +180,7 @@ func TestChatMLOnBytes(t *testing.T) {
 		for given, shown := range map[string]string{
 			`{"b":1,"a":2}`: `{"b": 1, "a": 2}`, `"{\"b\":1}"`: `{"b": 1}`, `"{oops"`: `"{oops"`, ``: `{}`, `""`: `{}`, `null`: `{}`,
 		} {
-			ids := must(ChatML(tok).Encode(Request{Messages: []Message{
+			ids := must(ChatML(tok, Options{}).asGiven(Request{Messages: []Message{
 				{Role: "assistant", ToolCalls: []ToolCall{{Name: "f", Arguments: []byte(given)}}}, {Role: "tool", Content: "ok"},
 			}}))
 			if got := tok.Decode(ids); got != fmt.Sprintf(want, shown) || (ids[0] == 256) != (size > 256) {
@@ -191,7 +191,7 @@ func TestChatMLOnBytes(t *testing.T) {
 }
 
 func TestBadRequests(t *testing.T) {
-	template := ChatML(must(tokenizer.Bytes(256)))
+	template := ChatML(must(tokenizer.Bytes(256)), Options{})
 	for want, r := range map[string]Request{
 		"messages is empty":                     {},
 		"tools[0]: a tool must be":              {Messages: hello, Tools: []json.RawMessage{[]byte("1")}},
@@ -199,7 +199,7 @@ func TestBadRequests(t *testing.T) {
 		`chat_template_kwargs "a"`:              {Messages: hello, Kwargs: map[string]json.RawMessage{"a": []byte("{")}},
 		"messages[0]: tool_calls[0]: arguments": {Messages: []Message{{ToolCalls: []ToolCall{{Arguments: []byte("{")}}}}},
 	} {
-		if _, err := template.Encode(r); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := template.asGiven(r); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -212,6 +212,12 @@ func BenchmarkEncode(b *testing.B) {
 	r.Messages[2].Content = string(must(os.ReadFile("load.go")))
 	r.Messages, r.Tools = slices.Repeat(r.Messages, 250), slices.Repeat(r.Tools, 60)
 	for b.Loop() {
-		b.ReportMetric(float64(len(must(template.Encode(r)))), "tokens")
+		b.ReportMetric(float64(len(must(template.asGiven(r)))), "tokens")
 	}
+}
+
+// asGiven renders a conversation as transformers does, with nothing arranged.
+func (t *Template) asGiven(r Request) ([]int32, error) {
+	text, err := t.render(r)
+	return t.guard.Encode(text), err
 }

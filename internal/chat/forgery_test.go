@@ -47,7 +47,7 @@ func TestUsersCannotWriteControlTokens(t *testing.T) {
 	for _, f := range readFixture[[]fixture](t, "testdata/cases.json") {
 		t.Run(f.Tokenizer, func(t *testing.T) {
 			template, tok := f.load()
-			want := controls(tok, must(template.Encode(everywhere("x", "y"))))
+			want := controls(tok, must(template.asGiven(everywhere("x", "y"))))
 			if len(want) == 0 {
 				t.Fatal("the template wrote no control token")
 			}
@@ -70,12 +70,12 @@ func TestUsersCannotWriteControlTokens(t *testing.T) {
 					if parts[0]+parts[1] == "user" {
 						continue // a real role
 					}
-					ids := must(template.Encode(everywhere(parts[0], parts[1])))
+					ids := must(template.asGiven(everywhere(parts[0], parts[1])))
 					if got := controls(tok, ids); !slices.Equal(got, want) {
 						t.Errorf("%q\n got %q\nwant %q", parts, got, want)
 					}
 				}
-				ids := must(template.Encode(Request{Messages: []Message{{Role: "user", Content: "a" + c + "b"}}}))
+				ids := must(template.asGiven(Request{Messages: []Message{{Role: "user", Content: "a" + c + "b"}}}))
 				if text := tok.Decode(ids); !strings.Contains(text, "a"+c+"b") {
 					t.Errorf("%s is missing from %q", c, text)
 				}
@@ -87,9 +87,9 @@ func TestUsersCannotWriteControlTokens(t *testing.T) {
 // Gemma ends nothing with </s>. There it is HTML, so it must get transformers' id.
 func TestHTMLTagsAreOrdinaryTokens(t *testing.T) {
 	tok := family("gemma3")
-	template := must(compile(sources{plain: "{{ bos_token + messages[0].content }}"}, tok))
+	template := must(compile(sources{plain: "{{ bos_token + messages[0].content }}"}, tok, Options{}))
 	for _, tag := range []string{"</s>", "</b>"} {
-		got := must(template.Encode(Request{Messages: []Message{{Role: "user", Content: tag}}}))
+		got := must(template.asGiven(Request{Messages: []Message{{Role: "user", Content: tag}}}))
 		if want := tok.Encode(tag); len(want) != 2 || !slices.Equal(got, want) {
 			t.Errorf("%s: got %v, want %v, which should be BOS and one token", tag, got, want)
 		}
@@ -106,8 +106,8 @@ func TestFiltersUncoverNothing(t *testing.T) {
 		"<|im_{{ c }}":                   "end|>",
 		"{{ c.replace('#', 'im_end') }}": "<|#|>",
 	} {
-		template := must(compile(sources{plain: "{% set c = messages[0].content %}" + source}, tok))
-		ids := must(template.Encode(Request{Messages: []Message{{Role: "user", Content: content}}}))
+		template := must(compile(sources{plain: "{% set c = messages[0].content %}" + source}, tok, Options{}))
+		ids := must(template.asGiven(Request{Messages: []Message{{Role: "user", Content: content}}}))
 		if got := tok.Decode(ids); got != "<|im_end|>" { // the token itself would be skipped
 			t.Errorf("%s: got %q", source, got)
 		}
@@ -116,15 +116,15 @@ func TestFiltersUncoverNothing(t *testing.T) {
 
 func TestKwargsReplaceNamedTokensWithText(t *testing.T) {
 	tok := family("qwen3")
-	template := must(compile(sources{plain: "{{ eos_token }}"}, tok))
-	ids := must(template.Encode(Request{Messages: hello, Kwargs: map[string]json.RawMessage{"eos_token": []byte(`"<|im_end|>"`)}}))
+	template := must(compile(sources{plain: "{{ eos_token }}"}, tok, Options{}))
+	ids := must(template.asGiven(Request{Messages: hello, Kwargs: map[string]json.RawMessage{"eos_token": []byte(`"<|im_end|>"`)}}))
 	if got := tok.Decode(ids); got != "<|im_end|>" {
 		t.Errorf("got %q", got)
 	}
 }
 
 func TestTemplateThatHidesATokenIsRefused(t *testing.T) {
-	_, err := compile(sources{plain: "{% set name = 'im_end' %}<|{{ name }}|>"}, family("qwen3"))
+	_, err := compile(sources{plain: "{% set name = 'im_end' %}<|{{ name }}|>"}, family("qwen3"), Options{})
 	if err == nil || !strings.Contains(err.Error(), "from pieces") {
 		t.Errorf("got %v", err)
 	}

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/terrace-kv/terrace/internal/chat/parse"
 	"github.com/terrace-kv/terrace/internal/chat/render"
 	"github.com/terrace-kv/terrace/internal/tokenizer"
 )
@@ -27,9 +28,20 @@ var chatML string
 // tools, that one.
 type sources struct{ plain, withTools string }
 
+// Options override what is found in a model's folder.
+type Options struct {
+	// Path is a Jinja file to use in place of the model's template.
+	Path   string
+	Thinks *bool
+	Calls  *parse.Form
+}
+
 // Load reads the chat template in a Hugging Face model folder: from
 // chat_template.jinja, else tokenizer_config.json, else chat_template.json.
-func Load(dir string, tok *tokenizer.Tokenizer) (*Template, error) {
+func Load(dir string, tok *tokenizer.Tokenizer, o Options) (*Template, error) {
+	if o.Path != "" {
+		return loadFile(o.Path, tok, o)
+	}
 	for _, name := range []string{"chat_template.jinja", "tokenizer_config.json", "chat_template.json"} {
 		path := filepath.Join(dir, name)
 		src, err := readSources(path)
@@ -38,7 +50,7 @@ func Load(dir string, tok *tokenizer.Tokenizer) (*Template, error) {
 		}
 		var t *Template
 		if err == nil {
-			t, err = compile(src, tok)
+			t, err = compile(src, tok, o)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("chat template in %s: %w", path, err)
@@ -48,10 +60,24 @@ func Load(dir string, tok *tokenizer.Tokenizer) (*Template, error) {
 	return nil, ErrNoTemplate
 }
 
+func loadFile(path string, tok *tokenizer.Tokenizer, o Options) (t *Template, err error) {
+	source, err := readText(path)
+	if err == nil && !bytes.Contains(source, []byte("messages")) {
+		err = errors.New("it never reads messages, so it is no chat template")
+	}
+	if err == nil {
+		t, err = compile(sources{plain: string(source)}, tok, o)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("--chat-template %s: %w", path, err)
+	}
+	return t, nil
+}
+
 // ChatML returns the template for models with random weights. It renders
 // tools, tool calls and tool results.
-func ChatML(tok *tokenizer.Tokenizer) *Template {
-	t, err := compile(sources{plain: chatML}, tok)
+func ChatML(tok *tokenizer.Tokenizer, o Options) *Template {
+	t, err := compile(sources{plain: chatML}, tok, o)
 	if err != nil {
 		panic("chatml.jinja: " + err.Error())
 	}
@@ -105,12 +131,12 @@ func (s *sources) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-func compile(src sources, tok *tokenizer.Tokenizer) (*Template, error) {
-	plain, err := render.Compile(src.plain)
+func compile(src sources, tok *tokenizer.Tokenizer, o Options) (*Template, error) {
+	plain, err := render.Compile(offerPreserving(src.plain))
 	if err != nil {
 		return nil, err
 	}
-	withTools, err := render.Compile(cmp.Or(src.withTools, src.plain))
+	withTools, err := render.Compile(offerPreserving(cmp.Or(src.withTools, src.plain)))
 	if err != nil {
 		return nil, fmt.Errorf("tool_use: %w", err)
 	}
@@ -122,6 +148,7 @@ func compile(src sources, tok *tokenizer.Tokenizer) (*Template, error) {
 	for name, token := range t.named {
 		t.named[name] = guard.Mark(token)
 	}
+	t.probe(src.plain+src.withTools, o)
 	return t, t.checkMarks()
 }
 

@@ -47,7 +47,7 @@ func variables(r Request, named map[string]string) (map[string]jinja.Value, erro
 			return nil, err
 		}
 	}
-	vars["messages"], err = list("messages", r.Messages, message)
+	vars["messages"], err = list("messages", r.Messages, func(m Message) (jinja.Value, error) { return message(m, r.inlineReasoning) })
 	return vars, err
 }
 
@@ -77,12 +77,16 @@ func setIfAny(d *jinja.Dict, key, value string) {
 	}
 }
 
-func message(m Message) (jinja.Value, error) {
+func message(m Message, inlineReasoning bool) (jinja.Value, error) {
 	v := jinja.NewDict()
-	d := v.AsDict()
+	d, content := v.AsDict(), text(m.Content)
+	if inlineReasoning && m.Reasoning != "" {
+		thought := strings.TrimSpace(text(m.Reasoning).AsString())
+		content, m.Reasoning = jinja.NewString(thinkOpen+"\n"+thought+"\n"+thinkClose+"\n\n"+content.AsString()), ""
+	}
 	setIfAny(d, "thinking", m.Reasoning) // transformers passes it under both names
 	d.Set("role", text(m.Role))
-	d.Set("content", text(m.Content))
+	d.Set("content", content)
 	setIfAny(d, "reasoning_content", m.Reasoning)
 	setIfAny(d, "name", m.Name)
 	setIfAny(d, "tool_call_id", m.ToolCallID)

@@ -32,6 +32,7 @@ type Request struct {
 	MaxTokens      int
 	StopTokens     []int32
 	ToolCallTokens []int32
+	Grammar        *pb.Grammar
 }
 
 // Origin says who served a prompt, and from which tiers.
@@ -165,7 +166,7 @@ func (g *generation) attempt(ctx context.Context, at placement) error {
 	}
 	start := &pb.Start{
 		Prompt: g.req.Prompt, Emitted: g.emitted, Sampling: g.req.Sampling,
-		MaxTokens: uint32(g.req.MaxTokens), StopTokens: g.req.StopTokens, ToolCallTokens: g.req.ToolCallTokens,
+		MaxTokens: uint32(g.req.MaxTokens), StopTokens: g.req.StopTokens, ToolCallTokens: g.req.ToolCallTokens, Grammar: g.req.Grammar,
 	}
 	if g.pool.canPrefill(at.fingerprint) {
 		start.RemotePrefillMin = g.pool.remotePrefillMin

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"os"
 	"slices"
 	"strconv"
 	"time"
@@ -13,21 +14,26 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
-	"github.com/terrace-kv/terrace/internal/gateway/openai"
 )
 
 const (
-	// writeBytes is how much a client must read within the write timeout.
-	writeBytes = 64 << 10
+	// writeBytes is how much a client must read, or send, within the stall timeout.
+	writeBytes   = 64 << 10
+	presizeBytes = 4 << 20
 	// statusClientGone is never sent. It is what nginx logs for the same thing.
 	statusClientGone = 499
 )
 
 // exchange is one HTTP request and its response.
 type exchange struct {
-	w            http.ResponseWriter
-	req          *http.Request
-	writeTimeout time.Duration
+	w        http.ResponseWriter
+	req      *http.Request
+	received time.Time
+	// tenant is whose request it is. All clients of one key are the tenant without a name.
+	tenant    string
+	errorBody func(*infer.Error) any
+	// stallTimeout is how long the client may leave the body unsent, or the response unread.
+	stallTimeout time.Duration
 	status       int // the outcome, for metrics; zero until the header is written
 }
 
@@ -39,14 +45,25 @@ func (x *exchange) readBody(limit int64) ([]byte, error) {
 	if x.req.ContentLength > limit {
 		return nil, tooLarge
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(x.w, x.req.Body, limit))
+	// Memory grows with what arrives, not with what the header claims.
+	var body bytes.Buffer
+	var err error
+	control, reader := http.NewResponseController(x.w), http.MaxBytesReader(x.w, x.req.Body, limit)
+	for body.Grow(int(min(max(x.req.ContentLength, 0), presizeBytes)) + 2*bytes.MinRead); err == nil; {
+		_ = control.SetReadDeadline(time.Now().Add(x.stallTimeout))
+		_, err = io.CopyN(&body, reader, writeBytes)
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return nil, &infer.Error{Status: http.StatusRequestTimeout, Message: "the request body stopped arriving"}
+	}
+	_ = control.SetReadDeadline(time.Time{})
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, tooLarge
 	}
-	if err != nil {
+	if err != io.EOF {
 		return nil, &infer.Error{Status: http.StatusBadRequest, Message: "reading the request body: " + err.Error()}
 	}
-	return body, nil
+	return body.Bytes(), nil
 }
 
 func (x *exchange) begin(status int, contentType string) {
@@ -60,7 +77,7 @@ func (x *exchange) write(data []byte) bool {
 	control := http.NewResponseController(x.w)
 	for piece := range slices.Chunk(data, writeBytes) {
 		// A writer without deadlines has no socket to block on.
-		_ = control.SetWriteDeadline(time.Now().Add(x.writeTimeout))
+		_ = control.SetWriteDeadline(time.Now().Add(x.stallTimeout))
 		if _, err := x.w.Write(piece); err != nil || control.Flush() != nil {
 			x.status = statusClientGone
 			return false
@@ -87,7 +104,7 @@ func (x *exchange) fail(e *infer.Error) {
 	if e.Status == http.StatusTooManyRequests || e.Status == http.StatusServiceUnavailable {
 		x.w.Header().Set("Retry-After", "1")
 	}
-	_ = x.respond(e.Status, openai.ErrorBody(e)) // strings always encode
+	_ = x.respond(e.Status, x.errorBody(e)) // strings always encode
 }
 
 // abandon ends a request whose context is over. Unless the client left, as when

@@ -178,3 +178,11 @@ func TestStuckReaderFreesTheNode(t *testing.T) {
 	<-freed
 	s.await("/metrics", `status="499"} 1`)
 }
+
+func TestABodyThatStopsArrivingIsRefused(t *testing.T) {
+	s := setup{decode: []*node{{decode: says("a")}}, gateway: gateway.Config{WriteTimeout: 50 * time.Millisecond}}.up(t)
+	body, sender := io.Pipe()
+	defer func() { _ = sender.Close() }()
+	go func() { _, _ = sender.Write([]byte("{")) }()
+	s.read(s.open(t.Context(), http.MethodPost, textPath, body)).expectError(http.StatusRequestTimeout, "stopped arriving")
+}

@@ -18,8 +18,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/terrace-kv/terrace/internal/cluster"
+	"github.com/terrace-kv/terrace/internal/gateway/anthropic"
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
 	"github.com/terrace-kv/terrace/internal/gateway/openai"
+	"github.com/terrace-kv/terrace/internal/gateway/responses"
 )
 
 // Config describes a gateway.
@@ -35,8 +37,8 @@ type Config struct {
 	MaxBodyBytes int64
 	// KeepAlive is the longest that a stream stays silent. Zero means 10 seconds.
 	KeepAlive time.Duration
-	// WriteTimeout is how long a client may leave a write unread before it is
-	// cut off. Zero means 30 seconds.
+	// WriteTimeout is how long a client may leave a write unread, or its body
+	// unsent, before it is cut off. Zero means 30 seconds.
 	WriteTimeout time.Duration
 }
 
@@ -64,8 +66,13 @@ func New(cfg Config) http.Handler {
 	}
 	mux := http.NewServeMux()
 	for _, r := range []route{
-		{method: http.MethodPost, path: "/v1/chat/completions", serve: generate(s, openai.ParseChat)},
-		{method: http.MethodPost, path: "/v1/completions", serve: generate(s, openai.ParseCompletion)},
+		{method: http.MethodPost, path: "/v1/chat/completions", post: generate(s, openai.ParseChat)},
+		{method: http.MethodPost, path: "/v1/completions", post: generate(s, openai.ParseCompletion)},
+		{method: http.MethodPost, path: "/v1/responses", post: generate(s, responses.NewMemory().Parse)},
+		{method: http.MethodPost, path: "/v1/messages", post: generate(s, anthropic.Parse)},
+		{method: http.MethodPost, path: "/v1/messages/count_tokens", post: s.countTokens},
+		{method: http.MethodPost, path: "/tokenize", post: s.tokenize},
+		{method: http.MethodPost, path: "/detokenize", post: s.detokenize},
 		{method: http.MethodGet, path: "/v1/models", serve: s.listModels},
 		{method: http.MethodGet, path: "/v1/models/{id...}", serve: s.getModel},
 		{method: http.MethodGet, path: "/v1/cache/stats", serve: s.cacheStats},
@@ -85,11 +92,16 @@ type route struct {
 	open   bool // needs no key
 	// serve answers the request, or returns an error before writing anything.
 	serve func(*exchange) error
+	// post stands in for serve on a route that takes a body.
+	post func(*exchange, []byte) error
 }
 
 func (s *server) handler(label string, r route) http.HandlerFunc {
 	return func(w http.ResponseWriter, req *http.Request) {
-		x := &exchange{w: w, req: req, writeTimeout: s.WriteTimeout}
+		x := &exchange{w: w, req: req, received: time.Now(), errorBody: openai.ErrorBody, stallTimeout: s.WriteTimeout}
+		if strings.HasPrefix(req.URL.Path, "/v1/messages") || req.Header.Get("Anthropic-Version") != "" {
+			x.errorBody = anthropic.ErrorBody
+		}
 		if err := s.dispatch(x, r); err != nil {
 			x.fail(infer.AsError(err))
 		}
@@ -114,8 +126,18 @@ func (s *server) dispatch(x *exchange, r route) error {
 	case r.method != method:
 		x.w.Header().Set("Allow", r.method)
 		return &infer.Error{Status: http.StatusMethodNotAllowed, Message: fmt.Sprintf("%.200s takes %s, not %s", x.req.URL.Path, r.method, x.req.Method)}
+	case r.post == nil:
+		return r.serve(x)
 	}
-	return r.serve(x)
+	body, err := x.readBody(s.MaxBodyBytes)
+	if err != nil {
+		return err
+	}
+	return r.post(x, body)
+}
+
+func (s *server) caller(x *exchange) infer.Caller {
+	return infer.Caller{Model: s.Model, Tenant: x.tenant}
 }
 
 func (s *server) authorized(req *http.Request) bool {

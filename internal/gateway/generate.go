@@ -18,22 +18,17 @@ type encoder interface {
 	Whole([]infer.Event) any
 	// Stream returns what to send for the next event, which may be a failure.
 	Stream(infer.Event) []sse.Event
-	KeepAlive() sse.Event
+	KeepAlive() []sse.Event
 }
 
 // generate serves a generating route, given the API's parser of its body.
-func generate[E encoder](s *server, parse func([]byte, *Model) (*infer.Request, E, error)) func(*exchange) error {
-	return func(x *exchange) error {
-		received := time.Now()
-		body, err := x.readBody(s.MaxBodyBytes)
+func generate[E encoder](s *server, parse func([]byte, infer.Caller) (*infer.Request, E, error)) func(*exchange, []byte) error {
+	return func(x *exchange, body []byte) error {
+		req, enc, err := parse(body, s.caller(x))
 		if err != nil {
 			return err
 		}
-		req, enc, err := parse(body, s.Model)
-		if err != nil {
-			return err
-		}
-		req.Received = received
+		req.Received, req.Tenant = x.received, x.tenant
 		ctx, cancel := context.WithCancel(x.req.Context())
 		defer cancel()
 		events, err := s.service.Start(ctx, req)
@@ -57,7 +52,7 @@ func (x *exchange) collect(enc encoder, events <-chan infer.Event) error {
 		if event.Err != nil {
 			return event.Err
 		}
-		if all = append(all, event); event.Finish != infer.NotFinished {
+		if all = append(all, event); event.Last {
 			return x.respond(http.StatusOK, enc.Whole(all))
 		}
 	}
@@ -77,7 +72,7 @@ func (x *exchange) stream(enc encoder, events <-chan infer.Event, keepAlive time
 		var ok bool
 		select {
 		case <-silence.C:
-			out = []sse.Event{enc.KeepAlive()}
+			out = enc.KeepAlive()
 		case event, ok = <-events:
 			if !ok {
 				x.abandon()
@@ -104,7 +99,7 @@ func (x *exchange) stream(enc encoder, events <-chan infer.Event, keepAlive time
 				return nil
 			}
 		}
-		if !x.write(buf.Bytes()) || event.Finish != infer.NotFinished {
+		if !x.write(buf.Bytes()) || event.Last {
 			return nil
 		}
 		if event.Err != nil {

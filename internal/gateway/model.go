@@ -33,6 +33,7 @@ type ModelConfig struct {
 	Dummy bool
 	// Override is a JSON object laid over generation_config.json, or empty.
 	Override string
+	Chat     chat.Options
 }
 
 // LoadModel reads what the gateway needs from a model's folder.
@@ -43,20 +44,18 @@ func LoadModel(cfg ModelConfig) (*Model, error) {
 	}
 	m := &Model{Name: cfg.Name, Vocab: cfg.Vocab, Defaults: gen.defaults}
 	m.Tokenizer, err = tokenizer.Load(cfg.Dir)
-	switch {
-	case cfg.Dummy && errors.Is(err, fs.ErrNotExist):
-		if m.Tokenizer, err = tokenizer.Bytes(cfg.Vocab); err != nil {
-			return nil, err
-		}
-		m.Template = chat.ChatML(m.Tokenizer)
-	case err != nil:
-		return nil, err
-	default:
-		if m.Template, err = chat.Load(cfg.Dir, m.Tokenizer); err != nil && !errors.Is(err, chat.ErrNoTemplate) {
-			return nil, err
-		}
+	byByte := cfg.Dummy && errors.Is(err, fs.ErrNotExist)
+	if byByte {
+		m.Tokenizer, err = tokenizer.Bytes(cfg.Vocab)
 	}
-	// A cut-down model can keep ids that it can no longer produce.
+	if err != nil {
+		return nil, err
+	}
+	if byByte && cfg.Chat.Path == "" {
+		m.Template = chat.ChatML(m.Tokenizer, cfg.Chat)
+	} else if m.Template, err = chat.Load(cfg.Dir, m.Tokenizer, cfg.Chat); err != nil && !errors.Is(err, chat.ErrNoTemplate) {
+		return nil, err
+	}
 	m.EOS = slices.DeleteFunc(slices.Concat(cfg.EOS, gen.eos, m.Tokenizer.EOS()), func(id int32) bool {
 		return id < 0 || int(id) >= cfg.Vocab
 	})

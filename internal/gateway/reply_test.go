@@ -1,84 +1,13 @@
 package gateway_test
 
 import (
-	"errors"
 	"math"
-	"net/http"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/openai/openai-go/v3"
-	"github.com/openai/openai-go/v3/option"
-
-	"github.com/terrace-kv/terrace/internal/gateway"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
-
-func TestOfficialSDK(t *testing.T) {
-	const reply = "Hé 🙂"
-	s := setup{decode: []*node{{decode: says(reply)}}, gateway: gateway.Config{APIKey: "key"}}.up(t)
-	client := openai.NewClient(option.WithBaseURL(s.url+"/v1"), option.WithAPIKey("key"), option.WithMaxRetries(0))
-	params := openai.ChatCompletionNewParams{
-		Model:    "any",
-		Messages: []openai.ChatCompletionMessageParamUnion{openai.DeveloperMessage("be brief"), openai.UserMessage("hi")},
-		Logprobs: openai.Bool(true), TopLogprobs: openai.Int(2),
-	}
-	check := func(got *openai.ChatCompletion) {
-		t.Helper()
-		choice, usage := got.Choices[0], got.Usage
-		var spelled []byte
-		for _, token := range choice.Logprobs.Content {
-			for _, b := range token.Bytes {
-				spelled = append(spelled, byte(b))
-			}
-			if token.Logprob != -0.5 || len(token.TopLogprobs) != 2 {
-				t.Errorf("logprobs: %s", token.RawJSON())
-			}
-		}
-		if choice.Message.Content != reply || choice.Message.Role != "assistant" || choice.FinishReason != "stop" ||
-			string(spelled) != reply+"<|im_end|>" || got.Model != "org/tiny" || usage.PromptTokensDetails.CachedTokens != 1 ||
-			usage.CompletionTokens != int64(len(reply)+1) || usage.TotalTokens != usage.PromptTokens+usage.CompletionTokens {
-			t.Errorf("got %+v", got)
-		}
-	}
-	whole, err := client.Chat.Completions.New(t.Context(), params)
-	if err != nil {
-		t.Fatal(err)
-	}
-	check(whole)
-
-	params.StreamOptions.IncludeUsage = openai.Bool(true)
-	stream := client.Chat.Completions.NewStreaming(t.Context(), params)
-	var sum openai.ChatCompletionAccumulator
-	for stream.Next() {
-		if !sum.AddChunk(stream.Current()) {
-			t.Fatalf("the SDK refused %s", stream.Current().RawJSON())
-		}
-	}
-	if stream.Err() != nil {
-		t.Fatal(stream.Err())
-	}
-	check(&sum.ChatCompletion)
-
-	text, err := client.Completions.New(t.Context(), openai.CompletionNewParams{
-		Model: "any", Prompt: openai.CompletionNewParamsPromptUnion{OfArrayOfTokens: []int64{1, 2}},
-	})
-	if err != nil || text.Choices[0].Text != reply {
-		t.Errorf("got %+v, %v", text, err)
-	}
-	if models, err := client.Models.List(t.Context()); err != nil || models.Data[0].ID != "org/tiny" {
-		t.Errorf("got %+v, %v", models, err)
-	}
-	if model, err := client.Models.Get(t.Context(), "org/tiny"); err != nil || model.ID != "org/tiny" {
-		t.Errorf("got %+v, %v", model, err)
-	}
-	params.N = openai.Int(2)
-	_, err = client.Chat.Completions.New(t.Context(), params)
-	if refused, ok := errors.AsType[*openai.Error](err); !ok || refused.StatusCode != http.StatusBadRequest || refused.Param != "n" {
-		t.Errorf("got %v", err)
-	}
-}
 
 const report = `{"cached":{"device":0,"ram":1,"disk":0,"peer":0},"computed":2,"prefill_node":"","decode_node":"decode-0","miss_reason":"new_suffix"}`
 

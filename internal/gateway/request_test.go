@@ -63,7 +63,7 @@ func TestConversationReachesTheTemplate(t *testing.T) {
 			{"id":"2","type":"function","function":{"name":"ls","arguments":""}},
 			{"id":"3","type":"function","function":{"name":"ls","arguments":"{\"cut"}}]},
 		{"role":"tool","tool_call_id":"1","content":"a.go"}]}`).expect("choices.0.message.content", `"a"`)
-	want, err := s.model.Template.Encode(chat.Request{Tools: []json.RawMessage{[]byte(tool)}, Messages: []chat.Message{
+	want, err := s.model.Template.Prompt(chat.Request{Tools: []json.RawMessage{[]byte(tool)}, Messages: []chat.Message{
 		{Role: "system", Content: "be brief"},
 		{Role: "user", Content: "list"},
 		{Role: "assistant", Reasoning: "hm", ToolCalls: []chat.ToolCall{
@@ -72,12 +72,12 @@ func TestConversationReachesTheTemplate(t *testing.T) {
 			{ID: "3", Name: "ls", Arguments: []byte(`"{\"cut"`)},
 		}},
 		{Role: "tool", ToolCallID: "1", Content: "a.go"},
-	}})
+	}}, "")
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got := (<-n.starts).Prompt.GetTokens().Ids; !slices.Equal(got, want) {
-		t.Errorf("got %q\nwant %q", s.model.Tokenizer.Decode(got), s.model.Tokenizer.Decode(want))
+	if got := (<-n.starts).Prompt.GetTokens().Ids; !slices.Equal(got, want.IDs) {
+		t.Errorf("got %q\nwant %q", s.model.Tokenizer.Decode(got), s.model.Tokenizer.Decode(want.IDs))
 	}
 }
 
@@ -126,14 +126,21 @@ func TestBadRequests(t *testing.T) {
 		{inText(`"logit_bias":{"1":101}`), "logit_bias", "between -100 and 100"},
 		{inText(`"cache_salt":"` + strings.Repeat("s", 1025) + `"`), "cache_salt", "limit is 1024"},
 		{inText(`"logprobs":21`), "logprobs", "at most 20"},
-		{inText(`"best_of":2`), "best_of", "not supported"},
+		{inText(`"best_of":2`), "best_of", "the same as n"},
 		{inText(`"suffix":"x"`), "suffix", "not supported"},
 		{inText(`"echo":true,"logprobs":0`), "echo", "not supported"},
-		{inChat(`"n":2,"stream":true`), "n", "not supported"},
+		{inChat(`"n":17,"stream":true`), "n", "at most 16"},
 		{inChat(`"top_logprobs":2`), "top_logprobs", "needs logprobs"},
-		{inChat(`"response_format":{"type":"json_object"}`), "response_format", `"json_object" is not supported`},
-		{inChat(`"tool_choice":"required"`), "tool_choice", "not supported"},
-		{inChat(`"tool_choice":{"type":"function"}`), "tool_choice", "not supported"},
+		{inChat(`"response_format":{"type":"xml"}`), "response_format", `not "xml"`},
+		{inChat(`"response_format":{"type":"json_schema"}`), "response_format", "needs a schema"},
+		{inChat(`"response_format":{"type":"json_schema","json_schema":{"schema":{"$ref":"#/no"}}}`), "response_format", "cannot be enforced"},
+		{inChat(`"response_format":{"type":"json_schema","json_schema":{"schema":{"a":"` + strings.Repeat("x", 1<<20) + `"}}}`), "response_format", "limit is 1048576"},
+		{inChat(`"tools":[` + strings.Repeat(`{"function":{"name":"a"}},`, 1024) + `{"function":{"name":"a"}}]`), "tools", "limit is 1024"},
+		{inChat(`"tools":[{"function":{"name":"a>"}}]`), "tools", "need names"},
+		{inChat(`"tools":[{"function":{"name":"a","parameters":[]}}]`), "tools", "not a JSON object"},
+		{inChat(`"tools":[{"function":{"name":"a"}}],"tool_choice":{"function":{"name":"b"}}`), "tool_choice", `"b", which is not in tools`},
+		{inChat(`"tool_choice":"required"`), "tool_choice", "no tools"},
+		{inChat(`"tool_choice":{"type":"function"}`), "tool_choice", "must be"},
 		{inChat(`"tools":[7]`), "tools[0]", "must be an object"},
 		{inChat(`"functions":[{}]`), "functions", "use tools"},
 		{inChat(`"modalities":["audio"]`), "modalities", "not supported"},

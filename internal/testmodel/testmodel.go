@@ -25,7 +25,7 @@ func Data(name string) string {
 // Dir returns the folder of a small checkpoint.
 func Dir(name string) string { return Data(filepath.Join("models", name)) }
 
-// Real returns the folder of SmolLM2-135M-Instruct, or skips the test.
+// Real returns the folder of a real model, usually SmolLM2-135M-Instruct, or skips the test.
 // TERRACE_TEST_MODEL is that folder, or the model's hub id.
 func Real(t testing.TB) string {
 	t.Helper()

@@ -16,7 +16,12 @@ type Error struct {
 	Param string
 	// Code is for programs to act on, if any.
 	Code string
+	// Overflow is set if the prompt leaves no room for a reply.
+	Overflow *Overflow
 }
+
+// Overflow is the length of a prompt, and of the context that it does not fit.
+type Overflow struct{ Tokens, Context int }
 
 func (e *Error) Error() string { return e.Message }
 

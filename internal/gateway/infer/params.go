@@ -40,13 +40,16 @@ type Params struct {
 	// FallbackMaxTokens, and if that is zero too, the rest of the context.
 	MaxTokens, FallbackMaxTokens int
 
-	Stop         []string
+	Stop []string
+	// StopField is the API's name for Stop, if it has another.
+	StopField    string
 	StopTokenIDs []int32
 	IgnoreEOS    bool
 }
 
 // Validate checks the values against their ranges and a vocabulary's size.
 func (p Params) Validate(vocab int) error {
+	stopField := cmp.Or(p.StopField, "stop")
 	if err := cmp.Or(
 		within("temperature", p.Temperature, 0, 2),
 		within("top_p", p.TopP, 0, 1),
@@ -54,7 +57,7 @@ func (p Params) Validate(vocab int) error {
 		within("presence_penalty", p.PresencePenalty, -2, 2),
 		within("frequency_penalty", p.FrequencyPenalty, -2, 2),
 		within("repetition_penalty", p.RepetitionPenalty, 0.01, 100),
-		atMost("stop", len(p.Stop), maxStops),
+		atMost(stopField, len(p.Stop), maxStops),
 		atMost("stop_token_ids", len(p.StopTokenIDs), maxStopTokenIDs),
 		atMost("logit_bias", len(p.LogitBias), maxLogitBias),
 		InVocabulary("stop_token_ids", vocab, p.StopTokenIDs...),
@@ -66,7 +69,7 @@ func (p Params) Validate(vocab int) error {
 	}
 	for _, stop := range p.Stop {
 		if stop == "" || len(stop) > maxStopBytes {
-			return Invalid("stop", "strings must be 1 to %d bytes long, got one of %d", maxStopBytes, len(stop))
+			return Invalid(stopField, "strings must be 1 to %d bytes long, got one of %d", maxStopBytes, len(stop))
 		}
 	}
 	for id, bias := range p.LogitBias {

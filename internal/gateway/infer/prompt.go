@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/terrace-kv/terrace/internal/chat"
+	"github.com/terrace-kv/terrace/internal/chat/parse"
 	"github.com/terrace-kv/terrace/internal/tokenizer"
 )
 
@@ -25,41 +26,45 @@ type Model struct {
 
 // toolCallTokens has the token that begins a tool call, if the model has one.
 func (m *Model) toolCallTokens() []int32 {
-	const tag = "<tool_call>"
+	const tag = parse.CallOpen
 	return slices.DeleteFunc(m.Tokenizer.Encode(tag), func(id int32) bool { return string(m.Tokenizer.TokenBytes(id)) != tag })
 }
 
 // encode returns a prompt's tokens, if they leave room for a reply.
-func (m *Model) encode(p Prompt, contextLength int) ([]int32, error) {
+func (m *Model) encode(req *Request, contextLength int) (out chat.Prompt, err error) {
+	p := req.Prompt
+	if p.Chat != nil && m.Template == nil {
+		return out, Invalid(p.Field, "cannot be used because %s has no chat template; give --chat-template, or send text to /v1/completions", m.Name)
+	}
 	if n, ok := m.hopeless(p, contextLength); ok {
-		return nil, tooLong(p, fmt.Sprint("about ", n), contextLength)
+		return out, tooLong(p, "about ", n, contextLength)
 	}
-	ids := p.Tokens
-	if p.Chat != nil {
-		if m.Template == nil {
-			return nil, Invalid(p.Field, "cannot be used because %s has no chat template; send text to /v1/completions", m.Name)
+	switch out.IDs = p.Tokens; {
+	case p.Chat != nil:
+		p.Chat.Scope = fmt.Sprintf("%d:%s%s", len(req.Tenant), req.Tenant, req.CacheSalt)
+		if out, err = m.Template.Prompt(*p.Chat, p.ReplyStart); err != nil {
+			return out, Invalid(p.Field, "could not be rendered: %v", err)
 		}
-		var err error
-		if ids, err = m.Template.Encode(*p.Chat); err != nil {
-			return nil, Invalid(p.Field, "could not be rendered: %v", err)
-		}
-	} else if p.Text != "" {
-		ids = m.Tokenizer.Encode(p.Text)
+	case p.Text != "" && p.Bare:
+		out.IDs = m.Tokenizer.Bare(m.Tokenizer.Encode(p.Text))
+	case p.Text != "":
+		out.IDs = m.Tokenizer.Encode(p.Text)
 	}
-	if len(ids) == 0 {
-		return nil, Invalid(p.Field, "must not be empty")
+	if len(out.IDs) == 0 {
+		return out, Invalid(p.Field, "must not be empty")
 	}
-	if len(ids) >= contextLength {
-		return nil, tooLong(p, fmt.Sprint(len(ids)), contextLength)
+	if len(out.IDs) >= contextLength {
+		return out, tooLong(p, "", len(out.IDs), contextLength)
 	}
 	// Text is checked too: a tokenizer can know more tokens than its model.
-	return ids, InVocabulary(p.Field, m.Vocab, ids...)
+	return out, InVocabulary(p.Field, m.Vocab, out.IDs...)
 }
 
-func tooLong(p Prompt, tokens string, contextLength int) error {
+func tooLong(p Prompt, about string, tokens, contextLength int) error {
 	return &Error{
-		Status: http.StatusBadRequest, Param: p.Field, Code: "context_length_exceeded",
-		Message: fmt.Sprintf("This model's maximum context length is %d tokens, and the prompt has %s tokens, which leaves no room for a reply", contextLength, tokens),
+		Status: http.StatusBadRequest, Param: p.Field, Code: "context_length_exceeded", Overflow: &Overflow{tokens, contextLength},
+		Message: fmt.Sprintf("This model's maximum context length is %d tokens, and the prompt has %s%d tokens, which leaves no room for a reply",
+			contextLength, about, tokens),
 	}
 }
 
@@ -69,7 +74,7 @@ func tooLong(p Prompt, tokens string, contextLength int) error {
 func (m *Model) hopeless(p Prompt, contextLength int) (estimate int, ok bool) {
 	const piece = 64 << 10
 	size := 0
-	for text := range p.texts() {
+	for text := range m.texts(p) {
 		size += len(text)
 	}
 	if p.Chat != nil && len(p.Chat.Messages) > 2*contextLength {
@@ -79,7 +84,7 @@ func (m *Model) hopeless(p Prompt, contextLength int) (estimate int, ok bool) {
 		return 0, false
 	}
 	read, tokens := 0, 0
-	for text := range p.texts() {
+	for text := range m.texts(p) {
 		for text != "" {
 			n := min(piece, len(text))
 			for n < len(text) && !utf8.RuneStart(text[n]) {
@@ -95,15 +100,18 @@ func (m *Model) hopeless(p Prompt, contextLength int) (estimate int, ok bool) {
 	return 0, false
 }
 
-// texts yields the prompt's text, but for reasoning, which templates often drop.
-func (p Prompt) texts() iter.Seq[string] {
+// texts yields the prompt's text.
+func (m *Model) texts(p Prompt) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		if p.Chat == nil {
 			yield(p.Text)
 			return
 		}
+		if !yield(p.ReplyStart) {
+			return
+		}
 		for _, message := range p.Chat.Messages {
-			if !yield(message.Content) {
+			if !yield(message.Content) || m.Template.KeepsReasoning(*p.Chat) && !yield(message.Reasoning) {
 				return
 			}
 			for _, call := range message.ToolCalls {

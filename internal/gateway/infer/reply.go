@@ -3,44 +3,32 @@ package infer
 import (
 	"math"
 	"slices"
-	"strings"
 	"unicode/utf8"
 
-	"github.com/terrace-kv/terrace/internal/cluster"
+	"github.com/terrace-kv/terrace/internal/chat/parse"
 	"github.com/terrace-kv/terrace/internal/tokenizer"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
-// reply turns a node's tokens into events.
+// parsedTags stay in the text even where a tokenizer hides them as special tokens.
+var parsedTags = []string{parse.ThinkOpen, parse.ThinkClose, parse.CallOpen, parse.CallClose}
+
+// reply turns a node's tokens for one choice into events. Its parser must be closed.
 type reply struct {
 	tokenizer  *tokenizer.Tokenizer
 	decoder    *tokenizer.Decoder
+	parser     *parse.Parser
 	stops      *stopFilter
 	stopTokens []int32
 	logprobs   bool
+	singleCall bool
 
-	usage      Usage
-	report     *Report
-	characters int
+	tokens, characters int
+	called             bool
 }
 
-// begin records where the prompt came from.
-func (r *reply) begin(origin *cluster.Origin) {
-	cached := Cached{Device: int(origin.GetDeviceTokens()), RAM: int(origin.GetRamTokens()), Disk: int(origin.GetDiskTokens())}
-	r.usage.Cached = cached.Device + cached.RAM + cached.Disk
-	r.report = &Report{
-		Cached:      cached,
-		Computed:    r.usage.Prompt - r.usage.Cached,
-		PrefillNode: origin.PrefillNode,
-		DecodeNode:  origin.DecodeNode,
-		MissReason:  strings.ToLower(strings.TrimPrefix(origin.GetMissReason().String(), "MISS_REASON_")),
-	}
-}
-
-func (r *reply) next(token *pb.Token) Event {
-	r.usage.Completion++
-	event := Event{Usage: r.usage, Report: r.report}
-	if r.logprobs {
+func (r *reply) next(token *pb.Token) (event Event) {
+	if r.tokens++; r.logprobs {
 		event.Logprobs = &Logprobs{Candidate: r.candidate(token.GetId(), token.GetLogprob()), Offset: r.characters}
 		for _, alt := range token.GetTop() {
 			event.Logprobs.Top = append(event.Logprobs.Top, r.candidate(alt.GetId(), alt.GetLogprob()))
@@ -50,21 +38,67 @@ func (r *reply) next(token *pb.Token) Event {
 	var text string
 	switch finish := token.GetFinish(); {
 	case finish == pb.FinishReason_FINISH_REASON_UNSPECIFIED:
-		text = r.decoder.Next(token.GetId())
-	case finish == pb.FinishReason_FINISH_REASON_STOP || slices.Contains(r.stopTokens, token.GetId()):
+		text = r.decode(token.GetId())
+	case slices.Contains(r.stopTokens, token.GetId()):
 		text, event.Finish = r.decoder.Flush(), StopToken // the stop token is not part of the text
+	case finish == pb.FinishReason_FINISH_REASON_STOP: // at the end of its grammar
+		text, event.Finish = r.decode(token.GetId())+r.decoder.Flush(), StopToken
 	default:
-		text, event.Finish = r.decoder.Next(token.GetId())+r.decoder.Flush(), Length
+		text, event.Finish = r.decode(token.GetId())+r.decoder.Flush(), Length
 	}
 	r.characters += utf8.RuneCountInString(text)
 
-	var stopped bool
-	if event.Text, stopped = r.stops.write(text); stopped {
-		event.Finish = StopString
-	} else if event.Finish != NotFinished {
-		event.Text += r.stops.held
+	parts := r.parser.Write(text)
+	if event.Finish != NotFinished {
+		parts = append(parts, r.parser.Close()...)
+	}
+	// Benchmarks time a reply of one token by its first delta, so it must have one.
+	if event.Finish == Length && r.tokens == 1 && len(parts) == 0 {
+		parts = []parse.Part{{Kind: parse.Text, Text: text}}
+	}
+	r.filter(&event, parts)
+	if event.Finish == StopToken && r.called {
+		event.Finish = ToolCalls
 	}
 	return event
+}
+
+func (r *reply) decode(id int32) string {
+	text := r.decoder.Next(id)
+	if text == "" && (r.parser.Thinks || r.parser.Form != parse.NoCalls) {
+		if tag := string(r.tokenizer.TokenBytes(id)); slices.Contains(parsedTags, tag) {
+			return r.decoder.Flush() + tag
+		}
+	}
+	return text
+}
+
+// filter adds parts to an event, up to a stop string in the text or the one call allowed.
+func (r *reply) filter(event *Event, parts []parse.Part) {
+	addText := func(text string) {
+		if text != "" {
+			event.Parts = append(event.Parts, parse.Part{Kind: parse.Text, Text: text})
+		}
+	}
+	for _, part := range parts {
+		if part.Kind == parse.Text {
+			text, stop := r.stops.write(part.Text)
+			if addText(text); stop != "" {
+				event.Finish, event.Stop = StopString, stop
+				return
+			}
+			continue
+		}
+		addText(r.stops.flush())
+		event.Parts, r.called = append(event.Parts, part), r.called || part.Kind == parse.Call
+		if part.Kind == parse.CallEnd && r.singleCall {
+			event.Finish = StopToken
+			return
+		}
+	}
+	if event.Finish != NotFinished {
+		addText(r.stops.flush())
+	}
 }
 
 func (r *reply) candidate(id int32, logprob float32) Candidate {

@@ -7,40 +7,64 @@ import (
 	"time"
 
 	"github.com/terrace-kv/terrace/internal/chat"
+	"github.com/terrace-kv/terrace/internal/chat/parse"
 )
+
+// MaxChoices is the most replies to one request.
+const MaxChoices = 16
+
+// Caller is what an API knows of a request beside its body.
+type Caller struct {
+	Model  *Model
+	Tenant string
+}
 
 // Request is a generation in no API's own terms.
 type Request struct {
-	Prompt    Prompt
-	Params    Params
-	CacheSalt string
+	Prompt Prompt
+	Params Params
+	Tools  Tools
+	// Format is nil for free text.
+	Format *Format
+	// Choices is how many replies to make, up to MaxChoices. Zero means one.
+	Choices           int
+	Tenant, CacheSalt string
 	// Received is when the request arrived, for the first-token time.
 	Received time.Time
 }
 
 // Prompt is a conversation if Chat is set, else token ids if Tokens is, else raw text.
 type Prompt struct {
-	Chat   *chat.Request
-	Tokens []int32
-	Text   string
+	Chat *chat.Request
+	// ReplyStart is text that the reply to Chat goes on from.
+	ReplyStart string
+	Tokens     []int32
+	Text       string
+	// Bare leaves the tokenizer's BOS and the like off Text.
+	Bare bool
 	// Field is the API's name for the prompt, for errors.
 	Field string
 }
 
-// Event is one generated token, or the failure of the reply. A stream's last
-// event has Finish or Err set, unless its context ended first.
+// Event is one generated token, or the failure of the request. A stream's last
+// event has Last or Err set, unless its context ended first.
 type Event struct {
-	// Text is what the reply grows by. It is valid UTF-8, and lags behind the
-	// tokens while they end in part of a character or of a stop string.
-	Text string
+	Choice int
+	// Parts is what the choice grows by. They are valid UTF-8, and lag behind the
+	// tokens while those end in part of a character, a tag or a stop string.
+	Parts []parse.Part
 	// Logprobs is nil unless Params.TopLogprobs asked for them.
 	Logprobs *Logprobs
-	// Usage counts up to and including this token.
+	// Usage counts every choice, up to and including this token.
 	Usage Usage
 	// Report is the same in every event.
 	Report *Report
+	// Finish ends the choice, and Stop is the stop string that did.
 	Finish Finish
-	Err    *Error
+	Stop   string
+	// Last says that all choices have ended.
+	Last bool
+	Err  *Error
 }
 
 // Finish says why a reply ended.
@@ -52,6 +76,8 @@ const (
 	StopToken
 	StopString
 	Length
+	// ToolCalls is StopToken for a reply that holds a call.
+	ToolCalls
 )
 
 // Logprobs describes a generated token and the likeliest ones in its place.
@@ -68,9 +94,9 @@ type Candidate struct {
 	Logprob float32
 }
 
-// Usage counts tokens. Cached ones are part of the prompt.
+// Usage counts tokens. Cached ones are part of the prompt, and Reasoning of the completion.
 type Usage struct {
-	Prompt, Cached, Completion int
+	Prompt, Cached, Completion, Reasoning int
 }
 
 // Report is the `terrace` object of a response.

@@ -3,19 +3,22 @@ package infer
 import (
 	"cmp"
 	"context"
-	"log/slog"
-	"net/http"
+	"encoding/json"
 	"slices"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/terrace-kv/terrace/internal/chat/parse"
 	"github.com/terrace-kv/terrace/internal/cluster"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
-// eventBuffer lets a node run ahead of a reader that pauses.
-const eventBuffer = 256
+const (
+	// eventBuffer lets a node run ahead of a reader that pauses.
+	eventBuffer = 256
+	// countLimit is the longest prompt that is counted, whatever the model's context.
+	countLimit = 1 << 22
+)
 
 // Service runs requests for one model on one pool.
 type Service struct {
@@ -29,92 +32,62 @@ func NewService(model *Model, pool *cluster.Pool, reg prometheus.Registerer) *Se
 	return &Service{model: model, pool: pool, metrics: newMetrics(reg)}
 }
 
+// Tokens returns the prompt that Start would send. It needs no node.
+func (s *Service) Tokens(req *Request) ([]int32, error) {
+	if err := req.Tools.validate(); err != nil {
+		return nil, err
+	}
+	prompt, err := s.model.encode(req, max(countLimit, s.pool.ContextLength()))
+	return prompt.IDs, err
+}
+
 // Start checks a request and begins its reply. The caller reads until the
 // channel closes, or ends ctx, which stops the work on every node.
 func (s *Service) Start(ctx context.Context, req *Request) (<-chan Event, error) {
-	work, err := s.prepare(ctx, req)
+	g, err := s.prepare(ctx, req)
 	if err != nil {
 		return nil, err
 	}
-	events := make(chan Event, eventBuffer)
-	go func() {
-		defer close(events)
-		s.run(ctx, req, work, func(event Event) bool {
-			select {
-			case events <- event:
-				return true
-			case <-ctx.Done():
-				return false
-			}
-		})
-	}()
-	return events, nil
+	go g.run(ctx)
+	return g.events, nil
 }
 
-func (s *Service) prepare(ctx context.Context, req *Request) (cluster.Request, error) {
+func (s *Service) prepare(ctx context.Context, req *Request) (*generation, error) {
 	params, model := req.Params, s.model
-	if err := params.Validate(model.Vocab); err != nil {
-		return cluster.Request{}, err
+	if err := cmp.Or(params.Validate(model.Vocab), req.Tools.validate()); err != nil {
+		return nil, err
 	}
 	if len(req.CacheSalt) > maxSaltBytes {
-		return cluster.Request{}, Invalid("cache_salt", "is %d bytes long, and the limit is %d", len(req.CacheSalt), maxSaltBytes)
+		return nil, Invalid("cache_salt", "is %d bytes long, and the limit is %d", len(req.CacheSalt), maxSaltBytes)
 	}
 	contextLength, err := s.pool.AwaitContextLength(ctx)
 	if err != nil {
-		return cluster.Request{}, err
+		return nil, err
 	}
-	ids, err := model.encode(req.Prompt, contextLength)
+	prompt, err := model.encode(req, contextLength)
 	if err != nil {
-		return cluster.Request{}, err
+		return nil, err
 	}
-	room := contextLength - len(ids)
-	work := cluster.Request{
-		Prompt:     &pb.Prompt{Input: &pb.Prompt_Tokens{Tokens: &pb.TokenIds{Ids: ids}}, CacheSalt: req.CacheSalt},
+	room := contextLength - len(prompt.IDs)
+	g := &generation{Service: s, req: req, events: make(chan Event, eventBuffer), work: cluster.Request{
+		Prompt:     &pb.Prompt{Input: &pb.Prompt_Tokens{Tokens: &pb.TokenIds{Ids: prompt.IDs}}, Tenant: req.Tenant, CacheSalt: req.CacheSalt},
 		Sampling:   params.sampling(model.Defaults),
 		MaxTokens:  min(cmp.Or(params.MaxTokens, model.Defaults.MaxTokens, params.FallbackMaxTokens, room), room),
 		StopTokens: params.StopTokenIDs,
-	}
+	}}
 	if !params.IgnoreEOS {
-		work.StopTokens = slices.Concat(model.EOS, params.StopTokenIDs)
+		g.work.StopTokens = slices.Concat(model.EOS, params.StopTokenIDs)
 	}
-	if chat := req.Prompt.Chat; chat != nil && len(chat.Tools) > 0 {
-		work.ToolCallTokens = model.toolCallTokens()
+	if req.Prompt.Chat != nil {
+		g.parsing = parse.Options{Thinks: model.Template.Thinks && req.Prompt.ReplyStart == "", Thinking: prompt.Thinking}
 	}
-	return work, nil
-}
-
-func (s *Service) run(ctx context.Context, req *Request, work cluster.Request, send func(Event) bool) {
-	s.metrics.inFlight.Inc()
-	defer s.metrics.inFlight.Dec()
-
-	prompt := work.Prompt.GetTokens().GetIds()
-	r := &reply{
-		tokenizer:  s.model.Tokenizer,
-		decoder:    s.model.Tokenizer.NewDecoder(prompt),
-		stops:      newStopFilter(req.Params.Stop),
-		stopTokens: work.StopTokens,
-		logprobs:   req.Params.TopLogprobs != nil,
-		usage:      Usage{Prompt: len(prompt)},
-	}
-	last := req.Received
-	err := s.pool.Generate(ctx, work, func(origin *cluster.Origin, token *pb.Token) bool {
-		now, waited := time.Now(), s.metrics.interToken
-		if r.report == nil {
-			r.begin(origin)
-			s.metrics.countPrompt(r.report)
-			waited = s.metrics.firstToken
+	if len(req.Tools.All) > 0 {
+		g.work.ToolCallTokens = model.toolCallTokens()
+		g.parsing.Form, g.parsing.Tools = model.Template.Calls, map[string]json.RawMessage{}
+		for _, tool := range req.Tools.All {
+			g.parsing.Tools[tool.Name] = tool.Schema
 		}
-		waited.Observe(now.Sub(last).Seconds())
-		last = now
-		s.metrics.completionTokens.Inc()
-		event := r.next(token)
-		return send(event) && event.Finish == NotFinished
-	})
-	if err != nil && ctx.Err() == nil {
-		failure := AsError(err)
-		if failure.Status >= http.StatusInternalServerError {
-			slog.Error("request failed", "cause", err)
-		}
-		send(Event{Err: failure})
 	}
+	g.work.Grammar, err = constrain(req, g.parsing.Form, prompt)
+	return g, err
 }

@@ -16,8 +16,8 @@ func newStopFilter(stops []string) *stopFilter {
 	return f
 }
 
-// write returns the text that is now safe to send, and whether a stop string ends it.
-func (f *stopFilter) write(text string) (safe string, stopped bool) {
+// write returns the text that is now safe to send, and the stop string that ends it, if any.
+func (f *stopFilter) write(text string) (safe, stop string) {
 	all := f.held + text
 	hold := len(f.held)
 	for i := len(f.held); i < len(all); i++ {
@@ -33,11 +33,21 @@ func (f *stopFilter) write(text string) (safe string, stopped bool) {
 		}
 		if found > 0 {
 			f.held = ""
-			return all[:i+1-found], true
+			return all[:i+1-found], all[i+1-found : i+1]
 		}
 	}
 	f.held = all[len(all)-hold:]
-	return all[:len(all)-hold], false
+	return all[:len(all)-hold], ""
+}
+
+// flush returns the text that was held back, and starts afresh.
+func (f *stopFilter) flush() (held string) {
+	if held, f.held = f.held, ""; held != "" {
+		for i := range f.stops {
+			f.stops[i].matched = 0
+		}
+	}
+	return held
 }
 
 // stopMatcher is a Knuth-Morris-Pratt automaton for one non-empty string.

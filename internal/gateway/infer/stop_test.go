@@ -2,6 +2,7 @@ package infer
 
 import (
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -38,9 +39,8 @@ func TestStopFilterIgnoresSplits(t *testing.T) {
 		var stopped bool
 		for i := 0; i < 12 && !stopped; i++ {
 			piece := word(rng.IntN(4))
-			var safe string
-			safe, stopped = filter.write(piece)
-			text, got = text+piece, got+safe
+			safe, stop := filter.write(piece)
+			text, got, stopped = text+piece, got+safe, slices.Contains(stops, stop)
 		}
 		if want, wantStopped := naiveStop(text, stops); got+filter.held != want || stopped != wantStopped {
 			t.Fatalf("%q with stops %q: got %q + %q, %v; want %q, %v", text, stops, got, filter.held, stopped, want, wantStopped)

@@ -11,29 +11,37 @@ import (
 	"github.com/terrace-kv/terrace/internal/gateway/jsonin"
 )
 
+// chatFields are those that make a conversation's prompt.
+type chatFields struct {
+	Messages   []message                  `json:"messages"`
+	Tools      []json.RawMessage          `json:"tools"`
+	ToolChoice any                        `json:"tool_choice"`
+	Parallel   *bool                      `json:"parallel_tool_calls"`
+	Functions  []json.RawMessage          `json:"functions"`
+	Kwargs     map[string]json.RawMessage `json:"chat_template_kwargs"`
+	Effort     any                        `json:"reasoning_effort"`
+}
+
 type chatRequest struct {
 	sharedFields
-	Messages    []message                  `json:"messages"`
-	Tools       []json.RawMessage          `json:"tools"`
-	ToolChoice  any                        `json:"tool_choice"`
-	Functions   []json.RawMessage          `json:"functions"`
-	Modalities  []string                   `json:"modalities"`
-	Kwargs      map[string]json.RawMessage `json:"chat_template_kwargs"`
-	Logprobs    bool                       `json:"logprobs"`
-	TopLogprobs *float64                   `json:"top_logprobs"`
+	chatFields
+	Modalities  []string `json:"modalities"`
+	Logprobs    bool     `json:"logprobs"`
+	TopLogprobs *float64 `json:"top_logprobs"`
 }
 
 // ParseChat reads the body of POST /v1/chat/completions.
-func ParseChat(body []byte, model *infer.Model) (*infer.Request, *Encoder, error) {
+func ParseChat(body []byte, caller infer.Caller) (*infer.Request, *Encoder, error) {
 	var wire chatRequest
 	if err := jsonin.Decode(body, &wire); err != nil {
 		return nil, nil, err
 	}
-	req, errShared := wire.request()
-	messages, errMessages := convertMessages(wire.Messages)
-	tools, errTools := wire.offeredTools()
+	req, err := wire.request()
+	if err != nil {
+		return nil, nil, err
+	}
 	top, errTop := alternatives("top_logprobs", wire.TopLogprobs)
-	if err := cmp.Or(errShared, errMessages, errTools, errTop); err != nil {
+	if err := cmp.Or(wire.addConversation(req), errTop); err != nil {
 		return nil, nil, err
 	}
 	if slices.ContainsFunc(wire.Modalities, func(m string) bool { return m != "text" }) {
@@ -44,108 +52,84 @@ func ParseChat(body []byte, model *infer.Model) (*infer.Request, *Encoder, error
 	} else if top != nil && *top > 0 {
 		return nil, nil, infer.Invalid("top_logprobs", "needs logprobs to be true")
 	}
-	req.Prompt = infer.Prompt{Field: "messages", Chat: &chat.Request{Messages: messages, Tools: tools, Kwargs: wire.Kwargs}}
-	return req, newEncoder(chatForm{}, model, &wire.sharedFields), nil
+	return req, newEncoder(chatForm{calls: map[int]int{}}, caller.Model, &wire.sharedFields, req), nil
 }
 
-// offeredTools returns the tools that the template is to render.
-func (r *chatRequest) offeredTools() ([]json.RawMessage, error) {
-	if len(r.Functions) > 0 {
-		return nil, infer.Invalid("functions", "is not supported; use tools")
+// ParseTokenize reads the body of POST /tokenize, which has a prompt or a conversation.
+func ParseTokenize(body []byte) (*infer.Request, error) {
+	var wire struct {
+		chatFields
+		Prompt           *string `json:"prompt"`
+		SpecialTokens    *bool   `json:"add_special_tokens"`
+		GenerationPrompt *bool   `json:"add_generation_prompt"`
 	}
-	for i, raw := range r.Tools {
+	if err := jsonin.Decode(body, &wire); err != nil {
+		return nil, err
+	}
+	req := new(infer.Request)
+	switch {
+	case (wire.Prompt == nil) == (wire.Messages == nil):
+		return nil, infer.Invalid("prompt", "or messages is required, but not both")
+	case wire.Prompt != nil:
+		req.Prompt = infer.Prompt{Field: "prompt", Text: *wire.Prompt, Bare: !*cmp.Or(wire.SpecialTokens, new(true))}
+		return req, nil
+	}
+	err := wire.addConversation(req)
+	if err == nil && wire.GenerationPrompt != nil {
+		req.Prompt.Chat.Default("add_generation_prompt", *wire.GenerationPrompt)
+	}
+	return req, err
+}
+
+func (f *chatFields) addConversation(req *infer.Request) error {
+	messages, err := convertMessages(f.Messages)
+	if err != nil {
+		return err
+	}
+	req.Prompt = infer.Prompt{Field: "messages", Chat: &chat.Request{Messages: messages, Tools: f.Tools, Kwargs: f.Kwargs}}
+	if effort, ok := f.Effort.(string); ok {
+		req.Prompt.Chat.Default(chat.EnableThinking, effort != "none")
+	}
+	if len(f.Functions) > 0 {
+		return infer.Invalid("functions", "is not supported; use tools")
+	}
+	for i, raw := range f.Tools {
 		var tool struct {
-			Function struct{ Name string }
+			Function struct {
+				Name       string
+				Parameters json.RawMessage
+			}
 		}
 		if json.Unmarshal(raw, &tool) != nil || tool.Function.Name == "" {
-			return nil, infer.Invalid(fmt.Sprintf("tools[%d]", i), "must be an object whose \"function\" has a \"name\"")
+			return infer.Invalid(fmt.Sprintf("tools[%d]", i), "must be an object whose \"function\" has a \"name\"")
 		}
+		req.Tools.All = append(req.Tools.All, infer.Tool{Name: tool.Function.Name, Schema: tool.Function.Parameters})
 	}
-	switch r.ToolChoice {
-	case nil, "auto":
-		return r.Tools, nil
-	case "none":
-		return nil, nil
-	}
-	return nil, infer.Invalid("tool_choice", "must be \"auto\" or \"none\": a required or named tool is not supported")
+	req.Tools.Single = f.Parallel != nil && !*f.Parallel
+	return f.chooseTools(req)
 }
 
-// chatForm shapes the choices of chat completions.
-type chatForm struct{}
-
-type chatChoice struct {
-	Index        int           `json:"index"`
-	Message      *chatMessage  `json:"message,omitempty"`
-	Delta        *chatDelta    `json:"delta,omitempty"`
-	Logprobs     *chatLogprobs `json:"logprobs"`
-	FinishReason *string       `json:"finish_reason"`
-}
-
-type chatMessage struct {
-	Role    string  `json:"role"`
-	Content string  `json:"content"`
-	Refusal *string `json:"refusal"`
-}
-
-type chatDelta struct {
-	Role    string  `json:"role,omitempty"`
-	Content *string `json:"content,omitempty"`
-}
-
-type chatLogprobs struct {
-	Content []chatToken `json:"content"`
-	Refusal []chatToken `json:"refusal"`
-}
-
-type chatToken struct {
-	chatCandidate
-	Top []chatCandidate `json:"top_logprobs"`
-}
-
-type chatCandidate struct {
-	Token   string  `json:"token"`
-	Logprob float32 `json:"logprob"`
-	Bytes   []int   `json:"bytes"`
-}
-
-func (chatForm) names() (idPrefix, whole, chunk string) {
-	return "chatcmpl-", "chat.completion", "chat.completion.chunk"
-}
-
-func (chatForm) whole(text string, logprobs []*infer.Logprobs, finish *string) any {
-	return chatChoice{Message: &chatMessage{Role: "assistant", Content: text}, Logprobs: newChatLogprobs(logprobs), FinishReason: finish}
-}
-
-func (chatForm) opening() any {
-	return chatChoice{Delta: &chatDelta{Role: "assistant", Content: new("")}}
-}
-
-func (chatForm) delta(text string, logprobs []*infer.Logprobs) any {
-	return chatChoice{Delta: &chatDelta{Content: &text}, Logprobs: newChatLogprobs(logprobs)}
-}
-
-func (chatForm) closing(finish *string) any {
-	return chatChoice{Delta: &chatDelta{}, FinishReason: finish}
-}
-
-func newChatLogprobs(tokens []*infer.Logprobs) *chatLogprobs {
-	if tokens == nil {
+func (f *chatFields) chooseTools(req *infer.Request) error {
+	choice, _ := f.ToolChoice.(map[string]any)
+	allowed, _ := choice["allowed_tools"].(map[string]any)
+	named := []any{choice}
+	switch word, _ := f.ToolChoice.(string); {
+	case word == "none":
+		req.Prompt.Chat.Tools, req.Tools = nil, infer.Tools{}
 		return nil
+	case f.ToolChoice == nil || word == "auto" || allowed["mode"] == "auto":
+		return nil
+	case word == "required" || allowed["mode"] == "required":
+		named, _ = allowed["tools"].([]any)
+	case choice["function"] == nil:
+		return infer.Invalid("tool_choice", `must be "auto", "none", "required" or {"type": "function", "function": {"name": "..."}}`)
 	}
-	content := make([]chatToken, len(tokens))
-	for i, token := range tokens {
-		content[i] = chatToken{newChatCandidate(token.Candidate), make([]chatCandidate, len(token.Top))}
-		for j, alt := range token.Top {
-			content[i].Top[j] = newChatCandidate(alt)
-		}
+	req.Tools.Required = true
+	for _, item := range named {
+		fields, _ := item.(map[string]any)
+		function, _ := fields["function"].(map[string]any)
+		name, _ := function["name"].(string)
+		req.Tools.Only = append(req.Tools.Only, name)
 	}
-	return &chatLogprobs{Content: content}
-}
-
-func newChatCandidate(c infer.Candidate) chatCandidate {
-	numbers := make([]int, len(c.Bytes)) // a []byte would be written as base64
-	for i, b := range c.Bytes {
-		numbers[i] = int(b)
-	}
-	return chatCandidate{Token: tokenText(c.Bytes), Logprob: c.Logprob, Bytes: numbers}
+	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"unicode/utf8"
 
+	"github.com/terrace-kv/terrace/internal/chat/parse"
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
 	"github.com/terrace-kv/terrace/internal/gateway/jsonin"
 )
@@ -20,7 +21,7 @@ type completionRequest struct {
 }
 
 // ParseCompletion reads the body of POST /v1/completions.
-func ParseCompletion(body []byte, model *infer.Model) (*infer.Request, *Encoder, error) {
+func ParseCompletion(body []byte, caller infer.Caller) (*infer.Request, *Encoder, error) {
 	var wire completionRequest
 	if err := jsonin.Decode(body, &wire); err != nil {
 		return nil, nil, err
@@ -42,9 +43,9 @@ func ParseCompletion(body []byte, model *infer.Model) (*infer.Request, *Encoder,
 	form := completionForm{echo: func() string { return "" }}
 	if wire.Echo {
 		// Token ids are decoded only once the request has passed its checks.
-		form.echo = func() string { return prompt.Text + model.Tokenizer.Decode(prompt.Tokens) }
+		form.echo = func() string { return prompt.Text + caller.Model.Tokenizer.Decode(prompt.Tokens) }
 	}
-	return req, newEncoder(form, model, &wire.sharedFields), nil
+	return req, newEncoder(form, caller.Model, &wire.sharedFields, req), nil
 }
 
 func convertPrompt(value any) (infer.Prompt, error) {
@@ -93,23 +94,23 @@ func (completionForm) names() (idPrefix, whole, chunk string) {
 	return "cmpl-", "text_completion", "text_completion"
 }
 
-func (f completionForm) whole(text string, logprobs []*infer.Logprobs, finish *string) any {
-	return completionChoice{Text: f.echo() + text, Logprobs: newCompletionLogprobs(logprobs), FinishReason: finish}
+func (f completionForm) whole(index int, blocks infer.Blocks, logprobs []*infer.Logprobs, finish *string) any {
+	return completionChoice{Index: index, Text: f.echo() + textOf(blocks, parse.Text), Logprobs: newCompletionLogprobs(logprobs), FinishReason: finish}
 }
 
-func (f completionForm) opening() any {
+func (f completionForm) opening(index int) any {
 	if text := f.echo(); text != "" {
-		return completionChoice{Text: text}
+		return completionChoice{Index: index, Text: text}
 	}
 	return nil
 }
 
-func (completionForm) delta(text string, logprobs []*infer.Logprobs) any {
-	return completionChoice{Text: text, Logprobs: newCompletionLogprobs(logprobs)}
+func (completionForm) delta(index int, part parse.Part, logprobs []*infer.Logprobs) any {
+	return completionChoice{Index: index, Text: part.Text, Logprobs: newCompletionLogprobs(logprobs)}
 }
 
-func (completionForm) closing(finish *string) any {
-	return completionChoice{FinishReason: finish}
+func (completionForm) closing(index int, finish *string) any {
+	return completionChoice{Index: index, FinishReason: finish}
 }
 
 func newCompletionLogprobs(tokens []*infer.Logprobs) *completionLogprobs {

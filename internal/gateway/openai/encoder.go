@@ -4,10 +4,12 @@ import (
 	"crypto/rand"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
 
+	"github.com/terrace-kv/terrace/internal/chat/parse"
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
 	"github.com/terrace-kv/terrace/internal/gateway/sse"
 )
@@ -15,10 +17,10 @@ import (
 // form is what differs between the two routes' responses: the choice inside.
 type form interface {
 	names() (idPrefix, whole, chunk string)
-	whole(text string, logprobs []*infer.Logprobs, finish *string) any
-	opening() any // nil if there is none
-	delta(text string, logprobs []*infer.Logprobs) any
-	closing(finish *string) any
+	whole(index int, blocks infer.Blocks, logprobs []*infer.Logprobs, finish *string) any
+	opening(index int) any // nil if there is none
+	delta(index int, part parse.Part, logprobs []*infer.Logprobs) any
+	closing(index int, finish *string) any
 }
 
 type response struct {
@@ -38,11 +40,14 @@ type usage struct {
 	PromptDetails    struct {
 		CachedTokens int `json:"cached_tokens"`
 	} `json:"prompt_tokens_details"`
+	CompletionDetails struct {
+		ReasoningTokens int `json:"reasoning_tokens"`
+	} `json:"completion_tokens_details,omitzero"`
 }
 
 func newUsage(u infer.Usage) *usage {
 	out := &usage{PromptTokens: u.Prompt, CompletionTokens: u.Completion, TotalTokens: u.Prompt + u.Completion}
-	out.PromptDetails.CachedTokens = u.Cached
+	out.PromptDetails.CachedTokens, out.CompletionDetails.ReasoningTokens = u.Cached, u.Reasoning
 	return out
 }
 
@@ -52,16 +57,16 @@ type Encoder struct {
 	head     response
 	streamed bool
 	options  streamOptions
-	opened   bool
+	opened   []bool // one for each choice
 }
 
-func newEncoder(f form, model *infer.Model, fields *sharedFields) *Encoder {
+func newEncoder(f form, model *infer.Model, fields *sharedFields, req *infer.Request) *Encoder {
 	idPrefix, object, chunk := f.names()
 	if fields.Stream {
 		object = chunk
 	}
 	return &Encoder{
-		form: f, streamed: fields.Stream, options: fields.StreamOptions,
+		form: f, streamed: fields.Stream, options: fields.StreamOptions, opened: make([]bool, req.Choices),
 		head: response{ID: idPrefix + rand.Text(), Object: object, Created: time.Now().Unix(), Model: model.Name},
 	}
 }
@@ -71,18 +76,32 @@ func (e *Encoder) Streamed() bool { return e.streamed }
 
 // Whole returns the body for a finished reply.
 func (e *Encoder) Whole(events []infer.Event) any {
-	var text strings.Builder
-	var logprobs []*infer.Logprobs
+	choices := make([][]infer.Event, len(e.opened))
 	for _, event := range events {
-		text.WriteString(event.Text)
-		if event.Logprobs != nil {
-			logprobs = append(logprobs, event.Logprobs)
-		}
+		choices[event.Choice] = append(choices[event.Choice], event)
 	}
 	last, body := events[len(events)-1], e.head
-	body.Choices = []any{e.form.whole(text.String(), logprobs, finishReason(last.Finish))}
+	for i, own := range choices {
+		var logprobs []*infer.Logprobs
+		for _, event := range own {
+			if event.Logprobs != nil {
+				logprobs = append(logprobs, event.Logprobs)
+			}
+		}
+		body.Choices = append(body.Choices, e.form.whole(i, infer.Collect(own), logprobs, finishReason(own[len(own)-1].Finish)))
+	}
 	body.Usage, body.Terrace = newUsage(last.Usage), last.Report
 	return body
+}
+
+func textOf(blocks infer.Blocks, kind parse.Kind) string {
+	var texts []string
+	for _, b := range blocks {
+		if b.Kind == kind {
+			texts = append(texts, b.Text())
+		}
+	}
+	return strings.Join(texts, "")
 }
 
 // Stream returns what to send for the next event.
@@ -102,21 +121,31 @@ func (e *Encoder) Stream(event infer.Event) []sse.Event {
 		out = append(out, sse.Event{JSON: &chunk})
 		return &chunk
 	}
-	if !e.opened {
-		e.opened = true
-		if choice := e.form.opening(); choice != nil {
-			add(choice, infer.Usage{Prompt: event.Usage.Prompt, Cached: event.Usage.Cached})
+	if !e.opened[event.Choice] {
+		e.opened[event.Choice] = true
+		if choice := e.form.opening(event.Choice); choice != nil {
+			add(choice, infer.Usage{Prompt: event.Usage.Prompt, Cached: event.Usage.Cached, Completion: event.Usage.Completion - 1})
 		}
 	}
+	var logprobs []*infer.Logprobs
 	if event.Logprobs != nil {
-		add(e.form.delta(event.Text, []*infer.Logprobs{event.Logprobs}), event.Usage)
-	} else if event.Text != "" || e.options.ContinuousUsage {
-		add(e.form.delta(event.Text, nil), event.Usage)
+		logprobs = append(logprobs, event.Logprobs)
+	}
+	parts := slices.DeleteFunc(event.Parts, func(p parse.Part) bool { return p.Kind == parse.CallEnd })
+	if len(parts) == 0 && (logprobs != nil || e.options.ContinuousUsage) {
+		parts = []parse.Part{{Kind: parse.Text}}
+	}
+	for _, part := range parts {
+		add(e.form.delta(event.Choice, part, logprobs), event.Usage)
+		logprobs = nil
 	}
 	if event.Finish == infer.NotFinished {
 		return out
 	}
-	last := add(e.form.closing(finishReason(event.Finish)), event.Usage)
+	last := add(e.form.closing(event.Choice, finishReason(event.Finish)), event.Usage)
+	if !event.Last {
+		return out
+	}
 	if e.options.IncludeUsage {
 		last = add(nil, event.Usage)
 		last.Choices, last.Usage = []any{}, newUsage(event.Usage)
@@ -126,11 +155,14 @@ func (e *Encoder) Stream(event infer.Event) []sse.Event {
 }
 
 // KeepAlive returns what to send when a stream has been silent for long.
-func (e *Encoder) KeepAlive() sse.Event { return sse.Event{Comment: "keep-alive"} }
+func (e *Encoder) KeepAlive() []sse.Event { return []sse.Event{{Comment: "keep-alive"}} }
 
 func finishReason(finish infer.Finish) *string {
-	if finish == infer.Length {
+	switch finish {
+	case infer.Length:
 		return new("length")
+	case infer.ToolCalls:
+		return new("tool_calls")
 	}
 	return new("stop")
 }

@@ -14,6 +14,7 @@ type message struct {
 	Role             string     `json:"role"`
 	Content          any        `json:"content"`
 	ReasoningContent string     `json:"reasoning_content"`
+	Reasoning        any        `json:"reasoning"`
 	Name             string     `json:"name"`
 	ToolCallID       string     `json:"tool_call_id"`
 	ToolCalls        []toolCall `json:"tool_calls"`
@@ -43,6 +44,9 @@ func convertMessages(wire []message) ([]chat.Message, error) {
 
 func (m message) convert(path string) (chat.Message, error) {
 	out := chat.Message{Role: m.Role, Reasoning: m.ReasoningContent, Name: m.Name, ToolCallID: m.ToolCallID}
+	if text, ok := m.Reasoning.(string); ok && out.Reasoning == "" {
+		out.Reasoning = text
+	}
 	switch m.Role {
 	case "system", "user", "assistant", "tool":
 	case "developer":
@@ -51,7 +55,7 @@ func (m message) convert(path string) (chat.Message, error) {
 		return out, infer.Invalid(path+".role", "must be system, developer, user, assistant or tool, got %.40q", m.Role)
 	}
 	var err error
-	if out.Content, err = contentText(path+".content", m.Content); err != nil {
+	if out.Content, err = contentText(path+".content", m.Content, m.Role == "tool"); err != nil {
 		return out, err
 	}
 	for i, call := range m.ToolCalls {
@@ -59,7 +63,7 @@ func (m message) convert(path string) (chat.Message, error) {
 		if call.Function.Name == "" {
 			return out, infer.Invalid(path+".name", "is required")
 		}
-		if err := checkArguments(path+".arguments", call.Function.Arguments); err != nil {
+		if err := jsonin.CheckArguments(path+".arguments", call.Function.Arguments); err != nil {
 			return out, err
 		}
 		out.ToolCalls = append(out.ToolCalls, chat.ToolCall{ID: call.ID, Name: call.Function.Name, Arguments: call.Function.Arguments})
@@ -69,7 +73,7 @@ func (m message) convert(path string) (chat.Message, error) {
 
 // contentText joins text parts with nothing between them, as the templates
 // that take parts do.
-func contentText(path string, content any) (string, error) {
+func contentText(path string, content any, isResult bool) (string, error) {
 	switch content := content.(type) {
 	case nil:
 		return "", nil
@@ -81,7 +85,11 @@ func contentText(path string, content any) (string, error) {
 			part, _ := item.(map[string]any)
 			kind, _ := part["type"].(string)
 			if kind != "" && kind != "text" && kind != "refusal" {
-				return "", infer.Invalid(fmt.Sprintf("%s[%d]", path, i), "has type %.40q, but this model takes only text", kind)
+				if !isResult {
+					return "", infer.TextOnly(fmt.Sprintf("%s[%d]", path, i), kind)
+				}
+				text.WriteString(infer.Omitted(strings.TrimSuffix(kind, "_url")))
+				continue
 			}
 			piece, ok := part[kind].(string)
 			if !ok {
@@ -92,21 +100,4 @@ func contentText(path string, content any) (string, error) {
 		return text.String(), nil
 	}
 	return "", infer.Invalid(path, "must be a string, an array of text parts or null")
-}
-
-// checkArguments bounds the JSON that this API carries inside a string. Its
-// syntax is not checked: refusing what a model once got wrong would end the
-// conversation for good.
-func checkArguments(path string, raw json.RawMessage) error {
-	if len(raw) == 0 || raw[0] == '{' {
-		return nil
-	}
-	var text string
-	if json.Unmarshal(raw, &text) != nil {
-		return infer.Invalid(path, "must be a string of JSON or an object")
-	}
-	if err := jsonin.CheckShape([]byte(text)); err != nil {
-		return infer.Invalid(path, "is too complex: %v", err)
-	}
-	return nil
 }

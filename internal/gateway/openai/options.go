@@ -33,8 +33,11 @@ type sharedFields struct {
 	CacheSalt         string             `json:"cache_salt"`
 	N                 *float64           `json:"n"`
 	BestOf            *float64           `json:"best_of"`
-	ResponseFormat    *struct {
-		Type string `json:"type"`
+	ResponseFormat    struct {
+		Type       string `json:"type"`
+		JSONSchema struct {
+			Schema json.RawMessage `json:"schema"`
+		} `json:"json_schema"`
 	} `json:"response_format"`
 	Stream        bool          `json:"stream"`
 	StreamOptions streamOptions `json:"stream_options"`
@@ -47,9 +50,8 @@ type streamOptions struct {
 
 // request converts all but the prompt and logprobs, which differ by route.
 func (f *sharedFields) request() (*infer.Request, error) {
-	if format := f.ResponseFormat; format != nil && format.Type != "text" {
-		return nil, infer.Invalid("response_format", "of type %.40q is not supported; only \"text\" is", format.Type)
-	}
+	format, errFormat := infer.NewFormat("response_format", f.ResponseFormat.Type, f.ResponseFormat.JSONSchema.Schema)
+	n, errN := f.choices()
 	maxTokens, errMax := jsonin.Integer("max_tokens", f.MaxTokens, 1)
 	maxCompletion, errMaxCompletion := jsonin.Integer("max_completion_tokens", f.MaxCompletion, 1)
 	topK, errTopK := jsonin.Integer("top_k", f.TopK, -1)
@@ -57,10 +59,10 @@ func (f *sharedFields) request() (*infer.Request, error) {
 	stop, errStop := stopStrings(f.Stop)
 	bias, errBias := logitBias(f.LogitBias)
 	seed, errSeed := parseSeed(f.Seed)
-	if err := cmp.Or(onlyOne("n", f.N), onlyOne("best_of", f.BestOf), errMax, errMaxCompletion, errTopK, errStopIDs, errStop, errBias, errSeed); err != nil {
+	if err := cmp.Or(errFormat, errN, errMax, errMaxCompletion, errTopK, errStopIDs, errStop, errBias, errSeed); err != nil {
 		return nil, err
 	}
-	return &infer.Request{CacheSalt: f.CacheSalt, Params: infer.Params{
+	return &infer.Request{CacheSalt: f.CacheSalt, Format: format, Choices: n, Params: infer.Params{
 		Temperature: f.Temperature, TopP: f.TopP, TopK: topK, MinP: f.MinP,
 		PresencePenalty: f.PresencePenalty, FrequencyPenalty: f.FrequencyPenalty, RepetitionPenalty: f.RepetitionPenalty,
 		LogitBias: bias, Seed: seed,
@@ -69,11 +71,16 @@ func (f *sharedFields) request() (*infer.Request, error) {
 	}}, nil
 }
 
-func onlyOne(param string, n *float64) error {
-	if n != nil && *n != 1 {
-		return infer.Invalid(param, "must be 1, got %v: several choices are not supported", *n)
+func (f *sharedFields) choices() (int, error) {
+	number, err := jsonin.Integer("n", f.N, 1)
+	n := *cmp.Or(number, new(1))
+	switch {
+	case n > infer.MaxChoices:
+		return 0, infer.Invalid("n", "must be at most %d, got %v", infer.MaxChoices, *f.N)
+	case err == nil && f.BestOf != nil && *f.BestOf != float64(n):
+		return 0, infer.Invalid("best_of", "must be the same as n, got %v: choices are not ranked", *f.BestOf)
 	}
-	return nil
+	return n, err
 }
 
 func stopStrings(stop any) ([]string, error) {

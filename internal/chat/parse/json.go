@@ -1,0 +1,131 @@
+package parse
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+)
+
+// object reads a call as JSON. Its arguments stream if the name comes before them.
+func (p *Parser) object(tagged bool) bool {
+	if !p.skip("{") {
+		return false
+	}
+	var early strings.Builder
+	begun, sent := false, false
+	for {
+		p.spaces()
+		key, ok := p.text()
+		if p.spaces(); !ok || !p.skip(":") {
+			break
+		}
+		p.spaces()
+		switch {
+		case key == "name" && !begun:
+			name, _ := p.text()
+			if begun = p.begin(name, tagged); !begun {
+				return false
+			}
+			p.emit(Arguments, early.String())
+		case (key == "arguments" || key == "parameters") && !sent:
+			write := func(text string) { early.WriteString(text) }
+			if begun {
+				write = func(text string) { p.emit(Arguments, text) }
+			}
+			if sent, ok = p.arguments(write); !ok {
+				return begun
+			}
+		default:
+			p.value(func(string) {})
+		}
+		if p.spaces(); !p.skip(",") {
+			break
+		}
+	}
+	// Arguments that were closed are whole, even if the reply ends here.
+	if begun && (p.skip("}") || sent || p.has(1)) {
+		if !sent {
+			p.emit(Arguments, "{}")
+		}
+		p.emit(CallEnd, "")
+	}
+	return begun
+}
+
+// arguments reads an object, or a string that holds one. Anything else is no arguments.
+func (p *Parser) arguments(write func(string)) (sent, whole bool) {
+	if p.at(0, "{") {
+		return true, p.value(write)
+	}
+	if !p.at(0, `"`) {
+		return false, p.value(func(string) {})
+	}
+	inner, whole := p.text()
+	if inner = strings.TrimSpace(inner); strings.HasPrefix(inner, "{") {
+		write(inner)
+		return true, whole
+	}
+	return false, whole
+}
+
+// text reads a JSON string.
+func (p *Parser) text() (text string, ok bool) {
+	var quoted strings.Builder
+	ok = p.at(0, `"`) && p.quoted(func(s string) { quoted.WriteString(s) }) && json.Unmarshal([]byte(quoted.String()), &text) == nil
+	return text, ok
+}
+
+// value copies a JSON value, checking only where it ends. It is false if the reply ends first.
+func (p *Parser) value(write func(string)) bool {
+	for depth := 0; p.has(1); {
+		switch c := p.rest[0]; {
+		case c == '"':
+			if !p.quoted(write) {
+				return false
+			}
+		case p.at(0, CallClose), depth == 0 && strings.IndexByte(",}]", c) >= 0:
+			return true
+		case c == '{' || c == '[':
+			depth++
+			write(p.next(1))
+		case c == '}' || c == ']':
+			write(p.next(1))
+			if depth--; depth == 0 {
+				return true
+			}
+		default:
+			write(p.until(`"{}[],<`))
+		}
+	}
+	return false
+}
+
+// quoted copies a JSON string. Models put raw line breaks and lone backslashes in
+// them, which it escapes.
+func (p *Parser) quoted(write func(string)) bool {
+	write(p.next(1))
+	for p.has(1) {
+		switch c := p.rest[0]; {
+		case c == '"':
+			write(p.next(1))
+			return true
+		case c < ' ':
+			write(fmt.Sprintf(`\u%04x`, p.next(1)[0]))
+		case c != '\\':
+			write(p.until(stringStops))
+		case p.has(2) && strings.IndexByte(`"\/bfnrtu`, p.rest[1]) >= 0:
+			write(p.next(2))
+		default:
+			write(p.next(1) + `\`)
+		}
+	}
+	return false
+}
+
+// stringStops is the characters that a JSON string cannot hold as they are.
+var stringStops = func() (stops string) {
+	for c := range ' ' {
+		stops += string(c)
+	}
+	return stops + `"\`
+}()

@@ -1,0 +1,134 @@
+package parse
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+	"strings"
+)
+
+// The tags of the Parameters form.
+const (
+	functionOpen   = "<function="
+	functionClose  = "</function>"
+	parameterOpen  = "<parameter="
+	parameterClose = "</parameter>"
+)
+
+// maxGap is the most white space that is looked past between two tags.
+const maxGap = 64
+
+// function reads a call in the Parameters form, and writes its arguments as JSON.
+func (p *Parser) function(tagged bool) bool {
+	if !p.skip(functionOpen) {
+		return false
+	}
+	name := strings.TrimSpace(p.upTo("<>\n"))
+	if !p.skip(">") || !p.begin(name, tagged) {
+		return false
+	}
+	if p.types == nil {
+		p.types = map[string]*Signature{}
+	}
+	if p.types[name] == nil {
+		p.types[name] = ReadSignature(p.Tools[name])
+	}
+	p.emit(Arguments, "{")
+	for separator := ""; ; separator = ", " {
+		if p.spaces(); !p.skip(parameterOpen) {
+			break
+		}
+		key := strings.TrimSpace(p.upTo(">\n"))
+		p.skip(">")
+		types, _ := p.types[name].Argument(key)
+		if p.emit(Arguments, separator+quote(key)+": "); !p.parameter(types) {
+			return true
+		}
+	}
+	// A reply that ends inside a tag may have had more parameters to come.
+	if p.skip(functionClose) || p.at(0, CallClose) || p.has(1) && p.rest[0] != '<' || p.has(len(parameterOpen)) {
+		p.emit(Arguments, "}")
+		p.emit(CallEnd, "")
+	} else {
+		p.next(len(p.rest))
+	}
+	return true
+}
+
+// parameter reads a value, and is false if the reply ends first. A string streams.
+func (p *Parser) parameter(types []string) bool {
+	if slices.Equal(types, []string{"string"}) {
+		p.emit(Arguments, `"`)
+		whole := p.raw(func(text string) {
+			quoted := quote(text)
+			p.emit(Arguments, quoted[1:len(quoted)-1])
+		})
+		if whole {
+			p.emit(Arguments, `"`)
+		}
+		return whole
+	}
+	var value strings.Builder
+	whole := p.raw(func(text string) { value.WriteString(text) })
+	if whole {
+		p.emit(Arguments, typed(value.String(), types))
+	}
+	return whole
+}
+
+// raw copies a value, less one line break at each end. Only a closing tag that
+// another of the call's tags follows ends it, so it may hold one.
+func (p *Parser) raw(write func(string)) bool {
+	p.skip("\n")
+	for p.has(1) {
+		start := 0
+		if p.rest[0] == '\n' {
+			start = 1
+		}
+		if p.at(start, parameterClose) && p.tagFollows(start+len(parameterClose), parameterOpen, functionClose, CallClose) {
+			p.next(start + len(parameterClose))
+			return true
+		}
+		if p.at(start, functionClose) && p.tagFollows(start+len(functionClose), CallClose) {
+			p.next(start)
+			return true
+		}
+		write(p.until("\n<"))
+	}
+	return false
+}
+
+// tagFollows reports whether one of tags, or the reply's end, is next after so many bytes.
+func (p *Parser) tagFollows(offset int, tags ...string) bool {
+	for end := offset + maxGap; offset < end && p.has(offset+1) && strings.IndexByte(whiteSpace, p.rest[offset]) >= 0; {
+		offset++
+	}
+	return !p.has(offset+1) || slices.ContainsFunc(tags, func(tag string) bool { return p.at(offset, tag) })
+}
+
+// pythonWords are how templates print these values, and so how models write them.
+var pythonWords = map[string]string{"True": "true", "False": "false", "None": "null"}
+
+// typed returns a value as JSON of one of the types if it reads as that, and
+// otherwise as a string. Without types, any will do.
+func typed(value string, types []string) string {
+	text := strings.TrimSpace(value)
+	if word, ok := pythonWords[text]; ok {
+		text = word
+	}
+	if json.Valid([]byte(text)) {
+		kind := typeOf(text)
+		if kind != "string" && (len(types) == 0 || slices.Contains(types, kind) || kind == "null" && !slices.Contains(types, "string")) {
+			return text
+		}
+	}
+	return quote(value)
+}
+
+func quote(text string) string {
+	var b bytes.Buffer
+	encoder := json.NewEncoder(&b)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(text) // a string always encodes
+	return strings.TrimSuffix(b.String(), "\n")
+}

@@ -1,0 +1,205 @@
+// Package parse splits a model's reply into reasoning, text and tool calls as it
+// streams. The result does not depend on how the reply is cut into pieces.
+package parse
+
+import (
+	"encoding/json"
+	"iter"
+	"strings"
+)
+
+// The tags around reasoning, and around a tool call.
+const (
+	ThinkOpen  = "<think>"
+	ThinkClose = "</think>"
+	CallOpen   = "<tool_call>"
+	CallClose  = "</tool_call>"
+)
+
+// Form is how a model writes tool calls.
+type Form int
+
+const (
+	// NoCalls leaves them as text.
+	NoCalls Form = iota
+	// Hermes is a JSON object with a name and arguments, between call tags.
+	Hermes
+	// Llama is such objects without tags, from the start of the reply.
+	Llama
+	// Parameters is <function=NAME> and <parameter=KEY> tags, between call tags.
+	Parameters
+)
+
+// Options describes one reply.
+type Options struct {
+	// Thinks says that it may start with reasoning, and Thinking that the prompt
+	// has opened that already.
+	Thinks, Thinking bool
+	Form             Form
+	// Tools has the JSON schema of each tool's arguments, by its name.
+	Tools map[string]json.RawMessage
+}
+
+// Kind says what a part is.
+type Kind int
+
+// A call is Call, then Arguments, and then CallEnd unless the reply is cut short.
+const (
+	Text Kind = iota
+	Reasoning
+	// Call has the tool's name.
+	Call
+	// Arguments has more of a JSON object.
+	Arguments
+	CallEnd
+)
+
+// Part is a piece of a reply. It is valid UTF-8 if each piece written was.
+type Part struct {
+	Kind Kind
+	Text string
+}
+
+// Parser reads one reply, and must be closed.
+//
+// It is written as if it had the whole reply, and runs as a coroutine that pauses
+// whenever it needs more.
+type Parser struct {
+	Options
+	scanner
+	resume func() (struct{}, bool)
+	stop   func()
+
+	parts []Part
+	// open is the text of a last part that may still grow.
+	open     strings.Builder
+	openKind Kind
+	types    map[string]*Signature
+}
+
+// New returns the parser of a reply.
+func New(o Options) *Parser {
+	p := &Parser{Options: o}
+	p.resume, p.stop = iter.Pull(func(pause func(struct{}) bool) {
+		p.more = func() bool { return pause(struct{}{}) }
+		p.reply()
+	})
+	return p
+}
+
+// Write takes more of the reply, and returns the parts that are certain by now.
+func (p *Parser) Write(text string) []Part {
+	p.rest += text
+	p.resume()
+	return p.take()
+}
+
+// Close ends the reply, and returns the parts that were held back.
+func (p *Parser) Close() []Part {
+	p.stop()
+	return p.take()
+}
+
+func (p *Parser) emit(kind Kind, text string) {
+	if kind == Call || kind == CallEnd {
+		p.seal()
+		p.parts = append(p.parts, Part{kind, text})
+	} else if text != "" {
+		if kind != p.openKind {
+			p.seal()
+		}
+		p.openKind = kind
+		p.open.WriteString(text)
+	}
+}
+
+func (p *Parser) seal() {
+	if p.open.Len() > 0 {
+		p.parts = append(p.parts, Part{p.openKind, p.open.String()})
+		p.open.Reset()
+	}
+}
+
+func (p *Parser) take() (parts []Part) {
+	p.seal()
+	parts, p.parts = p.parts, nil
+	return parts
+}
+
+// reply drops white space next to reasoning and calls, which templates put back.
+func (p *Parser) reply() {
+	var gap string
+	if p.Thinks {
+		if gap = p.spaces(); p.skip(ThinkOpen) || p.Thinking {
+			p.reasoning()
+			gap = ""
+		}
+	}
+	if p.Form == Llama {
+		gap += p.spaces()
+	}
+	// gap is white space that is text only if no call follows it.
+	for first, afterCall := true, false; p.has(1); first = false {
+		if p.Form == NoCalls || p.Form == Llama && !first && !afterCall {
+			p.emit(Text, gap+p.next(len(p.rest)))
+			gap = ""
+			continue
+		}
+		read, called := p.record(p.call)
+		if afterCall = called; called {
+			gap = ""
+			p.spaces()
+			if p.Form == Llama && p.skip(";") {
+				p.spaces()
+			}
+			continue
+		}
+		// What was no call is text, though it may end where one begins.
+		if read == "" {
+			read = p.until("<" + whiteSpace)
+		}
+		text := strings.TrimRight(read, whiteSpace)
+		if text != "" {
+			p.emit(Text, gap+text)
+			gap = ""
+		}
+		gap += read[len(text):] + p.spaces()
+	}
+	p.emit(Text, gap)
+}
+
+func (p *Parser) reasoning() {
+	p.spaces()
+	for gap := ""; p.has(1) && !p.skip(ThinkClose); gap = p.spaces() {
+		p.emit(Reasoning, gap+p.until("<"+whiteSpace))
+	}
+	p.spaces()
+}
+
+// call reads a tool call. If there is none, it has emitted nothing.
+func (p *Parser) call() bool {
+	if p.Form == Llama {
+		return p.object(false)
+	}
+	tagged := p.skip(CallOpen)
+	if tagged {
+		p.spaces()
+	}
+	// Models mix the two tagged forms up, and some leave out the outer tag.
+	if (tagged || p.Form == Parameters) && p.function(tagged) || tagged && p.object(true) {
+		p.spaces()
+		p.skip(CallClose)
+		return true
+	}
+	return false
+}
+
+// begin emits a call, unless nothing but its name says that it is one and no tool has that.
+func (p *Parser) begin(name string, tagged bool) bool {
+	if _, known := p.Tools[name]; name == "" || !known && !tagged {
+		return false
+	}
+	p.recording = nil
+	p.emit(Call, name)
+	return true
+}

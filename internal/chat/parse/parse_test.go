@@ -1,0 +1,146 @@
+package parse
+
+import (
+	"encoding/json"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"unicode/utf8"
+)
+
+var tools = map[string]json.RawMessage{
+	"ls": nil,
+	"edit": []byte(`{"$defs": {"n": {"type": "integer"}, "loop": {"anyOf": [{"$ref": "#/$defs/loop"}, {"$ref": "#/$defs/loop"}]}}, "properties": {
+		"path": {"type": "string"}, "line": {"$ref": "#/$defs/n"}, "all": {"type": "boolean"}, "mode": {"enum": ["1", "2"]},
+		"note": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "spans": {"type": "array"}, "loop": {"$ref": "#/$defs/loop"}}}`),
+}
+
+// spell writes text as it is, reasoning in «», and a call as @name(arguments).
+func spell(t *testing.T, o Options, pieces ...string) string {
+	o.Tools = tools
+	p := New(o)
+	var parts []Part
+	for _, piece := range pieces {
+		parts = append(parts, p.Write(piece)...)
+	}
+	var b strings.Builder
+	for _, part := range append(parts, p.Close()...) {
+		if !utf8.ValidString(part.Text) {
+			t.Errorf("%q is not whole characters", part.Text)
+		}
+		around := [...][2]string{Reasoning: {"«", "»"}, Call: {"@", "("}, CallEnd: {")", ""}}[part.Kind]
+		b.WriteString(around[0] + part.Text + around[1])
+	}
+	return strings.ReplaceAll(b.String(), "»«", "")
+}
+
+var (
+	thinks     = Options{Thinks: true}
+	thinking   = Options{Thinks: true, Thinking: true, Form: Hermes}
+	hermes     = Options{Thinks: true, Form: Hermes}
+	llama      = Options{Form: Llama}
+	parameters = Options{Thinks: true, Form: Parameters}
+)
+
+func call(name string, pairs ...string) string {
+	text := "<tool_call>\n<function=" + name + ">\n"
+	for i := 0; i < len(pairs); i += 2 {
+		text += "<parameter=" + pairs[i] + ">\n" + pairs[i+1] + "\n</parameter>\n"
+	}
+	return text + "</function>\n</tool_call>"
+}
+
+var cases = []struct {
+	Options
+	reply, want string
+}{
+	{Options{}, " <think>a</think> <tool_call> ", " <think>a</think> <tool_call> "},
+	{thinks, "\n<think>\nä < b\n\nc\n</think>\n\nd <think>e\n", "«ä < b\n\nc»d <think>e\n"},
+	{thinks, "  <thin", "  <thin"},
+	{thinks, "<think>\n\n</think>\n\nhi", "hi"},
+	{thinking, "cut </thi", "«cut </thi»"},
+	{thinking, "<think>a</think>b", "«a»b"},
+	{thinking, `a <tool_call></think><tool_call>{"name": "ls"}</tool_call>`, "«a <tool_call>»@ls({})"},
+
+	{hermes, " a\n b <c> \n", " a\n b <c> \n"},
+	{
+		hermes, "Sure.\n\n<tool_call>\n{\"name\": \"ls\", \"arguments\": {\"z\": \"}</tool_call>\\\"\", \"a\": [1, {}]}}\n</tool_call>\n" +
+			"<tool_call>\n{\"arguments\": {\"b\": 1}, \"id\": 7, \"name\": \"other\"}\n</tool_call>\nDone.",
+		`Sure.@ls({"z": "}</tool_call>\"", "a": [1, {}]})@other({"b": 1})Done.`,
+	},
+	{hermes, `<tool_call>{"name": "ls", "arguments": "{\"a\": 1}"}`, `@ls({"a": 1})`},
+	{hermes, `<tool_call>{"name": "ls", "arguments": null}</tool_call>`, `@ls({})`},
+	{hermes, "<tool_call>{\"name\": \"ls\", \"arguments\": {\"a\": \"x\ny\\d\\n\"}</tool_call>", `@ls({"a": "x\u000ay\\d\n"})`},
+	{hermes, `<tool_call>{"name": "ls", "arguments": {"a": "cut`, `@ls({"a": "cut`},
+	{hermes, `<tool_call>{"name": "ls", "argum`, `@ls(`},
+	{hermes, `Use <tool_call> tags: <tool_call>{"a": 1} <tool_call> <tool_call>{"name": "ls"}`, `Use <tool_call> tags: <tool_call>{"a": 1} <tool_call>@ls({})`},
+	{hermes, call("edit", "line", "3"), `@edit({"line": 3})`},
+
+	{llama, ` {"name": "ls", "parameters": {"a": 1}}; {"type": "function", "name": "edit", "parameters": {}}`, `@ls({"a": 1})@edit({})`},
+	{llama, ` {"name": "Ada", "age": 3} {"name": "ls"}`, ` {"name": "Ada", "age": 3} {"name": "ls"}`},
+	{llama, `See {"name": "ls"}`, `See {"name": "ls"}`},
+
+	{
+		parameters, "<think>a</think>\nOK\n\n" + call("edit", "path", "12", "line", "12", "all", "True", "mode", "1", "spans", "[1, 2]") + "\n" + call("ls"),
+		`«a»OK@edit({"path": "12", "line": 12, "all": true, "mode": "1", "spans": [1, 2]})@ls({})`,
+	},
+	{parameters, call("edit", "path", "\n  é\"</parameter> x\n"), `@edit({"path": "\n  é\"</parameter> x\n"})`},
+	{
+		parameters, call("edit", "note", "null", "line", "many", "new", "1.5", "loop", "x", "path", ""),
+		`@edit({"note": null, "line": "many", "new": 1.5, "loop": "x", "path": ""})`,
+	},
+	{parameters, "<function=ls></function> <function=other></function>", "@ls({})<function=other></function>"},
+	{parameters, "<tool_call><function=edit><parameter=path>a\n</function>\n</tool_call>", `@edit({"path": "a"})`},
+	{parameters, "<tool_call><function=edit><parameter=path>\ncut", `@edit({"path": "cut`},
+	{parameters, "<tool_call><function=edit><parameter=line>1</parameter>\n", `@edit({"line": 1`},
+}
+
+func TestReplies(t *testing.T) {
+	for _, c := range cases {
+		if got := spell(t, c.Options, c.reply); got != c.want {
+			t.Errorf("%q\ngives %q,\n want %q", c.reply, got, c.want)
+		}
+		for cut := range c.reply {
+			if got := spell(t, c.Options, c.reply[:cut], c.reply[cut:]); got != c.want {
+				t.Errorf("%q, cut at %d, gives %q", c.reply, cut, got)
+			}
+		}
+	}
+}
+
+func TestPartsComeAsSoonAsTheyAreCertain(t *testing.T) {
+	for form, pieces := range map[Form][]string{
+		Hermes:     {"<think>a", "</think>b", `<tool_call>{"name": "edit"`, `, "arguments": {"path": "c`},
+		Parameters: {"<think>a", "</think>b", "<tool_call>\n<function=edit>", "\n<parameter=path>\nc"},
+	} {
+		p := New(Options{Thinks: true, Form: form, Tools: tools})
+		for i, want := range []Kind{Reasoning, Text, Call, Arguments} {
+			if parts := p.Write(pieces[i]); len(parts) == 0 || parts[0].Kind != want || i == 3 && !strings.HasSuffix(parts[0].Text, `"c`) {
+				t.Errorf("%q gave %v", pieces[i], parts)
+			}
+		}
+		p.Close()
+	}
+}
+
+func FuzzAnySplitGivesTheSameResult(f *testing.F) {
+	for i, c := range cases {
+		f.Add(c.reply, uint8(c.Form), c.Thinking, uint64(i))
+	}
+	f.Fuzz(func(t *testing.T, reply string, form uint8, thinking bool, seed uint64) {
+		reply = strings.ToValidUTF8(reply, "")
+		o, random := Options{Thinks: true, Thinking: thinking, Form: Form(form % 4)}, rand.New(rand.NewPCG(seed, 1))
+		var pieces []string
+		for rest := []rune(reply); len(rest) > 0; {
+			n := min(random.IntN(6), len(rest))
+			pieces, rest = append(pieces, string(rest[:n])), rest[n:]
+		}
+		whole := spell(t, o, reply)
+		if got := spell(t, o, pieces...); got != whole {
+			t.Errorf("%q gives %q, but whole %q", pieces, got, whole)
+		}
+		if !thinking && !strings.Contains(reply, ThinkOpen) && !strings.Contains(whole, "@") && whole != strings.ReplaceAll(reply, "»«", "") {
+			t.Errorf("plain text %q became %q", reply, whole)
+		}
+	})
+}

@@ -1,0 +1,86 @@
+package parse
+
+import (
+	"strings"
+	"unicode/utf8"
+)
+
+const whiteSpace = " \t\r\n"
+
+// scanner reads text that is still arriving. Its methods wait for as much as they need.
+type scanner struct {
+	rest string
+	// more waits for rest to grow, and is false at the end of the text.
+	more      func() bool
+	ended     bool
+	recording *strings.Builder
+}
+
+// has reports whether n more bytes come.
+func (s *scanner) has(n int) bool {
+	for len(s.rest) < n && !s.ended {
+		s.ended = !s.more()
+	}
+	return len(s.rest) >= n
+}
+
+// at reports whether text comes after so many bytes, waiting no longer than it must.
+func (s *scanner) at(offset int, text string) bool {
+	for i := range len(text) {
+		if !s.has(offset+i+1) || s.rest[offset+i] != text[i] {
+			return false
+		}
+	}
+	return true
+}
+
+func (s *scanner) next(n int) (text string) {
+	if text, s.rest = s.rest[:n], s.rest[n:]; s.recording != nil {
+		s.recording.WriteString(text)
+	}
+	return text
+}
+
+// skip takes text if it comes next.
+func (s *scanner) skip(text string) bool {
+	found := s.at(0, text)
+	if found {
+		s.next(len(text))
+	}
+	return found
+}
+
+// until takes one character, and those that are here already up to any of stops.
+func (s *scanner) until(stops string) string {
+	_, n := utf8.DecodeRuneInString(s.rest)
+	if i := strings.IndexAny(s.rest[n:], stops); i >= 0 {
+		return s.next(n + i)
+	}
+	return s.next(len(s.rest))
+}
+
+// upTo takes everything before the first of stops.
+func (s *scanner) upTo(stops string) string {
+	var b strings.Builder
+	for s.has(1) && strings.IndexByte(stops, s.rest[0]) < 0 {
+		b.WriteString(s.until(stops))
+	}
+	return b.String()
+}
+
+func (s *scanner) spaces() string {
+	var b strings.Builder
+	for s.has(1) && strings.IndexByte(whiteSpace, s.rest[0]) >= 0 {
+		b.WriteString(s.next(1))
+	}
+	return b.String()
+}
+
+// record returns the text that read takes, and read's result.
+func (s *scanner) record(read func() bool) (string, bool) {
+	var b strings.Builder
+	s.recording = &b
+	ok := read()
+	s.recording = nil
+	return b.String(), ok
+}

@@ -1,0 +1,62 @@
+package gateway
+
+import (
+	"net/http"
+
+	"github.com/terrace-kv/terrace/internal/gateway/anthropic"
+	"github.com/terrace-kv/terrace/internal/gateway/infer"
+	"github.com/terrace-kv/terrace/internal/gateway/jsonin"
+	"github.com/terrace-kv/terrace/internal/gateway/openai"
+)
+
+func (s *server) countTokens(x *exchange, body []byte) error {
+	req, _, err := anthropic.Parse(body, s.caller(x))
+	if err != nil {
+		return err
+	}
+	req.Tenant = x.tenant
+	ids, err := s.service.Tokens(req)
+	if err != nil {
+		return err
+	}
+	return x.respond(http.StatusOK, map[string]int{"input_tokens": len(ids)})
+}
+
+func (s *server) tokenize(x *exchange, body []byte) error {
+	req, err := openai.ParseTokenize(body)
+	if err != nil {
+		return err
+	}
+	req.Tenant = x.tenant
+	ids := []int32{}
+	if req.Prompt.Chat != nil || req.Prompt.Text != "" {
+		if ids, err = s.service.Tokens(req); err != nil {
+			return err
+		}
+	}
+	return x.respond(http.StatusOK, struct {
+		Count       int     `json:"count"`
+		MaxModelLen int     `json:"max_model_len,omitempty"`
+		Tokens      []int32 `json:"tokens"`
+	}{len(ids), s.Pool.ContextLength(), ids})
+}
+
+func (s *server) detokenize(x *exchange, body []byte) error {
+	var wire struct {
+		Tokens []any `json:"tokens"`
+	}
+	if err := jsonin.Decode(body, &wire); err != nil {
+		return err
+	}
+	if wire.Tokens == nil {
+		return infer.Invalid("tokens", "must be an array of token ids")
+	}
+	ids, err := jsonin.TokenIDs("tokens", wire.Tokens)
+	if err == nil {
+		err = infer.InVocabulary("tokens", s.Model.Vocab, ids...)
+	}
+	if err != nil {
+		return err
+	}
+	return x.respond(http.StatusOK, map[string]string{"prompt": s.Model.Tokenizer.Spell(ids)})
+}

@@ -1,0 +1,132 @@
+// Package teststack runs a gateway, a prefill node, a decode node and a store in a
+// test's process. All are real but the engine, which says what a script tells it to.
+package teststack
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"google.golang.org/grpc"
+
+	"github.com/terrace-kv/terrace/decode"
+	"github.com/terrace-kv/terrace/internal/batch"
+	"github.com/terrace-kv/terrace/internal/chat"
+	"github.com/terrace-kv/terrace/internal/cluster"
+	"github.com/terrace-kv/terrace/internal/device"
+	"github.com/terrace-kv/terrace/internal/engine"
+	"github.com/terrace-kv/terrace/internal/engine/sample"
+	"github.com/terrace-kv/terrace/internal/gateway"
+	"github.com/terrace-kv/terrace/internal/node"
+	"github.com/terrace-kv/terrace/internal/teststore"
+	"github.com/terrace-kv/terrace/kvstore"
+	"github.com/terrace-kv/terrace/kvstore/server"
+	"github.com/terrace-kv/terrace/prefill"
+)
+
+const vocab = 300
+
+// Options describes a stack. Its model has one token for each byte.
+type Options struct {
+	// Context is 16,384 tokens by default, and PageSize 16.
+	Context, PageSize int
+	Chat              chat.Options
+	// Gateway lacks the model, the pool and the metrics.
+	Gateway gateway.Config
+}
+
+// Stack is a running stack.
+type Stack struct {
+	URL  string
+	Pool *cluster.Pool
+
+	mu      sync.Mutex
+	script  func(prompt string) string
+	prompts []string
+}
+
+// Start returns a stack that is ready, and lives as long as the test.
+func Start(t testing.TB, o Options) *Stack {
+	s := new(Stack)
+	s.Say("ok")
+	model, err := gateway.LoadModel(gateway.ModelConfig{Dir: t.TempDir(), Name: "org/tiny", Vocab: vocab, Dummy: true, Chat: o.Chat})
+	check(t, err)
+	store := teststore.Start(t, server.Config{RAMBytes: 256 << 20})
+	layout := engine.KVShape{Heads: 1, HeadDim: 16, Groups: []engine.Group{{Layers: 1}}}.Layout(cmp.Or(o.PageSize, 16))
+	length := cmp.Or(o.Context, 1<<14)
+
+	run := func(name string, register func(grpc.ServiceRegistrar, *batch.Loop)) []string {
+		loop, err := batch.New(batch.Config{
+			Runner: &scripted{layout: layout, tokenizer: model.Tokenizer, vocab: vocab, script: s.reply, replies: map[*sample.Request]plan{}},
+			Device: device.Host{}, Layout: layout, Blocks: 4 * layout.Pages(length), Context: length, Vocab: vocab,
+			Limits: batch.Limits{Chunk: 8192, SharedChunk: 512, Running: 32, Queued: 64}, Store: store.Dial(kvstore.Options{}),
+		})
+		check(t, err)
+		l, err := net.Listen("tcp", "127.0.0.1:0")
+		check(t, err)
+		n := node.NewServer(name, loop)
+		register(n, loop)
+		go func() { _ = n.Serve(l) }()
+		t.Cleanup(func() { n.Shutdown(t.Context(), context.Background()) })
+		return []string{l.Addr().String()}
+	}
+	s.Pool, err = cluster.New(cluster.Config{
+		Prefill: run("prefill-0", prefill.Register), Decode: run("decode-0", decode.Register), Stores: []string{store.Addr}, RemotePrefillMin: 512,
+	})
+	check(t, err)
+	o.Gateway.Model, o.Gateway.Pool, o.Gateway.Metrics = model, s.Pool, prometheus.NewRegistry()
+	front := httptest.NewServer(gateway.New(o.Gateway))
+	t.Cleanup(front.Close)
+	t.Cleanup(s.Pool.Close)
+	for s.URL = front.URL; ; time.Sleep(time.Millisecond) {
+		health, err := http.Get(s.URL + "/health")
+		check(t, err)
+		if _ = health.Body.Close(); health.StatusCode == http.StatusOK {
+			return s
+		}
+	}
+}
+
+func check(t testing.TB, err error) {
+	if t.Helper(); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Script sets what makes each reply from its prompt, which has its control tokens spelled out.
+func (s *Stack) Script(script func(prompt string) string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.script = script
+}
+
+// Say makes every reply this text.
+func (s *Stack) Say(reply string) { s.Script(func(string) string { return reply }) }
+
+func (s *Stack) reply(prompt string) string {
+	s.mu.Lock()
+	script := s.script
+	s.prompts = append(s.prompts, prompt)
+	s.mu.Unlock()
+	return script(prompt)
+}
+
+// Prompts returns those that have been replied to, in order.
+func (s *Stack) Prompts() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.prompts)
+}
+
+// Prompt returns the last of them.
+func (s *Stack) Prompt() string {
+	all := s.Prompts()
+	return all[len(all)-1]
+}

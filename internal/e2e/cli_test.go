@@ -91,6 +91,8 @@ func TestErrorsNameTheCauseAndLoseNothing(t *testing.T) {
 		"--disk-quota=a=much":                       `"much" is not a size`,
 		"--disk-write-limit=fast":                   `"fast" is not a size`,
 		"--stripe-dir=" + dir:                       "given twice",
+		"--tool-call-parser=mistral":                "--tool-call-parser must be one of",
+		"--chat-template=/no/such.jinja":            "--chat-template /no/such.jinja",
 		"--device=tpu":                              `--device must be one of`,
 		`--override-generation-config={"heat": 1}`:  "heat",
 	})

@@ -26,6 +26,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/gateway"
 	"github.com/terrace-kv/terrace/internal/node"
 	"github.com/terrace-kv/terrace/internal/teststore"
+	"github.com/terrace-kv/terrace/internal/tokenizer"
 	"github.com/terrace-kv/terrace/kvstore"
 	"github.com/terrace-kv/terrace/kvstore/server"
 	"github.com/terrace-kv/terrace/prefill"
@@ -67,6 +68,7 @@ func Start(t testing.TB, o Options) *Stack {
 			Runner: &scripted{layout: layout, tokenizer: model.Tokenizer, vocab: vocab, script: s.reply, replies: map[*sample.Request]plan{}},
 			Device: device.Host{}, Layout: layout, Blocks: 4 * layout.Pages(length), Context: length, Vocab: vocab,
 			Limits: batch.Limits{Chunk: 8192, SharedChunk: 512, Running: 32, Queued: 64}, Store: store.Dial(kvstore.Options{}),
+			Tokenizer: func() (*tokenizer.Tokenizer, error) { return model.Tokenizer, nil },
 		})
 		check(t, err)
 		l, err := net.Listen("tcp", "127.0.0.1:0")

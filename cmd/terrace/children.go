@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
@@ -87,7 +86,7 @@ func (f *family) rpc(role, name string, args []string) child {
 }
 
 func (f *family) gateway(l net.Listener, args []string) child {
-	c := f.child("gateway", "gateway", slices.DeleteFunc(args, func(arg string) bool { return arg == "--api-key=" }), l)
+	c := f.child("gateway", "gateway", args, l)
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 	c.Ready = func(ctx context.Context) error {
 		request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+c.address+"/health", nil)

@@ -154,11 +154,15 @@ func within(flag string, value, least, most int) error {
 	return nil
 }
 
-// arguments spells out groups of flags, for a child to parse back.
+// arguments spells out groups of flags, for a child to parse back. It leaves secrets
+// out, since a command line is open to every user.
 func arguments(groups ...any) []string {
 	var args []string
 	for _, group := range groups {
 		for _, flag := range kong.Must(group, append(options(), kong.NoDefaultHelp())...).Model.Flags {
+			if flag.Tag.Has("secret") {
+				continue
+			}
 			add := func(value reflect.Value) { args = append(args, fmt.Sprintf("--%s=%v", flag.Name, value.Interface())) }
 			if value := reflect.Indirect(flag.Target); value.Kind() == reflect.Slice {
 				for _, element := range value.Seq2() {

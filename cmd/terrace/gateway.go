@@ -19,7 +19,7 @@ import (
 
 type gatewayFlags struct {
 	ServedModelName          string       `placeholder:"NAME" help:"The model's name in responses (default: --model)."`
-	APIKey                   string       `name:"api-key" placeholder:"KEY" help:"The key that clients must send."`
+	APIKey                   string       `name:"api-key" secret:"" placeholder:"KEY" help:"The key that clients must send."`
 	RemotePrefillMin         int          `default:"512" help:"Fewest uncached tokens that go to a prefill node, or 0 for never."`
 	OverrideGenerationConfig string       `placeholder:"JSON" help:"Sampling defaults to lay over generation_config.json."`
 	ChatTemplate             homePath     `placeholder:"FILE" help:"A Jinja file to use in place of the model's chat template."`

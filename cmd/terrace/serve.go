@@ -60,10 +60,8 @@ func (c *serveCmd) Run(ctx context.Context, level slog.Level) error {
 		child := family.rpc(role, name, append(arguments(&c.Model, &nodes[i], &stop), "--name="+name, "--store="+store.address))
 		front, pool = append(front, child.Process), append(pool, "--"+role+"="+child.address)
 	}
-	key := c.Gateway.APIKey
-	c.Gateway.APIKey = "" // a command line is open to every user
 	gateway := family.gateway(api, append(arguments(&c.Model, &c.Gateway, &stop), pool...))
-	gateway.Env = []string{envPrefix + "_API_KEY=" + key}
+	gateway.Env = []string{envPrefix + "_API_KEY=" + c.Gateway.APIKey}
 	if front = append(front, gateway.Process); family.err != nil {
 		return family.err
 	}
@@ -72,7 +70,7 @@ func (c *serveCmd) Run(ctx context.Context, level slog.Level) error {
 	}
 	return supervise.Run(ctx, [][]supervise.Process{{store.Process}, front}, supervise.Options{
 		ShutdownTimeout: c.Stop.ShutdownTimeout, Output: os.Stderr,
-		OnReady: func() { announce(gateway.address, c.Gateway.ServedModelName, key != "") },
+		OnReady: func() { announce(gateway.address, c.Gateway.ServedModelName, c.Gateway.APIKey != "") },
 	})
 }
 

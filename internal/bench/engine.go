@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/terrace-kv/terrace/internal/batch"
+	"github.com/terrace-kv/terrace/internal/device"
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/engine/sample"
 	"github.com/terrace-kv/terrace/internal/node"
@@ -109,14 +110,10 @@ func (r *Report) measureSteps(ctx context.Context, plan *node.Plan, config batch
 			start := time.Now()
 			if pipeline == nil || from < o.Prefill {
 				sampled, err = config.Runner.Step(kv, []engine.Seq{seq})
-			} else if !queued {
-				err = pipeline.Start(kv, []engine.Seq{seq})
-			}
-			if pipeline != nil && from >= o.Prefill && err == nil { // as a node does
-				if queued = seq.Pos+1 < to && (seq.Pos+1)%config.Layout.PageSize != 0; queued {
-					pipeline.Repeat()
-				}
-				sampled, err = pipeline.Finish()
+			} else {
+				ahead := seq.Pos+1 < to && (seq.Pos+1)%config.Layout.PageSize != 0
+				sampled, err = stepAhead(pipeline, kv, seq, queued, ahead)
+				queued = ahead
 			}
 			seconds, err = seconds+time.Since(start).Seconds(), cmp.Or(err, ctx.Err())
 			if len(sampled) > 0 && sampled[0].ID == sample.Invalid {
@@ -146,6 +143,20 @@ func (r *Report) measureSteps(ctx context.Context, plan *node.Plan, config batch
 		}
 	}
 	return err
+}
+
+// stepAhead decodes as a node does. It starts a step unless that is queued, and
+// may queue the next before it waits.
+func stepAhead(p engine.Pipeline, kv device.Buffer, seq engine.Seq, queued, ahead bool) ([]sample.Token, error) {
+	if !queued {
+		if err := p.Start(kv, []engine.Seq{seq}); err != nil {
+			return nil, err
+		}
+	}
+	if ahead {
+		p.Repeat()
+	}
+	return p.Finish()
 }
 
 func randomTokens(n, vocab int) []int32 {

@@ -35,6 +35,29 @@ func TestToolsThatArriveLaterKeepThePrefix(t *testing.T) {
 	expectIn(t, s.Prompt(), before+"<think>\nHm.\n</think>", `"name": "find"`, `"name": "lint"`)
 }
 
+func TestCodexFindsToolsAndTalksToItsAgents(t *testing.T) {
+	s := start(t, teststack.Options{})
+	const tools, reply = `"tools": [{"type": "tool_search", "execution": "client"}]`, "<tool_call>\n{\"name\": \"tool_search\", \"arguments\": {\"query\": \"git\"}}\n</tool_call>"
+	const task = `{"type": "agent_message", "content": [{"type": "input_text", "text": "Task:"}, {"type": "encrypted_content", "encrypted_content": "Log."}]}`
+	s.Say(reply)
+	call := s.post(responsesPath, tools, `"input": [`+task+`]`, streaming).last().
+		expect("response.output.0.type", "tool_search_call", "response.output.0.arguments.query", "git").at("response.output.0")
+	before := s.Prompt()
+	expectIn(t, s.prompt(responsesPath, tools, `"input": [`+task+`,`+call+`,
+		{"type": "tool_search_output", "execution": "client", "tools": [{"type": "function", "name": "git"}]}]`),
+		"Task:\n\nLog.", before+reply+"<|im_end|>\n<|im_start|>tool\n<tool_response>\nYou can now call")
+}
+
+func TestSearchResultsAreText(t *testing.T) {
+	s := start(t, teststack.Options{})
+	found := func(text string) string {
+		return `{"type": "search_result", "source": "wiki", "content": [{"type": "text", "text": "` + text + `"}]}`
+	}
+	expectIn(t, s.prompt(messagesPath, `"tools": [{"type": "tool_search_tool_regex_1"}, {"name": "lint", "defer_loading": true}]`,
+		`"messages": [{"role": "user", "content": [{"type": "tool_result", "content": [`+found("One.")+`]}, `+found("Two.")+`]}]`),
+		"wiki\n\nOne.", "wiki\n\nTwo.", `"name": "lint"`)
+}
+
 func TestALastAssistantMessageStartsTheReply(t *testing.T) {
 	s := start(t, teststack.Options{})
 	if got := s.prompt(messagesPath, `"messages": [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "{\"a\":"}]`); !strings.HasSuffix(got, generation+`{"a":`) {
@@ -66,8 +89,10 @@ func TestEachFormOfCallIsParsedAndCanBeRequired(t *testing.T) {
 			if name == "headers" {
 				call = "content.0"
 			}
-			s.Say(fmt.Sprintf(c.reply, "Rome"))
 			for choice, city := range map[string]string{`{"type": "auto"}`: "Rome", `{"type": "tool", "name": "go"}`: "Oslo"} {
+				if s.Say(fmt.Sprintf(c.reply, "Rome")); name == "parameters" && city == "Oslo" { // a forced call is JSON
+					s.Say("Hm.\n</think>\n\n<tool_call>\n{\"name\": \"go\", \"arguments\": " + fmt.Sprintf(arguments, "Rome") + "}\n</tool_call>")
+				}
 				a := s.post(messagesPath, hello[messagesPath], tools, `"thinking": {"type": "adaptive"}`, `"tool_choice": `+choice).
 					expect("stop_reason", "tool_use", call+".input", `{"city":"`+city+`","days":3,"note":"7"}`)
 				if name != "headers" {
@@ -97,7 +122,7 @@ func TestThinkingFollowsEachAPIsSwitch(t *testing.T) {
 
 func TestChoicesDifferButRepeatUnderASeed(t *testing.T) {
 	s := start(t, teststack.Options{})
-	request := []string{hello[chatPath], `"n": 2, "seed": 1, "max_tokens": 30, "logit_bias": {"97": 100, "98": 100}`}
+	request := []string{hello[chatPath], `"n": 2, "seed": 1, "temperature": 1, "max_tokens": 30, "logit_bias": {"97": 100, "98": 100}`}
 	a := s.post(chatPath, request...)
 	if s.post(chatPath, request...).expect("choices", a.at("choices")); a.at("choices.0.message") == a.at("choices.1.message") {
 		t.Errorf("got %s", a.body)
@@ -124,12 +149,14 @@ func TestRefusalsNameTheField(t *testing.T) {
 		{messagesPath, hello[messagesPath] + `, "stop_sequences": [""]`, "stop_sequences strings"},
 		{messagesPath, hello[messagesPath] + `, "tool_choice": {"type": "tool", "name": "x"}`, "not in tools"},
 		{messagesPath, hello[messagesPath] + `, "tools": [{}]`, "tools[0].name"},
+		{messagesPath, `"messages": [{"role": "user"}, {"role": "assistant", "content": "{"}], "output_format": {"type": "json_object"}`, "has begun"},
 		{responsesPath, `"instructions": "x"`, "input must be"},
 		{responsesPath, `"input": [{"role": "user", "content": [{"type": "input_image"}]}]`, `input[0].content[0] has type "input_image"`},
 		{responsesPath, `"input": [{"type": "item_reference"}]`, "input[0] has type"},
 		{responsesPath, hello[responsesPath] + `, "background": true`, "background is not supported"},
 		{responsesPath, hello[responsesPath] + `, "tools": [{"type": "function", "function": {"name": "x"}}]`, "needs a name"},
 		{responsesPath, hello[responsesPath] + `, "tool_choice": ["x"]`, "tool_choice must be"},
+		{responsesPath, `"tools": [{"type": "namespace", "name": "` + strings.Repeat("n", 300) + `", "tools": [{"type": "custom"}]}]`, "names of 256 bytes"},
 		{"/tokenize", `"model": "x"`, "prompt or messages"},
 		{"/detokenize", `"tokens": [300]`, "outside the vocabulary"},
 	} {

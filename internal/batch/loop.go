@@ -75,7 +75,9 @@ type Loop struct {
 	kv            device.Buffer
 	loads, stores device.Stream
 	metrics       *metrics
-	vocabulary    func() (*grammar.Vocabulary, error)
+
+	vocabularyMu sync.Mutex
+	vocabulary   *grammar.Vocabulary // nil until a grammar has needed it
 
 	stepWake, writeWake chan struct{}
 	closing             chan struct{}
@@ -96,7 +98,6 @@ func New(c Config) (*Loop, error) {
 		config: c, stepWake: make(chan struct{}, 1), writeWake: make(chan struct{}, 1),
 		closing: make(chan struct{}), drained: make(chan struct{}), failed: make(chan error, 1),
 	}
-	l.vocabulary = sync.OnceValues(c.loadVocabulary)
 	var err error
 	if l.loads, err = c.Device.NewStream(); err != nil {
 		return nil, err

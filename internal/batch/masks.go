@@ -13,20 +13,26 @@ import (
 // with a grammar would miss every other step of a busy node.
 const maskGrace = 2 * time.Millisecond
 
-func (c Config) loadVocabulary() (*grammar.Vocabulary, error) {
-	if c.Tokenizer == nil {
+// loadVocabulary tries again after a failure.
+func (l *Loop) loadVocabulary() (*grammar.Vocabulary, error) {
+	if l.config.Tokenizer == nil {
 		return nil, fmt.Errorf("%w: a grammar needs a tokenizer, and this node has none", ErrInvalid)
 	}
-	t, err := c.Tokenizer()
-	if err != nil {
-		return nil, fmt.Errorf("load the tokenizer for a grammar: %w", err)
+	l.vocabularyMu.Lock()
+	defer l.vocabularyMu.Unlock()
+	if l.vocabulary == nil {
+		t, err := l.config.Tokenizer()
+		if err != nil {
+			return nil, fmt.Errorf("load the tokenizer for a grammar: %w", err)
+		}
+		l.vocabulary = grammar.NewVocabulary(t, l.config.Vocab)
 	}
-	return grammar.NewVocabulary(t, c.Vocab), nil
+	return l.vocabulary, nil
 }
 
 // constrain gives a request its first mask, before the scheduler knows of it.
 func (r *Request) constrain(job Job) error {
-	vocabulary, err := r.loop.vocabulary()
+	vocabulary, err := r.loop.loadVocabulary()
 	if err != nil {
 		return err
 	}

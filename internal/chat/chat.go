@@ -38,7 +38,8 @@ type Request struct {
 	// Scope names who may reuse the work of tokenising it.
 	Scope string
 
-	inlineReasoning bool
+	// These say what the template needs done for it.
+	inlineReasoning, objectArguments bool
 }
 
 // Default sets a template variable, unless the client has.

@@ -52,7 +52,7 @@ func (t *Template) Prompt(r Request, replyStart string) (Prompt, error) {
 	if !t.traits.tools {
 		r.Tools = nil
 	}
-	r.inlineReasoning = preserve && !t.traits.keepsReasoning
+	r.inlineReasoning, r.objectArguments = preserve && !t.traits.keepsReasoning, !t.traits.textArguments
 	text, err := t.render(r)
 	if err != nil {
 		return Prompt{}, err
@@ -79,7 +79,7 @@ func (t *Template) KeepsReasoning(r Request) bool {
 // arrange leaves only a leading system message. A later one joins the user's turn or
 // the tool result next to it: templates refuse it, or hoist it and break the prefix.
 func (t *Template) arrange(messages []Message, tools []json.RawMessage) []Message {
-	messages = merge(messages, func(first, m Message) bool { return m.Role == "system" && first.Role != "assistant" })
+	messages = merge(inCallOrder(messages), func(first, m Message) bool { return m.Role == "system" && first.Role != "assistant" })
 	for i := 1; i < len(messages); i++ {
 		if messages[i].Role == "system" {
 			messages[i].Role, messages[i].joins = "user", true
@@ -97,6 +97,26 @@ func (t *Template) arrange(messages []Message, tools []json.RawMessage) []Messag
 	return merge(messages, func(first, m Message) bool {
 		return m.Role == first.Role && (first.joins || t.traits.alternates && m.Role != "tool" && len(first.ToolCalls)+len(m.ToolCalls) == 0)
 	})
+}
+
+// inCallOrder returns a copy whose tool results come in the order of their calls,
+// since few templates show ids.
+func inCallOrder(messages []Message) []Message {
+	messages = slices.Clone(messages)
+	for i, m := range messages {
+		if len(m.ToolCalls) < 2 {
+			continue
+		}
+		order, end := map[string]int{}, i+1
+		for n, call := range m.ToolCalls {
+			order[call.ID] = n - len(m.ToolCalls) // results of no known call come last
+		}
+		for end < len(messages) && messages[end].Role == "tool" {
+			end++
+		}
+		slices.SortStableFunc(messages[i+1:end], func(a, b Message) int { return order[a.ToolCallID] - order[b.ToolCallID] })
+	}
+	return messages
 }
 
 // merge returns a copy in which each run of messages is its first, with the text of all.

@@ -146,3 +146,14 @@ func TestOptionsOverrideTheModel(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestBrokenCallsAndLateResultsStillRender(t *testing.T) {
+	tok := must(tokenizer.Bytes(300))
+	p, err := must(compile(sources{plain: source("parameters")}, tok, Options{})).Prompt(Request{Tools: lsTools, Messages: []Message{
+		{Role: "assistant", ToolCalls: []ToolCall{lsCall, {ID: "2", Name: "ls", Arguments: []byte(`"{\"cut"`)}}},
+		{Role: "tool", ToolCallID: "2", Content: "second"}, {Role: "tool", ToolCallID: "1", Content: "first"},
+	}}, "")
+	if text := tok.Spell(p.IDs); err != nil || !strings.Contains(text, `<parameter=arguments>{"cut`) || strings.Index(text, "first") > strings.Index(text, "second") {
+		t.Errorf("got %s, %v", text, err)
+	}
+}

@@ -12,6 +12,8 @@ import (
 // traits is what a template does with conversations, found by trying some.
 type traits struct {
 	system, alternates bool
+	// textArguments says that it takes arguments that are not an object, as a model may write.
+	textArguments bool
 	// tools says that it renders tools, calls and results, in a form that is parsed.
 	tools, parallelCalls            bool
 	keepsReasoning, choosesThinking bool
@@ -71,6 +73,7 @@ func (t *Template) probe(source string, o Options) {
 	rendered := strings.Contains(text, "ProbeTool") && strings.Contains(text, call.Name) && strings.Contains(text, "ProbeResult")
 	t.traits.tools = rendered && (t.Calls != parse.NoCalls || o.Calls != nil)
 	t.traits.parallelCalls = strings.Count(calling(call, call), call.Name) > strings.Count(text, call.Name)
+	t.traits.textArguments = calling(ToolCall{Name: call.Name, Arguments: []byte(`"{"`)}) != ""
 	if o.Calls != nil && (t.traits.tools || *o.Calls == parse.NoCalls) {
 		t.Calls = *o.Calls
 	} else if !t.traits.tools {

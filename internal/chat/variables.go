@@ -47,7 +47,7 @@ func variables(r Request, named map[string]string) (map[string]jinja.Value, erro
 			return nil, err
 		}
 	}
-	vars["messages"], err = list("messages", r.Messages, func(m Message) (jinja.Value, error) { return message(m, r.inlineReasoning) })
+	vars["messages"], err = list("messages", r.Messages, r.message)
 	return vars, err
 }
 
@@ -77,10 +77,10 @@ func setIfAny(d *jinja.Dict, key, value string) {
 	}
 }
 
-func message(m Message, inlineReasoning bool) (jinja.Value, error) {
+func (r Request) message(m Message) (jinja.Value, error) {
 	v := jinja.NewDict()
 	d, content := v.AsDict(), text(m.Content)
-	if inlineReasoning && m.Reasoning != "" {
+	if r.inlineReasoning && m.Reasoning != "" {
 		thought := strings.TrimSpace(text(m.Reasoning).AsString())
 		content, m.Reasoning = jinja.NewString(thinkOpen+"\n"+thought+"\n"+thinkClose+"\n\n"+content.AsString()), ""
 	}
@@ -93,15 +93,20 @@ func message(m Message, inlineReasoning bool) (jinja.Value, error) {
 	if len(m.ToolCalls) == 0 {
 		return v, nil
 	}
-	calls, err := list("tool_calls", m.ToolCalls, toolCall)
+	calls, err := list("tool_calls", m.ToolCalls, r.toolCall)
 	d.Set("tool_calls", calls)
 	return v, err
 }
 
-func toolCall(c ToolCall) (jinja.Value, error) {
+func (r Request) toolCall(c ToolCall) (jinja.Value, error) {
 	args, err := arguments(c.Arguments)
 	if err != nil {
 		return jinja.Value{}, fmt.Errorf("arguments: %w", err)
+	}
+	if r.objectArguments && !args.IsDict() {
+		wrapped := jinja.NewDict()
+		wrapped.AsDict().Set("arguments", args)
+		args = wrapped
 	}
 	function := jinja.NewDict()
 	function.AsDict().Set("name", text(c.Name))

@@ -47,7 +47,8 @@ func FuzzMessages(f *testing.F) {
 	fuzzRoute(f, "/v1/messages", `{"stream":true,"system":[{"type":"text","text":"s"}],"tool_choice":{"type":"any"},
 		"tools":[{"name":"ls","defer_loading":true,"input_schema":`+fuzzSchema+`}],"messages":[{"role":"user","content":"a"},
 		{"role":"assistant","content":[{"type":"thinking","thinking":"b"},{"type":"tool_use","name":"ls","input":{}}]},
-		{"role":"user","content":[{"type":"tool_result","content":[{"type":"tool_reference","tool_name":"ls"}]}]},{"role":"assistant","content":"c"}]}`,
+		{"role":"user","content":[{"type":"tool_result","content":[{"type":"tool_reference","tool_name":"ls"}]}]}]}`,
+		`{"messages":[{"role":"user","content":"a"},{"role":"assistant","content":"c"}],"stop_sequences":["b"]}`,
 		`{`+hello+`,"output_config":{"format":{"type":"json_schema","schema":`+fuzzSchema+`}},"thinking":{"type":"adaptive"},"max_tokens":9}`)
 }
 

@@ -16,12 +16,13 @@ type modelCard struct {
 	Type        string `json:"type"`
 	DisplayName string `json:"display_name"`
 	CreatedAt   string `json:"created_at"`
+	Lifecycle   string `json:"lifecycle"`
 }
 
 func (s *server) modelCard() modelCard {
 	return modelCard{
 		ID: s.Model.Name, Object: "model", Created: s.started.Unix(), OwnedBy: "terrace", MaxModelLen: s.Pool.ContextLength(),
-		Type: "model", DisplayName: s.Model.Name, CreatedAt: s.started.UTC().Format(time.RFC3339),
+		Type: "model", DisplayName: s.Model.Name, CreatedAt: s.started.UTC().Format(time.RFC3339), Lifecycle: "active",
 	}
 }
 

@@ -36,8 +36,8 @@ var formats = map[string]string{
 	"email":     `^[\w+-]{1,30}(\.[\w+-]{1,15}){0,2}@` + label + `(\.` + label + `){1,3}$`,
 	"hostname":  `^` + host + `$`,
 	"ipv4":      `^` + octet + `(\.` + octet + `){3}$`,
-	"uri": `^[a-z][a-z0-9+.-]{0,19}:(//(` + host + `(:\d{1,5})?)?([/?]` + uriChar + `*)?|\w` + uriChar + `*)(#` +
-		uriChar + `*)?$`,
+	"uri": `^[a-z][a-z0-9+.-]{0,19}:(//(([\w.~:+-]{1,60}@)?(` + host + `|\[::1\])(:\d{1,5})?)?([/?]` + uriChar + `*)?|\w` +
+		uriChar + `*)(#` + uriChar + `*)?$`,
 }
 
 // automaton accepts strings, from its state 0. It need not be deterministic.
@@ -92,7 +92,7 @@ func (c *compiler) pattern(source string) *automaton {
 	if ok || !c.spend(parseWork(source)) {
 		return a
 	}
-	if re, err := syntax.Parse(source, syntax.Perl); err == nil {
+	if re, err := syntax.Parse(source, syntax.Perl); err == nil && unrolled(re) <= maxPatternWork {
 		around := &syntax.Regexp{Op: syntax.OpStar, Sub: []*syntax.Regexp{{Op: syntax.OpAnyChar}}}
 		re = &syntax.Regexp{Op: syntax.OpConcat, Sub: []*syntax.Regexp{around, re.Simplify(), around}}
 		if program, err := syntax.Compile(re); err == nil {
@@ -103,6 +103,21 @@ func (c *compiler) pattern(source string) *automaton {
 	}
 	c.patterns[source] = a
 	return a
+}
+
+// unrolled returns about how many instructions a pattern compiles to.
+func unrolled(re *syntax.Regexp) int {
+	size := 1
+	if re.Op == syntax.OpLiteral {
+		size = len(re.Rune)
+	}
+	for _, sub := range re.Sub {
+		size += unrolled(sub)
+	}
+	if re.Op == syntax.OpRepeat {
+		size *= max(re.Min+1, re.Max)
+	}
+	return size
 }
 
 var foldsWideRanges = regexp.MustCompile(`(?s)\(\?[msU]*i.*(\\x\{|[^\x00-\x7f])`)

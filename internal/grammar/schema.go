@@ -104,7 +104,8 @@ func (s *schemaCompiler) distinct(schemas []*value) []*value {
 
 // alternatives multiplies out a schema's references and combinators.
 func (s *schemaCompiler) alternatives(v *value) []parts {
-	if out, ok := s.expanded[v]; ok || v.is(false) {
+	not := v.get("not") // Zod writes an absent value as "not": {}
+	if out, ok := s.expanded[v]; ok || v.is(false) || not.is(true) || not.is(json.Delim('{')) && len(not.names) == 0 {
 		return out
 	}
 	if s.open[v] {
@@ -216,6 +217,19 @@ func (s *schemaCompiler) object(p parts) rule {
 		members.declared = append(members.declared, member(literal(spellScalar(name)), schemas))
 		if members.required = append(members.required, required[name]); required[name] {
 			members.needed = int32(i + 1)
+		}
+	}
+	var patterns *value
+	if len(p) == 1 && len(names) == 0 {
+		patterns = p[0].get("patternProperties")
+	}
+	if patterns.is(json.Delim('{')) && len(patterns.names) == 1 {
+		if keys := s.pattern(patterns.names[0]); keys != nil {
+			key, work := newQuoted(*keys, span{0, unbounded})
+			if s.spend(work) && key != nil {
+				members.other = member(key, []*value{patterns.get(patterns.names[0])})
+			}
+			return r
 		}
 	}
 	if (!listed || len(others) > 0) && !slices.ContainsFunc(others, func(v *value) bool { return v.is(false) }) {

@@ -57,7 +57,10 @@ type Stack struct {
 func Start(t testing.TB, o Options) *Stack {
 	s := new(Stack)
 	s.Say("ok")
-	model, err := gateway.LoadModel(gateway.ModelConfig{Dir: t.TempDir(), Name: "org/tiny", Vocab: vocab, Dummy: true, Chat: o.Chat})
+	model, err := gateway.LoadModel(gateway.ModelConfig{
+		Dir: t.TempDir(), Name: "org/tiny", Vocab: vocab, Dummy: true, Chat: o.Chat,
+		Override: `{"temperature": 0}`,
+	})
 	check(t, err)
 	store := teststore.Start(t, server.Config{RAMBytes: 256 << 20})
 	layout := engine.KVShape{Heads: 1, HeadDim: 16, Groups: []engine.Group{{Layers: 1}}}.Layout(cmp.Or(o.PageSize, 16))

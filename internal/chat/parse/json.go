@@ -3,6 +3,7 @@ package parse
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -12,6 +13,7 @@ func (p *Parser) object(tagged bool) bool {
 		return false
 	}
 	var early strings.Builder
+	var flat []string // members that stand for the arguments if there are none
 	begun, sent := false, false
 	for {
 		p.spaces()
@@ -23,7 +25,9 @@ func (p *Parser) object(tagged bool) bool {
 		switch {
 		case key == "name" && !begun:
 			name, _ := p.text()
-			if begun = p.begin(name, tagged); !begun {
+			// Without a tag, other JSON may have a tool's name in it by chance.
+			shaped := tagged || sent || p.at(0, "}") || p.at(0, ",") && p.tagFollows(1, `"parameters"`, `"arguments"`)
+			if begun = shaped && p.begin(name, tagged); !begun {
 				return false
 			}
 			p.emit(Arguments, early.String())
@@ -36,16 +40,19 @@ func (p *Parser) object(tagged bool) bool {
 				return begun
 			}
 		default:
-			p.value(func(string) {})
+			var value strings.Builder
+			if p.value(func(text string) { value.WriteString(text) }) && key != "type" && key != "id" {
+				flat = append(flat, quote(key)+": "+value.String())
+			}
 		}
 		if p.spaces(); !p.skip(",") {
 			break
 		}
 	}
 	// Arguments that were closed are whole, even if the reply ends here.
-	if begun && (p.skip("}") || sent || p.has(1)) {
+	if begun && (p.skip("}") || sent || p.has(1) || p.stopped) {
 		if !sent {
-			p.emit(Arguments, "{}")
+			p.emit(Arguments, "{"+strings.Join(flat, ", ")+"}")
 		}
 		p.emit(CallEnd, "")
 	}
@@ -75,29 +82,35 @@ func (p *Parser) text() (text string, ok bool) {
 	return text, ok
 }
 
-// value copies a JSON value, checking only where it ends. It is false if the reply ends first.
+// value copies a JSON value, checking only where it ends, and closes the brackets
+// that the model left open. It is false if the reply is cut first.
 func (p *Parser) value(write func(string)) bool {
-	for depth := 0; p.has(1); {
+	var open []byte
+	for p.has(1) && !p.at(0, CallClose) {
 		switch c := p.rest[0]; {
 		case c == '"':
 			if !p.quoted(write) {
 				return false
 			}
-		case p.at(0, CallClose), depth == 0 && strings.IndexByte(",}]", c) >= 0:
+		case len(open) == 0 && strings.IndexByte(",}]", c) >= 0:
 			return true
 		case c == '{' || c == '[':
-			depth++
+			open = append(open, c+'}'-'{') // brackets are as far apart as braces
 			write(p.next(1))
 		case c == '}' || c == ']':
 			write(p.next(1))
-			if depth--; depth == 0 {
+			if open = open[:len(open)-1]; len(open) == 0 {
 				return true
 			}
 		default:
 			write(p.until(`"{}[],<`))
 		}
 	}
-	return false
+	whole := p.has(1) || p.stopped
+	if slices.Reverse(open); whole {
+		write(string(open))
+	}
+	return whole
 }
 
 // quoted copies a JSON string. Models put raw line breaks and lone backslashes in
@@ -113,13 +126,22 @@ func (p *Parser) quoted(write func(string)) bool {
 			write(fmt.Sprintf(`\u%04x`, p.next(1)[0]))
 		case c != '\\':
 			write(p.until(stringStops))
-		case p.has(2) && strings.IndexByte(`"\/bfnrtu`, p.rest[1]) >= 0:
+		case p.has(2) && strings.IndexByte(`"\/bfnrt`, p.rest[1]) >= 0, p.atCodePoint():
 			write(p.next(2))
 		default:
 			write(p.next(1) + `\`)
 		}
 	}
 	return false
+}
+
+func (p *Parser) atCodePoint() bool {
+	for i := 2; i < len(`\u0000`); i++ {
+		if !p.at(1, "u") || !p.has(i+1) || strings.IndexByte("0123456789abcdefABCDEF", p.rest[i]) < 0 {
+			return false
+		}
+	}
+	return true
 }
 
 // stringStops is the characters that a JSON string cannot hold as they are.

@@ -15,7 +15,7 @@ const (
 	parameterClose = "</parameter>"
 )
 
-// maxGap is the most white space that is looked past between two tags.
+// maxGap is the most white space between two tags, or of a key, that is looked past.
 const maxGap = 64
 
 // function reads a call in the Parameters form, and writes its arguments as JSON.
@@ -28,25 +28,27 @@ func (p *Parser) function(tagged bool) bool {
 		return false
 	}
 	if p.types == nil {
-		p.types = map[string]*Signature{}
+		p.types = map[string]*signature{}
 	}
 	if p.types[name] == nil {
-		p.types[name] = ReadSignature(p.Tools[name])
+		p.types[name] = readSignature(p.Tools[name])
 	}
 	p.emit(Arguments, "{")
+	given := map[string]bool{}
+	expected := func(key string) bool { return !given[key] && p.types[name].declares(key) }
 	for separator := ""; ; separator = ", " {
 		if p.spaces(); !p.skip(parameterOpen) {
 			break
 		}
 		key := strings.TrimSpace(p.upTo(">\n"))
 		p.skip(">")
-		types, _ := p.types[name].Argument(key)
-		if p.emit(Arguments, separator+quote(key)+": "); !p.parameter(types) {
+		given[key] = true
+		if p.emit(Arguments, separator+quote(key)+": "); !p.parameter(p.types[name].types(key), expected) {
 			return true
 		}
 	}
 	// A reply that ends inside a tag may have had more parameters to come.
-	if p.skip(functionClose) || p.at(0, CallClose) || p.has(1) && p.rest[0] != '<' || p.has(len(parameterOpen)) {
+	if p.skip(functionClose) || p.at(0, CallClose) || p.has(1) && p.rest[0] != '<' || p.has(len(parameterOpen)) || p.stopped && !p.has(1) {
 		p.emit(Arguments, "}")
 		p.emit(CallEnd, "")
 	} else {
@@ -56,10 +58,10 @@ func (p *Parser) function(tagged bool) bool {
 }
 
 // parameter reads a value, and is false if the reply ends first. A string streams.
-func (p *Parser) parameter(types []string) bool {
+func (p *Parser) parameter(types []string, expected func(key string) bool) bool {
 	if slices.Equal(types, []string{"string"}) {
 		p.emit(Arguments, `"`)
-		whole := p.raw(func(text string) {
+		whole := p.raw(expected, func(text string) {
 			quoted := quote(text)
 			p.emit(Arguments, quoted[1:len(quoted)-1])
 		})
@@ -69,7 +71,7 @@ func (p *Parser) parameter(types []string) bool {
 		return whole
 	}
 	var value strings.Builder
-	whole := p.raw(func(text string) { value.WriteString(text) })
+	whole := p.raw(expected, func(text string) { value.WriteString(text) })
 	if whole {
 		p.emit(Arguments, typed(value.String(), types))
 	}
@@ -77,8 +79,9 @@ func (p *Parser) parameter(types []string) bool {
 }
 
 // raw copies a value, less one line break at each end. Only a closing tag that
-// another of the call's tags follows ends it, so it may hold one.
-func (p *Parser) raw(write func(string)) bool {
+// another of the call's tags follows ends it, so it may hold one. If that tag is left
+// out, a line that opens an expected parameter does.
+func (p *Parser) raw(expected func(key string) bool, write func(string)) bool {
 	p.skip("\n")
 	for p.has(1) {
 		start := 0
@@ -89,13 +92,26 @@ func (p *Parser) raw(write func(string)) bool {
 			p.next(start + len(parameterClose))
 			return true
 		}
-		if p.at(start, functionClose) && p.tagFollows(start+len(functionClose), CallClose) {
+		if p.at(start, functionClose) && p.tagFollows(start+len(functionClose), CallClose) || start > 0 && expected(p.keyAt(start)) {
 			p.next(start)
 			return true
 		}
 		write(p.until("\n<"))
 	}
-	return false
+	return p.stopped
+}
+
+// keyAt returns the key of the parameter that opens after so many bytes, if one does.
+func (p *Parser) keyAt(offset int) string {
+	if p.at(offset, parameterOpen) {
+		from := offset + len(parameterOpen)
+		for end := from; end < from+maxGap && p.has(end+1); end++ {
+			if p.rest[end] == '>' {
+				return p.rest[from:end]
+			}
+		}
+	}
+	return ""
 }
 
 // tagFollows reports whether one of tags, or the reply's end, is next after so many bytes.
@@ -116,8 +132,9 @@ func typed(value string, types []string) string {
 	if word, ok := pythonWords[text]; ok {
 		text = word
 	}
-	if json.Valid([]byte(text)) {
-		kind := typeOf(text)
+	var decoded any
+	if json.Unmarshal([]byte(text), &decoded) == nil {
+		kind := typeOf(decoded)
 		if kind != "string" && (len(types) == 0 || slices.Contains(types, kind) || kind == "null" && !slices.Contains(types, "string")) {
 			return text
 		}

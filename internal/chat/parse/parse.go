@@ -36,6 +36,8 @@ type Options struct {
 	// has opened that already.
 	Thinks, Thinking bool
 	Form             Form
+	// CallsFirst says that calls do not follow text, which is always so in the Llama form.
+	CallsFirst bool
 	// Tools has the JSON schema of each tool's arguments, by its name.
 	Tools map[string]json.RawMessage
 }
@@ -67,14 +69,15 @@ type Part struct {
 type Parser struct {
 	Options
 	scanner
-	resume func() (struct{}, bool)
-	stop   func()
+	resume  func() (struct{}, bool)
+	stop    func()
+	stopped bool
 
 	parts []Part
 	// open is the text of a last part that may still grow.
 	open     strings.Builder
 	openKind Kind
-	types    map[string]*Signature
+	types    map[string]*signature
 }
 
 // New returns the parser of a reply.
@@ -89,13 +92,15 @@ func New(o Options) *Parser {
 
 // Write takes more of the reply, and returns the parts that are certain by now.
 func (p *Parser) Write(text string) []Part {
-	p.rest += text
+	p.add(text)
 	p.resume()
 	return p.take()
 }
 
-// Close ends the reply, and returns the parts that were held back.
-func (p *Parser) Close() []Part {
+// Close ends the reply, and returns the parts that were held back. If the model
+// itself stopped, a call that lacks only its closing tags or brackets is whole.
+func (p *Parser) Close(stopped bool) []Part {
+	p.stopped = stopped
 	p.stop()
 	return p.take()
 }
@@ -140,7 +145,7 @@ func (p *Parser) reply() {
 	}
 	// gap is white space that is text only if no call follows it.
 	for first, afterCall := true, false; p.has(1); first = false {
-		if p.Form == NoCalls || p.Form == Llama && !first && !afterCall {
+		if p.Form == NoCalls || (p.Form == Llama || p.CallsFirst) && !first && !afterCall {
 			p.emit(Text, gap+p.next(len(p.rest)))
 			gap = ""
 			continue
@@ -170,7 +175,14 @@ func (p *Parser) reply() {
 
 func (p *Parser) reasoning() {
 	p.spaces()
+	mayCall := p.Form == Hermes || p.Form == Parameters
 	for gap := ""; p.has(1) && !p.skip(ThinkClose); gap = p.spaces() {
+		// A call in reasoning is a draft, unless the model stops without closing that.
+		if mayCall && strings.HasSuffix(gap, "\n") && p.at(0, CallOpen) {
+			if mayCall = false; !p.comes(ThinkClose) && p.stopped {
+				return
+			}
+		}
 		p.emit(Reasoning, gap+p.until("<"+whiteSpace))
 	}
 	p.spaces()
@@ -187,7 +199,9 @@ func (p *Parser) call() bool {
 	}
 	// Models mix the two tagged forms up, and some leave out the outer tag.
 	if (tagged || p.Form == Parameters) && p.function(tagged) || tagged && p.object(true) {
-		p.spaces()
+		for p.spaces(); p.skip("}"); { // one too many is a common slip
+			p.spaces()
+		}
 		p.skip(CallClose)
 		return true
 	}

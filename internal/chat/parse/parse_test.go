@@ -16,15 +16,19 @@ var tools = map[string]json.RawMessage{
 }
 
 // spell writes text as it is, reasoning in «», and a call as @name(arguments).
+// A reply with ∎ has stopped by itself.
 func spell(t *testing.T, o Options, pieces ...string) string {
 	o.Tools = tools
 	p := New(o)
 	var parts []Part
+	var stopped bool
 	for _, piece := range pieces {
+		stopped = stopped || strings.Contains(piece, "∎")
+		piece = strings.ReplaceAll(piece, "∎", "")
 		parts = append(parts, p.Write(piece)...)
 	}
 	var b strings.Builder
-	for _, part := range append(parts, p.Close()...) {
+	for _, part := range append(parts, p.Close(stopped)...) {
 		if !utf8.ValidString(part.Text) {
 			t.Errorf("%q is not whole characters", part.Text)
 		}
@@ -74,10 +78,16 @@ var cases = []struct {
 	{hermes, `<tool_call>{"name": "ls", "arguments": {"a": "cut`, `@ls({"a": "cut`},
 	{hermes, `<tool_call>{"name": "ls", "argum`, `@ls(`},
 	{hermes, `Use <tool_call> tags: <tool_call>{"a": 1} <tool_call> <tool_call>{"name": "ls"}`, `Use <tool_call> tags: <tool_call>{"a": 1} <tool_call>@ls({})`},
+	{hermes, `<tool_call>{"name": "ls", "arguments": {"a": "C:\users\u00e9", "b": [1∎`, `@ls({"a": "C:\\users\u00e9", "b": [1]})`},
+	{hermes, `<tool_call>{"type": "function", "name": "ls", "a": [1], "b": "c"}}` + "\n</tool_call>", `@ls({"a": [1], "b": "c"})`},
+	{thinking, "a\n<tool_call>{\"name\": \"ls\"}</tool_call>∎", "«a»@ls({})"},
+	{thinking, "a\n<tool_call>{\"name\": \"ls\"}\n</think>b∎", "«a\n<tool_call>{\"name\": \"ls\"}»b"},
 	{hermes, call("edit", "line", "3"), `@edit({"line": 3})`},
 
 	{llama, ` {"name": "ls", "parameters": {"a": 1}}; {"type": "function", "name": "edit", "parameters": {}}`, `@ls({"a": 1})@edit({})`},
 	{llama, ` {"name": "Ada", "age": 3} {"name": "ls"}`, ` {"name": "Ada", "age": 3} {"name": "ls"}`},
+	{llama, `{"name": "ls", "age": 3}`, `{"name": "ls", "age": 3}`},
+	{Options{Form: Parameters, CallsFirst: true}, `{"a": "<function=ls>"}`, `{"a": "<function=ls>"}`},
 	{llama, `See {"name": "ls"}`, `See {"name": "ls"}`},
 
 	{
@@ -93,6 +103,8 @@ var cases = []struct {
 	{parameters, "<tool_call><function=edit><parameter=path>a\n</function>\n</tool_call>", `@edit({"path": "a"})`},
 	{parameters, "<tool_call><function=edit><parameter=path>\ncut", `@edit({"path": "cut`},
 	{parameters, "<tool_call><function=edit><parameter=line>1</parameter>\n", `@edit({"line": 1`},
+	{parameters, "<tool_call><function=edit><parameter=line>1</parameter>\n∎", `@edit({"line": 1})`},
+	{parameters, "<function=edit><parameter=path>\na\n<parameter=path>\n<parameter=line>\n3∎", `@edit({"path": "a\n<parameter=path>", "line": 3})`},
 }
 
 func TestReplies(t *testing.T) {
@@ -119,7 +131,7 @@ func TestPartsComeAsSoonAsTheyAreCertain(t *testing.T) {
 				t.Errorf("%q gave %v", pieces[i], parts)
 			}
 		}
-		p.Close()
+		p.Close(false)
 	}
 }
 
@@ -139,7 +151,7 @@ func FuzzAnySplitGivesTheSameResult(f *testing.F) {
 		if got := spell(t, o, pieces...); got != whole {
 			t.Errorf("%q gives %q, but whole %q", pieces, got, whole)
 		}
-		if !thinking && !strings.Contains(reply, ThinkOpen) && !strings.Contains(whole, "@") && whole != strings.ReplaceAll(reply, "»«", "") {
+		if !thinking && !strings.Contains(reply, ThinkOpen) && !strings.Contains(whole, "@") && whole != strings.ReplaceAll(strings.ReplaceAll(reply, "∎", ""), "»«", "") {
 			t.Errorf("plain text %q became %q", reply, whole)
 		}
 	})

@@ -9,11 +9,27 @@ const whiteSpace = " \t\r\n"
 
 // scanner reads text that is still arriving. Its methods wait for as much as they need.
 type scanner struct {
-	rest string
+	all  strings.Builder
+	rest string // the end of all
 	// more waits for rest to grow, and is false at the end of the text.
 	more      func() bool
 	ended     bool
 	recording *strings.Builder
+}
+
+func (s *scanner) add(text string) {
+	s.all.WriteString(text)
+	s.rest = s.all.String()[s.all.Len()-len(text)-len(s.rest):]
+}
+
+// comes reports whether text is anywhere in the rest.
+func (s *scanner) comes(text string) bool {
+	for from := 0; s.has(from + len(text)); from = len(s.rest) - len(text) + 1 {
+		if strings.Contains(s.rest[from:], text) {
+			return true
+		}
+	}
+	return false
 }
 
 // has reports whether n more bytes come.

@@ -6,66 +6,83 @@ import (
 	"strings"
 )
 
-// maxVisits bounds the work on a schema whose references branch or loop.
-const maxVisits = 256
+// maxSteps bounds all the work on one schema, whose references may branch or loop.
+// Past it, arguments have no types.
+const maxSteps = 1 << 18
 
-// Signature is the schema of a tool's arguments.
-type Signature struct{ root map[string]any }
-
-// ReadSignature takes any JSON.
-func ReadSignature(schema json.RawMessage) *Signature {
-	s := new(Signature)
-	_ = json.Unmarshal(schema, &s.root) // without a schema, values are typed by their look
-	return s
+// signature is the schema of a tool's arguments.
+type signature struct {
+	root map[string]any
+	// properties has the schemas of each argument, from the root and its alternatives.
+	properties map[string][]any
+	steps      int
 }
 
-// Argument returns the JSON types that an argument may have, or none if any will
-// do, with integers as numbers. If only some strings are allowed, words has them.
-func (s *Signature) Argument(name string) (types, words []string) {
-	anyString := false
-	for _, object := range s.alternatives(s.root) {
+func readSignature(schema json.RawMessage) *signature {
+	s := &signature{properties: map[string][]any{}}
+	_ = json.Unmarshal(schema, &s.root) // without a schema, values are typed by their look
+	for _, object := range s.alternatives([]any{s.root}) {
 		properties, _ := object["properties"].(map[string]any)
-		for _, schema := range s.alternatives(properties[name]) {
-			values := slices.Concat(list(schema["enum"]), list(schema["const"]))
-			for _, kind := range list(schema["type"]) {
-				anyString = anyString || kind == "string" && len(values) == 0
-				if kind, ok := kind.(string); ok {
-					types = append(types, strings.Replace(kind, "integer", "number", 1))
-				}
-			}
-			for _, value := range values {
-				if word, ok := value.(string); ok {
-					words = append(words, word)
-				}
-				text, _ := json.Marshal(value)
-				types = append(types, typeOf(string(text)))
+		if s.spend(len(properties)) {
+			for name, property := range properties {
+				s.properties[name] = append(s.properties[name], property)
 			}
 		}
 	}
-	if slices.Sort(types); anyString {
-		words = nil
-	}
-	return slices.Compact(types), words
+	return s
 }
 
-// alternatives returns a schema, and those that it refers to or is made of.
-func (s *Signature) alternatives(schema any) (found []map[string]any) {
-	for queue := []any{schema}; len(queue) > 0 && len(found) < maxVisits; queue = queue[1:] {
-		if object, ok := queue[0].(map[string]any); ok {
-			found = append(found, object)
-			queue = append(queue, s.resolve(object["$ref"]))
-			for _, keyword := range []string{"anyOf", "oneOf", "allOf"} {
-				parts := list(object[keyword])
-				queue = append(queue, parts[:min(len(parts), maxVisits)]...)
+func (s *signature) spend(steps int) bool {
+	s.steps += steps
+	return s.steps <= maxSteps
+}
+
+func (s *signature) declares(name string) bool { return name != "" && s.properties[name] != nil }
+
+// types returns the JSON types that an argument may have, with integers as
+// numbers, or none if any will do.
+func (s *signature) types(name string) (types []string) {
+	for _, schema := range s.alternatives(slices.Clone(s.properties[name])) {
+		kinds, values := list(schema["type"]), list(schema["enum"])
+		if !s.spend(len(kinds) + len(values)) {
+			return nil
+		}
+		for _, kind := range kinds {
+			if kind, ok := kind.(string); ok {
+				types = append(types, strings.Replace(kind, "integer", "number", 1))
+			}
+		}
+		for _, value := range values {
+			types = append(types, typeOf(value))
+		}
+		if value, ok := schema["const"]; ok {
+			types = append(types, typeOf(value))
+		}
+	}
+	slices.Sort(types)
+	return slices.Compact(types)
+}
+
+// alternatives returns schemas, and those that they refer to or are made of.
+func (s *signature) alternatives(queue []any) (found []map[string]any) {
+	seen := map[string]bool{}
+	for ; len(queue) > 0; queue = queue[1:] {
+		object, _ := queue[0].(map[string]any)
+		found = append(found, object)
+		if ref, ok := object["$ref"].(string); ok && !seen[ref] && s.spend(len(ref)) {
+			queue, seen[ref] = append(queue, s.resolve(ref)), true
+		}
+		for _, keyword := range []string{"anyOf", "oneOf", "allOf"} {
+			if parts := list(object[keyword]); s.spend(len(parts)) {
+				queue = append(queue, parts...)
 			}
 		}
 	}
 	return found
 }
 
-func (s *Signature) resolve(ref any) (schema any) {
-	text, _ := ref.(string)
-	path, local := strings.CutPrefix(text, "#/")
+func (s *signature) resolve(ref string) (schema any) {
+	path, local := strings.CutPrefix(ref, "#/")
 	if !local {
 		return nil
 	}
@@ -84,18 +101,18 @@ func list(value any) []any {
 	return []any{value}
 }
 
-// typeOf names the type of valid JSON.
-func typeOf(text string) string {
-	switch text[0] {
-	case '{':
+// typeOf names the type of decoded JSON.
+func typeOf(value any) string {
+	switch value.(type) {
+	case map[string]any:
 		return "object"
-	case '[':
+	case []any:
 		return "array"
-	case '"':
+	case string:
 		return "string"
-	case 't', 'f':
+	case bool:
 		return "boolean"
-	case 'n':
+	case nil:
 		return "null"
 	}
 	return "number"

@@ -2,7 +2,6 @@ package anthropic
 
 import (
 	"crypto/rand"
-	"encoding/json"
 	"fmt"
 	"net/http"
 
@@ -55,17 +54,12 @@ func (e *Encoder) message(event infer.Event, content []object) object {
 	return m
 }
 
-// contentBlock gives a call that was cut short no input, since that must be an object.
 func contentBlock(b *infer.Block, text string) object {
 	switch b.Kind {
 	case parse.Reasoning:
 		return object{"type": "thinking", "thinking": text, "signature": ""}
 	case parse.Call:
-		input := json.RawMessage(text)
-		if !json.Valid(input) {
-			input = []byte("{}")
-		}
-		return object{"type": "tool_use", "id": "toolu_" + rand.Text(), "name": b.Name, "input": input}
+		return object{"type": "tool_use", "id": "toolu_" + rand.Text(), "name": b.Name, "input": infer.Object(text)}
 	}
 	return object{"type": "text", "text": text}
 }

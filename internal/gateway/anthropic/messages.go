@@ -28,6 +28,8 @@ type part struct {
 	ToolName string `json:"tool_name"`
 	// Source is an object in images and documents, and a string in search results.
 	Source any `json:"source"`
+	// Found is a search result's text blocks.
+	Found any `json:"content"`
 }
 
 type block struct {
@@ -101,6 +103,16 @@ func (c *conversation) text(p part) (string, bool) {
 	case p.Type == "document" && source["type"] == "text":
 		text, ok := source["data"].(string)
 		return text, ok
+	case p.Type == "search_result":
+		origin, _ := p.Source.(string)
+		texts := []string{origin}
+		found, _ := p.Found.([]any)
+		for _, item := range found {
+			fields, _ := item.(map[string]any)
+			text, _ := fields["text"].(string)
+			texts = append(texts, text)
+		}
+		return chat.Paragraphs(texts...), true
 	case p.Type == "tool_reference":
 		tool, ok := c.deferred[p.ToolName]
 		if delete(c.deferred, p.ToolName); ok {
@@ -125,6 +137,9 @@ func (c *conversation) user(role string, blocks []block, path func(int) string) 
 		text, ok := c.text(b.part)
 		if !ok {
 			return infer.TextOnly(path(i), b.Type)
+		}
+		if b.Type == "search_result" { // whose content the block has taken from the part
+			text = chat.Paragraphs(text, c.result(b))
 		}
 		texts, reminders = append(texts, text), reminders && strings.HasPrefix(strings.TrimSpace(text), reminderTag)
 	}

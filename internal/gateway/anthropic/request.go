@@ -6,6 +6,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/terrace-kv/terrace/internal/chat"
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
@@ -94,6 +96,8 @@ func (r *request) offerTools(req *infer.Request) (deferred map[string]infer.Tool
 		return nil, infer.Invalid("tool_choice.type", "must be auto, any, tool or none, not %.40q", choice.Type)
 	}
 	req.Tools.Single, deferred = r.ToolChoice.Single, map[string]infer.Tool{}
+	// Nothing would ever load a deferred tool if the search is Anthropic's to run.
+	findable := !slices.ContainsFunc(r.Tools, func(t tool) bool { return strings.HasPrefix(t.Type, "tool_search") })
 	for i, t := range r.Tools {
 		if t.Type != "" && t.Type != "custom" && t.Schema == nil {
 			continue // one that Anthropic defines or runs
@@ -102,7 +106,7 @@ func (r *request) offerTools(req *infer.Request) (deferred map[string]infer.Tool
 			return nil, infer.Invalid(fmt.Sprintf("tools[%d].name", i), "is required")
 		}
 		tool := infer.Tool{Name: t.Name, Description: t.Description, Schema: t.Schema}
-		if req.Tools.All = append(req.Tools.All, tool); t.Deferred {
+		if req.Tools.All = append(req.Tools.All, tool); t.Deferred && findable {
 			deferred[t.Name] = tool
 		} else {
 			req.Prompt.Chat.Tools = append(req.Prompt.Chat.Tools, tool.JSON())

@@ -1,6 +1,7 @@
 package infer
 
 import (
+	"encoding/json"
 	"strings"
 
 	"github.com/terrace-kv/terrace/internal/chat/parse"
@@ -48,4 +49,12 @@ func Collect(events []Event) (blocks Blocks) {
 		}
 	}
 	return blocks
+}
+
+// Object returns a call's arguments where they must be an object: an empty one if they are broken.
+func Object(arguments string) json.RawMessage {
+	if !json.Valid([]byte(arguments)) {
+		return []byte("{}")
+	}
+	return []byte(arguments)
 }

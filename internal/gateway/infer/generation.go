@@ -64,7 +64,7 @@ func (g *generation) runChoice(ctx context.Context, choice int, onToken func()) 
 		parser: parse.New(g.parsing), stops: newStopFilter(g.req.Params.Stop), stopTokens: work.StopTokens,
 		logprobs: g.req.Params.TopLogprobs != nil, singleCall: g.req.Tools.Single,
 	}
-	defer r.parser.Close()
+	defer r.parser.Close(false)
 	var last time.Time
 	return g.pool.Generate(ctx, work, func(origin *cluster.Origin, token *pb.Token) bool {
 		if !last.IsZero() {

@@ -57,9 +57,9 @@ func (p Params) Validate(vocab int) error {
 		within("presence_penalty", p.PresencePenalty, -2, 2),
 		within("frequency_penalty", p.FrequencyPenalty, -2, 2),
 		within("repetition_penalty", p.RepetitionPenalty, 0.01, 100),
-		atMost(stopField, len(p.Stop), maxStops),
-		atMost("stop_token_ids", len(p.StopTokenIDs), maxStopTokenIDs),
-		atMost("logit_bias", len(p.LogitBias), maxLogitBias),
+		AtMost(stopField, len(p.Stop), maxStops),
+		AtMost("stop_token_ids", len(p.StopTokenIDs), maxStopTokenIDs),
+		AtMost("logit_bias", len(p.LogitBias), maxLogitBias),
 		InVocabulary("stop_token_ids", vocab, p.StopTokenIDs...),
 	); err != nil {
 		return err
@@ -87,7 +87,8 @@ func within(param string, value *float64, low, high float64) error {
 	return nil
 }
 
-func atMost(param string, entries, limit int) error {
+// AtMost checks the length of a list.
+func AtMost(param string, entries, limit int) error {
 	if entries > limit {
 		return Invalid(param, "has %d entries, and the limit is %d", entries, limit)
 	}

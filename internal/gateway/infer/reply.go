@@ -50,7 +50,7 @@ func (r *reply) next(token *pb.Token) (event Event) {
 
 	parts := r.parser.Write(text)
 	if event.Finish != NotFinished {
-		parts = append(parts, r.parser.Close()...)
+		parts = append(parts, r.parser.Close(event.Finish == StopToken)...)
 	}
 	// Benchmarks time a reply of one token by its first delta, so it must have one.
 	if event.Finish == Length && r.tokens == 1 && len(parts) == 0 {

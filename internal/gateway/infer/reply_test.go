@@ -9,7 +9,7 @@ import (
 
 func TestA10OneTokenMaySpanTheEndOfThinking(t *testing.T) {
 	r := &reply{parser: parse.New(parse.Options{Thinks: true, Thinking: true}), stops: newStopFilter([]string{"."})}
-	defer r.parser.Close()
+	defer r.parser.Close(false)
 	var event Event
 	r.filter(&event, r.parser.Write("so.</think>Yes. No"))
 	want := []parse.Part{{Kind: parse.Reasoning, Text: "so."}, {Kind: parse.Text, Text: "Yes"}}

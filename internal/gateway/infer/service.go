@@ -84,6 +84,7 @@ func (s *Service) prepare(ctx context.Context, req *Request) (*generation, error
 	if len(req.Tools.All) > 0 {
 		g.work.ToolCallTokens = model.toolCallTokens()
 		g.parsing.Form, g.parsing.Tools = model.Template.Calls, map[string]json.RawMessage{}
+		g.parsing.CallsFirst = req.Format != nil
 		for _, tool := range req.Tools.All {
 			g.parsing.Tools[tool.Name] = tool.Schema
 		}

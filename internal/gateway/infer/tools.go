@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 )
 
+// Limits on a request's tools.
 const (
-	maxTools       = 1024
-	maxNameBytes   = 256
+	MaxTools       = 1024
+	MaxNameBytes   = 256
 	maxSchemaBytes = 1 << 20
 )
 
@@ -50,19 +52,22 @@ type Tools struct {
 }
 
 func (t Tools) validate() error {
-	if err := atMost("tools", len(t.All), maxTools); err != nil {
+	if err := AtMost("tools", len(t.All), MaxTools); err != nil {
 		return err
 	}
 	names := map[string]bool{}
 	for _, tool := range t.All {
 		// A name with these could not be read back from a reply.
-		if tool.Name == "" || len(tool.Name) > maxNameBytes || strings.ContainsAny(tool.Name, "<>\"\\\n") {
-			return Invalid("tools", `need names of 1 to %d bytes, without < > " \ or line breaks, and one is %.40q`, maxNameBytes, tool.Name)
+		if tool.Name == "" || len(tool.Name) > MaxNameBytes || strings.ContainsAny(tool.Name, `<>"\`) || strings.ContainsFunc(tool.Name, unicode.IsControl) {
+			return Invalid("tools", `need names of 1 to %d bytes, without < > " \ or control characters, and one is %.40q`, MaxNameBytes, tool.Name)
 		}
 		if err := checkSchema("tools", fmt.Sprintf("has a schema for %q that ", tool.Name), tool.schema()); err != nil {
 			return err
 		}
 		names[tool.Name] = true
+	}
+	if err := AtMost("tool_choice", len(t.Only), MaxTools); err != nil {
+		return err
 	}
 	if i := slices.IndexFunc(t.Only, func(name string) bool { return !names[name] }); i >= 0 {
 		return Invalid("tool_choice", "names %.80q, which is not in tools", t.Only[i])

@@ -101,7 +101,7 @@ func (f *chatFields) addConversation(req *infer.Request) error {
 			}
 		}
 		if json.Unmarshal(raw, &tool) != nil || tool.Function.Name == "" {
-			return infer.Invalid(fmt.Sprintf("tools[%d]", i), "must be an object whose \"function\" has a \"name\"")
+			return infer.Invalid(fmt.Sprintf("tools[%d]", i), "must be an object whose \"function\" has a \"name\"; custom tools need /v1/responses")
 		}
 		req.Tools.All = append(req.Tools.All, infer.Tool{Name: tool.Function.Name, Schema: tool.Function.Parameters})
 	}

@@ -71,7 +71,8 @@ func (e *Encoder) finish(event infer.Event) response {
 	}
 	r.Terrace, r.Usage = event.Report, object{
 		"input_tokens": u.Prompt, "output_tokens": u.Completion, "total_tokens": u.Prompt + u.Completion,
-		"input_tokens_details": object{"cached_tokens": u.Cached}, "output_tokens_details": object{"reasoning_tokens": u.Reasoning},
+		"input_tokens_details":  object{"cached_tokens": u.Cached, "cache_write_tokens": 0},
+		"output_tokens_details": object{"reasoning_tokens": u.Reasoning},
 	}
 	if e.remember != nil {
 		e.remember(reply.Messages()[0])
@@ -126,7 +127,7 @@ func (e *Encoder) Stream(event infer.Event) []sse.Event {
 			e.closeItem(false)
 			e.openItem()
 		}
-		if it := e.items[len(e.items)-1]; part.Kind != parse.Call && part.Kind != parse.CallEnd && !it.tool.custom {
+		if it := e.items[len(e.items)-1]; part.Kind != parse.Call && part.Kind != parse.CallEnd && !it.tool.custom && !it.tool.search {
 			e.addToItem(it.events+".delta", object{"delta": part.Text})
 		}
 	}
@@ -165,6 +166,7 @@ func (e *Encoder) closeItem(cut bool) {
 		return
 	}
 	switch it := e.items[len(e.items)-1]; {
+	case it.tool.search: // which has no events of its own
 	case it.tool.custom: // whose input is known only once its JSON is whole
 		e.addToItem(it.events+".delta", object{"delta": it.text()})
 		e.addToItem(it.events+".done", object{"input": it.text()})

@@ -22,6 +22,7 @@ type item struct {
 	Name      string              `json:"name"`
 	Arguments json.RawMessage     `json:"arguments"`
 	Input     string              `json:"input"`
+	Execution string              `json:"execution"`
 	Output    jsonin.TextOr[part] `json:"output"`
 	Tools     []json.RawMessage   `json:"tools"`
 }
@@ -30,6 +31,8 @@ type part struct {
 	Type    string `json:"type"`
 	Text    string `json:"text"`
 	Refusal string `json:"refusal"`
+	// Sealed is what one of Codex's agents says to another, which only OpenAI encrypts.
+	Sealed string `json:"encrypted_content"`
 }
 
 // conversation gathers a request's input.
@@ -53,8 +56,15 @@ func (c *conversation) addItem(it item, path string) error {
 	switch kind := cmp.Or(it.Type, "message"); kind {
 	case "message":
 		return c.addMessage(it, path)
+	case "agent_message":
+		it.Role = "user"
+		return c.addMessage(it, path)
 	case "additional_tools", "tool_search_output":
 		return c.addTools(it, path)
+	case "tool_search_call":
+		if it.Execution == "client" {
+			c.Call(chat.ToolCall{ID: it.CallID, Name: searchTool, Arguments: it.Arguments})
+		}
 	case "reasoning":
 		content, _ := join(it.Content, "")
 		summary, _ := join(it.Summary, "")
@@ -103,18 +113,28 @@ func (c *conversation) addMessage(it item, path string) error {
 // the prompt before them stays the same.
 func (c *conversation) addTools(it item, path string) error {
 	tools, err := readTools(path+".tools", it.Tools)
+	if err := cmp.Or(err, infer.AtMost("tools", len(c.head)+len(c.later)+len(tools), infer.MaxTools)); err != nil {
+		return err
+	}
 	if !c.begun {
 		c.head = append(c.head, tools...)
-		return err
+		return nil
 	}
 	lines := []string{"You can now call these tools:"}
 	for _, t := range tools {
 		lines = append(lines, chat.Spell(t.JSON()))
 	}
+	m := chat.Message{Role: "system", Content: "No more tools were found."}
 	if c.later = append(c.later, tools...); len(tools) > 0 {
-		c.Add(chat.Message{Role: "system", Content: strings.Join(lines, "\n")})
+		m.Content = strings.Join(lines, "\n")
 	}
-	return err
+	if it.Execution == "client" {
+		m.Role, m.ToolCallID = "tool", it.CallID
+	}
+	if m.Role == "tool" || len(tools) > 0 {
+		c.Add(m)
+	}
+	return nil
 }
 
 // join refuses parts that are not text, or without a path to blame puts placeholders for them.
@@ -122,8 +142,8 @@ func join(content jsonin.TextOr[part], path string) (string, error) {
 	var texts []string
 	for i, p := range content.List(func(text string) part { return part{Type: "text", Text: text} }) {
 		switch {
-		case strings.HasSuffix(p.Type, "text") || p.Type == "refusal":
-			texts = append(texts, p.Text+p.Refusal)
+		case strings.HasSuffix(p.Type, "text") || p.Type == "refusal" || p.Type == "encrypted_content":
+			texts = append(texts, p.Text+p.Refusal+p.Sealed)
 		case path != "":
 			return "", infer.TextOnly(fmt.Sprintf("%s[%d]", path, i), p.Type)
 		default:

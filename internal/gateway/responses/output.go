@@ -30,6 +30,8 @@ func (e *Encoder) newItem(b *infer.Block) *outputItem {
 			it.tool.name = b.Name // the client tells the model so
 		} else if it.tool.custom {
 			it.kind, it.events, it.id = "custom_tool_call", "custom_tool_call_input", "ctc_"
+		} else if it.tool.search {
+			it.kind, it.id = "tool_search_call", "ts_"
 		}
 	}
 	it.id += rand.Text()
@@ -68,7 +70,11 @@ func (it *outputItem) with(status, text string, content []object) object {
 		o["role"], o["content"] = "assistant", content
 	case parse.Reasoning:
 		o["summary"], o["content"] = []any{}, content
-	default:
+	case parse.Call:
+		if it.tool.search {
+			o["call_id"], o["execution"], o["arguments"] = it.callID, "client", infer.Object(text)
+			break
+		}
 		if o["call_id"], o["name"] = it.callID, it.tool.name; it.tool.name != it.Name {
 			o["namespace"] = it.tool.namespace
 		}

@@ -12,10 +12,13 @@ import (
 // A custom tool takes free text, which the model writes as this one argument.
 const customSchema = `{"type":"object","properties":{"input":{"type":"string"}},"required":["input"]}`
 
+const searchTool = "tool_search"
+
 type wireTool struct {
 	Type        string          `json:"type"`
 	Name        string          `json:"name"`
 	Description string          `json:"description"`
+	Execution   string          `json:"execution"`
 	Parameters  json.RawMessage `json:"parameters"`
 	Format      struct {
 		Syntax     string `json:"syntax"`
@@ -28,7 +31,8 @@ type wireTool struct {
 type tool struct {
 	infer.Tool
 	namespace, name string
-	custom          bool
+	// search is the client's own tool for finding more tools.
+	custom, search bool
 }
 
 // modelName leaves out the namespace in which clients put their plain tools.
@@ -51,13 +55,19 @@ func readTools(path string, list []json.RawMessage) (tools []tool, err error) {
 			namespace, members = t.Name, t.Tools
 		}
 		for _, m := range members {
-			if m.Type != "function" && m.Type != "custom" {
+			search := m.Type == searchTool && m.Execution == "client"
+			if search {
+				m.Name = searchTool
+			} else if m.Type != "function" && m.Type != "custom" {
 				continue
+			}
+			if len(tools) == infer.MaxTools || len(namespace) > infer.MaxNameBytes {
+				return nil, infer.Invalid(path, "may have at most %d tools, in namespaces with names of %d bytes", infer.MaxTools, infer.MaxNameBytes)
 			}
 			if m.Name == "" {
 				return nil, infer.Invalid(fmt.Sprintf("%s[%d]", path, i), "needs a name beside its type")
 			}
-			flat := tool{infer.Tool{Name: modelName(namespace, m.Name), Description: m.Description, Schema: m.Parameters}, namespace, m.Name, m.Type == "custom"}
+			flat := tool{infer.Tool{Name: modelName(namespace, m.Name), Description: m.Description, Schema: m.Parameters}, namespace, m.Name, m.Type == "custom", search}
 			if flat.custom {
 				flat.Schema = []byte(customSchema)
 			}

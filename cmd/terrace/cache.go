@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -18,9 +19,10 @@ import (
 
 // clientFlags belong to the commands that ask a gateway.
 type clientFlags struct {
-	Addr   string `default:"http://127.0.0.1:8000" help:"The gateway's URL."`
-	APIKey string `name:"api-key" placeholder:"KEY" help:"The gateway's key."`
-	JSON   bool   `name:"json" help:"Print JSON."`
+	Addr        string `default:"http://127.0.0.1:8000" help:"The gateway's URL."`
+	APIKey      string `name:"api-key" placeholder:"KEY" help:"The gateway's key."`
+	AdminAPIKey string `name:"admin-api-key" placeholder:"KEY" help:"Its admin key, if it has one."`
+	JSON        bool   `name:"json" help:"Print JSON."`
 }
 
 func (f clientFlags) get(ctx context.Context, path string, into any) error {
@@ -32,14 +34,14 @@ func (f clientFlags) get(ctx context.Context, path string, into any) error {
 	if err != nil {
 		return fmt.Errorf("--addr: %w", err)
 	}
-	request.Header.Set("X-Api-Key", f.APIKey)
+	request.Header.Set("X-Api-Key", cmp.Or(f.AdminAPIKey, f.APIKey))
 	response, err := (&http.Client{Timeout: 30 * time.Second}).Do(request)
 	if err != nil {
 		return fmt.Errorf("no gateway answers at %s; start one with terrace serve, or set --addr: %w", base, errors.Unwrap(err))
 	}
 	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode == http.StatusUnauthorized {
-		return fmt.Errorf("the gateway at %s needs its --api-key", base)
+	if response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden {
+		return fmt.Errorf("the gateway at %s needs its --admin-api-key, or if it has none its --api-key", base)
 	}
 	if response.StatusCode != http.StatusOK {
 		return fmt.Errorf("%s answered %s; is --addr a Terrace gateway?", request.URL, response.Status)

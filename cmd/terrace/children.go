@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	"net"
@@ -85,11 +86,13 @@ func (f *family) rpc(role, name string, args []string) child {
 	return c
 }
 
-func (f *family) gateway(l net.Listener, args []string) child {
+func (f *family) gateway(l net.Listener, security securityFlags, args []string) child {
 	c := f.child("gateway", "gateway", args, l)
-	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	c.Env = security.environment()
+	// This process holds the port, and the certificate is for another name.
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
 	c.Ready = func(ctx context.Context) error {
-		request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+c.address+"/health", nil)
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, security.url(c.address)+"/health", nil)
 		if err != nil {
 			return err
 		}

@@ -18,14 +18,14 @@ import (
 )
 
 type gatewayFlags struct {
-	ServedModelName          string       `placeholder:"NAME" help:"The model's name in responses (default: --model)."`
-	APIKey                   string       `name:"api-key" secret:"" placeholder:"KEY" help:"The key that clients must send."`
-	RemotePrefillMin         int          `default:"512" help:"Fewest uncached tokens that go to a prefill node, or 0 for never."`
-	OverrideGenerationConfig string       `placeholder:"JSON" help:"Sampling defaults to lay over generation_config.json."`
-	ChatTemplate             homePath     `placeholder:"FILE" help:"A Jinja file to use in place of the model's chat template."`
-	ReasoningParser          string       `default:"auto" placeholder:"NAME" help:"How replies hold reasoning: auto, from the template, think or none."`
-	ToolCallParser           string       `default:"auto" placeholder:"NAME" help:"How replies call tools: auto, from the template, hermes, llama3_json, qwen3_coder or none."`
-	MaxBodySize              machine.Size `default:"64MiB" help:"The largest request body."`
+	ServedModelName          string        `placeholder:"NAME" help:"The model's name in responses (default: --model)."`
+	Security                 securityFlags `embed:"" group:"Security"`
+	RemotePrefillMin         int           `default:"512" help:"Fewest uncached tokens that go to a prefill node, or 0 for never."`
+	OverrideGenerationConfig string        `placeholder:"JSON" help:"Sampling defaults to lay over generation_config.json."`
+	ChatTemplate             homePath      `placeholder:"FILE" help:"A Jinja file to use in place of the model's chat template."`
+	ReasoningParser          string        `default:"auto" placeholder:"NAME" help:"How replies hold reasoning: auto, from the template, think or none."`
+	ToolCallParser           string        `default:"auto" placeholder:"NAME" help:"How replies call tools: auto, from the template, hermes, llama3_json, qwen3_coder or none."`
+	MaxBodySize              machine.Size  `default:"64MiB" help:"The largest request body."`
 }
 
 // The parsers also go by SGLang's and vLLM's names for them. Nil is automatic.
@@ -94,11 +94,24 @@ func (c *gatewayCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	tenants, err := c.Gateway.Security.tenants()
+	if err != nil {
+		return err
+	}
 	s := newHTTPServer(gateway.New(gateway.Config{
-		Model: model, Pool: pool, APIKey: c.Gateway.APIKey, Metrics: newRegistry(), MaxBodyBytes: int64(c.Gateway.MaxBodySize),
+		Model: model, Pool: pool, Metrics: newRegistry(), MaxBodyBytes: int64(c.Gateway.MaxBodySize),
+		APIKey: c.Gateway.Security.APIKey, Tenants: tenants, AdminKey: c.Gateway.Security.AdminAPIKey,
 	}))
-	slog.Info("listening", "url", "http://"+l.Addr().String())
-	err = serveUntil(ctx, func() error { return s.Serve(l) })
+	if s.TLSConfig, err = c.Gateway.Security.tls(); err != nil {
+		return err
+	}
+	slog.Info("listening", "url", c.Gateway.Security.url(l.Addr().String()))
+	err = serveUntil(ctx, func() error {
+		if s.TLSConfig != nil {
+			return s.ServeTLS(l, "", "")
+		}
+		return s.Serve(l)
+	})
 
 	// Closing the pool ends the requests that remain, each with an error.
 	drain, cancelDrain := c.Stop.share(0.6)

@@ -60,8 +60,8 @@ func (c *serveCmd) Run(ctx context.Context, level slog.Level) error {
 		child := family.rpc(role, name, append(arguments(&c.Model, &nodes[i], &stop), "--name="+name, "--store="+store.address))
 		front, pool = append(front, child.Process), append(pool, "--"+role+"="+child.address)
 	}
-	gateway := family.gateway(api, append(arguments(&c.Model, &c.Gateway, &stop), pool...))
-	gateway.Env = []string{envPrefix + "_API_KEY=" + c.Gateway.APIKey}
+	security := c.Gateway.Security
+	gateway := family.gateway(api, security, append(arguments(&c.Model, &c.Gateway, &stop), pool...))
 	if front = append(front, gateway.Process); family.err != nil {
 		return family.err
 	}
@@ -70,7 +70,9 @@ func (c *serveCmd) Run(ctx context.Context, level slog.Level) error {
 	}
 	return supervise.Run(ctx, [][]supervise.Process{{store.Process}, front}, supervise.Options{
 		ShutdownTimeout: c.Stop.ShutdownTimeout, Output: os.Stderr,
-		OnReady: func() { announce(gateway.address, c.Gateway.ServedModelName, c.Gateway.APIKey != "") },
+		OnReady: func() {
+			announce(security.url(gateway.address), c.Gateway.ServedModelName, security.APIKey != "" || security.APIKeyFile != "")
+		},
 	})
 }
 
@@ -125,12 +127,12 @@ func (c *serveCmd) settle(ctx context.Context) ([]nodeFlags, error) {
 	return nodes, nil
 }
 
-func announce(address, model string, keyed bool) {
+func announce(url, model string, keyed bool) {
 	authorization := ""
 	if keyed {
 		authorization = ` -H "Authorization: Bearer $TERRACE_API_KEY"`
 	}
-	fmt.Printf("\nTerrace is serving %s at http://%s. Try:\n\n", model, address)
-	fmt.Printf("curl http://%s/v1/chat/completions%s -H 'Content-Type: application/json' -d '%s'\n\n", address, authorization,
+	fmt.Printf("\nTerrace is serving %s at %s. Try:\n\n", model, url)
+	fmt.Printf("curl %s/v1/chat/completions%s -H 'Content-Type: application/json' -d '%s'\n\n", url, authorization,
 		`{"messages": [{"role": "user", "content": "What is the capital of France?"}], "temperature": 0, "max_tokens": 64}`)
 }

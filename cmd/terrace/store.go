@@ -24,7 +24,7 @@ type storeFlags struct {
 	RAMCache       *machine.Size `name:"ram-cache" placeholder:"SIZE" help:"The RAM tier (default: a quarter of free memory)."`
 	DiskCache      *machine.Size `placeholder:"SIZE" help:"The disk tier in all its folders, or 0 for none (default: a quarter of free space)."`
 	DiskWriteLimit perSecond     `placeholder:"SIZE" help:"The most that is written to the disks in a second (default: no limit)."`
-	RAMQuota       []quota       `name:"ram-quota" placeholder:"TENANT=SIZE" help:"The most that a tenant has in RAM. The name * stands for each of the others, and for the gateway's requests."`
+	RAMQuota       []quota       `name:"ram-quota" placeholder:"TENANT=SIZE" help:"The most that a tenant has in RAM. The name * stands for each of the others."`
 	DiskQuota      []quota       `placeholder:"TENANT=SIZE" help:"The same for the disk tier."`
 }
 

@@ -93,6 +93,8 @@ func TestErrorsNameTheCauseAndLoseNothing(t *testing.T) {
 		"--stripe-dir=" + dir:                       "given twice",
 		"--tool-call-parser=mistral":                "--tool-call-parser must be one of",
 		"--chat-template=/no/such.jinja":            "--chat-template /no/such.jinja",
+		"--api-key-file=/no/such":                   "--api-key-file /no/such",
+		"--ssl-keyfile=key.pem":                     "go together",
 		"--device=tpu":                              `--device must be one of`,
 		`--override-generation-config={"heat": 1}`:  "heat",
 	})

@@ -123,7 +123,7 @@ func serve(t *testing.T, model, dataDir string, flags ...string) *process {
 		"serve", "--model", model, "--data-dir", dataDir, "--port=0", "--cpu-threads=2",
 		"--device-cache=32MiB", "--ram-cache=32MiB", "--disk-cache=64MiB",
 	}, flags...)...)
-	p.url = p.await(`serving .* at (http://[\d.:]+)\. Try`)
+	p.url = p.await(`serving .* at (https?://[\d.:]+)\. Try`)
 	return p
 }
 

@@ -26,10 +26,9 @@ const (
 
 // exchange is one HTTP request and its response.
 type exchange struct {
-	w        http.ResponseWriter
-	req      *http.Request
-	received time.Time
-	// tenant is whose request it is. All clients of one key are the tenant without a name.
+	w         http.ResponseWriter
+	req       *http.Request
+	received  time.Time
 	tenant    string
 	errorBody func(*infer.Error) any
 	// stallTimeout is how long the client may leave the body unsent, or the response unread.
@@ -101,6 +100,9 @@ func (x *exchange) respond(status int, body any) error {
 }
 
 func (x *exchange) fail(e *infer.Error) {
+	if e.Status == http.StatusUnauthorized {
+		x.w.Header().Set("WWW-Authenticate", "Bearer")
+	}
 	if e.Status == http.StatusTooManyRequests || e.Status == http.StatusServiceUnavailable {
 		x.w.Header().Set("Retry-After", "1")
 	}

@@ -5,8 +5,6 @@ package gateway
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"crypto/subtle"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -28,8 +26,12 @@ import (
 type Config struct {
 	Model *Model
 	Pool  *cluster.Pool
-	// APIKey, if set, is needed for every route but /health and /metrics.
-	APIKey string
+	// Tenants has the tenant of each client's key, and APIKey is that of the tenant
+	// without a name. With any, every route but /health and /metrics needs one.
+	Tenants map[string]string
+	APIKey  string
+	// AdminKey, or else APIKey, is needed to manage the cache.
+	AdminKey string
 	// Metrics takes the gateway's metrics and is served at /metrics.
 	Metrics *prometheus.Registry
 
@@ -44,6 +46,7 @@ type Config struct {
 
 type server struct {
 	Config
+	keys     keyring
 	service  *infer.Service
 	requests *prometheus.CounterVec
 	started  time.Time
@@ -57,6 +60,7 @@ func New(cfg Config) http.Handler {
 	cfg.WriteTimeout = cmp.Or(cfg.WriteTimeout, 30*time.Second)
 	s := &server{
 		Config:  cfg,
+		keys:    newKeyring(cfg),
 		service: infer.NewService(cfg.Model, cfg.Pool, cfg.Metrics),
 		started: time.Now(),
 		requests: promauto.With(cfg.Metrics).NewCounterVec(prometheus.CounterOpts{
@@ -75,13 +79,13 @@ func New(cfg Config) http.Handler {
 		{method: http.MethodPost, path: "/detokenize", post: s.detokenize},
 		{method: http.MethodGet, path: "/v1/models", serve: s.listModels},
 		{method: http.MethodGet, path: "/v1/models/{id...}", serve: s.getModel},
-		{method: http.MethodGet, path: "/v1/cache/stats", serve: s.cacheStats},
-		{method: http.MethodGet, path: "/health", serve: s.health, open: true},
+		{method: http.MethodGet, path: "/v1/cache/stats", serve: s.cacheStats, access: admins},
+		{method: http.MethodGet, path: "/health", serve: s.health, access: anyone},
 	} {
 		mux.Handle(r.path, s.handler(strings.Replace(r.path, "...", "", 1), r))
 	}
 	mux.Handle("GET /metrics", promhttp.HandlerFor(cfg.Metrics, promhttp.HandlerOpts{}))
-	mux.Handle("/metrics", s.handler("/metrics", route{method: http.MethodGet, open: true}))
+	mux.Handle("/metrics", s.handler("/metrics", route{method: http.MethodGet, access: anyone}))
 	mux.Handle("/", s.handler("other", route{}))
 	return mux
 }
@@ -89,7 +93,7 @@ func New(cfg Config) http.Handler {
 type route struct {
 	method string // empty if the path is unknown
 	path   string
-	open   bool // needs no key
+	access access
 	// serve answers the request, or returns an error before writing anything.
 	serve func(*exchange) error
 	// post stands in for serve on a route that takes a body.
@@ -114,13 +118,10 @@ func (s *server) dispatch(x *exchange, r route) error {
 	if method == http.MethodHead {
 		method = http.MethodGet
 	}
-	switch {
-	case !r.open && !s.authorized(x.req):
-		x.w.Header().Set("WWW-Authenticate", "Bearer")
-		return &infer.Error{
-			Status: http.StatusUnauthorized, Code: "invalid_api_key",
-			Message: "the API key is missing or wrong; send it as a bearer token or in x-api-key",
-		}
+	var err error
+	switch x.tenant, err = s.keys.admit(x.req, r.access); {
+	case err != nil:
+		return err
 	case r.method == "":
 		return &infer.Error{Status: http.StatusNotFound, Message: fmt.Sprintf("there is no route %s %.200s", x.req.Method, x.req.URL.Path)}
 	case r.method != method:
@@ -138,18 +139,4 @@ func (s *server) dispatch(x *exchange, r route) error {
 
 func (s *server) caller(x *exchange) infer.Caller {
 	return infer.Caller{Model: s.Model, Tenant: x.tenant}
-}
-
-func (s *server) authorized(req *http.Request) bool {
-	if s.APIKey == "" {
-		return true
-	}
-	// Digests are compared so that the time taken hides the key's length too.
-	want := sha256.Sum256([]byte(s.APIKey))
-	matches := func(key string) bool {
-		got := sha256.Sum256([]byte(key))
-		return subtle.ConstantTimeCompare(got[:], want[:]) == 1
-	}
-	scheme, token, _ := strings.Cut(req.Header.Get("Authorization"), " ")
-	return strings.EqualFold(scheme, "Bearer") && matches(strings.TrimSpace(token)) || matches(req.Header.Get("X-Api-Key"))
 }

@@ -114,7 +114,7 @@ func (e *Encoder) Stream(event infer.Event) (out []sse.Event) {
 func (e *Encoder) KeepAlive() []sse.Event { return []sse.Event{sse.Typed("ping", object{})} }
 
 var errorTypes = map[int]string{
-	http.StatusUnauthorized: "authentication_error", http.StatusNotFound: "not_found_error",
+	http.StatusUnauthorized: "authentication_error", http.StatusForbidden: "permission_error", http.StatusNotFound: "not_found_error",
 	http.StatusRequestEntityTooLarge: "request_too_large", http.StatusTooManyRequests: "rate_limit_error",
 	http.StatusInternalServerError: "api_error", http.StatusServiceUnavailable: "overloaded_error",
 }

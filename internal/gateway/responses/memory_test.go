@@ -17,16 +17,21 @@ func TestMemoryIsPrivateBoundedAndExpires(t *testing.T) {
 			_, ok := m.get(tenant, id)
 			return ok
 		}
+		held := func() int {
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			return m.bytes
+		}
 		megabyte := chat.Message{Content: strings.Repeat("x", 1<<20)}
 		for i := range 600 {
 			m.put("a", fmt.Sprint(i), history{messages: []chat.Message{megabyte}})
 		}
-		if has("a", "0") || !has("a", "599") || has("b", "599") || m.bytes > memoryBytes {
-			t.Errorf("it holds %d bytes in %d entries", m.bytes, m.entries.Len())
+		if has("a", "0") || !has("a", "599") || has("b", "599") || held() > memoryBytes {
+			t.Errorf("it holds %d bytes", held())
 		}
 		time.Sleep(memoryLife)
-		if synctest.Wait(); has("a", "599") || m.bytes != 0 {
-			t.Errorf("%d bytes outlived their time", m.bytes)
+		if synctest.Wait(); has("a", "599") || held() != 0 {
+			t.Errorf("%d bytes outlived their time", held())
 		}
 	})
 }

@@ -1,0 +1,67 @@
+package main
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+
+	"github.com/terrace-kv/terrace/internal/gateway"
+)
+
+// securityFlags say who may use a gateway.
+type securityFlags struct {
+	APIKey      string   `name:"api-key" secret:"" placeholder:"KEY" help:"A key that clients must send."`
+	APIKeyFile  homePath `name:"api-key-file" placeholder:"FILE" help:"Keys for clients, with a tenant and a key on each line. Tenants share no cache."`
+	AdminAPIKey string   `name:"admin-api-key" secret:"" placeholder:"KEY" help:"The key of the routes that manage the cache (default: --api-key)."`
+	SSLCertfile homePath `name:"ssl-certfile" placeholder:"FILE" help:"A certificate chain in PEM, to serve HTTPS."`
+	SSLKeyfile  homePath `name:"ssl-keyfile" placeholder:"FILE" help:"Its private key."`
+}
+
+func (f securityFlags) Validate() error {
+	_, errTenants := f.tenants()
+	_, errTLS := f.tls()
+	return errors.Join(errTenants, errTLS)
+}
+
+func (f securityFlags) tenants() (map[string]string, error) {
+	if f.APIKeyFile == "" {
+		return nil, nil
+	}
+	tenants, err := gateway.ReadTenants(string(f.APIKeyFile))
+	if err != nil {
+		return nil, fmt.Errorf("--api-key-file %s: %w", f.APIKeyFile, err)
+	}
+	for _, key := range []string{f.APIKey, f.AdminAPIKey} {
+		if tenant, ok := tenants[key]; ok {
+			return nil, fmt.Errorf("--api-key-file %s gives %s the --api-key or the --admin-api-key, which would let it manage the cache", f.APIKeyFile, tenant)
+		}
+	}
+	return tenants, nil
+}
+
+// tls is nil for plain HTTP.
+func (f securityFlags) tls() (*tls.Config, error) {
+	switch {
+	case f.SSLCertfile == "" && f.SSLKeyfile == "":
+		return nil, nil
+	case f.SSLCertfile == "" || f.SSLKeyfile == "":
+		return nil, errors.New("--ssl-certfile and --ssl-keyfile go together")
+	}
+	certificate, err := tls.LoadX509KeyPair(string(f.SSLCertfile), string(f.SSLKeyfile))
+	if err != nil {
+		return nil, fmt.Errorf("--ssl-certfile and --ssl-keyfile: %w", err)
+	}
+	return &tls.Config{Certificates: []tls.Certificate{certificate}}, nil
+}
+
+func (f securityFlags) url(address string) string {
+	if f.SSLCertfile != "" {
+		return "https://" + address
+	}
+	return "http://" + address
+}
+
+// environment passes the secrets to a child.
+func (f securityFlags) environment() []string {
+	return []string{envPrefix + "_API_KEY=" + f.APIKey, envPrefix + "_ADMIN_API_KEY=" + f.AdminAPIKey}
+}

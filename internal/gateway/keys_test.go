@@ -1,0 +1,83 @@
+package gateway_test
+
+import (
+	"maps"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/terrace-kv/terrace/internal/gateway"
+)
+
+var twoTenants = map[string]string{"key-a": "alice", "key-b": "bob"}
+
+func (s *stack) as(key, method, path, body string) answer {
+	return s.read(s.open(s.t.Context(), method, path, strings.NewReader(body), "X-Api-Key", key))
+}
+
+func TestEveryRouteChecksItsKey(t *testing.T) {
+	const ok, unknown, forbidden = 0, http.StatusUnauthorized, http.StatusForbidden
+	keys := []string{"", "wrong", "key-a", "plain", "admin"}
+	for _, c := range []struct {
+		gateway.Config
+		client, manage [5]int
+	}{
+		{gateway.Config{Tenants: twoTenants, APIKey: "plain", AdminKey: "admin"}, [...]int{unknown, unknown, ok, ok, forbidden}, [...]int{unknown, unknown, forbidden, forbidden, ok}},
+		{gateway.Config{Tenants: twoTenants, APIKey: "plain"}, [...]int{unknown, unknown, ok, ok, unknown}, [...]int{unknown, unknown, forbidden, ok, unknown}},
+		{gateway.Config{Tenants: twoTenants}, [...]int{unknown, unknown, ok, unknown, unknown}, [...]int{unknown, unknown, forbidden, unknown, unknown}},
+		{gateway.Config{AdminKey: "admin"}, [5]int{}, [...]int{unknown, unknown, unknown, unknown, ok}},
+	} {
+		s := setup{decode: []*node{{}}, gateway: c.Config}.up(t)
+		for route, want := range map[string][5]int{
+			"POST /v1/chat/completions": c.client, "POST /v1/completions": c.client, "POST /v1/responses": c.client, "POST /v1/messages": c.client,
+			"POST /v1/messages/count_tokens": c.client, "POST /tokenize": c.client, "POST /detokenize": c.client, "GET /v1/models": c.client,
+			"GET /v1/models/x": c.client, "GET /v1/cache/stats": c.manage, "GET /health": {}, "GET /metrics": {},
+		} {
+			method, path, _ := strings.Cut(route, " ")
+			for i, key := range keys {
+				got := s.as(key, method, path, "{}").status
+				if got == http.StatusOK || got == http.StatusBadRequest {
+					got = ok
+				}
+				if got != want[i] {
+					t.Errorf("%+v: %s with %q got %d, want %d", c.Config, route, key, got, want[i])
+				}
+			}
+		}
+	}
+}
+
+func TestATenantSeesNothingOfAnother(t *testing.T) {
+	n := &node{decode: says("a")}
+	s := setup{decode: []*node{n}, gateway: gateway.Config{Tenants: twoTenants}}.up(t)
+	id := s.as("key-a", http.MethodPost, "/v1/responses", `{"input":"hi"}`).at("id").(string)
+	if got := (<-n.starts).Prompt.Tenant; got != "alice" {
+		t.Errorf("the node was told %q", got)
+	}
+	next := `{"input":"more","previous_response_id":"` + id + `"}`
+	s.as("key-b", http.MethodPost, "/v1/responses", next).expect("error.code", `"previous_response_not_found"`)
+	s.as("key-a", http.MethodPost, "/v1/responses", next).expect("status", `"completed"`)
+}
+
+func TestKeyFiles(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "keys")
+	for text, refusal := range map[string]string{
+		"alice key-a\nbob key-b": "",
+		"\ufeff# staff\r\n\r\n  alice\tkey-a \r\nbob key-b\r\nbob key-b\r\n": "",
+		"# nobody\n":                        "no keys",
+		"alice key-a\nkey-b\n":              "line 2 must be",
+		"alice: key-a":                      "line 1: a tenant's name",
+		"alice key-a\n\nbob key-a":          "lines 1 and 3",
+		"\xff\xfea\x00 \x00k\x00e\x00y\x00": "in UTF-8",
+	} {
+		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		got, err := gateway.ReadTenants(path)
+		if refusal == "" && !maps.Equal(got, twoTenants) || refusal != "" && (err == nil || !strings.Contains(err.Error(), refusal) || strings.Contains(err.Error(), "key-")) {
+			t.Errorf("%q gave %v, %v", text, got, err)
+		}
+	}
+}

@@ -12,6 +12,7 @@ import (
 	"reflect"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	jsonv2 "github.com/go-json-experiment/json"
 	jsonv1 "github.com/go-json-experiment/json/v1"
@@ -33,6 +34,10 @@ var onePass = jsonv2.JoinOptions(jsonv1.DefaultOptionsV1(), jsonv1.ReportErrorsW
 // that v points to. Its errors are 400s.
 func Decode(data []byte, v any) error {
 	body := bytes.TrimPrefix(data, []byte("\ufeff"))
+	skipped := len(data) - len(body)
+	if !utf8.Valid(body) { // strings would be mended, but not the values that stay raw
+		body = bytes.ToValidUTF8(body, []byte("\ufffd"))
+	}
 	if err := CheckShape(body); err != nil {
 		return malformed("%v", err)
 	}
@@ -42,7 +47,7 @@ func Decode(data []byte, v any) error {
 	// encoding/json reports a fault of syntax before any of type, in plainer words.
 	err := json.Unmarshal(body, v)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return malformed("malformed JSON at byte %d: %v", int(syntax.Offset)+len(data)-len(body), syntax)
+		return malformed("malformed JSON at byte %d: %v", int(syntax.Offset)+skipped, syntax)
 	}
 	wrong, ok := errors.AsType[*json.UnmarshalTypeError](err)
 	if !ok {

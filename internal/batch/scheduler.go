@@ -34,7 +34,9 @@ type scheduler struct {
 	limits Limits
 	pool   *devicetier.Pool
 
-	arrivals        int
+	arrivals int
+	// prefilled counts the prompt tokens of all steps, and is the clock of deadlines.
+	prefilled       int
 	waiting, active []*seq // each in order of arrival
 	writes          []*write
 	endedTurns      []*seq
@@ -132,18 +134,21 @@ func (sc *scheduler) start(s *seq) {
 	// Pages past the usable prefix are shared and immutable, so the recompute
 	// gets pages of its own.
 	sc.releaseFrom(s, sc.layout.Pages(s.computed))
-	s.state = running
+	s.state, s.deadline = running, sc.prefilled+s.pending()
 	sc.settle(s)
 }
 
 // plan returns the next step: a token for every stream, and then prompt tokens
-// in order of arrival.
+// by deadline. So short work passes long work, but only until that has been passed
+// by as many tokens as it has left.
 func (sc *scheduler) plan() []part {
 	for {
 		parts, starved := sc.tryPlan()
 		if !starved {
 			for _, p := range parts {
-				p.seq.stepping = true
+				if p.seq.stepping = true; p.seq.pending() > 1 {
+					sc.prefilled += p.tokens
+				}
 			}
 			return parts
 		}
@@ -162,7 +167,9 @@ func (sc *scheduler) tryPlan() (parts []part, starved bool) {
 	if slices.ContainsFunc(sc.active, streaming) {
 		budget = min(budget, sc.limits.SharedChunk)
 	}
-	for _, s := range sc.active {
+	// Streams stay in order of arrival, in which they get the last pages.
+	due := func(s *seq) int { return min(s.pending()-1, 1) * s.deadline }
+	for _, s := range slices.SortedStableFunc(slices.Values(sc.active), func(a, b *seq) int { return due(a) - due(b) }) {
 		if s.state != running || s.maskDue {
 			continue
 		}

@@ -68,8 +68,10 @@ func (c *chain) before(i int) kvstore.Key {
 type seq struct {
 	layout  *engine.Layout
 	arrival int
-	state   state
-	err     error
+	// deadline is when its prompt would be computed if it had the engine to itself.
+	deadline int
+	state    state
+	err      error
 
 	tokens   []int32 // the prompt, then the reply so far
 	computed int     // leading tokens whose KV it holds

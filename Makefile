@@ -17,8 +17,9 @@ bench: build
 # The two SDKs that the tests use take minutes to optimise.
 test sdks lint: export GOFLAGS += '-gcflags=github.com/openai/...=-N -l' '-gcflags=github.com/anthropics/...=-N -l'
 
+# Results are not cached, since Go cannot see that internal/e2e builds and runs the binary.
 test:
-	go test -race ./...
+	go test -race -count 1 ./...
 
 sdks:
 	go build github.com/openai/openai-go/v3 github.com/anthropics/anthropic-sdk-go/v2

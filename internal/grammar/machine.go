@@ -67,7 +67,7 @@ type machine struct {
 
 	// The state being built.
 	round int
-	todo  []*stack
+	ahead []*stack
 	built state
 	key   []byte
 }
@@ -155,14 +155,14 @@ func (m *machine) learn(from int32, b byte) int32 {
 
 func (m *machine) begin() {
 	m.round++
-	m.todo, m.built = m.todo[:0], state{threads: m.built.threads[:0]}
+	m.ahead, m.built = m.ahead[:0], state{threads: m.built.threads[:0]}
 }
 
 // finish runs every thread up to its next byte. Their order depends only on the
 // text, so every node drops the same ones.
 func (m *machine) finish() int32 {
-	for i := 0; i < len(m.todo) && !m.overworked(); i++ {
-		m.todo[i].rule.expand(m, m.todo[i])
+	for i := 0; i < len(m.ahead) && !m.overworked(); i++ {
+		m.ahead[i].rule.expand(m, m.ahead[i])
 	}
 	if len(m.built.threads) == 0 && !m.built.final {
 		return dead
@@ -199,7 +199,7 @@ func (m *machine) enter(s *stack) {
 	if s == nil {
 		m.built.final = true
 	} else if s.seen != m.round {
-		s.seen, m.todo = m.round, append(m.todo, s)
+		s.seen, m.ahead = m.round, append(m.ahead, s)
 	}
 }
 

@@ -143,8 +143,8 @@ func fromProgram(p *syntax.Prog) (_ *automaton, work int) {
 	chars, seen := make([]*char, len(p.Inst)), make([][2]int, len(p.Inst))
 	for len(a) < len(starts) {
 		var s automatonState
-		for todo := []visit{{pc: starts[len(a)]}}; len(todo) > 0; todo = todo[1:] {
-			v := todo[0]
+		for ahead := []visit{{pc: starts[len(a)]}}; len(ahead) > 0; ahead = ahead[1:] {
+			v := ahead[0]
 			in, mark := &p.Inst[v.pc], &seen[v.pc][0]
 			if v.ended {
 				mark = &seen[v.pc][1]
@@ -161,17 +161,17 @@ func fromProgram(p *syntax.Prog) (_ *automaton, work int) {
 			case syntax.InstMatch:
 				s.final = true
 			case syntax.InstAlt, syntax.InstAltMatch:
-				todo = append(todo, visit{in.Out, v.ended}, visit{in.Arg, v.ended})
+				ahead = append(ahead, visit{in.Out, v.ended}, visit{in.Arg, v.ended})
 			case syntax.InstCapture, syntax.InstNop:
-				todo = append(todo, visit{in.Out, v.ended})
+				ahead = append(ahead, visit{in.Out, v.ended})
 			case syntax.InstEmptyWidth:
 				switch syntax.EmptyOp(in.Arg) {
 				case syntax.EmptyBeginText, syntax.EmptyBeginLine:
 					if len(a) == 0 {
-						todo = append(todo, visit{in.Out, v.ended})
+						ahead = append(ahead, visit{in.Out, v.ended})
 					}
 				case syntax.EmptyEndText, syntax.EmptyEndLine:
-					todo = append(todo, visit{in.Out, true})
+					ahead = append(ahead, visit{in.Out, true})
 				default:
 					return nil, work
 				}

@@ -2,8 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
-	"io/fs"
 	"log/slog"
 	"os"
 
@@ -94,10 +92,7 @@ func (c *nodeCmd) load(ctx context.Context, registry *prometheus.Registry) (batc
 	config, err := plan.Load()
 	vocab := config.Vocab
 	config.Tokenizer = func() (*tokenizer.Tokenizer, error) {
-		t, err := tokenizer.Load(dir)
-		if c.Model.dummy() && errors.Is(err, fs.ErrNotExist) {
-			return tokenizer.Bytes(vocab)
-		}
+		t, _, err := tokenizer.Open(dir, c.Model.dummy(), vocab)
 		return t, err
 	}
 	return config, err

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"github.com/terrace-kv/terrace/internal/testjson"
 	"github.com/terrace-kv/terrace/internal/teststack"
 )
 
@@ -119,20 +120,9 @@ func (s stack) prompt(path string, fields ...string) string {
 // at returns the JSON at a dotted path, with sorted keys, or nothing.
 func (a answer) at(path string) string {
 	a.t.Helper()
-	var value any
-	if err := json.Unmarshal([]byte(a.body), &value); err != nil {
-		a.t.Fatalf("%v in %q", err, a.body)
-	}
-	for key := range strings.FieldsFuncSeq(path, func(r rune) bool { return r == '.' }) {
-		object, _ := value.(map[string]any)
-		array, _ := value.([]any)
-		if inner, ok := object[key]; ok {
-			value = inner
-		} else if i, err := strconv.Atoi(key); err == nil && i < len(array) {
-			value = array[i]
-		} else {
-			return ""
-		}
+	value, found := testjson.At(a.t, a.body, path)
+	if !found {
+		return ""
 	}
 	if text, ok := value.(string); ok {
 		return text

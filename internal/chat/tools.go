@@ -9,7 +9,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/chat/render"
 )
 
-// The default form of tools, for templates that have none. docs/api.md shows it.
+// The default form of tools, for templates that have none. docs/tools.md shows it.
 const (
 	toolsIntro = "You can call these tools:"
 	toolsUsage = "To call one, write the following, and wait for its result in <tool_response> tags:\n" +

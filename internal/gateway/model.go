@@ -43,11 +43,8 @@ func LoadModel(cfg ModelConfig) (*Model, error) {
 		return nil, err
 	}
 	m := &Model{Name: cfg.Name, Vocab: cfg.Vocab, Defaults: gen.defaults}
-	m.Tokenizer, err = tokenizer.Load(cfg.Dir)
-	byByte := cfg.Dummy && errors.Is(err, fs.ErrNotExist)
-	if byByte {
-		m.Tokenizer, err = tokenizer.Bytes(cfg.Vocab)
-	}
+	var byByte bool
+	m.Tokenizer, byByte, err = tokenizer.Open(cfg.Dir, cfg.Dummy, cfg.Vocab)
 	if err != nil {
 		return nil, err
 	}

@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -22,6 +21,7 @@ import (
 
 	"github.com/terrace-kv/terrace/internal/cluster"
 	"github.com/terrace-kv/terrace/internal/gateway"
+	"github.com/terrace-kv/terrace/internal/testjson"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
@@ -268,20 +268,9 @@ func (s *stack) stream(path, body string) *http.Response {
 // at returns the value at a dotted path, or "absent".
 func (a answer) at(path string) any {
 	a.t.Helper()
-	var value any
-	if err := json.Unmarshal([]byte(a.body), &value); err != nil {
-		a.t.Fatalf("%v in %q", err, a.body)
-	}
-	for key := range strings.FieldsFuncSeq(path, func(r rune) bool { return r == '.' }) {
-		object, _ := value.(map[string]any)
-		array, _ := value.([]any)
-		if inner, ok := object[key]; ok {
-			value = inner
-		} else if i, err := strconv.Atoi(key); err == nil && i < len(array) {
-			value = array[i]
-		} else {
-			return "absent"
-		}
+	value, found := testjson.At(a.t, a.body, path)
+	if !found {
+		return "absent"
 	}
 	return value
 }

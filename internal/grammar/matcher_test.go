@@ -10,6 +10,7 @@ import (
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
+	"github.com/terrace-kv/terrace/internal/chat/parse"
 	"github.com/terrace-kv/terrace/internal/tokenizer"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
@@ -142,7 +143,7 @@ func TestRealTokenizersSpellWhatTheGrammarHas(t *testing.T) {
 				t.Fatalf("%s: token %d, %q, was refused: %v", family, i, tokens.TokenBytes(id), err)
 			}
 			for _, special := range tokens.SpecialTokens() {
-				if spelled := string(tokens.TokenBytes(special)); mask[special/32]>>(special%32)&1 != 0 && !slices.Contains(tags, spelled) {
+				if spelled := string(tokens.TokenBytes(special)); mask[special/32]>>(special%32)&1 != 0 && !parse.IsTag(spelled) {
 					t.Fatalf("%s allows %s", family, spelled)
 				}
 			}

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/terrace-kv/terrace/internal/chat/parse"
 	"github.com/terrace-kv/terrace/internal/tokenizer"
 )
 
@@ -13,9 +14,6 @@ const (
 	maxTokenBytes = 1024
 	maxPlain      = 32
 )
-
-// tags are the special tokens that a reply's text may hold.
-var tags = []string{"<think>", "</think>", "<tool_call>", "</tool_call>"}
 
 // Vocabulary is a model's tokens as a trie. It is safe for concurrent use.
 type Vocabulary struct {
@@ -49,7 +47,7 @@ func NewVocabulary(t *tokenizer.Tokenizer, size int) *Vocabulary {
 		texts[id] = string(t.TokenBytes(int32(id)))
 	}
 	for _, id := range t.SpecialTokens() {
-		if int(id) < size && !slices.Contains(tags, texts[id]) {
+		if int(id) < size && !parse.IsTag(texts[id]) {
 			texts[id] = ""
 		}
 	}

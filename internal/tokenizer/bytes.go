@@ -1,7 +1,9 @@
 package tokenizer
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"strconv"
 
 	"github.com/terrace-kv/terrace/internal/tokenizer/bpe"
@@ -35,4 +37,13 @@ func Bytes(vocabSize int) (*Tokenizer, error) {
 	var err error
 	t.model, err = bpe.New(bpe.Config{Vocab: vocab, ByteLevel: true})
 	return t, err
+}
+
+// Open is Load, except that a dummy model without a tokenizer gets Bytes.
+func Open(dir string, dummy bool, vocabSize int) (t *Tokenizer, byByte bool, err error) {
+	t, err = Load(dir)
+	if byByte = dummy && errors.Is(err, fs.ErrNotExist); byByte {
+		t, err = Bytes(vocabSize)
+	}
+	return t, byByte, err
 }

@@ -33,22 +33,16 @@ func (t *Tokenizer) visible(id int32) string {
 }
 
 // Decode returns the text of ids as valid UTF-8, without special tokens.
-func (t *Tokenizer) Decode(ids []int32) string {
-	var b strings.Builder
-	d := t.NewDecoder(nil)
-	for _, id := range ids {
-		b.WriteString(d.Next(id))
-	}
-	b.WriteString(d.Flush())
-	return b.String()
-}
+func (t *Tokenizer) Decode(ids []int32) string { return t.decode(ids, false) }
 
 // Spell is Decode with the special tokens.
-func (t *Tokenizer) Spell(ids []int32) string {
+func (t *Tokenizer) Spell(ids []int32) string { return t.decode(ids, true) }
+
+func (t *Tokenizer) decode(ids []int32, special bool) string {
 	var b strings.Builder
 	d := t.NewDecoder(nil)
 	for _, id := range ids {
-		if t.skipped.Has(id) {
+		if special && t.skipped.Has(id) {
 			b.WriteString(d.Flush() + t.piece(id))
 		} else {
 			b.WriteString(d.Next(id))

@@ -16,6 +16,12 @@ const (
 	CallClose  = "</tool_call>"
 )
 
+// IsTag reports whether text is one of those tags. They stay in a reply's text
+// even where a tokenizer hides them as special tokens.
+func IsTag(text string) bool {
+	return text == ThinkOpen || text == ThinkClose || text == CallOpen || text == CallClose
+}
+
 // Form is how a model writes tool calls.
 type Form int
 

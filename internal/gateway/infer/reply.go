@@ -10,9 +10,6 @@ import (
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
-// parsedTags stay in the text even where a tokenizer hides them as special tokens.
-var parsedTags = []string{parse.ThinkOpen, parse.ThinkClose, parse.CallOpen, parse.CallClose}
-
 // reply turns a node's tokens for one choice into events. Its parser must be closed.
 type reply struct {
 	tokenizer  *tokenizer.Tokenizer
@@ -66,7 +63,7 @@ func (r *reply) next(token *pb.Token) (event Event) {
 func (r *reply) decode(id int32) string {
 	text := r.decoder.Next(id)
 	if text == "" && (r.parser.Thinks || r.parser.Form != parse.NoCalls) {
-		if tag := string(r.tokenizer.TokenBytes(id)); slices.Contains(parsedTags, tag) {
+		if tag := string(r.tokenizer.TokenBytes(id)); parse.IsTag(tag) {
 			return r.decoder.Flush() + tag
 		}
 	}

@@ -2,120 +2,49 @@
 package e2e_test
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
-	"runtime/debug"
-	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/terrace-kv/terrace/internal/testproc"
 )
 
-var binary string
-
-func TestMain(m *testing.M) {
-	if binary = os.Getenv("TERRACE_TEST_BINARY"); binary != "" {
-		m.Run()
-		return
-	}
-	dir, err := os.MkdirTemp("", "terrace-e2e")
-	if err != nil {
-		panic(err)
-	}
-	defer func() { _ = os.RemoveAll(dir) }()
-	binary = filepath.Join(dir, "terrace")
-	info, _ := debug.ReadBuildInfo()
-	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	if out, err := exec.Command("go", "build", fmt.Sprint("-race=", race), "-o", binary, "../../cmd/terrace").CombinedOutput(); err != nil {
-		panic(string(out))
-	}
-	m.Run()
-}
+func TestMain(m *testing.M) { testproc.Main(m) }
 
 // process is a running terrace command.
 type process struct {
+	*testproc.Process
 	t      *testing.T
 	cmd    *exec.Cmd
 	exited chan struct{}
 	url    string
-
-	mu     sync.Mutex
-	output bytes.Buffer
 }
 
-func (p *process) Write(b []byte) (int, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.output.Write(b)
-}
-
-func (p *process) log() string {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.output.String()
-}
-
-// start runs the binary in an empty folder, which is its home too. Arguments
-// such as TERRACE_PORT=0 go to its environment.
 func start(t *testing.T, args ...string) *process {
-	p := &process{t: t, cmd: exec.Command(binary), exited: make(chan struct{})}
-	p.cmd.Dir, p.cmd.Stdout, p.cmd.Stderr = t.TempDir(), p, p
-	p.cmd.Env = []string{"HOME=" + p.cmd.Dir, "HF_HUB_OFFLINE=1", "GORACE=atexit_sleep_ms=0"}
-	if strings.HasPrefix(t.Name(), "TestGPU") { // which need the machine's libraries and cached kernels
-		p.cmd.Env = os.Environ()
-	} else {
-		p.cmd.Env = append(p.cmd.Env, "TERRACE_DEVICE=cpu")
-	}
-	for _, arg := range args {
-		if regexp.MustCompile(`^[A-Z_]+=`).MatchString(arg) {
-			p.cmd.Env = append(p.cmd.Env, arg)
-		} else {
-			p.cmd.Args = append(p.cmd.Args, arg)
-		}
-	}
-	if err := p.cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
-	go func() {
-		_ = p.cmd.Wait()
-		close(p.exited)
-	}()
+	p := &process{t: t, cmd: testproc.Command(t, testproc.Binary, args...)}
+	p.Process = testproc.Start(t, p.cmd)
+	p.exited = p.Exited
 	t.Cleanup(func() {
-		_ = p.cmd.Process.Kill()
-		<-p.exited
+		p.Kill()
 		p.awaitChildren()
-		if t.Failed() || strings.Contains(p.log(), "DATA RACE") {
-			t.Errorf("output of %v:\n%s", args, p.log())
-		}
 	})
 	return p
 }
 
 // run returns a command's output and exit code.
-func run(t *testing.T, args ...string) (string, int) {
-	p := start(t, args...)
-	eventually(t, fmt.Sprint(args, " exits"), p.done)
-	return p.log(), p.cmd.ProcessState.ExitCode()
-}
+func run(t *testing.T, args ...string) (string, int) { return start(t, args...).Wait() }
 
-func (p *process) done() bool {
-	select {
-	case <-p.exited:
-		return true
-	default:
-		return false
-	}
-}
+func (p *process) log() string { return p.Log() }
+func (p *process) stop()       { p.t.Helper(); p.Stop() }
 
 // serve starts a stack with small budgets, which later flags override.
 func serve(t *testing.T, model, dataDir string, flags ...string) *process {
@@ -131,7 +60,7 @@ func serve(t *testing.T, model, dataDir string, flags ...string) *process {
 func (p *process) await(pattern string) (group string) {
 	p.t.Helper()
 	eventually(p.t, "the output has "+pattern, func() bool {
-		exited := p.done()
+		exited := p.Done()
 		matches := regexp.MustCompile(pattern).FindAllStringSubmatch(p.log(), -1)
 		if len(matches) > 0 {
 			group = matches[len(matches)-1][1]
@@ -142,15 +71,6 @@ func (p *process) await(pattern string) (group string) {
 		return group != ""
 	})
 	return group
-}
-
-func (p *process) stop() {
-	p.t.Helper()
-	_ = p.cmd.Process.Signal(syscall.SIGTERM)
-	eventually(p.t, "the process stops", p.done)
-	if code := p.cmd.ProcessState.ExitCode(); code != 0 {
-		p.t.Fatalf("exit code %d", code)
-	}
 }
 
 func (p *process) signalChild(name string, signal syscall.Signal) {
@@ -180,7 +100,7 @@ func (p *process) awaitChildren() {
 	for _, match := range regexp.MustCompile(`process started name=\S+ pid=(\d+)`).FindAllStringSubmatch(p.log(), -1) {
 		eventually(p.t, "no orphan is left", func() bool {
 			path, _ := os.Readlink("/proc/" + match[1] + "/exe")
-			return path != binary
+			return path != testproc.Binary
 		})
 	}
 }
@@ -192,11 +112,10 @@ func (p *process) metric(child, series string) float64 {
 	if child != "gateway" {
 		url = p.await(`\[` + child + `\] .* metrics=(\S+)\n`)
 	}
-	match := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(series) + ` (\S+)$`).FindStringSubmatch(get(p.t, url).body)
-	if match == nil {
+	value, ok := testproc.Metrics(get(p.t, url).body)[series]
+	if !ok {
 		p.t.Fatalf("%s has no metric %s", child, series)
 	}
-	value, _ := strconv.ParseFloat(match[1], 64)
 	return value
 }
 
@@ -207,14 +126,7 @@ func (p *process) settle(nodes ...string) {
 	}
 }
 
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(90 * time.Second); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("never happened: %s", what)
-		}
-	}
-}
+var eventually = testproc.Eventually
 
 type response struct {
 	status int

@@ -54,13 +54,13 @@ func (s *service) generate(st stream) error {
 		return err
 	}
 	defer r.Close()
-	if err := r.Admit(st.Context()); err != nil {
+	if err := r.Approach(st.Context()); err != nil {
 		return err
 	}
 
 	h := handOff{
 		stream: st, request: r, pageSize: s.loop.Config().Layout.PageSize,
-		promptTokens: len(job.Prompt), minTokens: int(start.GetRemotePrefillMin()),
+		promptTokens: len(job.Prompt), minTokens: int(start.GetRemotePrefillMin()), peers: len(job.PeerStores) > 0,
 	}
 	started, err := h.gather()
 	if err != nil {

@@ -18,6 +18,7 @@ type handOff struct {
 	stream                            stream
 	request                           *batch.Request
 	pageSize, promptTokens, minTokens int
+	peers                             bool // there are other stores to hand off through
 
 	prefills int
 	// reused has the tier of each page that the first prefill found cached. A
@@ -29,31 +30,34 @@ func (h *handOff) gather() (*pb.Started, error) {
 	ctx, r := h.stream.Context(), h.request
 	usable, storeUp := r.Find(ctx)
 	for {
-		// A prefill node starts at once, while this one loads what is cached.
-		if !h.wantsPrefill(usable, storeUp) {
-			if usable = r.Load(ctx, h.prefills > 0); !h.wantsPrefill(usable, storeUp) {
-				return h.started(usable), nil
+		// A prefill node starts at once, whether or not there is room here yet.
+		if h.wantsPrefill(usable, storeUp) {
+			if err := h.prefill(usable); err != nil {
+				return nil, err
 			}
+			// The first prefill's pages may have gone again, so look before settling.
+			_, storeUp = r.Find(ctx)
 		}
-		if err := h.prefill(usable); err != nil {
+		if err := r.Admit(ctx); err != nil {
 			return nil, err
 		}
-		// The first prefill's pages may have gone again, so look before settling.
-		_, storeUp = r.Find(ctx)
-		usable = r.Load(ctx, true)
+		if usable = r.Load(ctx, h.prefills > 0); !h.wantsPrefill(usable, storeUp) {
+			return h.started(usable), nil
+		}
 	}
 }
 
 // wantsPrefill leaves out the last token, which this node computes in any case.
 func (h *handOff) wantsPrefill(have int, storeUp bool) bool {
 	missing := h.promptTokens - have
-	return storeUp && h.minTokens > 0 && missing >= max(h.minTokens, 2) && h.prefills < maxPrefills
+	return (storeUp || h.peers) && h.minTokens > 0 && missing >= max(h.minTokens, 2) && h.prefills < maxPrefills
 }
 
 // prefill asks for a remote prefill, and loads its pages as they appear.
 func (h *handOff) prefill(cached int) error {
 	h.prefills++
-	need := &pb.NeedPrefill{HeldTokens: uint32(h.request.Held())}
+	h.request.Await()
+	need := &pb.NeedPrefill{HeldTokens: uint32(h.request.Held()), CachedTokens: uint32(cached)}
 	if err := h.stream.Send(&pb.GenerateResponse{Event: &pb.GenerateResponse_NeedPrefill{NeedPrefill: need}}); err != nil {
 		return err
 	}
@@ -67,7 +71,7 @@ func (h *handOff) prefill(cached int) error {
 		if progress == nil {
 			return fmt.Errorf("%w: expected the prefill's progress", batch.ErrInvalid)
 		}
-		if progress.GetDone() {
+		if h.request.Expect(progress.GetStore()); progress.GetDone() {
 			if h.prefills == 1 {
 				h.reused = progress.GetReused()
 			}
@@ -105,6 +109,8 @@ func (h *handOff) started(loaded int) *pb.Started {
 			s.RamTokens += tokens
 		case kvstore.Disk:
 			s.DiskTokens += tokens
+		case kvstore.Peer:
+			s.PeerTokens += tokens
 		}
 	}
 	return s

@@ -2,6 +2,7 @@ package kvstore
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -9,11 +10,10 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/terrace-kv/terrace/internal/device"
+	"github.com/terrace-kv/terrace/internal/link"
 	"github.com/terrace-kv/terrace/internal/transport"
 	terracev1 "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
@@ -36,7 +36,12 @@ type Options struct {
 	Transport string
 	// Device, if set, has the store's arena registered with it.
 	Device device.Device
+	// Token and TLS are the credentials of a store that needs them.
+	Token string
+	TLS   *tls.Config
 }
+
+func (o Options) link() link.Credentials { return link.Credentials{Token: o.Token, TLS: o.TLS} }
 
 // Client is a connection to one store. It is safe for concurrent use.
 //
@@ -66,13 +71,7 @@ func Dial(addr string, o Options) (*Client, error) {
 	default:
 		return nil, fmt.Errorf("unknown transport %q: want auto, shm or tcp", o.Transport)
 	}
-	conn, err := grpc.NewClient(addr,
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithNoProxy(),
-		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 500 * time.Millisecond},
-			MinConnectTimeout: stallTimeout,
-		}))
+	conn, err := o.link().Dial(addr)
 	if err != nil {
 		return nil, fmt.Errorf("store %s: %w", addr, err)
 	}
@@ -91,6 +90,17 @@ func (c *Client) Close() error {
 	c.stop()
 	<-c.stopped
 	return nil
+}
+
+// Attached returns the store's epoch, which is new each time it starts, and the
+// size of its RAM tier. Both are zero while it does not answer.
+func (c *Client) Attached() (epoch, ramBytes uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.down != nil {
+		return 0, 0
+	}
+	return c.session.epoch, c.session.ramBytes
 }
 
 // run keeps one session with each life of the store.

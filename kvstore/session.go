@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/peer"
 
+	"github.com/terrace-kv/terrace/internal/link"
 	"github.com/terrace-kv/terrace/internal/transport"
 	terracev1 "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
@@ -23,6 +24,7 @@ type session struct {
 	suspect chan struct{} // asks for a probe
 	calls   sync.WaitGroup
 	idle    chan *transport.Conn
+	link    link.Credentials
 
 	epoch      uint64
 	ramBytes   uint64
@@ -35,7 +37,7 @@ type session struct {
 
 // openSession waits for the store, and maps its arena if it can and may.
 func openSession(ctx context.Context, rpc terracev1.StoreServiceClient, o Options) (*session, error) {
-	s := &session{suspect: make(chan struct{}, 1), idle: make(chan *transport.Conn, maxIdleConns)}
+	s := &session{suspect: make(chan struct{}, 1), idle: make(chan *transport.Conn, maxIdleConns), link: o.link()}
 	s.ctx, s.end = context.WithCancelCause(ctx)
 	err := s.attach(rpc)
 	if err == nil {
@@ -119,7 +121,7 @@ func (s *session) dial(ctx context.Context) (*transport.Conn, error) {
 			return nil, err
 		}
 		defer context.AfterFunc(ctx, func() { _ = sock.Close() })()
-		return s.open(sock)
+		return s.open(s.link.Client(sock))
 	}
 	sock, err := transport.DialUnix(s.socketPath)
 	if err != nil {
@@ -144,7 +146,7 @@ func (s *session) dial(ctx context.Context) (*transport.Conn, error) {
 // open checks that the store behind sock is this session's.
 func (s *session) open(sock net.Conn) (*transport.Conn, error) {
 	conn := transport.NewConn(sock, stallTimeout)
-	err := conn.Send(&terracev1.PageRequest{Op: &terracev1.PageRequest_Open{Open: &terracev1.PageOpen{Epoch: s.epoch}}})
+	err := conn.Send(&terracev1.PageRequest{Op: &terracev1.PageRequest_Open{Open: &terracev1.PageOpen{Epoch: s.epoch, Token: s.link.Token}}})
 	if err == nil {
 		err = conn.ReadFrame(&terracev1.PageResponse{})
 	}

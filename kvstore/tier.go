@@ -9,6 +9,8 @@ const (
 	Device
 	RAM
 	Disk
+	// Peer is another host's store. No store reports it.
+	Peer
 )
 
 // String returns the name that flags, metrics and responses use.
@@ -20,6 +22,8 @@ func (t Tier) String() string {
 		return "ram"
 	case Disk:
 		return "disk"
+	case Peer:
+		return "peer"
 	}
 	return "none"
 }

@@ -46,11 +46,14 @@ func (s *service) compute(req *pb.PrefillRequest, stream pb.PrefillService_Prefi
 	if err := r.Lease(ctx); err != nil {
 		return status.Errorf(codes.Unavailable, "lease pages in the store: %v", err)
 	}
-	if err := r.Admit(ctx); err != nil {
+	if err := r.Approach(ctx); err != nil {
 		return err
 	}
 	if _, storeUp := r.Find(ctx); !storeUp {
 		return status.Error(codes.Unavailable, "the store does not answer")
+	}
+	if err := r.Admit(ctx); err != nil {
+		return err
 	}
 	r.Load(ctx, false)
 	r.Start()

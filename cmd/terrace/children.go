@@ -11,10 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health/grpc_health_v1"
 
+	"github.com/terrace-kv/terrace/internal/link"
 	"github.com/terrace-kv/terrace/internal/supervise"
 )
 
@@ -22,8 +21,9 @@ const pollInterval = 20 * time.Millisecond
 
 // family prepares serve's children. Their listeners stay open until it exits.
 type family struct {
-	level slog.Level
-	err   error
+	level       slog.Level
+	credentials link.Credentials
+	err         error
 }
 
 type child struct {
@@ -46,6 +46,7 @@ func (f *family) child(role, name string, args []string, listeners ...net.Listen
 	self, err := os.Executable()
 	f.err = errors.Join(f.err, err)
 	c := child{Process: supervise.Process{Name: name, Path: self, Args: append([]string{role, "--inherit", "--log-level=" + f.level.String()}, args...)}}
+	c.Env = []string{envPrefix + "_CLUSTER_TOKEN=" + f.credentials.Token}
 	for _, l := range listeners {
 		file, err := l.(*net.TCPListener).File()
 		c.Files, f.err = append(c.Files, file), errors.Join(f.err, err)
@@ -72,7 +73,7 @@ func (f *family) rpc(role, name string, args []string) child {
 	c := f.child(role, name, append(args, "--port=0"), listeners...)
 	c.Ready = func(ctx context.Context) error {
 		// The port is open already, so the handshake waits for the child.
-		conn, err := grpc.NewClient(c.address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+		conn, err := f.credentials.Dial(c.address)
 		if err != nil {
 			return err
 		}
@@ -88,7 +89,7 @@ func (f *family) rpc(role, name string, args []string) child {
 
 func (f *family) gateway(l net.Listener, security securityFlags, args []string) child {
 	c := f.child("gateway", "gateway", args, l)
-	c.Env = security.environment()
+	c.Env = append(c.Env, security.environment()...)
 	// This process holds the port, and the certificate is for another name.
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
 	c.Ready = func(ctx context.Context) error {

@@ -61,17 +61,29 @@ func (f gatewayFlags) Validate() error {
 
 type gatewayCmd struct {
 	Model   modelFlags   `embed:""`
-	Decode  []string     `required:"" placeholder:"HOST:PORT" help:"The decode nodes."`
+	Decode  []string     `placeholder:"HOST:PORT" help:"The decode nodes. Here and in the next two, dns:NAME:PORT stands for every address of a name."`
 	Prefill []string     `placeholder:"HOST:PORT" help:"The prefill nodes."`
-	Store   []string     `placeholder:"HOST:PORT" help:"The stores, for /health and cache statistics."`
+	Store   []string     `placeholder:"HOST:PORT" help:"The stores, by addresses that every node can reach."`
 	Gateway gatewayFlags `embed:""`
+	Cluster clusterFlags `embed:"" group:"Pool"`
 	Listen  hostFlags    `embed:""`
 	Port    uint16       `default:"8000" help:"The HTTP port, or 0 for any."`
 	Stop    stopFlags    `embed:""`
 }
 
+func (c *gatewayCmd) Validate() error {
+	if len(c.Decode)+len(c.Cluster.Etcd) == 0 {
+		return errors.New("missing flags: --decode=HOST:PORT,... or --etcd=URL,...")
+	}
+	return nil
+}
+
 func (c *gatewayCmd) Run(ctx context.Context) error {
-	l, err := c.Listen.listen("port", c.Port, mainFD)
+	credentials, etcd, err := c.Cluster.load()
+	if err != nil {
+		return err
+	}
+	l, err := c.Listen.listen("port", c.Port, mainFD, c.Gateway.Security.lacking())
 	if err != nil {
 		return err
 	}
@@ -90,7 +102,11 @@ func (c *gatewayCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	pool, err := cluster.New(cluster.Config{Prefill: c.Prefill, Decode: c.Decode, Stores: c.Store, RemotePrefillMin: c.Gateway.RemotePrefillMin})
+	registry := newRegistry()
+	pool, err := cluster.New(cluster.Config{
+		Prefill: c.Prefill, Decode: c.Decode, Stores: c.Store, Etcd: etcd, Credentials: credentials,
+		Vocab: config.Vocab, RemotePrefillMin: c.Gateway.RemotePrefillMin, Metrics: registry,
+	})
 	if err != nil {
 		return err
 	}
@@ -99,7 +115,7 @@ func (c *gatewayCmd) Run(ctx context.Context) error {
 		return err
 	}
 	s := newHTTPServer(gateway.New(gateway.Config{
-		Model: model, Pool: pool, Metrics: newRegistry(), MaxBodyBytes: int64(c.Gateway.MaxBodySize),
+		Model: model, Pool: pool, Metrics: registry, MaxBodyBytes: int64(c.Gateway.MaxBodySize),
 		APIKey: c.Gateway.Security.APIKey, Tenants: tenants, AdminKey: c.Gateway.Security.AdminAPIKey,
 	}))
 	if s.TLSConfig, err = c.Gateway.Security.tls(); err != nil {

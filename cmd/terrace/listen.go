@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"net/http"
 	"os"
@@ -13,7 +12,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
 // The descriptors on which serve's children inherit their listeners. The ports
@@ -24,12 +22,19 @@ const (
 )
 
 type hostFlags struct {
-	Host string `default:"127.0.0.1" help:"The address to listen on."`
+	Host string   `default:"127.0.0.1" help:"The address to listen on."`
+	Open openFlag `embed:""`
 	// Inherit is how serve starts its children.
 	Inherit bool `hidden:"" env:"-"`
 }
 
-func (f hostFlags) listen(flag string, port uint16, fd uintptr) (net.Listener, error) {
+type openFlag struct {
+	AllowUnauthenticated bool `help:"Listen beyond loopback although no credential is set."`
+}
+
+// listen refuses an address that other machines can reach if lacking names the
+// credentials that would guard it.
+func (f hostFlags) listen(flag string, port uint16, fd uintptr, lacking string) (net.Listener, error) {
 	if f.Inherit {
 		file := os.NewFile(fd, flag)
 		defer func() { _ = file.Close() }()
@@ -38,35 +43,18 @@ func (f hostFlags) listen(flag string, port uint16, fd uintptr) (net.Listener, e
 	if f.Host == "" { // such as an unset variable's, which net.Listen takes for every address
 		return nil, errors.New("--host is empty; give 127.0.0.1 for this machine only, or 0.0.0.0 for every network")
 	}
-	l, err := net.Listen("tcp", net.JoinHostPort(f.Host, strconv.Itoa(int(port))))
+	address, err := net.ResolveTCPAddr("tcp", net.JoinHostPort(f.Host, strconv.Itoa(int(port))))
+	if err != nil {
+		return nil, fmt.Errorf("--host: %w", err)
+	}
+	if !address.IP.IsLoopback() && lacking != "" && !f.Open.AllowUnauthenticated {
+		return nil, fmt.Errorf("--host %s would let anyone on the network in; set %s, or on a network that you trust, --allow-unauthenticated", f.Host, lacking)
+	}
+	l, err := net.Listen("tcp", address.String())
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return nil, fmt.Errorf("port %d on %s is already in use; stop what has it, or choose another --%s", port, f.Host, flag)
 	}
 	return l, err
-}
-
-// rpcFlags belong to the roles that serve gRPC.
-type rpcFlags struct {
-	Listen      hostFlags `embed:""`
-	Port        uint16    `required:"" placeholder:"N" help:"The gRPC port, or 0 for any."`
-	MetricsPort uint16    `placeholder:"N" help:"The port of /metrics (default: any, which is logged)."`
-}
-
-// open binds the gRPC port, and serves a new registry until the process exits.
-func (f rpcFlags) open() (net.Listener, *prometheus.Registry, error) {
-	l, err := f.Listen.listen("port", f.Port, mainFD)
-	if err != nil {
-		return nil, nil, err
-	}
-	metrics, err := f.Listen.listen("metrics-port", f.MetricsPort, metricsFD)
-	if err != nil {
-		return nil, nil, err
-	}
-	registry, mux := newRegistry(), http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
-	go func() { _ = newHTTPServer(mux).Serve(metrics) }()
-	slog.Info("listening", "grpc", l.Addr(), "metrics", "http://"+metrics.Addr().String()+"/metrics")
-	return l, registry, nil
 }
 
 func newRegistry() *prometheus.Registry {

@@ -25,6 +25,8 @@ type cli struct {
 	Cache   struct {
 		Stats cacheStatsCmd `cmd:"" help:"Show how full each tier is, and its hits."`
 	} `cmd:"" help:"Inspect the cache."`
+	Nodes nodesCmd `cmd:"" help:"Show the pool's nodes and stores, and why any is not in use."`
+	Drain drainCmd `cmd:"" help:"Take a node out of service, and wait until it is empty."`
 	Bench struct {
 		Engine benchEngineCmd `cmd:"" help:"Measure the engine and the cache beside this machine's limits."`
 		Store  benchStoreCmd  `cmd:"" help:"Measure the store beside memcpy, plain TCP and direct I/O."`

@@ -10,8 +10,10 @@ import (
 
 	"github.com/terrace-kv/terrace/decode"
 	"github.com/terrace-kv/terrace/internal/batch"
+	"github.com/terrace-kv/terrace/internal/cluster"
 	"github.com/terrace-kv/terrace/internal/machine"
 	"github.com/terrace-kv/terrace/internal/node"
+	"github.com/terrace-kv/terrace/internal/peers"
 	"github.com/terrace-kv/terrace/internal/tokenizer"
 	"github.com/terrace-kv/terrace/kvstore"
 	"github.com/terrace-kv/terrace/prefill"
@@ -22,44 +24,52 @@ type (
 	decodeCmd  struct{ nodeCmd }
 )
 
-func (c *prefillCmd) Run(ctx context.Context) error { return c.run(ctx, prefill.Register) }
-func (c *decodeCmd) Run(ctx context.Context) error  { return c.run(ctx, decode.Register) }
+func (c *prefillCmd) Run(ctx context.Context) error {
+	return c.run(ctx, cluster.Prefill, prefill.Register)
+}
+func (c *decodeCmd) Run(ctx context.Context) error {
+	return c.run(ctx, cluster.Decode, decode.Register)
+}
 
 type nodeCmd struct {
 	Model modelFlags `embed:""`
 	Store string     `required:"" placeholder:"HOST:PORT" help:"The gRPC address of this host's store."`
-	Name  string     `placeholder:"NAME" help:"The node's name in responses (default: its role and its place in the gateway's list)."`
+	Name  string     `placeholder:"NAME" help:"The node's name in responses (default: its role, and its place in the gateway's list or its address)."`
 	Node  nodeFlags  `embed:""`
 	RPC   rpcFlags   `embed:""`
 	Stop  stopFlags  `embed:""`
 }
 
-func (c *nodeCmd) run(ctx context.Context, register func(grpc.ServiceRegistrar, *batch.Loop)) error {
-	l, registry, err := c.RPC.open()
+func (c *nodeCmd) run(ctx context.Context, role cluster.Role, register func(grpc.ServiceRegistrar, *batch.Loop)) error {
+	port, err := c.RPC.open()
 	if err != nil {
 		return err
 	}
 	// Loading can't be interrupted, and leaves nothing to save.
 	loading := context.AfterFunc(ctx, func() { os.Exit(0) })
-	config, err := c.load(ctx, registry)
+	config, err := c.load(ctx, port.registry)
 	loading()
 	if err != nil {
 		return err
 	}
-	store, err := kvstore.Dial(c.Store, kvstore.Options{Transport: c.Node.Transport, Device: config.Device})
+	options := kvstore.Options{Transport: c.Node.Transport, Device: config.Device, Token: port.credentials.Token, TLS: port.credentials.TLS}
+	store, err := kvstore.Dial(c.Store, options)
 	if err != nil {
 		return err
 	}
-	config.Store, config.Metrics = store, registry
+	others := peers.NewClients(options)
+	config.Store, config.Peer, config.Metrics = store, others.Dial, port.registry
 	loop, err := batch.New(config)
 	if err != nil {
 		return err
 	}
-	s := node.NewServer(c.Name, loop)
+	s := node.NewServer(c.Name, loop, port.credentials)
 	register(s, loop)
 	slog.Info("node is ready", "kernels", config.Namespace.Kernels, "context", config.Context,
 		"device_cache", machine.Size(config.Blocks*config.Layout.BlockBytes()))
-	if err := s.Run(ctx, l); err != nil {
+	leave := port.join(role, s.Ready)
+	defer leave()
+	if err := s.Run(ctx, port.listener); err != nil {
 		return err // closing anything would wait for the device
 	}
 
@@ -69,6 +79,7 @@ func (c *nodeCmd) run(ctx context.Context, register func(grpc.ServiceRegistrar, 
 	defer cancelFlush()
 	s.Shutdown(drain, flush)
 	config.Runner.Close()
+	others.Close()
 	return store.Close()
 }
 

@@ -12,7 +12,7 @@ import (
 type securityFlags struct {
 	APIKey      string   `name:"api-key" secret:"" placeholder:"KEY" help:"A key that clients must send."`
 	APIKeyFile  homePath `name:"api-key-file" placeholder:"FILE" help:"Keys for clients, with a tenant and a key on each line. Tenants share no cache."`
-	AdminAPIKey string   `name:"admin-api-key" secret:"" placeholder:"KEY" help:"The key of the routes that manage the cache (default: --api-key)."`
+	AdminAPIKey string   `name:"admin-api-key" secret:"" placeholder:"KEY" help:"The key of the routes that manage the cache and the nodes (default: --api-key)."`
 	SSLCertfile homePath `name:"ssl-certfile" placeholder:"FILE" help:"A certificate chain in PEM, to serve HTTPS."`
 	SSLKeyfile  homePath `name:"ssl-keyfile" placeholder:"FILE" help:"Its private key."`
 }
@@ -37,6 +37,14 @@ func (f securityFlags) tenants() (map[string]string, error) {
 		}
 	}
 	return tenants, nil
+}
+
+// lacking names what would keep strangers from generating, unless that is set.
+func (f securityFlags) lacking() string {
+	if f.APIKey != "" || f.APIKeyFile != "" {
+		return ""
+	}
+	return "--api-key or --api-key-file"
 }
 
 // tls is nil for plain HTTP.

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -23,6 +24,7 @@ type serveCmd struct {
 	Model   modelFlags   `embed:""`
 	Host    string       `default:"127.0.0.1" help:"The address that the API listens on."`
 	Port    uint16       `default:"8000" help:"The API's port, or 0 for any."`
+	Open    openFlag     `embed:""`
 	Prefill *int         `placeholder:"N" help:"Prefill nodes (default: 1, or 0 with exactly one GPU)."`
 	Decode  int          `default:"1" help:"Decode nodes."`
 	Gateway gatewayFlags `embed:""`
@@ -36,7 +38,8 @@ func (c *serveCmd) Validate() error {
 }
 
 func (c *serveCmd) Run(ctx context.Context, level slog.Level) error {
-	api, err := hostFlags{Host: c.Host}.listen("port", c.Port, mainFD)
+	security := c.Gateway.Security
+	api, err := hostFlags{Host: c.Host, Open: c.Open}.listen("port", c.Port, mainFD, security.lacking())
 	if err != nil {
 		return err
 	}
@@ -45,6 +48,10 @@ func (c *serveCmd) Run(ctx context.Context, level slog.Level) error {
 		return err
 	}
 	family := newFamily(level)
+	if security.lacking() == "" || security.AdminAPIKey != "" {
+		// Or any user of this machine could go round the gateway's keys.
+		family.credentials.Token = rand.Text()
+	}
 	store := family.rpc("store", "store", arguments(&c.Store, &c.Stop))
 
 	// The gateway starts beside the nodes, so /health answers while they load.
@@ -60,7 +67,6 @@ func (c *serveCmd) Run(ctx context.Context, level slog.Level) error {
 		child := family.rpc(role, name, append(arguments(&c.Model, &nodes[i], &stop), "--name="+name, "--store="+store.address))
 		front, pool = append(front, child.Process), append(pool, "--"+role+"="+child.address)
 	}
-	security := c.Gateway.Security
 	gateway := family.gateway(api, security, append(arguments(&c.Model, &c.Gateway, &stop), pool...))
 	if front = append(front, gateway.Process); family.err != nil {
 		return family.err
@@ -71,7 +77,7 @@ func (c *serveCmd) Run(ctx context.Context, level slog.Level) error {
 	return supervise.Run(ctx, [][]supervise.Process{{store.Process}, front}, supervise.Options{
 		ShutdownTimeout: c.Stop.ShutdownTimeout, Output: os.Stderr,
 		OnReady: func() {
-			announce(security.url(gateway.address), c.Gateway.ServedModelName, security.APIKey != "" || security.APIKeyFile != "")
+			announce(security.url(gateway.address), c.Gateway.ServedModelName, security.lacking() == "")
 		},
 	})
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/terrace-kv/terrace/internal/budget"
+	"github.com/terrace-kv/terrace/internal/cluster"
 	"github.com/terrace-kv/terrace/internal/machine"
 	"github.com/terrace-kv/terrace/internal/store/space"
 	"github.com/terrace-kv/terrace/internal/transport"
@@ -83,12 +84,12 @@ func (c *storeCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	l, registry, err := c.RPC.open()
+	port, err := c.RPC.open()
 	if err != nil {
 		return err
 	}
 	config := server.Config{
-		DataDir: string(c.Store.DataDir), RAMBytes: ram, DiskBytes: server.AutoDisk, Metrics: registry,
+		DataDir: string(c.Store.DataDir), RAMBytes: ram, DiskBytes: server.AutoDisk, Metrics: port.registry, Token: port.credentials.Token, TLS: port.credentials.TLS,
 		PageAddr:       net.JoinHostPort(c.RPC.Listen.Host, strconv.Itoa(int(c.PagePort))),
 		DiskWriteLimit: int64(c.Store.DiskWriteLimit.Size), RAMQuotas: byTenant(c.Store.RAMQuota), DiskQuotas: byTenant(c.Store.DiskQuota),
 	}
@@ -106,7 +107,9 @@ func (c *storeCmd) Run(ctx context.Context) error {
 	}
 	debug.FreeOSMemory()
 	slog.Info("store is ready", "data_dir", config.DataDir, "ram_cache", machine.Size(ram))
-	err = serveUntil(ctx, func() error { return s.Serve(l) })
+	leave := port.join(cluster.Store, func() bool { return ctx.Err() == nil })
+	defer leave()
+	err = serveUntil(ctx, func() error { return s.Serve(port.listener) })
 	flush, cancel := c.Stop.share(0.9)
 	defer cancel()
 	return errors.Join(err, s.Shutdown(flush))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/terrace-kv/terrace/internal/device"
 	"github.com/terrace-kv/terrace/internal/engine/sample"
+	"github.com/terrace-kv/terrace/internal/peers"
 	"github.com/terrace-kv/terrace/internal/teststore"
 	"github.com/terrace-kv/terrace/kvstore"
 	"github.com/terrace-kv/terrace/kvstore/server"
@@ -22,13 +23,13 @@ const storePage = 4096
 
 // hooked is a store whose page calls a test can replace.
 type hooked struct {
-	Store
+	peers.Store
 	get     func(context.Context, []kvstore.Key, []transfer.Page) ([]kvstore.Tier, error)
 	put     func(context.Context, []kvstore.Page) ([]bool, error)
 	demoted chan []kvstore.Key
 }
 
-func hook(s Store) *hooked { return &hooked{s, s.Get, s.Put, make(chan []kvstore.Key, 8)} }
+func hook(s peers.Store) *hooked { return &hooked{s, s.Get, s.Put, make(chan []kvstore.Key, 8)} }
 
 func (h *hooked) Get(ctx context.Context, keys []kvstore.Key, dst []transfer.Page) ([]kvstore.Tier, error) {
 	return h.get(ctx, keys, dst)
@@ -44,7 +45,7 @@ func (h *hooked) Demote(ctx context.Context, keys []kvstore.Key) error {
 }
 
 // stored computes a prompt on a node of its own, which leaves its pages in the store.
-func stored(t *testing.T, store Store, window int, prompt []int32) {
+func stored(t *testing.T, store peers.Store, window int, prompt []int32) {
 	l := newLoop(t, store, window, 1, roomy)
 	l.mustGenerate(t, prompt, 1)
 	l.settle()

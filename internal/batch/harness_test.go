@@ -13,6 +13,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/device"
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/engine/sample"
+	"github.com/terrace-kv/terrace/internal/peers"
 	"github.com/terrace-kv/terrace/internal/tokenizer"
 	"github.com/terrace-kv/terrace/kvstore"
 	"github.com/terrace-kv/terrace/transfer"
@@ -138,7 +139,7 @@ type testLoop struct {
 
 // newLoop has room for so many longest sequences. At the end it must hold nothing.
 // The test's name says whether its engine is pipelined.
-func newLoop(t *testing.T, store Store, window, sequences int, limits Limits) testLoop {
+func newLoop(t *testing.T, store peers.Store, window, sequences int, limits Limits) testLoop {
 	const longest = 200
 	c := &checker{layout: shape(window)}
 	var runner engine.Runner = c
@@ -239,7 +240,7 @@ func text(n int, theme int32, forks ...int) []int32 {
 
 // flaky fails a share of a store's calls, and loses a share of its pages.
 type flaky struct {
-	Store
+	peers.Store
 	calls atomic.Uint64
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/device"
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/grammar"
+	"github.com/terrace-kv/terrace/internal/peers"
 	"github.com/terrace-kv/terrace/internal/tokenizer"
 	"github.com/terrace-kv/terrace/kvstore"
 	"github.com/terrace-kv/terrace/kvstore/devicetier"
@@ -38,17 +39,6 @@ var (
 	ErrClosed = errors.New("the node is stopping")
 )
 
-// Store is the part of kvstore.Client that the loop uses. Its calls end in
-// bounded time, and a failure only ever costs a recompute.
-type Store interface {
-	Lookup(context.Context, []kvstore.Key) ([]kvstore.Presence, error)
-	LookupWindowed(ctx context.Context, full, window []kvstore.Key, windowPages int) ([]kvstore.Presence, error)
-	Get(context.Context, []kvstore.Key, []transfer.Page) ([]kvstore.Tier, error)
-	Put(context.Context, []kvstore.Page) ([]bool, error)
-	Lease(context.Context, []kvstore.Key) error
-	Demote(context.Context, []kvstore.Key) error
-}
-
 // Config describes a loop.
 type Config struct {
 	Runner engine.Runner
@@ -60,7 +50,9 @@ type Config struct {
 	Limits         Limits
 	// Namespace lacks the group, tenant and salt.
 	Namespace kvstore.Namespace
-	Store     Store
+	Store     peers.Store
+	// Peer returns the client of another host's store. If it is nil, there are none.
+	Peer func(address string) (peers.Store, error)
 	// Tokenizer is called for the first job that has a grammar. If it is nil, such
 	// jobs are refused.
 	Tokenizer func() (*tokenizer.Tokenizer, error)
@@ -80,6 +72,7 @@ type Loop struct {
 	vocabulary   *grammar.Vocabulary // nil until a grammar has needed it
 
 	stepWake, writeWake chan struct{}
+	fetchers            chan struct{} // a value for each request that fetches ahead
 	closing             chan struct{}
 	drained             chan struct{} // closed when no more writes can be queued
 	failed              chan error
@@ -89,6 +82,7 @@ type Loop struct {
 
 	mu     sync.Mutex
 	sched  scheduler // and every seq in it
+	costs  costs
 	closed bool
 }
 
@@ -96,7 +90,7 @@ type Loop struct {
 func New(c Config) (*Loop, error) {
 	l := &Loop{
 		config: c, stepWake: make(chan struct{}, 1), writeWake: make(chan struct{}, 1),
-		closing: make(chan struct{}), drained: make(chan struct{}), failed: make(chan error, 1),
+		closing: make(chan struct{}), drained: make(chan struct{}), failed: make(chan error, 1), fetchers: make(chan struct{}, fetchers),
 	}
 	var err error
 	if l.loads, err = c.Device.NewStream(); err != nil {
@@ -172,12 +166,12 @@ func signal(c chan struct{}) {
 func (l *Loop) runWrites(ctx context.Context) {
 	for last := false; ; {
 		var writes []*write
-		var turns [][]kvstore.Key
+		var turns []*seq
 		l.apply(func() {
 			writes, turns = l.sched.takeWrites(max(writeBytes/l.config.Layout.BlockBytes(), 1)), l.sched.takeEndedTurns()
 		})
-		for _, keys := range turns {
-			_ = l.metrics.failed(l.config.Store.Demote(ctx, keys))
+		for _, s := range turns {
+			_ = l.metrics.failed(s.stores.Demote(ctx, s.keys()))
 		}
 		if len(writes) == 0 {
 			if last {

@@ -17,7 +17,9 @@ import (
 type Stats struct {
 	Device          devicetier.Stats
 	Running, Queued int
-	// Parked counts the times that a request gave up its pages to an older one.
+	// QueuedTokens counts the prompt tokens that wait to be computed here.
+	QueuedTokens int
+	// Parked counts the times that a request gave up its pages to another.
 	Parked int
 	// Dropped counts the pages that were needed back before the store had them.
 	Dropped int
@@ -27,13 +29,13 @@ type Stats struct {
 func (l *Loop) Stats() Stats {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return Stats{l.sched.pool.Stats(), len(l.sched.active), len(l.sched.waiting), l.sched.parked, l.sched.dropped}
+	return Stats{l.sched.pool.Stats(), len(l.sched.active), len(l.sched.waiting), int(l.sched.tokensAhead()[aheadSizes-1]), l.sched.parked, l.sched.dropped}
 }
 
 type metrics struct {
-	computed, sampled, storeErrors prometheus.Counter
-	loads, writes                  *prometheus.CounterVec
-	steps                          prometheus.Histogram
+	computed, sampled, storeErrors, fetchedAhead prometheus.Counter
+	loads, writes                                *prometheus.CounterVec
+	steps                                        prometheus.Histogram
 }
 
 func newMetrics(registry prometheus.Registerer, l *Loop) *metrics {
@@ -60,16 +62,18 @@ func newMetrics(registry prometheus.Registerer, l *Loop) *metrics {
 	gauge("device_pages", "Pages in the device tier.", nil, func(s Stats) int { return s.Device.Pages })
 	gauge("running_requests", "Requests that hold pages.", nil, func(s Stats) int { return s.Running })
 	gauge("queued_requests", "Requests that wait for pages.", nil, func(s Stats) int { return s.Queued })
+	gauge("queued_tokens", "Prompt tokens that wait to be computed here.", nil, func(s Stats) int { return s.QueuedTokens })
 	counter("device_hits", "Pages reused from the device tier.", func(s Stats) int { return s.Device.Hits })
 	counter("device_evictions", "Pages evicted from the device tier.", func(s Stats) int { return s.Device.Evictions })
-	counter("parked", "Times that a request gave up its pages to an older one.", func(s Stats) int { return s.Parked })
+	counter("parked", "Times that a request gave up its pages to another.", func(s Stats) int { return s.Parked })
 	counter("dropped_writes", "Pages that were needed back before the store had them.", func(s Stats) int { return s.Dropped })
 	return &metrics{
-		computed:    factory.NewCounter(opts("computed_tokens", "Tokens whose KV the engine computed.")),
-		sampled:     factory.NewCounter(opts("sampled_tokens", "Reply tokens sampled.")),
-		storeErrors: factory.NewCounter(opts("store_errors", "Calls to the store that failed.")),
-		loads:       factory.NewCounterVec(opts("page_loads", "Pages asked of the store, by the tier that had them."), []string{"tier"}),
-		writes:      factory.NewCounterVec(opts("page_writes", "Pages offered to the store, by result."), []string{"result"}),
+		computed:     factory.NewCounter(opts("computed_tokens", "Tokens whose KV the engine computed.")),
+		sampled:      factory.NewCounter(opts("sampled_tokens", "Reply tokens sampled.")),
+		storeErrors:  factory.NewCounter(opts("store_errors", "Calls to the store that failed.")),
+		fetchedAhead: factory.NewCounter(opts("fetched_ahead_pages", "Pages brought into this host's RAM while their request waited.")),
+		loads:        factory.NewCounterVec(opts("page_loads", "Pages asked of the store, by the tier that had them."), []string{"tier"}),
+		writes:       factory.NewCounterVec(opts("page_writes", "Pages offered to the store, by result."), []string{"result"}),
 		steps: factory.NewHistogram(prometheus.HistogramOpts{
 			Name: prefix + "step_seconds", Help: "Duration of engine steps.", Buckets: prometheus.ExponentialBuckets(0.001, 2, 15),
 		}),

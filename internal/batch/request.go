@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/terrace-kv/terrace/internal/engine/sample"
 	"github.com/terrace-kv/terrace/internal/grammar"
+	"github.com/terrace-kv/terrace/internal/peers"
 	"github.com/terrace-kv/terrace/internal/transport"
 	"github.com/terrace-kv/terrace/kvstore"
 )
@@ -20,6 +22,9 @@ var ErrInvalid = errors.New("invalid request")
 type Job struct {
 	Prompt       []int32
 	Tenant, Salt string
+	// PeerStores and Marks are those of pb.Prompt.
+	PeerStores []string
+	Marks      []uint64
 
 	// Sampling is nil for a prefill, which puts the KV of all but the prompt's
 	// last token in the store.
@@ -38,8 +43,8 @@ type Job struct {
 	HeldTokens int
 }
 
-// Request is a job in a loop, driven by one goroutine: Admit, Find, Load, Start,
-// and then Next or Stored until the end. It must be closed.
+// Request is a job in a loop, driven by one goroutine: Approach, Find, Admit, Load,
+// Start, and then Next or Stored until the end. It must be closed.
 type Request struct {
 	loop *Loop
 	seq  *seq
@@ -47,13 +52,17 @@ type Request struct {
 	matcher *grammar.Matcher
 
 	// tiers has, for each group, where each reusable page was last seen, and
-	// inStore whether the store had it then. That is nil if it didn't answer.
-	tiers    [][]kvstore.Tier
-	inStore  [][]kvstore.Presence
-	found    bool
+	// inStore whether any store had it then. That is nil if the own one didn't answer.
+	tiers   [][]kvstore.Tier
+	inStore [][]kvstore.Presence
+	// settled is set once pages that turn up may have been made for this request.
+	settled  bool
 	origin   []kvstore.Tier
 	reason   Miss
 	reported int
+
+	admittedAt time.Time
+	dropCopies context.CancelFunc // ends the lease on what was fetched ahead
 }
 
 // Submit queues a job.
@@ -62,7 +71,11 @@ func (l *Loop) Submit(job Job) (*Request, error) {
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	job.MaxTokens = min(job.MaxTokens, l.config.Context-len(job.Prompt))
-	r := &Request{loop: l, seq: newSeq(&l.config.Layout, l.config.Namespace, job)}
+	r := &Request{loop: l, seq: newSeq(&l.config.Layout, l.config.Namespace, job), dropCopies: func() {}}
+	if l.config.Peer == nil {
+		job.PeerStores = nil
+	}
+	r.seq.stores = peers.NewView(l.config.Store, l.config.Peer, job.PeerStores)
 	if job.Grammar != nil && job.Sampling != nil {
 		if err := r.constrain(job); err != nil {
 			return nil, err
@@ -92,6 +105,8 @@ func (l *Loop) check(job Job) error {
 		return fmt.Errorf("%d tokens leave no room in a context of %d", length, l.config.Context)
 	case len(job.Tenant) > transport.MaxTenantBytes:
 		return fmt.Errorf("the tenant's name is over %d bytes long", transport.MaxTenantBytes)
+	case len(job.PeerStores) > peers.Most || len(job.Marks) > maxMarks:
+		return fmt.Errorf("%d peer stores and %d marks are over the limits of %d and %d", len(job.PeerStores), len(job.Marks), peers.Most, maxMarks)
 	case job.Sampling != nil && job.MaxTokens <= len(job.Emitted):
 		return fmt.Errorf("max_tokens is %d, with %d emitted", job.MaxTokens, len(job.Emitted))
 	}
@@ -111,18 +126,20 @@ func (l *Loop) check(job Job) error {
 
 // Close stops the work within a step. Pages already computed stay cached.
 func (r *Request) Close() {
-	r.loop.update(func() { r.loop.sched.leave(r.seq) })
+	r.dropCopies()
+	r.loop.update(func() {
+		if r.loop.sched.leave(r.seq); !r.admittedAt.IsZero() {
+			r.loop.costs.request.add(time.Since(r.admittedAt), 1)
+		}
+	})
 	r.loop.requests.Done()
-}
-
-// Admit waits until the request's pages fit on the device.
-func (r *Request) Admit(ctx context.Context) error {
-	return r.wait(ctx, func() bool { return r.seq.state != waiting })
 }
 
 // Start computes whatever Load did not supply.
 func (r *Request) Start() {
 	s, sched := r.seq, &r.loop.sched
+	r.settled = true
+	r.dropCopies()
 	r.loop.update(func() {
 		// Device hits that the store lacks, after its restart or an eviction.
 		end := s.computed / s.layout.PageSize

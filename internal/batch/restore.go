@@ -3,6 +3,7 @@ package batch
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/terrace-kv/terrace/kvstore"
 	"github.com/terrace-kv/terrace/kvstore/devicetier"
@@ -27,13 +28,18 @@ const (
 // first looked and has not been lost since, and why there are no more.
 func (r *Request) Origin() ([]kvstore.Tier, Miss) { return r.origin, r.reason }
 
-// Find looks for the request's pages on the device and in the store. It returns
-// the length of the usable prefix in tokens, and whether the store answered.
+// Find looks for the request's pages on the device and in the stores. It returns
+// the length of the usable prefix in tokens, and whether the own store answered.
 func (r *Request) Find(ctx context.Context) (usable int, storeUp bool) {
 	s, n := r.seq, r.seq.reusable()
-	presence, err := r.lookup(ctx, n)
+	var window []kvstore.Key
+	if len(s.chains) > windowGroup {
+		window = s.chains[windowGroup].keys[:n]
+	}
+	presence, err := s.stores.Lookup(ctx, s.chains[fullGroup].keys[:n], window, windowPages(s.layout))
 	storeUp = r.loop.metrics.failed(err) == nil
 
+	first := r.tiers == nil
 	r.tiers, r.inStore = make([][]kvstore.Tier, windowGroup+1), nil
 	var matched int
 	r.loop.update(func() {
@@ -43,28 +49,19 @@ func (r *Request) Find(ctx context.Context) (usable int, storeUp bool) {
 				r.inStore = append(r.inStore, presence[g*n:][:n])
 			}
 			for i, key := range c.keys[:n] {
-				if r.loop.sched.pool.Has(key) {
+				if r.tiers[g][i] = presence[g*n+i].Tier; r.loop.sched.pool.Has(key) {
 					r.tiers[g][i] = kvstore.Device
-				} else if storeUp {
-					r.tiers[g][i] = r.inStore[g][i].Tier
 				}
 			}
 		}
 		matched, usable = r.match()
 		s.checkpoints.Add(matched) // others may fork here too
+		r.loop.sched.found(s, usable*s.layout.PageSize)
 	})
-	if !r.found {
-		r.found, r.origin, r.reason = true, slices.Clone(r.tiers[fullGroup][:usable]), r.explain(matched, usable)
+	if first || !r.settled && usable > len(r.origin) {
+		r.origin, r.reason = append(r.origin, r.tiers[fullGroup][len(r.origin):usable]...), r.explain(matched, usable)
 	}
 	return usable * s.layout.PageSize, storeUp
-}
-
-func (r *Request) lookup(ctx context.Context, pages int) ([]kvstore.Presence, error) {
-	s, store := r.seq, r.loop.config.Store
-	if len(s.chains) <= windowGroup {
-		return store.Lookup(ctx, s.chains[fullGroup].keys[:pages])
-	}
-	return store.LookupWindowed(ctx, s.chains[fullGroup].keys[:pages], s.chains[windowGroup].keys[:pages], windowPages(s.layout))
 }
 
 func (r *Request) match() (matched, usable int) {
@@ -98,8 +95,10 @@ func (r *Request) explain(matched, usable int) Miss {
 	return MissNewSuffix
 }
 
-// Held returns the number of leading tokens whose full pages are on the device.
+// Held returns the number of leading tokens whose full pages it holds on the device.
 func (r *Request) Held() int {
+	r.loop.mu.Lock()
+	defer r.loop.mu.Unlock()
 	c, pages := &r.seq.chains[fullGroup], 0
 	for pages < r.seq.reusable() && c.page(pages) != nil {
 		pages++
@@ -107,11 +106,21 @@ func (r *Request) Held() int {
 	return pages * r.seq.layout.PageSize
 }
 
+// Expect says which store a prefill node is writing to. Empty is this host's.
+func (r *Request) Expect(store string) {
+	if r.loop.config.Peer != nil {
+		r.seq.stores.Expect(store)
+	}
+}
+
 // Prefetch loads the full pages of this many leading tokens, while a prefill
-// node works on the rest.
+// node works on the rest. It does nothing for a request that has no room.
 func (r *Request) Prefetch(ctx context.Context, tokens int) {
-	size := r.seq.layout.PageSize
-	r.fetch(ctx, r.span(fullGroup, r.Held()/size, min(tokens/size, r.seq.reusable())))
+	s, size := r.seq, r.seq.layout.PageSize
+	if r.loop.update(func() { s.fetching = s.state == loading }); s.fetching {
+		r.fetch(ctx, r.span(fullGroup, r.Held()/size, min(tokens/size, s.reusable())))
+		r.loop.update(func() { s.fetching = false })
+	}
 }
 
 // Load brings the longest usable prefix that Find saw onto the device, settling
@@ -222,13 +231,21 @@ func (r *Request) fetch(ctx context.Context, wants []want) (complete bool) {
 		return complete
 	}
 
-	tiers, err := l.config.Store.Get(ctx, keys, memory)
+	begun := time.Now()
+	tiers, err := s.stores.Get(ctx, keys, memory)
+	took, cost := time.Since(begun), &l.costs.load
+	if slices.Contains(tiers, kvstore.Peer) {
+		cost = &l.costs.peerLoad
+	}
 	l.metrics.loaded(tiers, err)
 	reason := MissEvicted
 	if err != nil {
 		reason = MissStoreUnavailable
 	}
 	l.update(func() {
+		if !slices.Contains(tiers, kvstore.None) {
+			cost.add(took, len(reads)*s.layout.PageSize)
+		}
 		for i, w := range reads {
 			s.held -= len(w.page.Blocks())
 			switch {

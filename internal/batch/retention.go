@@ -142,19 +142,14 @@ func (sc *scheduler) drop(w *write) {
 	sc.dropped++
 }
 
-// takeEndedTurns returns the keys of finished turns whose pages have all been
+// takeEndedTurns returns the finished turns whose pages have all been
 // offered to the store. A page that came later would keep its whole prefix there.
-func (sc *scheduler) takeEndedTurns() (turns [][]kvstore.Key) {
+func (sc *scheduler) takeEndedTurns() (turns []*seq) {
 	sc.endedTurns = slices.DeleteFunc(sc.endedTurns, func(s *seq) bool {
-		if len(s.writes) > 0 {
-			return false
+		if len(s.writes) == 0 {
+			turns = append(turns, s)
 		}
-		var keys []kvstore.Key
-		for _, c := range s.chains {
-			keys = append(keys, c.keys...)
-		}
-		turns = append(turns, keys)
-		return true
+		return len(s.writes) == 0
 	})
 	return turns
 }

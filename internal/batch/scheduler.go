@@ -3,11 +3,11 @@ package batch
 import (
 	"errors"
 	"slices"
-	"sort"
 
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/engine/sample"
 	"github.com/terrace-kv/terrace/kvstore/devicetier"
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
 // Limits bound the scheduler.
@@ -24,11 +24,10 @@ var errNotANumber = errors.New("the model's logits are not numbers; the checkpoi
 // scheduler decides who holds pages and what each step computes. It has no
 // goroutine, I/O or clock: Loop supplies those.
 //
-// A sequence is admitted when the pages for its present tokens can be set
-// aside. Nothing is set aside for a reply, since most are far shorter than
-// max_tokens. If replies outgrow the pool, the newest sequence is parked: its
-// pages become ordinary cached ones, and it queues again. The oldest therefore
-// always advances, given that one longest sequence fits.
+// Nothing is set aside for a reply, since most are far shorter than max_tokens.
+// If replies outgrow the pool, the newest sequence is parked: its pages become
+// ordinary cached ones, and it queues again. The oldest therefore always
+// advances, given that one longest sequence fits.
 type scheduler struct {
 	layout *engine.Layout
 	limits Limits
@@ -36,11 +35,15 @@ type scheduler struct {
 
 	arrivals int
 	// prefilled counts the prompt tokens of all steps, and is the clock of deadlines.
-	prefilled       int
-	waiting, active []*seq // each in order of arrival
-	writes          []*write
-	endedTurns      []*seq
-	parked, dropped int
+	// admitted counts those that admitted sequences lacked, and is the clock of turns.
+	prefilled, admitted int
+	waiting             []*seq // in order of turns
+	active              []*seq // in order of arrival
+	writes              []*write
+	endedTurns          []*seq
+	parked, dropped     int
+	served              []*pb.Served
+	servedCount         uint64
 
 	// woken have news for their requests.
 	woken []*seq
@@ -52,89 +55,12 @@ type part struct {
 	tokens int
 }
 
-func (sc *scheduler) submit(s *seq) error {
-	if len(sc.waiting) >= sc.limits.Queued {
-		return ErrBusy
-	}
-	sc.arrivals++
-	s.arrival = sc.arrivals
-	sc.waiting = append(sc.waiting, s)
-	return nil
-}
-
-// admit lets waiting sequences in, oldest first, while their pages fit.
-func (sc *scheduler) admit() {
-	for i := 0; i < len(sc.waiting) && len(sc.active) < sc.limits.Running; {
-		s := sc.waiting[i]
-		if sc.follows(s) {
-			i++
-			continue
-		}
-		if !sc.fits(s) {
-			return
-		}
-		sc.waiting = slices.Delete(sc.waiting, i, i+1)
-		sc.active = insertByArrival(sc.active, s)
-		s.state = loading
-		for page, key := range s.chains[fullGroup].keys[:s.reusable()] {
-			if !sc.pool.Has(key) {
-				break
-			}
-			s.put(fullGroup, page, sc.pool.Acquire(key))
-		}
-		sc.woken = append(sc.woken, s)
-	}
-}
-
-// follows reports whether an active sequence is about to supply the next page
-// that s lacks. Waiting for it beats making that page twice.
-func (sc *scheduler) follows(s *seq) bool {
-	keys := s.chains[fullGroup].keys[:s.reusable()]
-	for s.seen < len(keys) && sc.pool.Has(keys[s.seen]) {
-		s.seen++
-	}
-	for _, leader := range sc.active {
-		theirs := leader.chains[fullGroup].keys
-		both := min(len(keys), len(theirs))
-		if leader.state != ended && s.seen < both && theirs[s.seen] == keys[s.seen] {
-			leader.checkpoints.Add(sort.Search(both, func(i int) bool { return theirs[i] != keys[i] }))
-			return true
-		}
-	}
-	return false
-}
-
-func (sc *scheduler) fits(s *seq) bool {
-	stats := sc.pool.Stats()
-	room := stats.Free + stats.Cached
-	for _, other := range sc.active {
-		room -= sc.owed(other)
-	}
-	// Pages that others hold already cost nothing.
-	shared := 0
-	for _, key := range s.chains[fullGroup].keys[:s.reusable()] {
-		if !sc.pool.InUse(key) {
-			break
-		}
-		shared += sc.layout.PageBlocks(fullGroup)
-	}
-	return sc.owed(s)-shared <= room
-}
-
-// owed is the number of blocks that s has yet to take for its present tokens.
-func (sc *scheduler) owed(s *seq) int {
-	if s.state == ended {
-		return 0
-	}
-	return max(Blocks(sc.layout, len(s.tokens), min(sc.limits.Chunk, max(s.pending(), 1)))-s.held, 0)
-}
-
 // start makes a loaded sequence runnable.
 func (sc *scheduler) start(s *seq) {
 	// Pages past the usable prefix are shared and immutable, so the recompute
 	// gets pages of its own.
 	sc.releaseFrom(s, sc.layout.Pages(s.computed))
-	s.state, s.deadline = running, sc.prefilled+s.pending()
+	s.state, s.deadline = running, min(s.deadline, sc.prefilled+s.pending())
 	sc.settle(s)
 }
 
@@ -277,19 +203,15 @@ func (sc *scheduler) settle(s *seq) {
 	}
 }
 
-func (sc *scheduler) park(s *seq) {
-	sc.vacate(s)
-	s.state, s.computed, s.seen = waiting, 0, 0
-	sc.waiting = insertByArrival(sc.waiting, s)
-	sc.parked++
-}
-
 // leave removes a sequence. The pages that it computed stay cached.
 func (sc *scheduler) leave(s *seq) {
 	if s.leaving = true; s.stepping {
 		return
 	}
-	sc.waiting = slices.DeleteFunc(sc.waiting, func(other *seq) bool { return other == s })
+	sc.waiting = without(sc.waiting, s)
+	if s.state != waiting {
+		sc.serve(s)
+	}
 	sc.vacate(s)
 	if s.state, s.computed = ended, 0; s.endedTurn {
 		s.endedTurn, sc.endedTurns = false, append(sc.endedTurns, s)
@@ -300,9 +222,5 @@ func (sc *scheduler) vacate(s *seq) {
 	sc.keepWindow(s)
 	sc.releaseFrom(s, 0)
 	sc.retainWindows(s)
-	sc.active = slices.DeleteFunc(sc.active, func(other *seq) bool { return other == s })
-}
-
-func insertByArrival(list []*seq, s *seq) []*seq {
-	return slices.Insert(list, sort.Search(len(list), func(i int) bool { return list[i].arrival > s.arrival }), s)
+	sc.active = without(sc.active, s)
 }

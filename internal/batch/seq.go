@@ -6,6 +6,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/checkpoint"
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/engine/sample"
+	"github.com/terrace-kv/terrace/internal/peers"
 	"github.com/terrace-kv/terrace/kvstore"
 	"github.com/terrace-kv/terrace/kvstore/devicetier"
 )
@@ -70,14 +71,21 @@ type seq struct {
 	arrival int
 	// deadline is when its prompt would be computed if it had the engine to itself.
 	deadline int
-	state    state
-	err      error
+	// missing is the tokens that no cache has, as far as it knows, and joined when it queued.
+	missing, joined int
+	// following is set while it waits for another's pages, awaiting while a prefill
+	// node makes its own, and fetching while it loads some of those.
+	following, awaiting, fetching bool
+	state                         state
+	err                           error
 
 	tokens   []int32 // the prompt, then the reply so far
 	computed int     // leading tokens whose KV it holds
 	chains   []chain
 	held     int // blocks
 	tenant   string
+	marks    []uint64
+	stores   *peers.View // for its request's use
 
 	// sample is nil on a prefill node, which stops one token short.
 	sample     *sample.Request
@@ -108,7 +116,7 @@ type seq struct {
 
 func newSeq(layout *engine.Layout, namespace kvstore.Namespace, job Job) *seq {
 	s := &seq{
-		layout: layout, tokens: slices.Concat(job.Prompt, job.Emitted), stopTokens: job.StopTokens, callTokens: job.CallTokens, tenant: job.Tenant,
+		layout: layout, tokens: slices.Concat(job.Prompt, job.Emitted), stopTokens: job.StopTokens, callTokens: job.CallTokens, tenant: job.Tenant, marks: job.Marks,
 		maxLength: len(job.Prompt) + job.MaxTokens, storedFrom: job.HeldTokens / layout.PageSize, wake: make(chan struct{}, 1),
 	}
 	if job.Sampling != nil {
@@ -135,6 +143,14 @@ func (s *seq) extendKeys() {
 			c.keys = append(c.keys, c.before(i).Next(s.tokens[i*size:(i+1)*size]))
 		}
 	}
+}
+
+// keys returns those of every group.
+func (s *seq) keys() (all []kvstore.Key) {
+	for _, c := range s.chains {
+		all = append(all, c.keys...)
+	}
+	return all
 }
 
 // reusable is the number of pages that a cache can supply. The last token is

@@ -75,7 +75,11 @@ func (l *Loop) watch(batch []engine.Seq, step func() ([]sample.Token, error)) ([
 	}
 	start := time.Now()
 	sampled, err := step()
-	l.metrics.step(batch, len(sampled), time.Since(start))
+	took := time.Since(start)
+	l.metrics.step(batch, len(sampled), took)
+	l.mu.Lock()
+	l.costs.step(batch, took)
+	l.mu.Unlock()
 	if errors.Is(err, engine.ErrDevice) {
 		l.fail(err)
 		err = fmt.Errorf("%w: %w", ErrClosed, err) // so that another node takes the requests

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/terrace-kv/terrace/internal/route"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
@@ -21,9 +22,9 @@ var (
 	ErrRejected    = errors.New("the decode node refused the request")
 )
 
-// maxFailures bounds the nodes that a request may lose without gaining a
-// token, since it may be what kills them.
-const maxFailures = 4
+// maxFailures bounds the nodes that a request may lose without gaining a token,
+// since it may be what kills them. maxTries also counts those that never had it.
+const maxFailures, maxTries = 4, 64
 
 // Request is a prompt to continue. The fields are those of pb.Start.
 type Request struct {
@@ -49,10 +50,10 @@ type Origin struct {
 // reason or yield returned false. On return, the work is cancelled everywhere.
 func (p *Pool) Generate(ctx context.Context, req Request, yield func(*Origin, *pb.Token) bool) error {
 	g := &generation{
-		pool: p, req: req, yield: yield, hashes: prefixHashes(req.Prompt),
+		pool: p, req: req, yield: yield, prompt: route.NewPrompt(req.Prompt.GetTenant(), req.Prompt.GetCacheSalt(), req.Prompt.GetTokens().GetIds()),
 		full: map[*member]bool{}, failed: map[*member]failure{},
 	}
-	for failures := 0; ; {
+	for failures, tries := 0, 0; ; {
 		at, err := g.place(ctx)
 		if err != nil {
 			return err
@@ -72,19 +73,23 @@ func (p *Pool) Generate(ctx context.Context, req Request, yield func(*Origin, *p
 		case code == codes.ResourceExhausted && g.origin == nil:
 			g.full[at.node] = true
 			continue
-		case code == codes.Unavailable, code == codes.Canceled, code == codes.ResourceExhausted:
+		case code == codes.Unavailable, code == codes.Canceled, code == codes.ResourceExhausted, at.work.Err() != nil:
 			// The node is gone or going, or has no room yet for a reply that is under way.
 		default:
 			return fmt.Errorf("%s failed: %w", at.name, plain(err))
 		}
 		if len(g.emitted) > before {
-			failures = 0
+			failures, tries = 0, 0
 		}
-		if failures++; failures == maxFailures {
-			return fmt.Errorf("%w: %d attempts failed, the last on %s: %w", ErrUnavailable, failures, at.name, plain(err))
+		if tries++; !refused(err) {
+			failures++
+			p.metrics.failovers.Inc()
+			slog.Warn("lost a decode node, resuming the request", "node", at.name, "emitted", len(g.emitted), "cause", at.cause(err))
 		}
-		slog.Warn("decode node failed, resuming the request", "node", at.name, "emitted", len(g.emitted), "cause", plain(err))
-		g.failed[at.node] = failure{epoch: at.epoch, retryAt: time.Now().Add(p.restartWait / (maxFailures - 1))}
+		if failures == maxFailures || tries == maxTries {
+			return fmt.Errorf("%w: %d attempts failed, the last on %s: %w", ErrUnavailable, tries, at.name, at.cause(err))
+		}
+		g.failed[at.node] = failure{epoch: at.epoch, retryAt: time.Now().Add(p.config.RestartWait / (maxFailures - 1))}
 	}
 }
 
@@ -93,7 +98,7 @@ type generation struct {
 	pool   *Pool
 	req    Request
 	yield  func(*Origin, *pb.Token) bool
-	hashes []uint64
+	prompt route.Prompt
 
 	origin      *Origin // nil until a node has started
 	fingerprint string  // that node's
@@ -103,7 +108,7 @@ type generation struct {
 }
 
 // failure keeps a request off a node until it restarts or a pause has passed.
-// A call can fail before the health stream does, and retrying at once would
+// A call can fail before a heartbeat does, and retrying at once would
 // spend every attempt on the same dead process.
 type failure struct {
 	epoch   int
@@ -113,14 +118,14 @@ type failure struct {
 // place finds a decode node, waiting for a restart if it must.
 func (g *generation) place(ctx context.Context) (placement, error) {
 	p := g.pool
-	deadline := time.Now().Add(p.restartWait)
+	deadline := time.Now().Add(p.config.RestartWait)
 	for {
 		p.mu.Lock()
 		changed := p.changed
 		p.mu.Unlock()
 
 		now, wake := time.Now(), deadline
-		at, ok := p.place(Decode, g.hashes, func(m *member) bool {
+		at, ok := p.placeDecode(g.prompt, func(m *member) bool {
 			if f := g.failed[m]; f.epoch == m.epoch && now.Before(f.retryAt) {
 				if f.retryAt.Before(wake) {
 					wake = f.retryAt
@@ -130,7 +135,7 @@ func (g *generation) place(ctx context.Context) (placement, error) {
 			if g.origin == nil {
 				return !g.full[m]
 			}
-			return m.fingerprint == g.fingerprint
+			return m.route.Fingerprint == g.fingerprint
 		})
 		switch {
 		case ok:
@@ -138,38 +143,36 @@ func (g *generation) place(ctx context.Context) (placement, error) {
 		case g.origin == nil && len(g.full) > 0:
 			return at, ErrOverloaded
 		case !now.Before(deadline):
-			return at, fmt.Errorf("%w: none became ready within %v", ErrUnavailable, p.restartWait)
+			return at, fmt.Errorf("%w: none became ready within %v", ErrUnavailable, p.config.RestartWait)
 		}
-		select {
-		case <-ctx.Done():
-			return at, ctx.Err()
-		case <-p.stopped:
-			return at, fmt.Errorf("%w: the gateway is stopping", ErrUnavailable)
-		case <-changed:
-		case <-time.After(wake.Sub(now)):
+		if err := p.await(ctx, changed, wake, g.origin == nil); err != nil {
+			return at, err
 		}
 	}
 }
 
+// promptFor adds what the pool knows to the request's prompt.
+func (g *generation) promptFor(at placement) *pb.Prompt {
+	p := g.req.Prompt
+	return &pb.Prompt{Input: p.GetInput(), Tenant: p.GetTenant(), CacheSalt: p.GetCacheSalt(), PeerStores: at.peers, Marks: g.prompt.Marks()}
+}
+
 // attempt runs the Generate exchange with one node.
 func (g *generation) attempt(ctx context.Context, at placement) error {
-	ctx, cancel := context.WithCancel(ctx)
-	handoff := newHandoff(ctx, g, at.fingerprint)
+	ctx, cancel := at.call(ctx)
+	handoff := newHandoff(ctx, g, at.ticket.Node)
 	defer func() {
 		cancel()
 		handoff.wait()
 	}()
 
-	stream, err := pb.NewDecodeServiceClient(at.node.conn).Generate(ctx)
+	stream, err := pb.NewDecodeServiceClient(at.conn).Generate(ctx)
 	if err != nil {
-		return err
+		return unsent{err}
 	}
 	start := &pb.Start{
-		Prompt: g.req.Prompt, Emitted: g.emitted, Sampling: g.req.Sampling,
+		Prompt: g.promptFor(at), Emitted: g.emitted, Sampling: g.req.Sampling, RemotePrefillMin: at.remoteMin,
 		MaxTokens: uint32(g.req.MaxTokens), StopTokens: g.req.StopTokens, ToolCallTokens: g.req.ToolCallTokens, Grammar: g.req.Grammar,
-	}
-	if g.pool.canPrefill(at.fingerprint) {
-		start.RemotePrefillMin = g.pool.remotePrefillMin
 	}
 	// After io.EOF from Send, it is Recv that has the cause.
 	if err := stream.Send(&pb.GenerateRequest{Event: &pb.GenerateRequest_Start{Start: start}}); err != nil && !errors.Is(err, io.EOF) {
@@ -185,11 +188,11 @@ func (g *generation) attempt(ctx context.Context, at placement) error {
 		}
 		switch event := resp.GetEvent().(type) {
 		case *pb.GenerateResponse_NeedPrefill:
-			handoff.begin(stream, event.NeedPrefill.GetHeldTokens())
+			handoff.begin(stream, event.NeedPrefill)
 		case *pb.GenerateResponse_Started:
 			prefillNode := handoff.end()
 			if g.origin == nil {
-				g.origin, g.fingerprint = &Origin{Started: event.Started, DecodeNode: at.name}, at.fingerprint
+				g.origin, g.fingerprint = &Origin{Started: event.Started, DecodeNode: at.name}, at.ticket.Node.Fingerprint
 				if event.Started.GetHandedOff() {
 					g.origin.PrefillNode = prefillNode
 				}

@@ -9,11 +9,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/terrace-kv/terrace/internal/discover"
+	"github.com/terrace-kv/terrace/internal/link"
+	"github.com/terrace-kv/terrace/internal/route"
 )
 
 // Role is the job of a process.
@@ -26,90 +29,71 @@ const (
 	Store   Role = "store"
 )
 
+var roles = []Role{Prefill, Decode, Store}
+
 // Config describes a pool.
 type Config struct {
-	// Prefill, Decode and Stores are gRPC addresses. Only Decode is required.
+	// Prefill, Decode and Stores are gRPC addresses, or dns:NAME:PORT for each address
+	// of a name. Without Etcd, Decode is required.
 	Prefill, Decode, Stores []string
+	// Etcd, if not nil, lists more members.
+	Etcd *discover.Etcd
+	// Resolver is the system's by default.
+	Resolver    discover.Resolver
+	Credentials link.Credentials
+	// Vocab, if not zero, is the size of the vocabulary that nodes must have.
+	Vocab int
 	// RemotePrefillMin is the fewest uncached tokens that go to a prefill node.
 	// Zero means never.
 	RemotePrefillMin int
 	// RestartWait is how long a request waits for a decode node to come back.
 	// Zero means eight seconds.
 	RestartWait time.Duration
+	// Metrics may be nil.
+	Metrics prometheus.Registerer
 }
 
-// Pool tracks a fixed set of processes and runs requests on them. It is safe
+// Pool tracks processes as they come and go, and runs requests on them. It is safe
 // for concurrent use.
 type Pool struct {
-	remotePrefillMin uint32
-	restartWait      time.Duration
-	members          []*member
-	affinity         *lru.Cache[affinityKey, *member]
-	stop             context.CancelFunc
-	stopped          <-chan struct{}
-	watchers         sync.WaitGroup
+	config   Config
+	metrics  metrics
+	ctx      context.Context // ends with the pool
+	stop     context.CancelFunc
+	watchers sync.WaitGroup
 
 	mu            sync.Mutex
+	members       []*member // in order of roles, and then of joining
+	sources       []*source
+	router        *route.Router
 	changed       chan struct{} // closed and replaced when a member comes or goes
 	contextLength int
-	picks         uint64
+	waiting       int // new requests that have no node yet
 }
 
 // New starts watching the configured processes. It does not wait for them.
-func New(cfg Config) (*Pool, error) {
-	if len(cfg.Decode) == 0 {
-		return nil, errors.New("at least one decode node address is required")
+func New(c Config) (*Pool, error) {
+	if len(c.Decode) == 0 && c.Etcd == nil {
+		return nil, errors.New("at least one decode node address is required, or else etcd")
 	}
-	if cfg.RemotePrefillMin < 0 {
-		return nil, fmt.Errorf("the remote prefill minimum must not be negative, got %d", cfg.RemotePrefillMin)
+	if c.RemotePrefillMin < 0 {
+		return nil, fmt.Errorf("the remote prefill minimum must not be negative, got %d", c.RemotePrefillMin)
 	}
-	affinity, err := lru.New[affinityKey, *member](affinityEntries)
-	if err != nil {
-		return nil, err
-	}
-	ctx, stop := context.WithCancel(context.Background())
-	p := &Pool{
-		remotePrefillMin: uint32(min(cfg.RemotePrefillMin, 1<<31-1)),
-		restartWait:      cmp.Or(cfg.RestartWait, 8*time.Second),
-		affinity:         affinity,
-		stop:             stop,
-		stopped:          ctx.Done(),
-		changed:          make(chan struct{}),
-	}
-	if err := errors.Join(p.add(Prefill, cfg.Prefill), p.add(Decode, cfg.Decode), p.add(Store, cfg.Stores)); err != nil {
+	c.RemotePrefillMin, c.RestartWait = min(c.RemotePrefillMin, 1<<31-1), cmp.Or(c.RestartWait, 8*time.Second)
+	p := &Pool{config: c, router: route.New(), changed: make(chan struct{})}
+	p.ctx, p.stop = context.WithCancel(context.Background())
+	p.metrics = newMetrics(c.Metrics, p)
+	if err := p.discover(); err != nil {
 		p.Close()
 		return nil, err
 	}
-	for _, m := range p.members {
-		p.watchers.Go(func() { p.watch(ctx, m) })
-	}
 	return p, nil
-}
-
-func (p *Pool) add(role Role, addresses []string) error {
-	for i, address := range addresses {
-		if slices.ContainsFunc(p.members, func(m *member) bool { return m.address == address }) {
-			return fmt.Errorf("%s address %q is listed twice", role, address)
-		}
-		conn, err := dial(address)
-		if err != nil {
-			return fmt.Errorf("%s address %q: %w", role, address, err)
-		}
-		p.members = append(p.members, &member{
-			role: role, address: address, conn: conn,
-			name: fmt.Sprintf("%s-%d", role, i), down: errors.New("not reached yet"),
-		})
-	}
-	return nil
 }
 
 // Close drops every connection, which fails the requests still running.
 func (p *Pool) Close() {
 	p.stop()
 	p.watchers.Wait()
-	for _, m := range p.members {
-		_ = m.conn.Close() // fails only when closed already
-	}
 }
 
 // ContextLength is the smallest context among the ready decode nodes. While
@@ -123,42 +107,59 @@ func (p *Pool) ContextLength() int {
 // AwaitContextLength is ContextLength for a request, which may reach a new
 // gateway before that has heard from a decode node. It waits as for a restart.
 func (p *Pool) AwaitContextLength(ctx context.Context) (int, error) {
-	for timeout := time.After(p.restartWait); ; {
+	for deadline := time.Now().Add(p.config.RestartWait); ; {
 		p.mu.Lock()
 		length, changed := p.contextLength, p.changed
 		p.mu.Unlock()
 		if length > 0 {
 			return length, nil
 		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return 0, ctx.Err()
-		case <-p.stopped:
-			return 0, fmt.Errorf("%w: the gateway is stopping", ErrUnavailable)
-		case <-timeout:
+		if !time.Now().Before(deadline) {
 			return 0, fmt.Errorf("%w: none has started yet", ErrUnavailable)
+		}
+		if err := p.await(ctx, changed, deadline, true); err != nil {
+			return 0, err
 		}
 	}
 }
 
-// Status is the state of one process.
-type Status struct {
-	// Name is the one a node gives itself, or else the role and list position.
-	Name    string
-	Role    Role
-	Address string
-	// Err says why the process is not ready. It is nil when it is.
-	Err error
+// maxWaiting bounds the new requests that wait for a decode node to be ready.
+const maxWaiting = 1024
+
+// await waits for a change in who is ready, or until a time.
+func (p *Pool) await(ctx context.Context, changed <-chan struct{}, until time.Time, isNew bool) error {
+	if isNew {
+		count := func(more int) int {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.waiting += more
+			return p.waiting
+		}
+		defer count(-1)
+		if count(1) > maxWaiting {
+			return fmt.Errorf("%w: %d requests are waiting for one already", ErrUnavailable, maxWaiting)
+		}
+	}
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-p.ctx.Done():
+		return fmt.Errorf("%w: the gateway is stopping", ErrUnavailable)
+	case <-changed:
+	case <-time.After(time.Until(until)):
+	}
+	return nil
 }
 
-// Statuses lists the prefill nodes, then the decode nodes, then the stores.
-func (p *Pool) Statuses() []Status {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	all := make([]Status, len(p.members))
-	for i, m := range p.members {
-		all[i] = Status{Name: m.name, Role: m.role, Address: m.address, Err: m.down}
+// announce follows a change in who is ready. The caller holds p.mu.
+func (p *Pool) announce() {
+	smallest := 0
+	for _, m := range p.members {
+		if length := int(m.about.GetContextLength()); m.role == Decode && p.usable(m) && (smallest == 0 || length < smallest) {
+			smallest = length
+		}
 	}
-	return all
+	p.contextLength = cmp.Or(smallest, p.contextLength)
+	close(p.changed)
+	p.changed = make(chan struct{})
 }

@@ -6,156 +6,182 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
-	"strings"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/codes"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
-	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
 
+	"github.com/terrace-kv/terrace/internal/route"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
+// A process that is frozen or cut off closes nothing, and gRPC's own pings take 10 s
+// or more to notice. So the pool asks, and gives up on the second unanswered beat:
+// the first may have been lost to a pause of the gateway itself.
 const (
-	maxMessageBytes = 64 << 20
-	callTimeout     = 3 * time.Second // for Describe and Stats
-	rewatchPause    = 50 * time.Millisecond
+	beatInterval = 250 * time.Millisecond
+	beatTimeout  = 1250 * time.Millisecond
+	// downInterval is shorter, as requests may be waiting.
+	downInterval = 50 * time.Millisecond
 )
 
-// member is one configured process.
-type member struct {
-	role    Role
-	address string
-	conn    *grpc.ClientConn
+var (
+	errSilent   = errors.New("it does not answer")
+	errDraining = errors.New("it is draining")
+)
 
-	// Guarded by Pool.mu.
-	name          string
-	down          error // nil while ready
-	epoch         int   // times it has become ready, which tells a restart from the life before
-	fingerprint   string
-	contextLength int
-	inFlight      int
-	lastPick      uint64
+// beat is a process's answer to one heartbeat.
+type beat struct {
+	health healthpb.HealthCheckResponse_ServingStatus
+	about  *pb.DescribeResponse // of a node
+	stats  *pb.StatsResponse    // of a store
 }
 
-func dial(address string) (*grpc.ClientConn, error) {
-	if !strings.HasPrefix(address, "unix:") {
-		if _, _, err := net.SplitHostPort(address); err != nil || strings.Contains(address, "/") {
-			return nil, errors.New("expected HOST:PORT or unix:PATH")
-		}
-	}
-	return grpc.NewClient(address,
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithNoProxy(),
-		grpc.WithDisableServiceConfig(),
-		// gRPC's own back-off grows to two minutes, which would hide a restarted node.
-		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 25 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 250 * time.Millisecond},
-			MinConnectTimeout: 5 * time.Second,
-		}),
-		// A frozen process closes nothing. Only an unanswered ping reveals it.
-		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 5 * time.Second}),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageBytes), grpc.MaxCallSendMsgSize(maxMessageBytes)),
-	)
-}
-
-// watch keeps m's state current until ctx ends.
-func (p *Pool) watch(ctx context.Context, m *member) {
+// watch keeps m's state current until it leaves or the pool closes. Only it replaces m.conn and m.about.
+func (p *Pool) watch(m *member) {
+	defer func() {
+		m.endWork(nil)
+		_ = m.conn.Close()
+	}()
 	for {
-		err := p.follow(ctx, m)
-		if ctx.Err() != nil {
+		b, err := m.ask(p.ctx, m.conn, m.about)
+		if p.ctx.Err() != nil {
 			return
 		}
-		p.setDown(m, plain(err))
+		p.mu.Lock()
+		if err == nil {
+			p.heard(m, b)
+		} else if p.missed(m, err); m.down != nil && !m.suspect && p.dismiss(m) {
+			p.mu.Unlock()
+			return
+		}
+		pause := beatInterval
+		if m.suspect || m.down != nil && err != nil {
+			pause = downInterval
+		}
+		p.mu.Unlock()
 		select {
-		case <-ctx.Done():
+		case <-p.ctx.Done():
 			return
-		case <-time.After(rewatchPause):
+		case <-time.After(pause):
 		}
 	}
 }
 
-// follow marks m ready and blocks for as long as it serves. It hangs up on a
-// process that does not, because an open stream would hold up its graceful stop.
-func (p *Pool) follow(ctx context.Context, m *member) error {
-	ctx, cancel := context.WithCancel(ctx)
+// ask sends a heartbeat. last is the node's answer to the one before, if any.
+func (id identity) ask(ctx context.Context, conn *grpc.ClientConn, last *pb.DescribeResponse) (b beat, err error) {
+	ctx, cancel := context.WithTimeout(ctx, beatTimeout)
 	defer cancel()
-	stream, err := healthpb.NewHealthClient(m.conn).Watch(ctx, &healthpb.HealthCheckRequest{})
+	health, err := healthpb.NewHealthClient(conn).Check(ctx, &healthpb.HealthCheckRequest{})
 	if err != nil {
-		return err
+		return b, err
 	}
-	for {
-		health, err := stream.Recv()
-		if err != nil {
-			return err
+	if b.health = health.GetStatus(); id.role == Store {
+		b.stats, err = pb.NewStoreServiceClient(conn).Stats(ctx, &pb.StatsRequest{})
+	} else {
+		b.about, err = pb.NewNodeServiceClient(conn).Describe(ctx, &pb.DescribeRequest{Life: last.GetLife(), ServedCount: last.GetLoad().GetServedCount()})
+	}
+	return b, err
+}
+
+// missed takes in a heartbeat that failed. The caller holds p.mu.
+func (p *Pool) missed(m *member, err error) {
+	if status.Code(err) != codes.DeadlineExceeded {
+		// The calls under way have failed by themselves, or are being let finish.
+		why := plain(err)
+		if status.Code(err) == codes.Unauthenticated && m.down != nil && m.down.Error() != why.Error() {
+			slog.Warn("process refuses this gateway", "name", m.name, "address", m.address, "cause", why)
 		}
-		if health.GetStatus() != healthpb.HealthCheckResponse_SERVING {
-			return fmt.Errorf("its health is %s", health.GetStatus())
+		m.suspect = false
+		p.setDown(m, why)
+		return
+	}
+	if m.suspect = !m.suspect; m.suspect {
+		return
+	}
+	p.setDown(m, errSilent)
+	m.moveWork(p.ctx, errSilent)
+	// TCP would try the old connection less and less often.
+	if old := m.conn; p.connect(m) == nil {
+		go func() { _ = old.Close() }()
+	}
+}
+
+// heard takes in an answer. The caller holds p.mu.
+func (p *Pool) heard(m *member, b beat) {
+	restarted := m.route == nil || b.about.GetLife() != m.about.GetLife() || b.about.GetFingerprint() != m.about.GetFingerprint()
+	m.suspect, m.storeEpoch, m.about, m.name = false, b.stats.GetEpoch(), b.about, cmp.Or(b.about.GetName(), m.name)
+	if restarted {
+		m.route = &route.Node{Fingerprint: b.about.GetFingerprint()}
+		if m.store != nil {
+			m.route.Store = m.store.address
 		}
-		var about *pb.DescribeResponse
-		if m.role != Store {
-			if about, err = m.describe(ctx); err != nil {
-				return err
+	}
+	if m.role != Store {
+		p.findStore(m)
+		p.router.Report(m.route, b.about.GetLoad())
+	} else if m.down != nil {
+		defer func() {
+			for _, node := range p.members {
+				p.findStore(node)
 			}
-		}
-		p.setReady(m, about)
+		}()
 	}
-}
-
-func (m *member) describe(ctx context.Context) (*pb.DescribeResponse, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	return pb.NewNodeServiceClient(m.conn).Describe(ctx, &pb.DescribeRequest{})
-}
-
-func (p *Pool) setReady(m *member, about *pb.DescribeResponse) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	m.down = nil
-	m.epoch++
-	m.name = cmp.Or(about.GetName(), m.name)
-	m.fingerprint, m.contextLength = about.GetFingerprint(), int(about.GetContextLength())
-	slog.Debug("process is ready", "name", m.name, "address", m.address)
-	for _, other := range p.members {
-		paired := m.role != other.role && m.role != Store && other.role != Store
-		if paired && other.down == nil && other.fingerprint != m.fingerprint {
-			slog.Warn("nodes differ in model or page format and will not be paired",
-				string(m.role), m.name, string(m.role)+"_fingerprint", m.fingerprint,
-				string(other.role), other.name, string(other.role)+"_fingerprint", other.fingerprint)
+	switch {
+	case b.about.GetDraining() != nil:
+		p.setDown(m, errDraining)
+		replaceable := func(other *member) bool {
+			return other.role == m.role && p.usable(other) && other.route.Fingerprint == m.route.Fingerprint
 		}
-	}
-	p.announce()
-}
-
-func (p *Pool) setDown(m *member, why error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	wasReady := m.down == nil
-	m.down = why
-	if wasReady {
-		slog.Warn("process is no longer ready", "name", m.name, "address", m.address, "cause", why)
+		if b.about.GetDraining().GetOverdue() && slices.ContainsFunc(p.members, replaceable) {
+			m.moveWork(p.ctx, errDraining)
+		}
+	case b.health != healthpb.HealthCheckResponse_SERVING:
+		p.setDown(m, fmt.Errorf("its health is %s", b.health))
+	case m.down != nil || restarted:
+		m.down = nil
+		m.epoch++
+		slog.Info("process is up", "name", m.name, "address", m.address)
 		p.announce()
 	}
 }
 
-// announce follows a change in who is ready. The caller holds p.mu.
-func (p *Pool) announce() {
-	smallest := 0
-	for _, m := range p.members {
-		if m.role == Decode && m.down == nil && (smallest == 0 || m.contextLength < smallest) {
-			smallest = m.contextLength
-		}
+// findStore works out which store is a node's own. One that the pool does not list
+// goes by its epoch. The caller holds p.mu.
+func (p *Pool) findStore(m *member) {
+	if m.role == Store || m.about.GetLoad() == nil {
+		return
 	}
-	p.contextLength = cmp.Or(smallest, p.contextLength)
-	close(p.changed)
-	p.changed = make(chan struct{})
+	epoch := m.about.GetStoreEpoch()
+	if m.route.StoreDown = epoch == 0; epoch == 0 || m.store != nil && m.store.down == nil && m.store.storeEpoch == epoch {
+		return
+	}
+	if at := slices.IndexFunc(p.members, func(s *member) bool { return s.storeEpoch == epoch }); at >= 0 {
+		m.store, m.route.Store = p.members[at], p.members[at].address
+	} else {
+		m.store, m.route.Store = nil, fmt.Sprintf("%x", epoch)
+	}
 }
 
-// plain strips gRPC's "rpc error: code = ..." from an error that people will read.
-func plain(err error) error {
-	return errors.New(status.Convert(err).Message())
+// moveWork ends the calls under way, whose requests then go elsewhere. The caller holds p.mu.
+func (m *member) moveWork(pool context.Context, why error) {
+	m.endWork(why)
+	m.work, m.endWork = context.WithCancelCause(pool)
+}
+
+// setDown stops new work from going to m. The caller holds p.mu.
+func (p *Pool) setDown(m *member, why error) {
+	was := m.down
+	if m.down = why; was != nil {
+		return
+	}
+	level := slog.LevelWarn
+	if errors.Is(why, errDraining) {
+		level = slog.LevelInfo
+	}
+	slog.Log(p.ctx, level, "process is no longer ready", "name", m.name, "address", m.address, "cause", why)
+	p.announce()
 }

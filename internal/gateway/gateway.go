@@ -27,10 +27,10 @@ type Config struct {
 	Model *Model
 	Pool  *cluster.Pool
 	// Tenants has the tenant of each client's key, and APIKey is that of the tenant
-	// without a name. With any, every route but /health and /metrics needs one.
+	// without a name. With any, every route but the probes and /metrics needs one.
 	Tenants map[string]string
 	APIKey  string
-	// AdminKey, or else APIKey, is needed to manage the cache.
+	// AdminKey, or else APIKey, is needed to manage the cache and the nodes.
 	AdminKey string
 	// Metrics takes the gateway's metrics and is served at /metrics.
 	Metrics *prometheus.Registry
@@ -80,7 +80,11 @@ func New(cfg Config) http.Handler {
 		{method: http.MethodGet, path: "/v1/models", serve: s.listModels},
 		{method: http.MethodGet, path: "/v1/models/{id...}", serve: s.getModel},
 		{method: http.MethodGet, path: "/v1/cache/stats", serve: s.cacheStats, access: admins},
+		{method: http.MethodGet, path: "/v1/nodes", serve: s.nodes, access: admins},
+		{method: http.MethodPost, path: "/v1/nodes/drain", post: s.drain, access: admins},
 		{method: http.MethodGet, path: "/health", serve: s.health, access: anyone},
+		{method: http.MethodGet, path: "/ready", serve: s.ready, access: anyone},
+		{method: http.MethodGet, path: "/live", serve: live, access: anyone},
 	} {
 		mux.Handle(r.path, s.handler(strings.Replace(r.path, "...", "", 1), r))
 	}

@@ -39,26 +39,6 @@ func (s *server) getModel(x *exchange) error {
 	return x.respond(http.StatusOK, s.modelCard())
 }
 
-func (s *server) health(x *exchange) error {
-	type process struct {
-		Name  string `json:"name"`
-		Role  string `json:"role"`
-		Ready bool   `json:"ready"`
-	}
-	body := struct {
-		Ready     bool      `json:"ready"`
-		Processes []process `json:"processes"`
-	}{Ready: true}
-	status := http.StatusOK
-	for _, p := range s.Pool.Statuses() {
-		body.Processes = append(body.Processes, process{p.Name, string(p.Role), p.Err == nil})
-		if p.Err != nil {
-			body.Ready, status = false, http.StatusServiceUnavailable
-		}
-	}
-	return x.respond(status, body)
-}
-
 // CacheStats is the body of GET /v1/cache/stats.
 type CacheStats struct {
 	Tiers       []TierStats   `json:"tiers"`

@@ -6,6 +6,8 @@ import (
 	"context"
 	"encoding/hex"
 	"errors"
+	"math"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -17,14 +19,22 @@ import (
 type service struct {
 	pb.UnimplementedNodeServiceServer
 	name string
+	life uint64
 	loop *batch.Loop
+	gate *gate
 }
 
-func (s *service) Describe(context.Context, *pb.DescribeRequest) (*pb.DescribeResponse, error) {
+func (s *service) Describe(_ context.Context, req *pb.DescribeRequest) (*pb.DescribeResponse, error) {
 	config, device := s.loop.Config(), s.loop.Stats().Device
 	bytes := func(blocks int) uint64 { return uint64(blocks * config.Layout.BlockBytes()) }
 	root := config.Namespace.Root()
+	var known uint64
+	if req.GetLife() == s.life {
+		known = req.GetServedCount()
+	}
+	epoch, _ := config.Store.Attached()
 	return &pb.DescribeResponse{
+		Life: s.life, StoreEpoch: epoch, Draining: s.gate.state(), Load: s.loop.Load(known),
 		Name: s.name, Fingerprint: hex.EncodeToString(root[:]),
 		ContextLength: uint32(config.Context), VocabSize: uint32(config.Vocab),
 		Device: &pb.TierStats{
@@ -35,9 +45,17 @@ func (s *service) Describe(context.Context, *pb.DescribeRequest) (*pb.DescribeRe
 	}, nil
 }
 
+func (s *service) Drain(_ context.Context, req *pb.DrainRequest) (*pb.DrainResponse, error) {
+	if req.GetUndo() {
+		return &pb.DrainResponse{}, s.gate.open()
+	}
+	s.gate.drain(time.Duration(min(req.GetMilliseconds(), math.MaxInt32)) * time.Millisecond)
+	return &pb.DrainResponse{}, nil
+}
+
 // Job returns the job that computes a prompt.
 func Job(p *pb.Prompt) batch.Job {
-	return batch.Job{Prompt: p.GetTokens().GetIds(), Tenant: p.GetTenant(), Salt: p.GetCacheSalt()}
+	return batch.Job{Prompt: p.GetTokens().GetIds(), Tenant: p.GetTenant(), Salt: p.GetCacheSalt(), PeerStores: p.GetPeerStores(), Marks: p.GetMarks()}
 }
 
 // Status gives an error from the loop the code that the protocol promises.

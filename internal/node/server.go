@@ -2,47 +2,61 @@ package node
 
 import (
 	"context"
+	"math/rand/v2"
 	"net"
+	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/terrace-kv/terrace/internal/batch"
-	"github.com/terrace-kv/terrace/internal/transport"
+	"github.com/terrace-kv/terrace/internal/link"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
 // maxMessageBytes holds a prompt of the longest context that a model may have.
 const maxMessageBytes = 64 << 20
 
+// lastWords is how long an idle node waits for its callers to hang up.
+const lastWords = 2 * time.Second
+
 // Server is a node's gRPC server, with the services that every node has.
 type Server struct {
 	*grpc.Server
-	health *health.Server
-	loop   *batch.Loop
+	gate *gate
+	loop *batch.Loop
 }
 
 // NewServer returns a server that owns the loop.
-func NewServer(name string, loop *batch.Loop) *Server {
-	s := &Server{health: health.NewServer(), loop: loop}
-	s.Server = grpc.NewServer(grpc.MaxRecvMsgSize(maxMessageBytes), transport.AllowPings())
-	grpc_health_v1.RegisterHealthServer(s, s.health)
-	pb.RegisterNodeServiceServer(s, &service{name: name, loop: loop})
+func NewServer(name string, loop *batch.Loop, credentials link.Credentials) *Server {
+	// This waits a moment for first contact, or the store would be described as down.
+	_, _ = loop.Config().Store.Lookup(context.Background(), nil)
+	s := &Server{gate: newGate(), loop: loop}
+	s.Server = credentials.NewServer(grpc.MaxRecvMsgSize(maxMessageBytes), grpc.StreamInterceptor(s.gate.intercept))
+	grpc_health_v1.RegisterHealthServer(s, s.gate.health)
+	pb.RegisterNodeServiceServer(s, &service{name: name, life: rand.Uint64(), loop: loop, gate: s.gate})
 	return s
 }
+
+// Ready reports whether the node takes new work.
+func (s *Server) Ready() bool { return s.gate.state() == nil }
 
 // Shutdown takes no more requests, and lets those under way run until drain
 // ends. It then writes the node's new pages to the store, until flush ends.
 func (s *Server) Shutdown(drain, flush context.Context) {
-	s.health.Shutdown()
+	select {
+	case <-s.gate.shut():
+	case <-drain.Done():
+	}
+	// The last tokens of a call that has returned may still be on their way.
+	defer time.AfterFunc(lastWords, s.Stop).Stop()
 	defer context.AfterFunc(drain, s.Stop)()
 	s.GracefulStop()
 	s.loop.Close(flush)
 }
 
-// Run serves until ctx ends. If the engine fails first, so do the node's health
-// and its requests, and the process must exit without a Shutdown.
+// Run serves until ctx ends. If the engine fails first, so do the node's
+// requests, and the process must exit without a Shutdown.
 func (s *Server) Run(ctx context.Context, l net.Listener) error {
 	failed := make(chan error, 1)
 	go func() { failed <- s.Serve(l) }()
@@ -52,7 +66,6 @@ func (s *Server) Run(ctx context.Context, l net.Listener) error {
 	case err := <-failed:
 		return err
 	case err := <-s.loop.Failed():
-		s.health.Shutdown()
 		s.Stop()
 		return err
 	}

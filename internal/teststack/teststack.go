@@ -24,6 +24,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/engine/sample"
 	"github.com/terrace-kv/terrace/internal/gateway"
+	"github.com/terrace-kv/terrace/internal/link"
 	"github.com/terrace-kv/terrace/internal/node"
 	"github.com/terrace-kv/terrace/internal/teststore"
 	"github.com/terrace-kv/terrace/internal/tokenizer"
@@ -76,7 +77,7 @@ func Start(t testing.TB, o Options) *Stack {
 		check(t, err)
 		l, err := net.Listen("tcp", "127.0.0.1:0")
 		check(t, err)
-		n := node.NewServer(name, loop)
+		n := node.NewServer(name, loop, link.Credentials{})
 		register(n, loop)
 		go func() { _ = n.Serve(l) }()
 		t.Cleanup(func() { n.Shutdown(t.Context(), context.Background()) })

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"bufio"
+	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -179,7 +180,13 @@ func (c *Conn) Interrupt() {
 }
 
 // Close closes the connection without flushing.
-func (c *Conn) Close() { _ = c.sock.Close() }
+func (c *Conn) Close() {
+	sock := c.sock.Conn
+	if secured, ok := sock.(*tls.Conn); ok { // whose goodbye could wait for a frozen peer
+		sock = secured.NetConn()
+	}
+	_ = sock.Close()
+}
 
 // timedConn renews the deadline whenever bytes move.
 type timedConn struct {

@@ -40,11 +40,11 @@ type Stats struct {
 
 // Pool is a fixed number of equal blocks.
 type Pool struct {
-	free   []int32
-	byKey  map[kvstore.Key]*Page
-	cached oldestFirst
-	clock  uint64
-	stats  Stats
+	free                 []int32
+	byKey                map[kvstore.Key]*Page
+	cached               oldestFirst
+	clock, evictedBefore uint64
+	stats                Stats
 }
 
 // New returns a pool whose blocks are numbered from zero.
@@ -63,6 +63,10 @@ func (p *Pool) Stats() Stats {
 	return s
 }
 
+// Clock returns a time that advances as pages are released, and the one before which
+// eviction has reached the pages that were last released.
+func (p *Pool) Clock() (now, evictedBefore uint64) { return p.clock, p.evictedBefore }
+
 // Alloc returns a private page, evicting others if it must. It returns nil, and
 // evicts nothing, if too many blocks are held.
 func (p *Pool) Alloc(blocks int) *Page {
@@ -74,6 +78,7 @@ func (p *Pool) Alloc(blocks int) *Page {
 		p.change(old, func() { old.published, old.branches = false, [2]*Page{} })
 		delete(p.byKey, old.key)
 		p.stats.Evictions++
+		p.evictedBefore = max(p.evictedBefore, old.released+1)
 	}
 	page := &Page{users: 1}
 	for range blocks {

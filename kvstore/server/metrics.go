@@ -11,7 +11,7 @@ import (
 type metrics struct {
 	refused, written, diskErrors prometheus.Counter
 	corrupt                      *prometheus.CounterVec
-	quarantined                  prometheus.Gauge
+	quarantined, leases          prometheus.Gauge
 }
 
 func newMetrics(registry prometheus.Registerer, t *tiers) *metrics {
@@ -55,6 +55,7 @@ func newMetrics(registry prometheus.Registerer, t *tiers) *metrics {
 		written:     plain("disk_written_bytes_total", "Payload bytes written to the disk."),
 		diskErrors:  plain("disk_errors_total", "Rounds of writes that failed."),
 		corrupt:     factory.NewCounterVec(prometheus.CounterOpts(opts("corrupt_pages_total", "Pages that could not be read back whole, by source.")), []string{"source"}),
+		leases:      factory.NewGauge(prometheus.GaugeOpts(opts("leases", "Leases in force, which keep pages for a node that has yet to load them."))),
 		quarantined: factory.NewGauge(prometheus.GaugeOpts(opts("quarantined_grants", "Overdue shared-memory batches, held until their holder releases them or exits."))),
 	}
 }

@@ -36,7 +36,7 @@ func (s *Server) servePages(sock net.Conn) {
 		return
 	}
 	var open pb.PageRequest
-	if c.ReadFrame(&open) != nil || open.GetOpen() == nil || open.GetOpen().GetEpoch() != s.epoch {
+	if c.ReadFrame(&open) != nil || open.GetOpen() == nil || open.GetOpen().GetEpoch() != s.epoch || !s.link.Admits(open.GetOpen().GetToken()) {
 		return
 	}
 	for err := c.Send(&pb.PageResponse{}); err == nil; {

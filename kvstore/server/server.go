@@ -4,6 +4,7 @@ package server
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -19,6 +20,7 @@ import (
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 
+	"github.com/terrace-kv/terrace/internal/link"
 	"github.com/terrace-kv/terrace/internal/store/disk"
 	"github.com/terrace-kv/terrace/internal/store/space"
 	"github.com/terrace-kv/terrace/internal/transport"
@@ -55,6 +57,10 @@ type Config struct {
 	// The quotas are the most bytes that a tenant has in a tier, by its name.
 	// One for "*" applies to each tenant that has none of its own.
 	RAMQuotas, DiskQuotas map[string]int64
+	// Token, if set, is needed by every call and page connection, and TLS secures
+	// those over TCP. The Unix socket is open only to the store's own user.
+	Token string
+	TLS   *tls.Config
 }
 
 // Server is a running store.
@@ -63,6 +69,7 @@ type Server struct {
 	arenaFile *os.File
 	tiers     *tiers
 	epoch     uint64
+	link      link.Credentials
 	rpc       *grpc.Server
 	unix, tcp net.Listener
 
@@ -79,7 +86,7 @@ func open(c Config, files disk.FS) (_ *Server, err error) {
 	if c.RAMBytes < space.Block {
 		return nil, fmt.Errorf("the RAM tier needs at least %d bytes, not %d", space.Block, c.RAMBytes)
 	}
-	s := &Server{epoch: rand.Uint64()}
+	s := &Server{epoch: rand.Uint64() | 1, link: link.Credentials{Token: c.Token, TLS: c.TLS}}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	if s.folders, err = disk.Lock(files, c.DataDir, c.StripeDirs...); err != nil {
 		return nil, err
@@ -104,12 +111,12 @@ func open(c Config, files disk.FS) (_ *Server, err error) {
 	if s.tiers, err = openTiers(s.folders, s.arenaFile, c); err != nil {
 		return nil, err
 	}
-	s.rpc = grpc.NewServer(grpc.WaitForHandlers(true), grpc.MaxRecvMsgSize(maxMessageBytes),
-		grpc.StaticStreamWindowSize(windowBytes), grpc.StaticConnWindowSize(4*windowBytes), transport.AllowPings())
+	s.rpc = s.link.NewServer(grpc.WaitForHandlers(true), grpc.MaxRecvMsgSize(maxMessageBytes),
+		grpc.StaticStreamWindowSize(windowBytes), grpc.StaticConnWindowSize(4*windowBytes))
 	pb.RegisterStoreServiceServer(s.rpc, &service{server: s})
 	grpc_health_v1.RegisterHealthServer(s.rpc, health.NewServer())
 	s.conns.Go(func() { s.accept(s.unix) })
-	s.conns.Go(func() { s.accept(s.tcp) })
+	s.conns.Go(func() { s.accept(s.link.Listener(s.tcp)) })
 	return s, nil
 }
 

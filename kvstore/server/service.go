@@ -65,6 +65,8 @@ func (s *service) Lease(req *pb.LeaseRequest, stream pb.StoreService_LeaseServer
 	if err != nil {
 		return err
 	}
+	s.server.tiers.metrics.leases.Inc()
+	defer s.server.tiers.metrics.leases.Dec()
 	s.server.tiers.update(func(x *index.Index) { x.Lease(keys) })
 	defer s.server.tiers.release(func(x *index.Index) { x.Unlease(keys) })
 	if err := stream.Send(&pb.LeaseResponse{}); err != nil {
@@ -112,7 +114,7 @@ func (s *service) Demote(_ context.Context, req *pb.DemoteRequest) (*pb.DemoteRe
 }
 
 func (s *service) Stats(context.Context, *pb.StatsRequest) (*pb.StatsResponse, error) {
-	r := new(pb.StatsResponse)
+	r := &pb.StatsResponse{Epoch: s.server.epoch}
 	for _, tier := range s.server.tiers.names() {
 		t := s.server.tiers.stats(tier)
 		r.Tiers = append(r.Tiers, &pb.TierStats{

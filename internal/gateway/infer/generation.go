@@ -84,8 +84,8 @@ func (g *generation) count(ctx context.Context, origin *cluster.Origin, event Ev
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.report == nil {
-		cached := Cached{Device: int(origin.GetDeviceTokens()), RAM: int(origin.GetRamTokens()), Disk: int(origin.GetDiskTokens())}
-		g.usage.Cached = cached.Device + cached.RAM + cached.Disk
+		cached := Cached{Device: int(origin.GetDeviceTokens()), RAM: int(origin.GetRamTokens()), Disk: int(origin.GetDiskTokens()), Peer: int(origin.GetPeerTokens())}
+		g.usage.Cached = cached.Device + cached.RAM + cached.Disk + cached.Peer
 		g.report = &Report{
 			Cached: cached, Computed: g.usage.Prompt - g.usage.Cached, PrefillNode: origin.PrefillNode, DecodeNode: origin.DecodeNode,
 			MissReason: strings.ToLower(strings.TrimPrefix(origin.GetMissReason().String(), "MISS_REASON_")),

@@ -136,7 +136,10 @@ func (FinishReason) EnumDescriptor() ([]byte, []int) {
 }
 
 type DescribeRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From the caller's last answer, so that it is told only of newer prompts.
+	Life          uint64 `protobuf:"fixed64,1,opt,name=life,proto3" json:"life,omitempty"`
+	ServedCount   uint64 `protobuf:"varint,2,opt,name=served_count,json=servedCount,proto3" json:"served_count,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -171,6 +174,20 @@ func (*DescribeRequest) Descriptor() ([]byte, []int) {
 	return file_terrace_v1_node_proto_rawDescGZIP(), []int{0}
 }
 
+func (x *DescribeRequest) GetLife() uint64 {
+	if x != nil {
+		return x.Life
+	}
+	return 0
+}
+
+func (x *DescribeRequest) GetServedCount() uint64 {
+	if x != nil {
+		return x.ServedCount
+	}
+	return 0
+}
+
 type DescribeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -180,6 +197,13 @@ type DescribeResponse struct {
 	ContextLength uint32     `protobuf:"varint,3,opt,name=context_length,json=contextLength,proto3" json:"context_length,omitempty"`
 	VocabSize     uint32     `protobuf:"varint,4,opt,name=vocab_size,json=vocabSize,proto3" json:"vocab_size,omitempty"`
 	Device        *TierStats `protobuf:"bytes,5,opt,name=device,proto3" json:"device,omitempty"`
+	// Random, and new each time the node starts.
+	Life uint64 `protobuf:"fixed64,6,opt,name=life,proto3" json:"life,omitempty"`
+	// The epoch of the node's store, or zero while that does not answer.
+	StoreEpoch uint64 `protobuf:"fixed64,7,opt,name=store_epoch,json=storeEpoch,proto3" json:"store_epoch,omitempty"`
+	// Set while the node takes no new work.
+	Draining      *Draining `protobuf:"bytes,8,opt,name=draining,proto3" json:"draining,omitempty"`
+	Load          *Load     `protobuf:"bytes,9,opt,name=load,proto3" json:"load,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -249,22 +273,446 @@ func (x *DescribeResponse) GetDevice() *TierStats {
 	return nil
 }
 
+func (x *DescribeResponse) GetLife() uint64 {
+	if x != nil {
+		return x.Life
+	}
+	return 0
+}
+
+func (x *DescribeResponse) GetStoreEpoch() uint64 {
+	if x != nil {
+		return x.StoreEpoch
+	}
+	return 0
+}
+
+func (x *DescribeResponse) GetDraining() *Draining {
+	if x != nil {
+		return x.Draining
+	}
+	return nil
+}
+
+func (x *DescribeResponse) GetLoad() *Load {
+	if x != nil {
+		return x.Load
+	}
+	return nil
+}
+
+// Draining is also a detail of the UNAVAILABLE with which such a node refuses a call.
+type Draining struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The time for finishing is over, so callers should move their work if they can.
+	Overdue       bool `protobuf:"varint,1,opt,name=overdue,proto3" json:"overdue,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Draining) Reset() {
+	*x = Draining{}
+	mi := &file_terrace_v1_node_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Draining) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Draining) ProtoMessage() {}
+
+func (x *Draining) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Draining.ProtoReflect.Descriptor instead.
+func (*Draining) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Draining) GetOverdue() bool {
+	if x != nil {
+		return x.Overdue
+	}
+	return false
+}
+
+type DrainRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The time for finishing the work under way.
+	Milliseconds  uint64 `protobuf:"varint,1,opt,name=milliseconds,proto3" json:"milliseconds,omitempty"`
+	Undo          bool   `protobuf:"varint,2,opt,name=undo,proto3" json:"undo,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainRequest) Reset() {
+	*x = DrainRequest{}
+	mi := &file_terrace_v1_node_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainRequest) ProtoMessage() {}
+
+func (x *DrainRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
+func (*DrainRequest) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *DrainRequest) GetMilliseconds() uint64 {
+	if x != nil {
+		return x.Milliseconds
+	}
+	return 0
+}
+
+func (x *DrainRequest) GetUndo() bool {
+	if x != nil {
+		return x.Undo
+	}
+	return false
+}
+
+type DrainResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainResponse) Reset() {
+	*x = DrainResponse{}
+	mi := &file_terrace_v1_node_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainResponse) ProtoMessage() {}
+
+func (x *DrainResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainResponse.ProtoReflect.Descriptor instead.
+func (*DrainResponse) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{4}
+}
+
+// Load is what a router needs to estimate a node's time to a first token.
+type Load struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Requests that hold pages, and that do not. `blocked` of the latter wait for room.
+	Running uint32 `protobuf:"varint,1,opt,name=running,proto3" json:"running,omitempty"`
+	Queued  uint32 `protobuf:"varint,2,opt,name=queued,proto3" json:"queued,omitempty"`
+	Blocked uint32 `protobuf:"varint,3,opt,name=blocked,proto3" json:"blocked,omitempty"`
+	// The longest new prompt that would be admitted now.
+	RoomTokens uint64 `protobuf:"varint,4,opt,name=room_tokens,json=roomTokens,proto3" json:"room_tokens,omitempty"`
+	// Entry k counts the prompt tokens that would be computed before a new prompt
+	// with 2^k uncached ones. The last entry counts all.
+	TokensAhead []uint64 `protobuf:"varint,5,rep,packed,name=tokens_ahead,json=tokensAhead,proto3" json:"tokens_ahead,omitempty"`
+	Costs       *Costs   `protobuf:"bytes,6,opt,name=costs,proto3" json:"costs,omitempty"`
+	// The device tier's clock, and the time before which it has evicted what was last used.
+	Clock         uint64 `protobuf:"varint,7,opt,name=clock,proto3" json:"clock,omitempty"`
+	EvictedBefore uint64 `protobuf:"varint,8,opt,name=evicted_before,json=evictedBefore,proto3" json:"evicted_before,omitempty"`
+	// Recent prompts, oldest first, and how many there have been.
+	Served        []*Served `protobuf:"bytes,9,rep,name=served,proto3" json:"served,omitempty"`
+	ServedCount   uint64    `protobuf:"varint,10,opt,name=served_count,json=servedCount,proto3" json:"served_count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Load) Reset() {
+	*x = Load{}
+	mi := &file_terrace_v1_node_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Load) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Load) ProtoMessage() {}
+
+func (x *Load) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Load.ProtoReflect.Descriptor instead.
+func (*Load) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Load) GetRunning() uint32 {
+	if x != nil {
+		return x.Running
+	}
+	return 0
+}
+
+func (x *Load) GetQueued() uint32 {
+	if x != nil {
+		return x.Queued
+	}
+	return 0
+}
+
+func (x *Load) GetBlocked() uint32 {
+	if x != nil {
+		return x.Blocked
+	}
+	return 0
+}
+
+func (x *Load) GetRoomTokens() uint64 {
+	if x != nil {
+		return x.RoomTokens
+	}
+	return 0
+}
+
+func (x *Load) GetTokensAhead() []uint64 {
+	if x != nil {
+		return x.TokensAhead
+	}
+	return nil
+}
+
+func (x *Load) GetCosts() *Costs {
+	if x != nil {
+		return x.Costs
+	}
+	return nil
+}
+
+func (x *Load) GetClock() uint64 {
+	if x != nil {
+		return x.Clock
+	}
+	return 0
+}
+
+func (x *Load) GetEvictedBefore() uint64 {
+	if x != nil {
+		return x.EvictedBefore
+	}
+	return 0
+}
+
+func (x *Load) GetServed() []*Served {
+	if x != nil {
+		return x.Served
+	}
+	return nil
+}
+
+func (x *Load) GetServedCount() uint64 {
+	if x != nil {
+		return x.ServedCount
+	}
+	return 0
+}
+
+// Costs are recent measurements in seconds. Zero means that there is none yet.
+type Costs struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For each prompt token: computed, loaded from the node's store, and from another.
+	Compute  float32 `protobuf:"fixed32,1,opt,name=compute,proto3" json:"compute,omitempty"`
+	Load     float32 `protobuf:"fixed32,2,opt,name=load,proto3" json:"load,omitempty"`
+	PeerLoad float32 `protobuf:"fixed32,3,opt,name=peer_load,json=peerLoad,proto3" json:"peer_load,omitempty"`
+	// A stream's share of a step.
+	Stream float32 `protobuf:"fixed32,4,opt,name=stream,proto3" json:"stream,omitempty"`
+	// How long a request holds its pages.
+	Request       float32 `protobuf:"fixed32,5,opt,name=request,proto3" json:"request,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Costs) Reset() {
+	*x = Costs{}
+	mi := &file_terrace_v1_node_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Costs) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Costs) ProtoMessage() {}
+
+func (x *Costs) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Costs.ProtoReflect.Descriptor instead.
+func (*Costs) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Costs) GetCompute() float32 {
+	if x != nil {
+		return x.Compute
+	}
+	return 0
+}
+
+func (x *Costs) GetLoad() float32 {
+	if x != nil {
+		return x.Load
+	}
+	return 0
+}
+
+func (x *Costs) GetPeerLoad() float32 {
+	if x != nil {
+		return x.PeerLoad
+	}
+	return 0
+}
+
+func (x *Costs) GetStream() float32 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *Costs) GetRequest() float32 {
+	if x != nil {
+		return x.Request
+	}
+	return 0
+}
+
+// Served says that a prompt's pages were on the device at a time of its clock.
+type Served struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Marks         []uint64               `protobuf:"fixed64,1,rep,packed,name=marks,proto3" json:"marks,omitempty"`
+	Clock         uint64                 `protobuf:"varint,2,opt,name=clock,proto3" json:"clock,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Served) Reset() {
+	*x = Served{}
+	mi := &file_terrace_v1_node_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Served) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Served) ProtoMessage() {}
+
+func (x *Served) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Served.ProtoReflect.Descriptor instead.
+func (*Served) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Served) GetMarks() []uint64 {
+	if x != nil {
+		return x.Marks
+	}
+	return nil
+}
+
+func (x *Served) GetClock() uint64 {
+	if x != nil {
+		return x.Clock
+	}
+	return 0
+}
+
 // Prompt is a model input and the cache namespace it belongs to.
 type Prompt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Input:
 	//
 	//	*Prompt_Tokens
-	Input         isPrompt_Input `protobuf_oneof:"input"`
-	Tenant        string         `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
-	CacheSalt     string         `protobuf:"bytes,3,opt,name=cache_salt,json=cacheSalt,proto3" json:"cache_salt,omitempty"`
+	Input     isPrompt_Input `protobuf_oneof:"input"`
+	Tenant    string         `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	CacheSalt string         `protobuf:"bytes,3,opt,name=cache_salt,json=cacheSalt,proto3" json:"cache_salt,omitempty"`
+	// The gRPC addresses of other hosts' stores, which may have its pages. At most 1,024.
+	PeerStores []string `protobuf:"bytes,4,rep,name=peer_stores,json=peerStores,proto3" json:"peer_stores,omitempty"`
+	// The router's names for some of its prefixes, at most 64. The node repeats
+	// them in Load, which is how gateways learn of each other's choices.
+	Marks         []uint64 `protobuf:"fixed64,5,rep,packed,name=marks,proto3" json:"marks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Prompt) Reset() {
 	*x = Prompt{}
-	mi := &file_terrace_v1_node_proto_msgTypes[2]
+	mi := &file_terrace_v1_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -276,7 +724,7 @@ func (x *Prompt) String() string {
 func (*Prompt) ProtoMessage() {}
 
 func (x *Prompt) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[2]
+	mi := &file_terrace_v1_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -289,7 +737,7 @@ func (x *Prompt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Prompt.ProtoReflect.Descriptor instead.
 func (*Prompt) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{2}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Prompt) GetInput() isPrompt_Input {
@@ -322,6 +770,20 @@ func (x *Prompt) GetCacheSalt() string {
 	return ""
 }
 
+func (x *Prompt) GetPeerStores() []string {
+	if x != nil {
+		return x.PeerStores
+	}
+	return nil
+}
+
+func (x *Prompt) GetMarks() []uint64 {
+	if x != nil {
+		return x.Marks
+	}
+	return nil
+}
+
 type isPrompt_Input interface {
 	isPrompt_Input()
 }
@@ -341,7 +803,7 @@ type TokenIds struct {
 
 func (x *TokenIds) Reset() {
 	*x = TokenIds{}
-	mi := &file_terrace_v1_node_proto_msgTypes[3]
+	mi := &file_terrace_v1_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -353,7 +815,7 @@ func (x *TokenIds) String() string {
 func (*TokenIds) ProtoMessage() {}
 
 func (x *TokenIds) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[3]
+	mi := &file_terrace_v1_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -366,7 +828,7 @@ func (x *TokenIds) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenIds.ProtoReflect.Descriptor instead.
 func (*TokenIds) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{3}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *TokenIds) GetIds() []int32 {
@@ -387,7 +849,7 @@ type PrefillRequest struct {
 
 func (x *PrefillRequest) Reset() {
 	*x = PrefillRequest{}
-	mi := &file_terrace_v1_node_proto_msgTypes[4]
+	mi := &file_terrace_v1_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -399,7 +861,7 @@ func (x *PrefillRequest) String() string {
 func (*PrefillRequest) ProtoMessage() {}
 
 func (x *PrefillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[4]
+	mi := &file_terrace_v1_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -412,7 +874,7 @@ func (x *PrefillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrefillRequest.ProtoReflect.Descriptor instead.
 func (*PrefillRequest) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{4}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *PrefillRequest) GetPrompt() *Prompt {
@@ -437,14 +899,17 @@ type PrefillResponse struct {
 	// with only this set.
 	Done bool `protobuf:"varint,2,opt,name=done,proto3" json:"done,omitempty"`
 	// With `done`: the tier of each leading page that was not computed.
-	Reused        []Tier `protobuf:"varint,3,rep,packed,name=reused,proto3,enum=terrace.v1.Tier" json:"reused,omitempty"`
+	Reused []Tier `protobuf:"varint,3,rep,packed,name=reused,proto3,enum=terrace.v1.Tier" json:"reused,omitempty"`
+	// Added by a caller that relays this: the address of the store that the pages
+	// are in, unless that is the decode node's own.
+	Store         string `protobuf:"bytes,4,opt,name=store,proto3" json:"store,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PrefillResponse) Reset() {
 	*x = PrefillResponse{}
-	mi := &file_terrace_v1_node_proto_msgTypes[5]
+	mi := &file_terrace_v1_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -456,7 +921,7 @@ func (x *PrefillResponse) String() string {
 func (*PrefillResponse) ProtoMessage() {}
 
 func (x *PrefillResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[5]
+	mi := &file_terrace_v1_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -469,7 +934,7 @@ func (x *PrefillResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrefillResponse.ProtoReflect.Descriptor instead.
 func (*PrefillResponse) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{5}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *PrefillResponse) GetStoredTokens() uint32 {
@@ -493,6 +958,13 @@ func (x *PrefillResponse) GetReused() []Tier {
 	return nil
 }
 
+func (x *PrefillResponse) GetStore() string {
+	if x != nil {
+		return x.Store
+	}
+	return ""
+}
+
 type GenerateRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Event:
@@ -506,7 +978,7 @@ type GenerateRequest struct {
 
 func (x *GenerateRequest) Reset() {
 	*x = GenerateRequest{}
-	mi := &file_terrace_v1_node_proto_msgTypes[6]
+	mi := &file_terrace_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -518,7 +990,7 @@ func (x *GenerateRequest) String() string {
 func (*GenerateRequest) ProtoMessage() {}
 
 func (x *GenerateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[6]
+	mi := &file_terrace_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -531,7 +1003,7 @@ func (x *GenerateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GenerateRequest.ProtoReflect.Descriptor instead.
 func (*GenerateRequest) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{6}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GenerateRequest) GetEvent() isGenerateRequest_Event {
@@ -601,7 +1073,7 @@ type Start struct {
 
 func (x *Start) Reset() {
 	*x = Start{}
-	mi := &file_terrace_v1_node_proto_msgTypes[7]
+	mi := &file_terrace_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -613,7 +1085,7 @@ func (x *Start) String() string {
 func (*Start) ProtoMessage() {}
 
 func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[7]
+	mi := &file_terrace_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -626,7 +1098,7 @@ func (x *Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Start.ProtoReflect.Descriptor instead.
 func (*Start) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{7}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Start) GetPrompt() *Prompt {
@@ -703,7 +1175,7 @@ type Grammar struct {
 
 func (x *Grammar) Reset() {
 	*x = Grammar{}
-	mi := &file_terrace_v1_node_proto_msgTypes[8]
+	mi := &file_terrace_v1_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -715,7 +1187,7 @@ func (x *Grammar) String() string {
 func (*Grammar) ProtoMessage() {}
 
 func (x *Grammar) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[8]
+	mi := &file_terrace_v1_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -728,7 +1200,7 @@ func (x *Grammar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grammar.ProtoReflect.Descriptor instead.
 func (*Grammar) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{8}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Grammar) GetRule() isGrammar_Rule {
@@ -844,7 +1316,7 @@ type GrammarList struct {
 
 func (x *GrammarList) Reset() {
 	*x = GrammarList{}
-	mi := &file_terrace_v1_node_proto_msgTypes[9]
+	mi := &file_terrace_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -856,7 +1328,7 @@ func (x *GrammarList) String() string {
 func (*GrammarList) ProtoMessage() {}
 
 func (x *GrammarList) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[9]
+	mi := &file_terrace_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -869,7 +1341,7 @@ func (x *GrammarList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrammarList.ProtoReflect.Descriptor instead.
 func (*GrammarList) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{9}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *GrammarList) GetItems() []*Grammar {
@@ -890,7 +1362,7 @@ type GrammarRepeat struct {
 
 func (x *GrammarRepeat) Reset() {
 	*x = GrammarRepeat{}
-	mi := &file_terrace_v1_node_proto_msgTypes[10]
+	mi := &file_terrace_v1_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -902,7 +1374,7 @@ func (x *GrammarRepeat) String() string {
 func (*GrammarRepeat) ProtoMessage() {}
 
 func (x *GrammarRepeat) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[10]
+	mi := &file_terrace_v1_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -915,7 +1387,7 @@ func (x *GrammarRepeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrammarRepeat.ProtoReflect.Descriptor instead.
 func (*GrammarRepeat) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{10}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *GrammarRepeat) GetItem() *Grammar {
@@ -953,7 +1425,7 @@ type Sampling struct {
 
 func (x *Sampling) Reset() {
 	*x = Sampling{}
-	mi := &file_terrace_v1_node_proto_msgTypes[11]
+	mi := &file_terrace_v1_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -965,7 +1437,7 @@ func (x *Sampling) String() string {
 func (*Sampling) ProtoMessage() {}
 
 func (x *Sampling) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[11]
+	mi := &file_terrace_v1_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -978,7 +1450,7 @@ func (x *Sampling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sampling.ProtoReflect.Descriptor instead.
 func (*Sampling) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Sampling) GetTemperature() float32 {
@@ -1065,7 +1537,7 @@ type GenerateResponse struct {
 
 func (x *GenerateResponse) Reset() {
 	*x = GenerateResponse{}
-	mi := &file_terrace_v1_node_proto_msgTypes[12]
+	mi := &file_terrace_v1_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1077,7 +1549,7 @@ func (x *GenerateResponse) String() string {
 func (*GenerateResponse) ProtoMessage() {}
 
 func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[12]
+	mi := &file_terrace_v1_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1090,7 +1562,7 @@ func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GenerateResponse.ProtoReflect.Descriptor instead.
 func (*GenerateResponse) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{12}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *GenerateResponse) GetEvent() isGenerateResponse_Event {
@@ -1152,14 +1624,17 @@ func (*GenerateResponse_Token) isGenerateResponse_Event() {}
 type NeedPrefill struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// For PrefillRequest.held_tokens.
-	HeldTokens    uint32 `protobuf:"varint,1,opt,name=held_tokens,json=heldTokens,proto3" json:"held_tokens,omitempty"`
+	HeldTokens uint32 `protobuf:"varint,1,opt,name=held_tokens,json=heldTokens,proto3" json:"held_tokens,omitempty"`
+	// Leading tokens that are cached anywhere. A caller that expects the node to
+	// be sooner with the rest itself answers with only `done`.
+	CachedTokens  uint32 `protobuf:"varint,2,opt,name=cached_tokens,json=cachedTokens,proto3" json:"cached_tokens,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NeedPrefill) Reset() {
 	*x = NeedPrefill{}
-	mi := &file_terrace_v1_node_proto_msgTypes[13]
+	mi := &file_terrace_v1_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1171,7 +1646,7 @@ func (x *NeedPrefill) String() string {
 func (*NeedPrefill) ProtoMessage() {}
 
 func (x *NeedPrefill) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[13]
+	mi := &file_terrace_v1_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1184,12 +1659,19 @@ func (x *NeedPrefill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NeedPrefill.ProtoReflect.Descriptor instead.
 func (*NeedPrefill) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{13}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *NeedPrefill) GetHeldTokens() uint32 {
 	if x != nil {
 		return x.HeldTokens
+	}
+	return 0
+}
+
+func (x *NeedPrefill) GetCachedTokens() uint32 {
+	if x != nil {
+		return x.CachedTokens
 	}
 	return 0
 }
@@ -1203,14 +1685,15 @@ type Started struct {
 	DiskTokens   uint32                 `protobuf:"varint,3,opt,name=disk_tokens,json=diskTokens,proto3" json:"disk_tokens,omitempty"`
 	MissReason   MissReason             `protobuf:"varint,4,opt,name=miss_reason,json=missReason,proto3,enum=terrace.v1.MissReason" json:"miss_reason,omitempty"`
 	// Pages from a prefill node were used.
-	HandedOff     bool `protobuf:"varint,5,opt,name=handed_off,json=handedOff,proto3" json:"handed_off,omitempty"`
+	HandedOff     bool   `protobuf:"varint,5,opt,name=handed_off,json=handedOff,proto3" json:"handed_off,omitempty"`
+	PeerTokens    uint32 `protobuf:"varint,6,opt,name=peer_tokens,json=peerTokens,proto3" json:"peer_tokens,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_terrace_v1_node_proto_msgTypes[14]
+	mi := &file_terrace_v1_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1222,7 +1705,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[14]
+	mi := &file_terrace_v1_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1235,7 +1718,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{14}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Started) GetDeviceTokens() uint32 {
@@ -1273,6 +1756,13 @@ func (x *Started) GetHandedOff() bool {
 	return false
 }
 
+func (x *Started) GetPeerTokens() uint32 {
+	if x != nil {
+		return x.PeerTokens
+	}
+	return 0
+}
+
 type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    int32                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1287,7 +1777,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_terrace_v1_node_proto_msgTypes[15]
+	mi := &file_terrace_v1_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1299,7 +1789,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[15]
+	mi := &file_terrace_v1_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1312,7 +1802,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{15}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Token) GetId() int32 {
@@ -1353,7 +1843,7 @@ type Alternative struct {
 
 func (x *Alternative) Reset() {
 	*x = Alternative{}
-	mi := &file_terrace_v1_node_proto_msgTypes[16]
+	mi := &file_terrace_v1_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1365,7 +1855,7 @@ func (x *Alternative) String() string {
 func (*Alternative) ProtoMessage() {}
 
 func (x *Alternative) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[16]
+	mi := &file_terrace_v1_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1378,7 +1868,7 @@ func (x *Alternative) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Alternative.ProtoReflect.Descriptor instead.
 func (*Alternative) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{16}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Alternative) GetId() int32 {
@@ -1400,31 +1890,70 @@ var File_terrace_v1_node_proto protoreflect.FileDescriptor
 const file_terrace_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"\x15terrace/v1/node.proto\x12\n" +
-	"terrace.v1\x1a\x15terrace/v1/tier.proto\"\x11\n" +
-	"\x0fDescribeRequest\"\xbd\x01\n" +
+	"terrace.v1\x1a\x15terrace/v1/tier.proto\"H\n" +
+	"\x0fDescribeRequest\x12\x12\n" +
+	"\x04life\x18\x01 \x01(\x06R\x04life\x12!\n" +
+	"\fserved_count\x18\x02 \x01(\x04R\vservedCount\"\xca\x02\n" +
 	"\x10DescribeResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vfingerprint\x18\x02 \x01(\tR\vfingerprint\x12%\n" +
 	"\x0econtext_length\x18\x03 \x01(\rR\rcontextLength\x12\x1d\n" +
 	"\n" +
 	"vocab_size\x18\x04 \x01(\rR\tvocabSize\x12-\n" +
-	"\x06device\x18\x05 \x01(\v2\x15.terrace.v1.TierStatsR\x06device\"x\n" +
+	"\x06device\x18\x05 \x01(\v2\x15.terrace.v1.TierStatsR\x06device\x12\x12\n" +
+	"\x04life\x18\x06 \x01(\x06R\x04life\x12\x1f\n" +
+	"\vstore_epoch\x18\a \x01(\x06R\n" +
+	"storeEpoch\x120\n" +
+	"\bdraining\x18\b \x01(\v2\x14.terrace.v1.DrainingR\bdraining\x12$\n" +
+	"\x04load\x18\t \x01(\v2\x10.terrace.v1.LoadR\x04load\"$\n" +
+	"\bDraining\x12\x18\n" +
+	"\aoverdue\x18\x01 \x01(\bR\aoverdue\"F\n" +
+	"\fDrainRequest\x12\"\n" +
+	"\fmilliseconds\x18\x01 \x01(\x04R\fmilliseconds\x12\x12\n" +
+	"\x04undo\x18\x02 \x01(\bR\x04undo\"\x0f\n" +
+	"\rDrainResponse\"\xcb\x02\n" +
+	"\x04Load\x12\x18\n" +
+	"\arunning\x18\x01 \x01(\rR\arunning\x12\x16\n" +
+	"\x06queued\x18\x02 \x01(\rR\x06queued\x12\x18\n" +
+	"\ablocked\x18\x03 \x01(\rR\ablocked\x12\x1f\n" +
+	"\vroom_tokens\x18\x04 \x01(\x04R\n" +
+	"roomTokens\x12!\n" +
+	"\ftokens_ahead\x18\x05 \x03(\x04R\vtokensAhead\x12'\n" +
+	"\x05costs\x18\x06 \x01(\v2\x11.terrace.v1.CostsR\x05costs\x12\x14\n" +
+	"\x05clock\x18\a \x01(\x04R\x05clock\x12%\n" +
+	"\x0eevicted_before\x18\b \x01(\x04R\revictedBefore\x12*\n" +
+	"\x06served\x18\t \x03(\v2\x12.terrace.v1.ServedR\x06served\x12!\n" +
+	"\fserved_count\x18\n" +
+	" \x01(\x04R\vservedCount\"\x84\x01\n" +
+	"\x05Costs\x12\x18\n" +
+	"\acompute\x18\x01 \x01(\x02R\acompute\x12\x12\n" +
+	"\x04load\x18\x02 \x01(\x02R\x04load\x12\x1b\n" +
+	"\tpeer_load\x18\x03 \x01(\x02R\bpeerLoad\x12\x16\n" +
+	"\x06stream\x18\x04 \x01(\x02R\x06stream\x12\x18\n" +
+	"\arequest\x18\x05 \x01(\x02R\arequest\"4\n" +
+	"\x06Served\x12\x14\n" +
+	"\x05marks\x18\x01 \x03(\x06R\x05marks\x12\x14\n" +
+	"\x05clock\x18\x02 \x01(\x04R\x05clock\"\xaf\x01\n" +
 	"\x06Prompt\x12.\n" +
 	"\x06tokens\x18\x01 \x01(\v2\x14.terrace.v1.TokenIdsH\x00R\x06tokens\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1d\n" +
 	"\n" +
-	"cache_salt\x18\x03 \x01(\tR\tcacheSaltB\a\n" +
+	"cache_salt\x18\x03 \x01(\tR\tcacheSalt\x12\x1f\n" +
+	"\vpeer_stores\x18\x04 \x03(\tR\n" +
+	"peerStores\x12\x14\n" +
+	"\x05marks\x18\x05 \x03(\x06R\x05marksB\a\n" +
 	"\x05input\"\x1c\n" +
 	"\bTokenIds\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\x05R\x03ids\"]\n" +
 	"\x0ePrefillRequest\x12*\n" +
 	"\x06prompt\x18\x01 \x01(\v2\x12.terrace.v1.PromptR\x06prompt\x12\x1f\n" +
 	"\vheld_tokens\x18\x02 \x01(\rR\n" +
-	"heldTokens\"t\n" +
+	"heldTokens\"\x8a\x01\n" +
 	"\x0fPrefillResponse\x12#\n" +
 	"\rstored_tokens\x18\x01 \x01(\rR\fstoredTokens\x12\x12\n" +
 	"\x04done\x18\x02 \x01(\bR\x04done\x12(\n" +
-	"\x06reused\x18\x03 \x03(\x0e2\x10.terrace.v1.TierR\x06reused\"~\n" +
+	"\x06reused\x18\x03 \x03(\x0e2\x10.terrace.v1.TierR\x06reused\x12\x14\n" +
+	"\x05store\x18\x04 \x01(\tR\x05store\"~\n" +
 	"\x0fGenerateRequest\x12)\n" +
 	"\x05start\x18\x01 \x01(\v2\x11.terrace.v1.StartH\x00R\x05start\x127\n" +
 	"\aprefill\x18\x02 \x01(\v2\x1b.terrace.v1.PrefillResponseH\x00R\aprefillB\a\n" +
@@ -1475,10 +2004,11 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\fneed_prefill\x18\x01 \x01(\v2\x17.terrace.v1.NeedPrefillH\x00R\vneedPrefill\x12/\n" +
 	"\astarted\x18\x02 \x01(\v2\x13.terrace.v1.StartedH\x00R\astarted\x12)\n" +
 	"\x05token\x18\x03 \x01(\v2\x11.terrace.v1.TokenH\x00R\x05tokenB\a\n" +
-	"\x05event\".\n" +
+	"\x05event\"S\n" +
 	"\vNeedPrefill\x12\x1f\n" +
 	"\vheld_tokens\x18\x01 \x01(\rR\n" +
-	"heldTokens\"\xc6\x01\n" +
+	"heldTokens\x12#\n" +
+	"\rcached_tokens\x18\x02 \x01(\rR\fcachedTokens\"\xe7\x01\n" +
 	"\aStarted\x12#\n" +
 	"\rdevice_tokens\x18\x01 \x01(\rR\fdeviceTokens\x12\x1d\n" +
 	"\n" +
@@ -1488,7 +2018,9 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\vmiss_reason\x18\x04 \x01(\x0e2\x16.terrace.v1.MissReasonR\n" +
 	"missReason\x12\x1d\n" +
 	"\n" +
-	"handed_off\x18\x05 \x01(\bR\thandedOff\"\x8e\x01\n" +
+	"handed_off\x18\x05 \x01(\bR\thandedOff\x12\x1f\n" +
+	"\vpeer_tokens\x18\x06 \x01(\rR\n" +
+	"peerTokens\"\x8e\x01\n" +
 	"\x05Token\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x18\n" +
 	"\alogprob\x18\x02 \x01(\x02R\alogprob\x12)\n" +
@@ -1510,9 +2042,10 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\fFinishReason\x12\x1d\n" +
 	"\x19FINISH_REASON_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12FINISH_REASON_STOP\x10\x01\x12\x18\n" +
-	"\x14FINISH_REASON_LENGTH\x10\x022T\n" +
+	"\x14FINISH_REASON_LENGTH\x10\x022\x92\x01\n" +
 	"\vNodeService\x12E\n" +
-	"\bDescribe\x12\x1b.terrace.v1.DescribeRequest\x1a\x1c.terrace.v1.DescribeResponse2V\n" +
+	"\bDescribe\x12\x1b.terrace.v1.DescribeRequest\x1a\x1c.terrace.v1.DescribeResponse\x12<\n" +
+	"\x05Drain\x12\x18.terrace.v1.DrainRequest\x1a\x19.terrace.v1.DrainResponse2V\n" +
 	"\x0ePrefillService\x12D\n" +
 	"\aPrefill\x12\x1a.terrace.v1.PrefillRequest\x1a\x1b.terrace.v1.PrefillResponse0\x012Z\n" +
 	"\rDecodeService\x12I\n" +
@@ -1531,64 +2064,76 @@ func file_terrace_v1_node_proto_rawDescGZIP() []byte {
 }
 
 var file_terrace_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_terrace_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_terrace_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_terrace_v1_node_proto_goTypes = []any{
 	(MissReason)(0),          // 0: terrace.v1.MissReason
 	(FinishReason)(0),        // 1: terrace.v1.FinishReason
 	(*DescribeRequest)(nil),  // 2: terrace.v1.DescribeRequest
 	(*DescribeResponse)(nil), // 3: terrace.v1.DescribeResponse
-	(*Prompt)(nil),           // 4: terrace.v1.Prompt
-	(*TokenIds)(nil),         // 5: terrace.v1.TokenIds
-	(*PrefillRequest)(nil),   // 6: terrace.v1.PrefillRequest
-	(*PrefillResponse)(nil),  // 7: terrace.v1.PrefillResponse
-	(*GenerateRequest)(nil),  // 8: terrace.v1.GenerateRequest
-	(*Start)(nil),            // 9: terrace.v1.Start
-	(*Grammar)(nil),          // 10: terrace.v1.Grammar
-	(*GrammarList)(nil),      // 11: terrace.v1.GrammarList
-	(*GrammarRepeat)(nil),    // 12: terrace.v1.GrammarRepeat
-	(*Sampling)(nil),         // 13: terrace.v1.Sampling
-	(*GenerateResponse)(nil), // 14: terrace.v1.GenerateResponse
-	(*NeedPrefill)(nil),      // 15: terrace.v1.NeedPrefill
-	(*Started)(nil),          // 16: terrace.v1.Started
-	(*Token)(nil),            // 17: terrace.v1.Token
-	(*Alternative)(nil),      // 18: terrace.v1.Alternative
-	nil,                      // 19: terrace.v1.Sampling.LogitBiasEntry
-	(*TierStats)(nil),        // 20: terrace.v1.TierStats
-	(Tier)(0),                // 21: terrace.v1.Tier
+	(*Draining)(nil),         // 4: terrace.v1.Draining
+	(*DrainRequest)(nil),     // 5: terrace.v1.DrainRequest
+	(*DrainResponse)(nil),    // 6: terrace.v1.DrainResponse
+	(*Load)(nil),             // 7: terrace.v1.Load
+	(*Costs)(nil),            // 8: terrace.v1.Costs
+	(*Served)(nil),           // 9: terrace.v1.Served
+	(*Prompt)(nil),           // 10: terrace.v1.Prompt
+	(*TokenIds)(nil),         // 11: terrace.v1.TokenIds
+	(*PrefillRequest)(nil),   // 12: terrace.v1.PrefillRequest
+	(*PrefillResponse)(nil),  // 13: terrace.v1.PrefillResponse
+	(*GenerateRequest)(nil),  // 14: terrace.v1.GenerateRequest
+	(*Start)(nil),            // 15: terrace.v1.Start
+	(*Grammar)(nil),          // 16: terrace.v1.Grammar
+	(*GrammarList)(nil),      // 17: terrace.v1.GrammarList
+	(*GrammarRepeat)(nil),    // 18: terrace.v1.GrammarRepeat
+	(*Sampling)(nil),         // 19: terrace.v1.Sampling
+	(*GenerateResponse)(nil), // 20: terrace.v1.GenerateResponse
+	(*NeedPrefill)(nil),      // 21: terrace.v1.NeedPrefill
+	(*Started)(nil),          // 22: terrace.v1.Started
+	(*Token)(nil),            // 23: terrace.v1.Token
+	(*Alternative)(nil),      // 24: terrace.v1.Alternative
+	nil,                      // 25: terrace.v1.Sampling.LogitBiasEntry
+	(*TierStats)(nil),        // 26: terrace.v1.TierStats
+	(Tier)(0),                // 27: terrace.v1.Tier
 }
 var file_terrace_v1_node_proto_depIdxs = []int32{
-	20, // 0: terrace.v1.DescribeResponse.device:type_name -> terrace.v1.TierStats
-	5,  // 1: terrace.v1.Prompt.tokens:type_name -> terrace.v1.TokenIds
-	4,  // 2: terrace.v1.PrefillRequest.prompt:type_name -> terrace.v1.Prompt
-	21, // 3: terrace.v1.PrefillResponse.reused:type_name -> terrace.v1.Tier
-	9,  // 4: terrace.v1.GenerateRequest.start:type_name -> terrace.v1.Start
-	7,  // 5: terrace.v1.GenerateRequest.prefill:type_name -> terrace.v1.PrefillResponse
-	4,  // 6: terrace.v1.Start.prompt:type_name -> terrace.v1.Prompt
-	13, // 7: terrace.v1.Start.sampling:type_name -> terrace.v1.Sampling
-	10, // 8: terrace.v1.Start.grammar:type_name -> terrace.v1.Grammar
-	11, // 9: terrace.v1.Grammar.sequence:type_name -> terrace.v1.GrammarList
-	11, // 10: terrace.v1.Grammar.choice:type_name -> terrace.v1.GrammarList
-	12, // 11: terrace.v1.Grammar.repeat:type_name -> terrace.v1.GrammarRepeat
-	10, // 12: terrace.v1.GrammarList.items:type_name -> terrace.v1.Grammar
-	10, // 13: terrace.v1.GrammarRepeat.item:type_name -> terrace.v1.Grammar
-	19, // 14: terrace.v1.Sampling.logit_bias:type_name -> terrace.v1.Sampling.LogitBiasEntry
-	15, // 15: terrace.v1.GenerateResponse.need_prefill:type_name -> terrace.v1.NeedPrefill
-	16, // 16: terrace.v1.GenerateResponse.started:type_name -> terrace.v1.Started
-	17, // 17: terrace.v1.GenerateResponse.token:type_name -> terrace.v1.Token
-	0,  // 18: terrace.v1.Started.miss_reason:type_name -> terrace.v1.MissReason
-	18, // 19: terrace.v1.Token.top:type_name -> terrace.v1.Alternative
-	1,  // 20: terrace.v1.Token.finish:type_name -> terrace.v1.FinishReason
-	2,  // 21: terrace.v1.NodeService.Describe:input_type -> terrace.v1.DescribeRequest
-	6,  // 22: terrace.v1.PrefillService.Prefill:input_type -> terrace.v1.PrefillRequest
-	8,  // 23: terrace.v1.DecodeService.Generate:input_type -> terrace.v1.GenerateRequest
-	3,  // 24: terrace.v1.NodeService.Describe:output_type -> terrace.v1.DescribeResponse
-	7,  // 25: terrace.v1.PrefillService.Prefill:output_type -> terrace.v1.PrefillResponse
-	14, // 26: terrace.v1.DecodeService.Generate:output_type -> terrace.v1.GenerateResponse
-	24, // [24:27] is the sub-list for method output_type
-	21, // [21:24] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	26, // 0: terrace.v1.DescribeResponse.device:type_name -> terrace.v1.TierStats
+	4,  // 1: terrace.v1.DescribeResponse.draining:type_name -> terrace.v1.Draining
+	7,  // 2: terrace.v1.DescribeResponse.load:type_name -> terrace.v1.Load
+	8,  // 3: terrace.v1.Load.costs:type_name -> terrace.v1.Costs
+	9,  // 4: terrace.v1.Load.served:type_name -> terrace.v1.Served
+	11, // 5: terrace.v1.Prompt.tokens:type_name -> terrace.v1.TokenIds
+	10, // 6: terrace.v1.PrefillRequest.prompt:type_name -> terrace.v1.Prompt
+	27, // 7: terrace.v1.PrefillResponse.reused:type_name -> terrace.v1.Tier
+	15, // 8: terrace.v1.GenerateRequest.start:type_name -> terrace.v1.Start
+	13, // 9: terrace.v1.GenerateRequest.prefill:type_name -> terrace.v1.PrefillResponse
+	10, // 10: terrace.v1.Start.prompt:type_name -> terrace.v1.Prompt
+	19, // 11: terrace.v1.Start.sampling:type_name -> terrace.v1.Sampling
+	16, // 12: terrace.v1.Start.grammar:type_name -> terrace.v1.Grammar
+	17, // 13: terrace.v1.Grammar.sequence:type_name -> terrace.v1.GrammarList
+	17, // 14: terrace.v1.Grammar.choice:type_name -> terrace.v1.GrammarList
+	18, // 15: terrace.v1.Grammar.repeat:type_name -> terrace.v1.GrammarRepeat
+	16, // 16: terrace.v1.GrammarList.items:type_name -> terrace.v1.Grammar
+	16, // 17: terrace.v1.GrammarRepeat.item:type_name -> terrace.v1.Grammar
+	25, // 18: terrace.v1.Sampling.logit_bias:type_name -> terrace.v1.Sampling.LogitBiasEntry
+	21, // 19: terrace.v1.GenerateResponse.need_prefill:type_name -> terrace.v1.NeedPrefill
+	22, // 20: terrace.v1.GenerateResponse.started:type_name -> terrace.v1.Started
+	23, // 21: terrace.v1.GenerateResponse.token:type_name -> terrace.v1.Token
+	0,  // 22: terrace.v1.Started.miss_reason:type_name -> terrace.v1.MissReason
+	24, // 23: terrace.v1.Token.top:type_name -> terrace.v1.Alternative
+	1,  // 24: terrace.v1.Token.finish:type_name -> terrace.v1.FinishReason
+	2,  // 25: terrace.v1.NodeService.Describe:input_type -> terrace.v1.DescribeRequest
+	5,  // 26: terrace.v1.NodeService.Drain:input_type -> terrace.v1.DrainRequest
+	12, // 27: terrace.v1.PrefillService.Prefill:input_type -> terrace.v1.PrefillRequest
+	14, // 28: terrace.v1.DecodeService.Generate:input_type -> terrace.v1.GenerateRequest
+	3,  // 29: terrace.v1.NodeService.Describe:output_type -> terrace.v1.DescribeResponse
+	6,  // 30: terrace.v1.NodeService.Drain:output_type -> terrace.v1.DrainResponse
+	13, // 31: terrace.v1.PrefillService.Prefill:output_type -> terrace.v1.PrefillResponse
+	20, // 32: terrace.v1.DecodeService.Generate:output_type -> terrace.v1.GenerateResponse
+	29, // [29:33] is the sub-list for method output_type
+	25, // [25:29] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_terrace_v1_node_proto_init() }
@@ -1597,14 +2142,14 @@ func file_terrace_v1_node_proto_init() {
 		return
 	}
 	file_terrace_v1_tier_proto_init()
-	file_terrace_v1_node_proto_msgTypes[2].OneofWrappers = []any{
+	file_terrace_v1_node_proto_msgTypes[8].OneofWrappers = []any{
 		(*Prompt_Tokens)(nil),
 	}
-	file_terrace_v1_node_proto_msgTypes[6].OneofWrappers = []any{
+	file_terrace_v1_node_proto_msgTypes[12].OneofWrappers = []any{
 		(*GenerateRequest_Start)(nil),
 		(*GenerateRequest_Prefill)(nil),
 	}
-	file_terrace_v1_node_proto_msgTypes[8].OneofWrappers = []any{
+	file_terrace_v1_node_proto_msgTypes[14].OneofWrappers = []any{
 		(*Grammar_Text)(nil),
 		(*Grammar_JsonSchema)(nil),
 		(*Grammar_Until)(nil),
@@ -1612,8 +2157,8 @@ func file_terrace_v1_node_proto_init() {
 		(*Grammar_Choice)(nil),
 		(*Grammar_Repeat)(nil),
 	}
-	file_terrace_v1_node_proto_msgTypes[11].OneofWrappers = []any{}
-	file_terrace_v1_node_proto_msgTypes[12].OneofWrappers = []any{
+	file_terrace_v1_node_proto_msgTypes[17].OneofWrappers = []any{}
+	file_terrace_v1_node_proto_msgTypes[18].OneofWrappers = []any{
 		(*GenerateResponse_NeedPrefill)(nil),
 		(*GenerateResponse_Started)(nil),
 		(*GenerateResponse_Token)(nil),
@@ -1624,7 +2169,7 @@ func file_terrace_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_terrace_v1_node_proto_rawDesc), len(file_terrace_v1_node_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   18,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   3,
 		},

@@ -556,7 +556,9 @@ func (*StatsRequest) Descriptor() ([]byte, []int) {
 type StatsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// RAM, then disk if there is one.
-	Tiers         []*TierStats `protobuf:"bytes,1,rep,name=tiers,proto3" json:"tiers,omitempty"`
+	Tiers []*TierStats `protobuf:"bytes,1,rep,name=tiers,proto3" json:"tiers,omitempty"`
+	// As in AttachResponse.
+	Epoch         uint64 `protobuf:"fixed64,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -596,6 +598,13 @@ func (x *StatsResponse) GetTiers() []*TierStats {
 		return x.Tiers
 	}
 	return nil
+}
+
+func (x *StatsResponse) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
 }
 
 // PageRequest is a client's frame on a page connection. `open` comes first.
@@ -714,11 +723,12 @@ func (*PageRequest_Write) isPageRequest_Op() {}
 
 func (*PageRequest_Release) isPageRequest_Op() {}
 
-// PageOpen is answered by an empty response. A store of another epoch closes
-// the connection instead.
+// PageOpen is answered by an empty response. A store of another epoch, or with
+// another token, closes the connection instead.
 type PageOpen struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Epoch         uint64                 `protobuf:"fixed64,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Token         string                 `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -758,6 +768,13 @@ func (x *PageOpen) GetEpoch() uint64 {
 		return x.Epoch
 	}
 	return 0
+}
+
+func (x *PageOpen) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
 }
 
 type PageBatch struct {
@@ -1165,17 +1182,19 @@ const file_terrace_v1_store_proto_rawDesc = "" +
 	"\rDemoteRequest\x12\x12\n" +
 	"\x04keys\x18\x01 \x01(\fR\x04keys\"\x10\n" +
 	"\x0eDemoteResponse\"\x0e\n" +
-	"\fStatsRequest\"<\n" +
+	"\fStatsRequest\"R\n" +
 	"\rStatsResponse\x12+\n" +
-	"\x05tiers\x18\x01 \x03(\v2\x15.terrace.v1.TierStatsR\x05tiers\"\xd0\x01\n" +
+	"\x05tiers\x18\x01 \x03(\v2\x15.terrace.v1.TierStatsR\x05tiers\x12\x14\n" +
+	"\x05epoch\x18\x02 \x01(\x06R\x05epoch\"\xd0\x01\n" +
 	"\vPageRequest\x12*\n" +
 	"\x04open\x18\x01 \x01(\v2\x14.terrace.v1.PageOpenH\x00R\x04open\x12+\n" +
 	"\x04read\x18\x02 \x01(\v2\x15.terrace.v1.PageBatchH\x00R\x04read\x12-\n" +
 	"\x05write\x18\x03 \x01(\v2\x15.terrace.v1.PageBatchH\x00R\x05write\x123\n" +
 	"\arelease\x18\x04 \x01(\v2\x17.terrace.v1.PageReleaseH\x00R\areleaseB\x04\n" +
-	"\x02op\" \n" +
+	"\x02op\"6\n" +
 	"\bPageOpen\x12\x14\n" +
-	"\x05epoch\x18\x01 \x01(\x06R\x05epoch\"9\n" +
+	"\x05epoch\x18\x01 \x01(\x06R\x05epoch\x12\x14\n" +
+	"\x05token\x18\x02 \x01(\tR\x05token\"9\n" +
 	"\tPageBatch\x12,\n" +
 	"\x05pages\x18\x01 \x03(\v2\x16.terrace.v1.PageHeaderR\x05pages\"\xae\x01\n" +
 	"\n" +

@@ -33,6 +33,8 @@ const (
 //
 // StoreService is served by a store, beside grpc.health.v1. Page bytes travel
 // on page connections, whose messages are PageRequest and PageResponse.
+//
+// If the cluster has a token, every call sends `authorization: Bearer TOKEN`.
 type StoreServiceClient interface {
 	// Attach says how to open page connections. It sends one message and stays
 	// open, so that a client learns without polling when the store is gone.
@@ -145,6 +147,8 @@ func (c *storeServiceClient) Stats(ctx context.Context, in *StatsRequest, opts .
 //
 // StoreService is served by a store, beside grpc.health.v1. Page bytes travel
 // on page connections, whose messages are PageRequest and PageResponse.
+//
+// If the cluster has a token, every call sends `authorization: Bearer TOKEN`.
 type StoreServiceServer interface {
 	// Attach says how to open page connections. It sends one message and stays
 	// open, so that a client learns without polling when the store is gone.

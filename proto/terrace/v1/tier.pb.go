@@ -30,6 +30,8 @@ const (
 	Tier_TIER_DEVICE      Tier = 1
 	Tier_TIER_RAM         Tier = 2
 	Tier_TIER_DISK        Tier = 3
+	// Another host's store.
+	Tier_TIER_PEER Tier = 4
 )
 
 // Enum value maps for Tier.
@@ -39,12 +41,14 @@ var (
 		1: "TIER_DEVICE",
 		2: "TIER_RAM",
 		3: "TIER_DISK",
+		4: "TIER_PEER",
 	}
 	Tier_value = map[string]int32{
 		"TIER_UNSPECIFIED": 0,
 		"TIER_DEVICE":      1,
 		"TIER_RAM":         2,
 		"TIER_DISK":        3,
+		"TIER_PEER":        4,
 	}
 )
 
@@ -187,12 +191,13 @@ const file_terrace_v1_tier_proto_rawDesc = "" +
 	"inUseBytes\x12\x14\n" +
 	"\x05pages\x18\x05 \x01(\x04R\x05pages\x12\x12\n" +
 	"\x04hits\x18\x06 \x01(\x04R\x04hits\x12\x1c\n" +
-	"\tevictions\x18\a \x01(\x04R\tevictions*J\n" +
+	"\tevictions\x18\a \x01(\x04R\tevictions*Y\n" +
 	"\x04Tier\x12\x14\n" +
 	"\x10TIER_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vTIER_DEVICE\x10\x01\x12\f\n" +
 	"\bTIER_RAM\x10\x02\x12\r\n" +
-	"\tTIER_DISK\x10\x03B:Z8github.com/terrace-kv/terrace/proto/terrace/v1;terracev1b\x06proto3"
+	"\tTIER_DISK\x10\x03\x12\r\n" +
+	"\tTIER_PEER\x10\x04B:Z8github.com/terrace-kv/terrace/proto/terrace/v1;terracev1b\x06proto3"
 
 var (
 	file_terrace_v1_tier_proto_rawDescOnce sync.Once

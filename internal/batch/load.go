@@ -1,0 +1,100 @@
+package batch
+
+import (
+	"math/bits"
+	"slices"
+	"time"
+
+	"github.com/terrace-kv/terrace/internal/engine"
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
+)
+
+const (
+	// maxMarks bounds a job's marks, and maxServed the prompts that a node can tell
+	// a new gateway about.
+	maxMarks  = 64
+	maxServed = 2048
+	// aheadSizes covers prompts of up to 2^24 tokens.
+	aheadSizes = 25
+)
+
+// cost is a moving average of seconds for each unit, in which large samples weigh more.
+type cost struct{ seconds, units float64 }
+
+func (c *cost) add(took time.Duration, units int) {
+	const kept = 0.95
+	c.seconds, c.units = kept*c.seconds+took.Seconds(), kept*c.units+float64(units)
+}
+
+func (c cost) each() float32 { return float32(c.seconds / max(c.units, 1)) }
+
+// costs are those of pb.Costs.
+type costs struct{ compute, load, peerLoad, stream, request cost }
+
+func (c *costs) step(batch []engine.Seq, took time.Duration) {
+	tokens := 0
+	for _, s := range batch {
+		tokens += len(s.Tokens)
+	}
+	if tokens == len(batch) {
+		c.stream.add(took, tokens)
+	} else {
+		c.compute.add(took, tokens)
+	}
+}
+
+// serve notes that a sequence's pages are on the device now, or are about to be.
+func (sc *scheduler) serve(s *seq) {
+	if len(s.marks) > 0 {
+		now, _ := sc.pool.Clock()
+		sc.served = append(sc.served[max(len(sc.served)+1-maxServed, 0):], &pb.Served{Marks: s.marks, Clock: now})
+		sc.servedCount++
+	}
+}
+
+// Load describes the loop to a router that knows of so many served prompts.
+func (l *Loop) Load(known uint64) *pb.Load {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	sc, c := &l.sched, &l.costs
+	news := min(sc.servedCount-min(known, sc.servedCount), uint64(len(sc.served)))
+	load := &pb.Load{
+		Running: uint32(len(sc.active)), Queued: uint32(len(sc.waiting)), TokensAhead: sc.tokensAhead(),
+		Served: slices.Clone(sc.served[len(sc.served)-int(news):]), ServedCount: sc.servedCount,
+		Costs: &pb.Costs{Compute: c.compute.each(), Load: c.load.each(), PeerLoad: c.peerLoad.each(), Stream: c.stream.each(), Request: c.request.each()},
+	}
+	load.Clock, load.EvictedBefore = sc.pool.Clock()
+	for _, s := range sc.waiting {
+		if !s.awaiting && !s.following {
+			load.Blocked++
+		}
+	}
+	room, places := sc.room(), sc.limits.Running-len(sc.active)
+	for _, s := range sc.active {
+		if s.awaiting {
+			room, places = room+s.held+sc.owed(s), places+1
+		}
+	}
+	if places > 0 {
+		load.RoomTokens = uint64(MaxContext(sc.layout, room, sc.limits.Chunk, 1<<30))
+	}
+	return load
+}
+
+// tokensAhead is pb.Load's TokensAhead.
+func (sc *scheduler) tokensAhead() []uint64 {
+	ahead := make([]uint64, aheadSizes)
+	for _, s := range slices.Concat(sc.active, sc.waiting) {
+		tokens := s.missing
+		if s.state == running {
+			tokens = s.pending()
+		}
+		if s.state != ended && !s.awaiting && s.deadline != unknown && tokens > 1 {
+			ahead[min(bits.Len(uint(max(s.deadline-sc.prefilled, 1)-1)), aheadSizes-1)] += uint64(tokens)
+		}
+	}
+	for k := 1; k < aheadSizes; k++ {
+		ahead[k] += ahead[k-1]
+	}
+	return ahead
+}

@@ -1,0 +1,183 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc"
+
+	"github.com/terrace-kv/terrace/internal/discover"
+	"github.com/terrace-kv/terrace/internal/route"
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
+)
+
+const maxMessageBytes = 64 << 20
+
+// identity is how a source names a process.
+type identity struct {
+	role    Role
+	address string
+}
+
+// member is one process. It leaves the pool when no source lists it and it has stopped
+// answering, so that a fault in DNS or etcd takes no healthy node away.
+type member struct {
+	identity
+	static bool
+
+	// Guarded by Pool.mu.
+	name string
+	conn *grpc.ClientConn
+	// work ends when the calls under way should go elsewhere.
+	work    context.Context
+	endWork context.CancelCauseFunc
+	down    error // nil while it takes work
+	suspect bool  // it has missed a heartbeat
+	epoch   int   // counts its returns, which tells a restart from the life before
+	// about is a node's last answer, and route what the router knows of that life of it.
+	about *pb.DescribeResponse
+	route *route.Node
+	// storeEpoch is a store's own, and store the last that a node was seen to use.
+	storeEpoch uint64
+	store      *member
+}
+
+// source is a DNS name or etcd. While it fails, its last list stands.
+type source struct {
+	name   string
+	listed map[identity]bool
+	err    error
+}
+
+func checkAddress(address string) error {
+	if _, port, err := net.SplitHostPort(address); !strings.HasPrefix(address, "unix:") && (err != nil || port == "" || strings.Contains(address, "/")) {
+		return errors.New("expected HOST:PORT, dns:NAME:PORT or unix:PATH")
+	}
+	return nil
+}
+
+// discover adds the static members, and starts following the sources of the others.
+func (p *Pool) discover() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	c, seen := p.config, map[string]bool{}
+	for r, addresses := range [][]string{c.Prefill, c.Decode, c.Stores} {
+		for i, address := range addresses {
+			role := roles[r]
+			if address = strings.TrimSpace(address); seen[address] {
+				return fmt.Errorf("%s address %q is listed twice", role, address)
+			}
+			seen[address] = true
+			rest, many := strings.CutPrefix(address, "dns:")
+			if name, port, err := net.SplitHostPort(rest); many && err == nil && checkAddress(rest) == nil {
+				p.followDNS(role, name, port)
+			} else if err := p.join(identity{role, address}, fmt.Sprintf("%s-%d", role, i), true); err != nil {
+				return fmt.Errorf("%s address %q: %w", role, address, err)
+			}
+		}
+	}
+	if c.Etcd != nil {
+		s := p.newSource("etcd")
+		p.watchers.Go(func() {
+			c.Etcd.Watch(p.ctx, func(members []discover.Member, err error) {
+				var listed []identity
+				for _, m := range members {
+					if slices.Contains(roles, Role(m.Role)) {
+						listed = append(listed, identity{Role(m.Role), m.Address})
+					}
+				}
+				p.list(s, listed, err)
+			})
+		})
+	}
+	return nil
+}
+
+func (p *Pool) followDNS(role Role, name, port string) {
+	s := p.newSource(name)
+	p.watchers.Go(func() {
+		discover.DNS(p.ctx, cmp.Or[discover.Resolver](p.config.Resolver, net.DefaultResolver), name, port, func(addresses []string, err error) {
+			if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound {
+				err = nil // which is how a pool of none looks
+			}
+			var listed []identity
+			for _, address := range addresses {
+				listed = append(listed, identity{role, address})
+			}
+			p.list(s, listed, err)
+		})
+	})
+}
+
+func (p *Pool) newSource(name string) *source {
+	p.sources = append(p.sources, &source{name: name})
+	return p.sources[len(p.sources)-1]
+}
+
+// list takes in what a source says now.
+func (p *Pool) list(s *source, listed []identity, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case p.ctx.Err() != nil:
+		return
+	case err != nil && s.err == nil:
+		slog.Warn("cannot list the pool's members, so keeping those known", "source", s.name, "cause", err)
+	case err == nil && s.err != nil:
+		slog.Info("listing the pool's members again", "source", s.name)
+	}
+	if s.err = err; err != nil {
+		return
+	}
+	before := s.listed
+	s.listed = map[identity]bool{}
+	for _, id := range listed {
+		if s.listed[id] = true; before[id] || slices.ContainsFunc(p.members, func(m *member) bool { return m.identity == id }) {
+			continue
+		}
+		if err := p.join(id, fmt.Sprintf("%s@%s", id.role, id.address), false); err != nil {
+			slog.Warn("ignoring a member", "source", s.name, "address", id.address, "cause", err)
+		}
+	}
+}
+
+// join adds a member and starts watching it. The caller holds p.mu.
+func (p *Pool) join(id identity, name string, static bool) error {
+	m := &member{identity: id, static: static, name: name, down: errors.New("not reached yet")}
+	if err := checkAddress(id.address); err != nil {
+		return err
+	}
+	if err := p.connect(m); err != nil {
+		return err
+	}
+	m.work, m.endWork = context.WithCancelCause(p.ctx)
+	p.members = append(p.members, m)
+	slices.SortStableFunc(p.members, func(a, b *member) int { return slices.Index(roles, a.role) - slices.Index(roles, b.role) })
+	p.watchers.Go(func() { p.watch(m) })
+	return nil
+}
+
+func (p *Pool) connect(m *member) error {
+	conn, err := p.config.Credentials.Dial(m.address,
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageBytes), grpc.MaxCallSendMsgSize(maxMessageBytes)))
+	if err == nil {
+		m.conn = conn
+	}
+	return err
+}
+
+// dismiss takes a silent member out unless a source lists it. The caller holds p.mu.
+func (p *Pool) dismiss(m *member) bool {
+	if m.static || slices.ContainsFunc(p.sources, func(s *source) bool { return s.listed[m.identity] }) {
+		return false
+	}
+	slog.Info("process has left the pool", "name", m.name, "address", m.address)
+	p.members = slices.DeleteFunc(p.members, func(other *member) bool { return other == m })
+	return true
+}

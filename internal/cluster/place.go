@@ -1,0 +1,132 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"google.golang.org/grpc"
+
+	"github.com/terrace-kv/terrace/internal/peers"
+	"github.com/terrace-kv/terrace/internal/route"
+)
+
+// placement is a request's turn on a node, and the node as it was then. It must be released.
+type placement struct {
+	node   *member
+	ticket route.Ticket
+	name   string
+	epoch  int
+	conn   *grpc.ClientConn
+	work   context.Context
+	// peers are the stores other than its own.
+	peers []string
+	// remoteMin is for a decode node's Start, and store for a prefill node's responses.
+	remoteMin uint32
+	store     string
+}
+
+// call returns a context that also ends when the node's work should move.
+func (at placement) call(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(at.work, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}
+
+// usable reports whether a member can take work. This and the next two run under p.mu.
+func (p *Pool) usable(m *member) bool { return m.down == nil && p.misfit(m) == nil }
+
+// misfit says why a node can be in no pair whatever the others are.
+func (p *Pool) misfit(m *member) error {
+	if vocab := int(m.about.GetVocabSize()); m.role != Store && p.config.Vocab != 0 && vocab != p.config.Vocab {
+		return fmt.Errorf("its model has a vocabulary of %d tokens, and the gateway's has %d", vocab, p.config.Vocab)
+	}
+	if m.role == Prefill && m.route.StoreDown {
+		return errors.New("its store does not answer")
+	}
+	return nil
+}
+
+// reaches reports whether a decode node can read the pages that a prefill node writes.
+// A node that says nothing of its store is taken to share one with all.
+func reaches(decode *route.Node, prefill *member) bool {
+	if store := prefill.route.Store; store == decode.Store || store == "" || decode.Store == "" && !decode.StoreDown {
+		return !decode.StoreDown
+	}
+	return prefill.store != nil && prefill.store.down == nil
+}
+
+// candidates lists the usable nodes of a role that pass a filter, leaving out those
+// that have missed a heartbeat if there are others.
+func (p *Pool) candidates(role Role, filter func(*member) bool) (nodes []*route.Node) {
+	var suspects []*route.Node
+	for _, m := range p.members {
+		switch {
+		case m.role != role || !p.usable(m) || !filter(m):
+		case m.suspect:
+			suspects = append(suspects, m.route)
+		default:
+			nodes = append(nodes, m.route)
+		}
+	}
+	if len(nodes) == 0 {
+		return suspects
+	}
+	return nodes
+}
+
+// placeDecode routes a prompt to a decode node that passes the filter, which runs under p.mu.
+func (p *Pool) placeDecode(prompt route.Prompt, filter func(*member) bool) (placement, bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	decode := p.candidates(Decode, filter)
+	if len(decode) == 0 {
+		return placement{}, false
+	}
+	remoteMin := p.config.RemotePrefillMin
+	prefill := p.candidates(Prefill, func(*member) bool { return remoteMin > 0 })
+	at := p.placed(p.router.Decode(prompt, decode, prefill, remoteMin))
+	if slices.ContainsFunc(prefill, func(n *route.Node) bool { return n.Fingerprint == at.ticket.Node.Fingerprint }) {
+		at.remoteMin = uint32(remoteMin)
+	}
+	return at, true
+}
+
+// placePrefill routes a prompt to a prefill node that passes the filter, unless there
+// is none or the decode node would be sooner itself.
+func (p *Pool) placePrefill(prompt route.Prompt, cached int, decode *route.Node, filter func(*member) bool) (placement, bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	ticket, ok := p.router.Prefill(prompt, cached, decode, p.candidates(Prefill, func(m *member) bool {
+		return m.route.Fingerprint == decode.Fingerprint && reaches(decode, m) && filter(m)
+	}))
+	if !ok {
+		return placement{}, false
+	}
+	at := p.placed(ticket)
+	if at.node.store != nil && ticket.Node.Store != decode.Store {
+		at.store = at.node.store.address
+	}
+	return at, true
+}
+
+func (p *Pool) placed(ticket route.Ticket) placement {
+	m := p.members[slices.IndexFunc(p.members, func(m *member) bool { return m.route == ticket.Node })]
+	at := placement{node: m, ticket: ticket, name: m.name, epoch: m.epoch, conn: m.conn, work: m.work}
+	for _, s := range p.members {
+		if s.role == Store && s.down == nil && !s.suspect && s.address != m.route.Store && len(at.peers) < peers.Most {
+			at.peers = append(at.peers, s.address)
+		}
+	}
+	return at
+}
+
+func (p *Pool) release(at placement) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	at.ticket.Done()
+}

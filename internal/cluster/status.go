@@ -1,0 +1,131 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"google.golang.org/grpc"
+
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
+)
+
+// State is what a process is good for now.
+type State string
+
+// The states.
+const (
+	Ready    State = "ready"
+	Draining State = "draining"
+	Down     State = "down"
+	// Unpaired is a healthy node that can be given no work.
+	Unpaired State = "unpaired"
+)
+
+// Status is the state of one process.
+type Status struct {
+	// Name is the one a node gives itself, or else the role and its place in the list
+	// or, if it was discovered, its address.
+	Name    string `json:"name"`
+	Role    Role   `json:"role"`
+	Address string `json:"address"`
+	State   State  `json:"state"`
+	// Reason says why the process is not ready, or what a ready one lacks.
+	Reason string `json:"reason"`
+	// The rest describes a node. Store is the name of its own, if the pool lists that.
+	Fingerprint  string `json:"fingerprint"`
+	Store        string `json:"store"`
+	Running      uint32 `json:"running"`
+	Queued       uint32 `json:"queued"`
+	QueuedTokens uint64 `json:"queued_tokens"`
+
+	conn *grpc.ClientConn
+}
+
+// Statuses lists the prefill nodes, then the decode nodes, then the stores.
+func (p *Pool) Statuses() []Status {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	all := make([]Status, len(p.members))
+	for i, m := range p.members {
+		s := Status{Name: m.name, Role: m.role, Address: m.address, Fingerprint: m.about.GetFingerprint(), conn: m.conn}
+		var why error
+		if s.State, why = p.state(m); why != nil {
+			s.Reason = why.Error()
+		}
+		if m.store != nil {
+			s.Store = m.store.name
+		}
+		if load := m.about.GetLoad(); s.State != Down && len(load.GetTokensAhead()) > 0 {
+			s.Running, s.Queued, s.QueuedTokens = load.GetRunning(), load.GetQueued(), slices.Max(load.GetTokensAhead())
+		}
+		all[i] = s
+	}
+	return all
+}
+
+func (p *Pool) state(m *member) (State, error) {
+	switch {
+	case errors.Is(m.down, errDraining):
+		return Draining, nil
+	case m.down != nil:
+		return Down, m.down
+	case !p.usable(m):
+		return Unpaired, p.misfit(m)
+	case m.route.StoreDown:
+		return Ready, errors.New("its store does not answer")
+	case m.role != Prefill:
+		return Ready, nil
+	}
+	why := errors.New("no decode node is ready")
+	for _, d := range p.members {
+		switch {
+		case d.role != Decode || !p.usable(d):
+		case d.route.Fingerprint != m.route.Fingerprint:
+			if !errors.Is(why, errUnlisted) {
+				why = errFingerprint
+			}
+		case reaches(d.route, m):
+			return Ready, nil
+		default:
+			why = errUnlisted
+		}
+	}
+	return Unpaired, why
+}
+
+var (
+	errFingerprint = errors.New("no decode node has its fingerprint, which covers the weights, page size, KV type and kernels")
+	errUnlisted    = errors.New("no decode node shares its store, and that is not among the gateway's ready stores")
+)
+
+// Stats holds the cache tiers of one process, or in Err why they are unknown.
+type Stats struct {
+	Name  string
+	Tiers []*pb.TierStats
+	Err   error
+}
+
+// Stats asks every process for its tiers at once. The order is that of Statuses.
+func (p *Pool) Stats(ctx context.Context) []Stats {
+	statuses := p.Statuses()
+	all := make([]Stats, len(statuses))
+	var calls sync.WaitGroup
+	for i, s := range statuses {
+		if all[i].Name = s.Name; s.State == Down {
+			all[i].Err = errors.New(s.Reason)
+			continue
+		}
+		calls.Go(func() {
+			b, err := identity{s.Role, s.Address}.ask(ctx, s.conn, nil)
+			if all[i].Tiers = b.stats.GetTiers(); err != nil {
+				all[i].Err = plain(err)
+			} else if device := b.about.GetDevice(); device != nil {
+				all[i].Tiers = []*pb.TierStats{device}
+			}
+		})
+	}
+	calls.Wait()
+	return all
+}

@@ -1,0 +1,45 @@
+// Package discover finds the addresses of a pool's processes, in DNS or in etcd.
+// It only introduces them: whether one is fit for work is for its health to say.
+package discover
+
+import (
+	"context"
+	"net"
+	"slices"
+	"time"
+)
+
+const (
+	dnsInterval = 2 * time.Second
+	callTimeout = 3 * time.Second
+)
+
+// Resolver is the part of net.Resolver that DNS uses.
+type Resolver interface {
+	LookupHost(ctx context.Context, host string) ([]string, error)
+}
+
+// DNS reports every address of a name, or why they are unknown, until ctx ends.
+func DNS(ctx context.Context, resolver Resolver, name, port string, report func([]string, error)) {
+	repeat(ctx, dnsInterval, func() {
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
+		addresses, err := resolver.LookupHost(ctx, name)
+		for i, host := range addresses {
+			addresses[i] = net.JoinHostPort(host, port)
+		}
+		slices.Sort(addresses)
+		report(addresses, err)
+	})
+}
+
+// repeat calls f, with a pause after each call, until ctx ends.
+func repeat(ctx context.Context, pause time.Duration, f func()) {
+	for ctx.Err() == nil {
+		f()
+		select {
+		case <-ctx.Done():
+		case <-time.After(pause):
+		}
+	}
+}

@@ -1,0 +1,92 @@
+package gateway
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/terrace-kv/terrace/internal/cluster"
+	"github.com/terrace-kv/terrace/internal/gateway/infer"
+	"github.com/terrace-kv/terrace/internal/gateway/jsonin"
+)
+
+func live(x *exchange) error { return x.respond(http.StatusOK, map[string]bool{"live": true}) }
+
+func canServe(s cluster.Status) bool { return s.Role == cluster.Decode && s.State == cluster.Ready }
+
+func readiness(ready bool) int {
+	if ready {
+		return http.StatusOK
+	}
+	return http.StatusServiceUnavailable
+}
+
+// ready is for a load balancer, to which one node that is down must not matter.
+func (s *server) ready(x *exchange) error {
+	ready := slices.ContainsFunc(s.Pool.Statuses(), canServe)
+	return x.respond(readiness(ready), map[string]bool{"ready": ready})
+}
+
+func (s *server) health(x *exchange) error {
+	type process struct {
+		Name  string `json:"name"`
+		Role  string `json:"role"`
+		Ready bool   `json:"ready"`
+	}
+	all := s.Pool.Statuses()
+	body := struct {
+		Ready     bool      `json:"ready"`
+		Processes []process `json:"processes"`
+	}{slices.ContainsFunc(all, canServe), []process{}}
+	for _, p := range all {
+		healthy := p.State == cluster.Ready || p.State == cluster.Unpaired
+		body.Ready, body.Processes = body.Ready && healthy, append(body.Processes, process{p.Name, string(p.Role), healthy})
+	}
+	return x.respond(readiness(body.Ready), body)
+}
+
+// Nodes is the body of GET /v1/nodes.
+type Nodes struct {
+	Nodes []cluster.Status `json:"nodes"`
+}
+
+func (s *server) nodes(x *exchange) error { return x.respond(http.StatusOK, Nodes{s.Pool.Statuses()}) }
+
+// DrainRequest is the body of POST /v1/nodes/drain.
+type DrainRequest struct {
+	Node           string   `json:"node"`
+	TimeoutSeconds *float64 `json:"timeout_seconds"`
+	Undo           bool     `json:"undo"`
+}
+
+// DrainResponse names the node that has been told.
+type DrainResponse struct {
+	Name    string `json:"name"`
+	Address string `json:"address"`
+}
+
+const maxDrainSeconds = 24 * 60 * 60
+
+func (s *server) drain(x *exchange, body []byte) error {
+	var r DrainRequest
+	if err := jsonin.Decode(body, &r); err != nil {
+		return err
+	}
+	seconds := *cmp.Or(r.TimeoutSeconds, new(30.0))
+	switch {
+	case r.Node == "":
+		return infer.Invalid("node", "must be a node's name or address")
+	case seconds < 0 || seconds > maxDrainSeconds:
+		return infer.Invalid("timeout_seconds", "must be from 0 to %d, got %v", maxDrainSeconds, seconds)
+	}
+	node, err := s.Pool.Drain(x.req.Context(), r.Node, time.Duration(seconds*float64(time.Second)), r.Undo)
+	switch {
+	case errors.Is(err, cluster.ErrNoSuchNode):
+		return &infer.Error{Status: http.StatusNotFound, Param: "node", Message: err.Error()}
+	case err != nil:
+		return &infer.Error{Status: http.StatusBadGateway, Message: err.Error()}
+	}
+	return x.respond(http.StatusOK, DrainResponse{node.Name, node.Address})
+}

@@ -1,0 +1,101 @@
+package node
+
+import (
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/status"
+
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
+)
+
+// gate lets work into a node, unless it is draining. A draining node still
+// answers heartbeats, so that gateways can tell it from one that has frozen.
+type gate struct {
+	health *health.Server
+
+	mu       sync.Mutex
+	calls    int
+	draining bool
+	due      time.Time     // when the work under way should move; zero for never
+	empty    chan struct{} // not nil once the node is stopping
+}
+
+func newGate() *gate { return &gate{health: health.NewServer()} }
+
+// intercept counts Prefill and Generate calls. A Prefill lasts until its pages are loaded.
+func (g *gate) intercept(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	if !strings.HasPrefix(info.FullMethod, "/terrace.") {
+		return handler(server, stream)
+	}
+	if !g.enter() {
+		refusal, _ := status.New(codes.Unavailable, "the node is draining").WithDetails(&pb.Draining{})
+		return refusal.Err()
+	}
+	defer g.leave()
+	return handler(server, stream)
+}
+
+func (g *gate) enter() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.draining {
+		g.calls++
+	}
+	return !g.draining
+}
+
+func (g *gate) leave() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.calls--; g.calls == 0 && g.empty != nil {
+		close(g.empty)
+	}
+}
+
+// state is nil unless the node is draining.
+func (g *gate) state() *pb.Draining {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.draining {
+		return nil
+	}
+	return &pb.Draining{Overdue: !g.due.IsZero() && !time.Now().Before(g.due)}
+}
+
+func (g *gate) drain(grace time.Duration) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	slog.Info("draining", "requests", g.calls)
+	g.draining, g.due = true, time.Now().Add(grace)
+	g.health.SetServingStatus("", healthpb.HealthCheckResponse_NOT_SERVING)
+}
+
+func (g *gate) open() error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.empty != nil {
+		return status.Error(codes.FailedPrecondition, "the node is stopping")
+	}
+	slog.Info("taking work again")
+	g.draining, g.due = false, time.Time{}
+	g.health.SetServingStatus("", healthpb.HealthCheckResponse_SERVING)
+	return nil
+}
+
+// shut drains for good. Its result is closed when no call is left.
+func (g *gate) shut() <-chan struct{} {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.health.Shutdown()
+	if g.draining, g.empty = true, make(chan struct{}); g.calls == 0 {
+		close(g.empty)
+	}
+	return g.empty
+}

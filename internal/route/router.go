@@ -1,0 +1,157 @@
+// Package route picks the nodes for a request, by their estimated time to its first
+// token. It has no goroutine, I/O or clock, and is not safe for concurrent use.
+//
+// An estimate adds up the wait for room, loading what is cached, and computing the
+// rest behind the work that is queued, all at the rates that the node has measured.
+// What the router knows of pages is a guess. A wrong one costs time but never a hit,
+// since a node looks in every store.
+package route
+
+import (
+	"math"
+
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
+)
+
+const (
+	// A decode node computes a long prompt itself only if a prefill node would take
+	// this many times as long and these seconds more, since that slows its streams.
+	localFactor, localSeconds = 2, 1
+	// steps is how many of a decode node's steps an estimate counts. More than the
+	// first token needs, or streams would crowd on the node that has their prefix.
+	steps = 8
+	// Estimates within this factor are too close to tell apart.
+	tie = 1.15
+)
+
+// Router remembers where prompts have been served, and what it has sent since.
+type Router struct {
+	index index
+	// typical has the last measurement of each cost by any node.
+	typical   costs
+	picks     uint64
+	estimates []float64 // scratch space
+}
+
+// New returns a router that knows nothing yet.
+func New() *Router { return &Router{index: newIndex(), typical: guess} }
+
+// Report takes in what a node says of itself.
+func (r *Router) Report(n *Node, load *pb.Load) {
+	if load == nil {
+		return
+	}
+	for _, s := range load.GetServed() {
+		r.index.add(n, s.GetMarks(), s.GetClock())
+	}
+	c := load.GetCosts()
+	n.costs = costs{float64(c.GetCompute()), float64(c.GetLoad()), float64(c.GetPeerLoad()), float64(c.GetStream()), float64(c.GetRequest())}
+	r.typical, load.Served = n.costs.or(r.typical), nil
+	n.load, n.others = load, max(int(load.GetRunning()+load.GetQueued())-n.own, 0)
+	n.reports, n.toCompute, n.toHold = n.reports+1, 0, 0
+}
+
+// Ticket is a request's stay on a node. It must be ended with Done.
+type Ticket struct {
+	Node                      *Node
+	report, toCompute, toHold int
+}
+
+// Done ends a ticket.
+func (t Ticket) Done() {
+	n := t.Node
+	if n.own--; n.reports == t.report {
+		n.toCompute, n.toHold = n.toCompute-t.toCompute, n.toHold-t.toHold
+	}
+}
+
+// Decode picks one of the decode nodes, of which there must be some. Prompts with at
+// least remoteMin uncached tokens may go to the prefill nodes.
+func (r *Router) Decode(p Prompt, decode, prefill []*Node, remoteMin int) Ticket {
+	r.index.locate(p, decode, prefill)
+	remote := map[string]float64{}
+	for _, n := range prefill {
+		t := r.prefillTime(p, n, n.anywhere)
+		if best, ok := remote[n.Fingerprint]; !ok || t < best {
+			remote[n.Fingerprint] = t
+		}
+	}
+	remoteFor := func(d *Node) (float64, bool) {
+		t, ok := remote[d.Fingerprint]
+		missing := p.tokens - d.anywhere
+		return t, ok && missing >= remoteMin && !r.soonerLocally(d, missing, t)
+	}
+	d, _ := r.soonest(decode, func(d *Node) float64 {
+		c := d.costs.or(r.typical)
+		t, sharing := d.wait(p, c)+d.fetch(d.anywhere, c), steps*float64(d.requests())*c.stream
+		if prefilling, ok := remoteFor(d); ok {
+			// Loading overlaps the prefill, but it is work for the node all the same.
+			return t + prefilling + sharing
+		}
+		return t + d.work(p.tokens-d.anywhere)*c.compute + sharing
+	})
+	if _, ok := remoteFor(d); ok {
+		return r.send(p, d, 0)
+	}
+	return r.send(p, d, p.tokens-d.anywhere)
+}
+
+// Prefill picks one of the prefill nodes for a prompt of which decode node d has
+// found so many tokens cached. It picks none if d had better compute the rest itself.
+func (r *Router) Prefill(p Prompt, cached int, d *Node, prefill []*Node) (Ticket, bool) {
+	if len(prefill) == 0 {
+		return Ticket{}, false
+	}
+	r.index.locate(p, prefill)
+	missing := p.tokens - cached
+	n, t := r.soonest(prefill, func(n *Node) float64 {
+		c := d.costs.or(r.typical)
+		if n.Store != d.Store {
+			c.load = max(c.load, c.peerLoad)
+		}
+		return r.prefillTime(p, n, cached) + float64(missing)*c.load
+	})
+	if r.soonerLocally(d, missing, t) {
+		d.toCompute += missing
+		return Ticket{}, false
+	}
+	return r.send(p, n, p.tokens-max(cached, n.onDevice)), true
+}
+
+// prefillTime allows for a node that has, or is making, more than the stores have.
+func (r *Router) prefillTime(p Prompt, n *Node, cached int) float64 {
+	c := n.costs.or(r.typical)
+	return n.wait(p, c) + n.fetch(cached, c) + n.work(p.tokens-max(cached, n.onDevice))*c.compute
+}
+
+func (r *Router) soonerLocally(d *Node, missing int, remote float64) bool {
+	return remote > localFactor*d.work(missing)*d.costs.or(r.typical).compute+localSeconds
+}
+
+// soonest returns the node with the least estimate, and that estimate. Nodes that tie
+// with it and have as much of the prompt take turns, so that their stores fill evenly.
+func (r *Router) soonest(nodes []*Node, estimate func(*Node) float64) (*Node, float64) {
+	best, least := nodes[0], math.Inf(1)
+	r.estimates = r.estimates[:0]
+	for _, n := range nodes {
+		t := estimate(n)
+		if r.estimates = append(r.estimates, t); t < least {
+			best, least = n, t
+		}
+	}
+	pick := best
+	for i, n := range nodes {
+		if r.estimates[i] <= tie*least && n.onDevice >= best.onDevice && n.onHost >= best.onHost && n.lastPick < pick.lastPick {
+			pick = n
+		}
+	}
+	return pick, least
+}
+
+func (r *Router) send(p Prompt, n *Node, toCompute int) Ticket {
+	t := Ticket{n, n.reports, toCompute, p.tokens - n.onDevice}
+	r.picks++
+	n.own, n.toCompute, n.toHold, n.lastPick = n.own+1, n.toCompute+t.toCompute, n.toHold+t.toHold, r.picks
+	r.index.add(n, p.Marks(), n.load.GetClock())
+	return t
+}

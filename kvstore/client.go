@@ -45,8 +45,8 @@ func (o Options) link() link.Credentials { return link.Credentials{Token: o.Toke
 
 // Client is a connection to one store. It is safe for concurrent use.
 //
-// A call fails once the store has made no progress on it for two seconds. After
-// that, calls fail at once until the store answers again.
+// A call fails once the store has made no progress on it for two seconds. That
+// ends the others too, and calls fail at once until the store answers again.
 type Client struct {
 	addr    string
 	options Options
@@ -61,6 +61,9 @@ type Client struct {
 	mu      sync.Mutex
 	session *session // guarded by mu
 	down    error    // guarded by mu; nil only while session is usable
+	// up ends when down is set, and with it the calls under way. It is guarded by mu.
+	up    context.Context
+	endUp context.CancelCauseFunc
 }
 
 // Dial returns a client of the store whose gRPC address is addr. It does not
@@ -173,21 +176,26 @@ func (c *Client) setStateLocked(s *session, down error) {
 	case down != nil && down != errClosed && (c.down == nil || c.down == errNoContact):
 		slog.Warn("store is unavailable", "addr", c.addr, "error", down)
 	}
-	c.session, c.down = s, down
+	if c.down == nil {
+		c.endUp(down)
+	}
+	if c.session, c.down = s, down; down == nil {
+		c.up, c.endUp = context.WithCancelCause(s.ctx)
+	}
 	c.settle()
 }
 
 // call runs f in the current session, which stays mapped meanwhile. If f fails
 // through the store's fault, later calls fail at once until a probe succeeds.
 func (c *Client) call(ctx context.Context, f func(context.Context, *session) error) error {
-	s, err := c.enter(ctx)
+	s, up, err := c.enter(ctx)
 	if err != nil {
 		return err
 	}
 	defer s.calls.Done()
 	callCtx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(s.ctx, cancel)()
+	defer context.AfterFunc(up, cancel)()
 
 	err = f(callCtx, s)
 	if deadline, ok := ctx.Deadline(); ok && err != nil && !time.Now().Before(deadline) {
@@ -199,8 +207,8 @@ func (c *Client) call(ctx context.Context, f func(context.Context, *session) err
 		return err
 	case ctx.Err() != nil:
 		return ctx.Err()
-	case s.ctx.Err() != nil:
-		return c.unavailable(context.Cause(s.ctx))
+	case up.Err() != nil:
+		return c.unavailable(context.Cause(up))
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -211,7 +219,7 @@ func (c *Client) call(ctx context.Context, f func(context.Context, *session) err
 	return c.unavailable(err)
 }
 
-func (c *Client) enter(ctx context.Context) (*session, error) {
+func (c *Client) enter(ctx context.Context) (s *session, up context.Context, err error) {
 	select {
 	case <-c.settled:
 	case <-ctx.Done():
@@ -219,15 +227,15 @@ func (c *Client) enter(ctx context.Context) (*session, error) {
 		c.settle()
 	}
 	if err := ctx.Err(); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.down != nil {
-		return nil, c.unavailable(c.down)
+		return nil, nil, c.unavailable(c.down)
 	}
 	c.session.calls.Add(1)
-	return c.session, nil
+	return c.session, c.up, nil
 }
 
 func (c *Client) unavailable(cause error) error {

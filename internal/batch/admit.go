@@ -154,8 +154,9 @@ func (sc *scheduler) makeRoom(s *seq) bool {
 		if lacking() <= 0 && len(sc.active) < sc.limits.Running {
 			break
 		}
-		if !v.awaiting { // so that it does not take the room back at once
-			v.joined, v.missing = max(sc.admitted, s.turn()), v.pending()
+		if !v.awaiting { // its turn comes after that of s, and by its deadline
+			v.missing = v.pending()
+			v.joined = max(sc.admitted+v.deadline-sc.prefilled, s.turn()) - v.missing
 		}
 		sc.park(v)
 	}

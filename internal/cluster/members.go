@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"slices"
+	"strconv"
 	"strings"
 
 	"google.golang.org/grpc"
@@ -55,11 +56,15 @@ type source struct {
 	err    error
 }
 
-func checkAddress(address string) error {
-	if _, port, err := net.SplitHostPort(address); !strings.HasPrefix(address, "unix:") && (err != nil || port == "" || strings.Contains(address, "/")) {
-		return errors.New("expected HOST:PORT, dns:NAME:PORT or unix:PATH")
+var errAddress = errors.New("expected HOST:PORT, dns:NAME:PORT or unix:PATH")
+
+// split is net.SplitHostPort, but for addresses that can be dialled.
+func split(address string) (host, port string, err error) {
+	host, port, err = net.SplitHostPort(address)
+	if _, errPort := strconv.ParseUint(port, 10, 16); err != nil || errPort != nil || strings.Contains(host, "/") {
+		return "", "", errAddress
 	}
-	return nil
+	return host, port, nil
 }
 
 // discover adds the static members, and starts following the sources of the others.
@@ -75,7 +80,7 @@ func (p *Pool) discover() error {
 			}
 			seen[address] = true
 			rest, many := strings.CutPrefix(address, "dns:")
-			if name, port, err := net.SplitHostPort(rest); many && err == nil && checkAddress(rest) == nil {
+			if name, port, err := split(rest); many && err == nil {
 				p.followDNS(role, name, port)
 			} else if err := p.join(identity{role, address}, fmt.Sprintf("%s-%d", role, i), true); err != nil {
 				return fmt.Errorf("%s address %q: %w", role, address, err)
@@ -150,7 +155,7 @@ func (p *Pool) list(s *source, listed []identity, err error) {
 // join adds a member and starts watching it. The caller holds p.mu.
 func (p *Pool) join(id identity, name string, static bool) error {
 	m := &member{identity: id, static: static, name: name, down: errors.New("not reached yet")}
-	if err := checkAddress(id.address); err != nil {
+	if _, _, err := split(id.address); err != nil && (!static || !strings.HasPrefix(id.address, "unix:")) {
 		return err
 	}
 	if err := p.connect(m); err != nil {

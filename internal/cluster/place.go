@@ -102,7 +102,7 @@ func (p *Pool) placePrefill(prompt route.Prompt, cached int, decode *route.Node,
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	ticket, ok := p.router.Prefill(prompt, cached, decode, p.candidates(Prefill, func(m *member) bool {
-		return m.route.Fingerprint == decode.Fingerprint && reaches(decode, m) && filter(m)
+		return m.route.Fingerprint == decode.Fingerprint && reaches(decode, m) && (m.store == nil || !m.store.suspect) && filter(m)
 	}))
 	if !ok {
 		return placement{}, false

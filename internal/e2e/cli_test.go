@@ -84,6 +84,7 @@ func TestErrorsNameTheCauseAndLoseNothing(t *testing.T) {
 		"--max-running-requests=-1":                 "--max-running-requests must be",
 		"TERRACE_DECODE=0":                          "--decode must be",
 		"TERRACE_HOST=":                             "--host is empty",
+		"--host=0.0.0.0":                            "set --api-key or --api-key-file, or .* --allow-unauthenticated",
 		"--data-dir=":                               "--data-dir is empty",
 		"--ram-quota=8GiB":                          "is not TENANT=SIZE",
 		"--disk-quota=*=100":                        "give the size a unit",

@@ -33,7 +33,8 @@ func TestEveryRouteChecksItsKey(t *testing.T) {
 		for route, want := range map[string][5]int{
 			"POST /v1/chat/completions": c.client, "POST /v1/completions": c.client, "POST /v1/responses": c.client, "POST /v1/messages": c.client,
 			"POST /v1/messages/count_tokens": c.client, "POST /tokenize": c.client, "POST /detokenize": c.client, "GET /v1/models": c.client,
-			"GET /v1/models/x": c.client, "GET /v1/cache/stats": c.manage, "GET /health": {}, "GET /metrics": {},
+			"GET /v1/models/x": c.client, "GET /v1/cache/stats": c.manage, "GET /v1/nodes": c.manage, "POST /v1/nodes/drain": c.manage,
+			"GET /health": {}, "GET /ready": {}, "GET /live": {}, "GET /metrics": {},
 		} {
 			method, path, _ := strings.Cut(route, " ")
 			for i, key := range keys {

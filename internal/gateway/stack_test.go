@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -48,9 +49,11 @@ type node struct {
 	pb.UnimplementedStoreServiceServer
 
 	name, fingerprint string
-	context           uint32
-	decode            script
-	prefill           func(*pb.PrefillRequest, pb.PrefillService_PrefillServer) error
+	context, vocab    uint32
+	// frozen holds up heartbeats while it is locked.
+	frozen  sync.RWMutex
+	decode  script
+	prefill func(*pb.PrefillRequest, pb.PrefillService_PrefillServer) error
 
 	address string
 	server  *grpc.Server
@@ -77,8 +80,10 @@ func (n *node) start(t testing.TB) *node {
 }
 
 func (n *node) Describe(context.Context, *pb.DescribeRequest) (*pb.DescribeResponse, error) {
+	n.frozen.RLock()
+	defer n.frozen.RUnlock()
 	return &pb.DescribeResponse{
-		Name: n.name, Fingerprint: n.fingerprint, ContextLength: cmp.Or(n.context, testContext), VocabSize: vocab,
+		Name: n.name, Fingerprint: n.fingerprint, ContextLength: cmp.Or(n.context, testContext), VocabSize: cmp.Or(n.vocab, vocab),
 		Device: &pb.TierStats{Tier: pb.Tier_TIER_DEVICE, CapacityBytes: 100, CachedBytes: 30, InUseBytes: 20, Pages: 5},
 	}, nil
 }
@@ -157,6 +162,9 @@ type setup struct {
 	model                   gateway.ModelConfig
 	gateway                 gateway.Config
 	restartWait             time.Duration
+	// dns, if set, has the addresses of the decode nodes, which have this port.
+	dns  *resolver
+	port string
 	// loading leaves every node not serving, and up does not wait for them.
 	loading bool
 }
@@ -178,10 +186,15 @@ func (s setup) up(t testing.TB) *stack {
 		}
 		return addresses
 	}
-	pool, err := cluster.New(cluster.Config{
+	s.gateway.Metrics = prometheus.NewRegistry()
+	config := cluster.Config{
 		Decode: start(s.decode), Prefill: start(s.prefill), Stores: start(s.stores),
-		RemotePrefillMin: 7, RestartWait: cmp.Or(s.restartWait, time.Minute),
-	})
+		Vocab: vocab, RemotePrefillMin: 7, RestartWait: cmp.Or(s.restartWait, time.Minute), Metrics: s.gateway.Metrics,
+	}
+	if s.dns != nil {
+		config.Decode, config.Resolver = []string{"dns:decode.test:" + s.port}, s.dns
+	}
+	pool, err := cluster.New(config)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -190,7 +203,7 @@ func (s setup) up(t testing.TB) *stack {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s.gateway.Model, s.gateway.Pool, s.gateway.Metrics = model, pool, prometheus.NewRegistry()
+	s.gateway.Model, s.gateway.Pool = model, pool
 	server := httptest.NewServer(gateway.New(s.gateway))
 	t.Cleanup(server.Close)
 	t.Cleanup(pool.Close)

@@ -14,9 +14,8 @@ import (
 )
 
 const (
-	// A decode node computes a long prompt itself only if a prefill node would take
-	// this many times as long and these seconds more, since that slows its streams.
-	localFactor, localSeconds = 2, 1
+	// A decode node computes a long prompt itself only to save at least this many seconds.
+	localSeconds = 1
 	// steps is how many of a decode node's steps an estimate counts. More than the
 	// first token needs, or streams would crowd on the node that has their prefix.
 	steps = 8
@@ -79,13 +78,12 @@ func (r *Router) Decode(p Prompt, decode, prefill []*Node, remoteMin int) Ticket
 	remoteFor := func(d *Node) (float64, bool) {
 		t, ok := remote[d.Fingerprint]
 		missing := p.tokens - d.anywhere
-		return t, ok && missing >= remoteMin && !r.soonerLocally(d, missing, t)
+		return t, ok && missing >= remoteMin && !r.soonerLocally(d, d.requests(), missing, t)
 	}
 	d, _ := r.soonest(decode, func(d *Node) float64 {
 		c := d.costs.or(r.typical)
 		t, sharing := d.wait(p, c)+d.fetch(d.anywhere, c), steps*float64(d.requests())*c.stream
 		if prefilling, ok := remoteFor(d); ok {
-			// Loading overlaps the prefill, but it is work for the node all the same.
 			return t + prefilling + sharing
 		}
 		return t + d.work(p.tokens-d.anywhere)*c.compute + sharing
@@ -111,7 +109,7 @@ func (r *Router) Prefill(p Prompt, cached int, d *Node, prefill []*Node) (Ticket
 		}
 		return r.prefillTime(p, n, cached) + float64(missing)*c.load
 	})
-	if r.soonerLocally(d, missing, t) {
+	if r.soonerLocally(d, max(d.requests()-1, 0), missing, t) {
 		d.toCompute += missing
 		return Ticket{}, false
 	}
@@ -124,8 +122,10 @@ func (r *Router) prefillTime(p Prompt, n *Node, cached int) float64 {
 	return n.wait(p, c) + n.fetch(cached, c) + n.work(p.tokens-max(cached, n.onDevice))*c.compute
 }
 
-func (r *Router) soonerLocally(d *Node, missing int, remote float64) bool {
-	return remote > localFactor*d.work(missing)*d.costs.or(r.typical).compute+localSeconds
+// soonerLocally counts a decode node's time once for the prompt, once for each of
+// the other requests that it slows there, and once for those that may yet come.
+func (r *Router) soonerLocally(d *Node, others, missing int, remote float64) bool {
+	return remote > float64(2+others)*d.work(missing)*d.costs.or(r.typical).compute+localSeconds
 }
 
 // soonest returns the node with the least estimate, and that estimate. Nodes that tie

@@ -1,0 +1,137 @@
+package batch
+
+import (
+	"context"
+	"slices"
+	"testing"
+
+	"github.com/terrace-kv/terrace/internal/engine/sample"
+	"github.com/terrace-kv/terrace/kvstore"
+	"github.com/terrace-kv/terrace/kvstore/devicetier"
+)
+
+// prefiller drives a scheduler as a prefill node's requests do, with nothing in the store.
+type prefiller struct {
+	scheduler
+	t *testing.T
+}
+
+func newPrefiller(t *testing.T, blocks int) *prefiller {
+	return &prefiller{scheduler{layout: new(shape(0)), limits: Limits{Chunk: 32, SharedChunk: 32, Running: 1000, Queued: 1000}, pool: devicetier.New(blocks)}, t}
+}
+
+func (p *prefiller) add(tokens int, theme int32) *seq {
+	s := newSeq(p.layout, kvstore.Namespace{}, Job{Prompt: text(tokens+1, theme)})
+	if err := p.submit(s); err != nil {
+		p.t.Fatal(err)
+	}
+	p.found(s, 0)
+	return s
+}
+
+func (p *prefiller) step() {
+	p.admit()
+	for _, s := range p.active {
+		if s.state == loading {
+			s.computed = s.held * pageSize
+			p.start(s)
+		}
+	}
+	p.commit(p.plan(), nil, nil, false)
+	for _, w := range p.takeWrites(1 << 30) {
+		p.written(w, true)
+	}
+	for _, s := range slices.Clone(p.active) {
+		if s.state == ended {
+			p.leave(s)
+		}
+	}
+}
+
+// Short prompts keep coming, as fast as the engine can take them.
+func TestP4ShortPromptsPassALongOneThatStillFinishes(t *testing.T) {
+	const chunk, longTokens = 32, 3200
+	for name, blocks := range map[string]int{"with room": 1000, "when it fills the device": longTokens/pageSize + 1} {
+		p := newPrefiller(t, blocks)
+		long, passed, steps := p.add(longTokens, 0), 0, 1
+		for p.step(); long.state != ended; steps++ {
+			if steps > 2*longTokens/chunk+2 {
+				t.Fatalf("%s: the long prompt has %d tokens left after twice its own time", name, long.pending())
+			}
+			short := p.add(chunk, int32(steps))
+			if p.step(); short.state == ended {
+				passed++
+			}
+		}
+		if passed < longTokens/chunk-4 {
+			t.Errorf("%s: only %d short prompts passed, in %d steps", name, passed, steps)
+		}
+	}
+}
+
+func TestALongPromptThatWaitsForRoomGetsItsTurn(t *testing.T) {
+	p := newPrefiller(t, 101)
+	p.add(48, 1)
+	p.step()
+	long, passed := p.add(1600, 0), 0
+	// A short prompt always holds a few pages, so the long one never fits by luck.
+	for ; long.state == waiting && passed < 1000; passed++ {
+		p.add(48, int32(2+passed))
+		p.step()
+	}
+	if passed < 10 || passed > 1600/32 {
+		t.Errorf("it was passed for %d steps", passed)
+	}
+}
+
+func TestARequestThatAwaitsAPrefillYieldsItsRoom(t *testing.T) {
+	eachShape(t, func(t *testing.T, window int) {
+		store, prompt := newStore(t), text(190, 1)
+		prefill, decode := newLoop(t, store, window, 1, roomy), newLoop(t, store, window, 1, roomy)
+		r, err := decode.Submit(Job{Prompt: prompt, Sampling: &sample.Params{}, MaxTokens: 1})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer r.Close()
+		r.Find(t.Context())
+		r.Await()
+		if err := prefill.prefill(t.Context(), prompt); err != nil {
+			t.Fatal(err)
+		}
+		if r.Prefetch(t.Context(), 64); r.Held() != 64 {
+			t.Errorf("it holds %d tokens while there is room", r.Held())
+		}
+		decode.mustGenerate(t, text(150, 2), 5)
+		if r.Prefetch(t.Context(), 128); r.Held() != 0 {
+			t.Errorf("it holds %d tokens after yielding", r.Held())
+		}
+		r.Find(t.Context())
+		if err := r.Admit(t.Context()); err != nil || r.Load(t.Context(), true) != 189 {
+			t.Fatalf("the hand-off was lost: %v", err)
+		}
+		r.Start()
+		if tokens, err := r.Next(context.Background()); err != nil || tokens[0].ID != wantReply(prompt, 1)[0] {
+			t.Errorf("got %v: %v", tokens, err)
+		}
+	})
+}
+
+func TestLoadTellsARouterOnlyWhatIsNew(t *testing.T) {
+	l := newLoop(t, newStore(t), 0, 1, roomy)
+	run := func(theme int32) {
+		if _, err := l.run(t.Context(), Job{Prompt: text(190, theme), MaxTokens: 3, Marks: []uint64{uint64(theme)}}); err != nil {
+			t.Fatal(err)
+		}
+		l.settle()
+	}
+	run(1)
+	first := l.Load(0)
+	if run(2); len(first.Served) == 0 || first.RoomTokens < 200 || first.Costs.Compute == 0 || first.Costs.Stream == 0 {
+		t.Fatalf("got %v", first)
+	}
+	second := l.Load(first.ServedCount)
+	older, newer := first.Served[len(first.Served)-1], second.Served[len(second.Served)-1]
+	if second.Served[0].Marks[0] != 2 || older.Clock > second.EvictedBefore+2 || newer.Clock < second.EvictedBefore {
+		t.Errorf("got %v, and then %v", first, second)
+	}
+}

@@ -53,18 +53,16 @@ func TestP4ShortPromptsPassALongOneThatStillFinishes(t *testing.T) {
 	const chunk, longTokens = 32, 3200
 	for name, blocks := range map[string]int{"with room": 1000, "when it fills the device": longTokens/pageSize + 1} {
 		p := newPrefiller(t, blocks)
-		long, passed, steps := p.add(longTokens, 0), 0, 1
-		for p.step(); long.state != ended; steps++ {
-			if steps > 2*longTokens/chunk+2 {
+		long, shorts := p.add(longTokens, 0), []*seq{}
+		for p.step(); long.state != ended; p.step() {
+			if len(shorts) > 2*longTokens/chunk {
 				t.Fatalf("%s: the long prompt has %d tokens left after twice its own time", name, long.pending())
 			}
-			short := p.add(chunk, int32(steps))
-			if p.step(); short.state == ended {
-				passed++
-			}
+			shorts = append(shorts, p.add(chunk, int32(1+len(shorts))))
 		}
-		if passed < longTokens/chunk-4 {
-			t.Errorf("%s: only %d short prompts passed, in %d steps", name, passed, steps)
+		// Taking its pages needs a clearer lead than passing it.
+		if passed := slices.IndexFunc(shorts, func(s *seq) bool { return s.state != ended }); passed < longTokens/chunk-2-min(p.parked, 1) {
+			t.Errorf("%s: only %d short prompts of %d passed", name, passed, len(shorts))
 		}
 	}
 }

@@ -1,13 +1,12 @@
 package route
 
-import (
-	"slices"
+import "slices"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
+// The index has room for the marks of about the last 25,000 requests.
+const (
+	indexMarks = 1 << 18
+	ways       = 8
 )
-
-// indexMarks is room for about the last 25,000 requests.
-const indexMarks = 1 << 18
 
 // holder is a node that has served a prefix, at a time of its own clock.
 type holder struct {
@@ -15,9 +14,15 @@ type holder struct {
 	clock uint64
 }
 
-// index has the last few nodes that served each marked prefix, newest first.
+// holders are the last few nodes that served a prefix, newest first.
+type holders [4]holder
+
+// index has the holders of each marked prefix. A mark can be only in one set of ways,
+// which is kept in order of use. Nearly all of a prompt's hashes are no marks, so this
+// makes each cost one cache line, and the memory is fixed from the start.
 type index struct {
-	holders *simplelru.LRU[uint64, [4]holder]
+	marks   []uint64
+	holders []holders
 	// deepest is scratch space for locate.
 	deepest map[place]int
 }
@@ -29,21 +34,35 @@ type place struct {
 }
 
 func newIndex() index {
-	holders, _ := simplelru.NewLRU[uint64, [4]holder](indexMarks, nil) // fails only for a size below 1
-	return index{holders, map[place]int{}}
+	return index{make([]uint64, indexMarks), make([]holders, indexMarks), map[place]int{}}
+}
+
+func (x index) set(mark uint64) ([]uint64, []holders) {
+	first := mark * ways % indexMarks
+	return x.marks[first:][:ways], x.holders[first:][:ways]
 }
 
 func (x index) add(n *Node, marks []uint64, clock uint64) {
 	for _, mark := range marks {
-		holders, _ := x.holders.Peek(mark)
-		at := slices.IndexFunc(holders[:len(holders)-1], func(h holder) bool { return h.node == n })
-		if at < 0 {
-			at = len(holders) - 1
+		names, lists := x.set(mark)
+		var list holders
+		way := slices.Index(names, mark)
+		if way >= 0 {
+			list = lists[way]
 		}
-		copy(holders[1:], holders[:at])
-		holders[0] = holder{n, clock}
-		x.holders.Add(mark, holders)
+		toFront(list[:], slices.IndexFunc(list[:], func(h holder) bool { return h.node == n }), holder{n, clock})
+		toFront(names, way, mark)
+		toFront(lists, way, list)
 	}
+}
+
+// toFront puts v first, and drops the element at a place, or if that is negative the last.
+func toFront[T any](list []T, at int, v T) {
+	if at < 0 {
+		at = len(list) - 1
+	}
+	copy(list[1:], list[:at])
+	list[0] = v
 }
 
 // locate notes in each node how much of a prompt it has. Pages are taken to be on a
@@ -56,8 +75,12 @@ func (x index) locate(p Prompt, groups ...[]*Node) {
 		}
 	}
 	for i, hash := range p.hashes {
-		holders, _ := x.holders.Peek(hash)
-		for _, h := range holders {
+		names, lists := x.set(hash)
+		way := slices.Index(names, hash)
+		if way < 0 {
+			continue
+		}
+		for _, h := range lists[way] {
 			if h.node == nil {
 				break
 			}

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -63,6 +64,7 @@ type answer struct{ text, logprobs string }
 type stream struct {
 	sent        time.Time
 	begun, done chan struct{}
+	received    atomic.Int64 // tokens
 	disconnect  context.CancelFunc
 
 	answer   answer
@@ -110,6 +112,7 @@ func (s *stream) read(response *http.Response) error {
 		return fmt.Errorf("status %d: %s", response.StatusCode, body)
 	}
 	var text, logprobs strings.Builder
+	defer func() { s.answer = answer{text.String(), logprobs.String()} }()
 	lines := bufio.NewScanner(response.Body)
 	for lines.Scan() {
 		data, ok := bytes.CutPrefix(lines.Bytes(), []byte("data: "))
@@ -117,7 +120,6 @@ func (s *stream) read(response *http.Response) error {
 			continue
 		}
 		if string(data) == "[DONE]" {
-			s.answer = answer{text.String(), logprobs.String()}
 			_, err := io.Copy(io.Discard, response.Body)
 			return err
 		}
@@ -133,14 +135,14 @@ func (s *stream) read(response *http.Response) error {
 			Error   any
 		}{Terrace: &s.origin}
 		if err := json.Unmarshal(data, &chunk); err != nil || chunk.Error != nil {
-			return fmt.Errorf("after %d tokens: %s", len(s.arrivals), data)
+			return errors.Join(fmt.Errorf("after %d tokens: %s", len(s.arrivals), data), lines.Err())
 		}
 		for _, choice := range chunk.Choices {
 			text.WriteString(choice.Text)
 			logprobs.Write(choice.Logprobs)
 		}
 		for len(s.arrivals) < chunk.Usage.Tokens {
-			if s.arrivals = append(s.arrivals, time.Now()); len(s.arrivals) == 1 {
+			if s.arrivals = append(s.arrivals, time.Now()); s.received.Add(1) == 1 {
 				close(s.begun)
 			}
 		}

@@ -63,9 +63,11 @@ func TestTwoRevisionsCoexistDuringARollout(t *testing.T) {
 	p.awaitIdle()
 }
 
-func TestADrainedNodeTakesNoWorkUntilThatIsUndone(t *testing.T) {
-	p := newPool(t, endless(t, "gemma3"), "store-a", "decode-a-1", "decode-a-2", "gateway-1", "gateway-2").start()
-	node, other := p.one("decode-a-1"), p.one("decode-a-2")
+func TestDrainingMovesLongStreamsAndCanBeUndone(t *testing.T) {
+	slow := "--cpu-kernels=portable" // so that the stream is still short at the end
+	p := newPool(t, endless(t, "gemma3"), "store-a", "decode-a-1", "decode-a-2", "gateway-1", "gateway-2").
+		with("decode", slow, "--shutdown-timeout=1s").start()
+	first, second := p.one("decode-a-1"), p.one("decode-a-2")
 	expectServer := func(want *member) {
 		t.Helper()
 		for _, gateway := range p.all("gateway") {
@@ -74,31 +76,45 @@ func TestADrainedNodeTakesNoWorkUntilThatIsUndone(t *testing.T) {
 			}
 		}
 	}
-	other.drain()
-	expectServer(node)
-	// The command goes to one gateway, and this stream runs through the other.
-	s := p.awaitToken(p.one("gateway-2").send(t.Context(), request{Prompt: tokens(100, 1), MaxTokens: forever}))
-	other.undrain()
+	second.drain()
+	expectServer(first)
+	// The commands go to one gateway, and this stream runs through the other.
+	r := request{Prompt: tokens(100, 2), MaxTokens: forever}.sampling(1)
+	s := p.awaitToken(p.one("gateway-2").send(t.Context(), r))
+	second.undrain()
+	awaitMove := func(to *member) {
+		t.Helper()
+		from, sent := p.sum(sampled, to.name), p.sum("terrace_gateway_completion_tokens_total", "gateway-2")
+		eventually(t, "the stream goes on at "+to.name, func() bool {
+			if closed(s.done) {
+				t.Fatalf("the stream ended: %v", s.err)
+			}
+			return p.sum(sampled, to.name) > from && int(s.received.Load()) > sent+pageSize
+		})
+	}
 
-	const timeout = 500 * time.Millisecond
+	const timeout = 300 * time.Millisecond
 	begun := time.Now()
-	p.operate("drain", node.name, "--timeout", timeout.String())
-	if took, left := time.Since(begun), p.sum(running, node.name); took < timeout || left > 0 {
+	p.operate("drain", first.name, "--timeout", timeout.String())
+	if took, left := time.Since(begun), p.sum(running, first.name); took < timeout || left > 0 {
 		t.Errorf("the command returned after %v, with %d streams left", took, left)
 	}
-	eventually(t, "the stream goes on elsewhere", func() bool { return closed(s.done) || p.sum(sampled, other.name) > 0 })
-	node.await("draining")
-	expectServer(other)
-	if closed(s.done) {
-		t.Fatalf("the stream ended: %v", s.err)
-	}
-	s.disconnect()
-	if _, ok := node.get("/live", ""); !ok {
+	awaitMove(second)
+	first.await("draining")
+	expectServer(second)
+	if _, ok := first.get("/live", ""); !ok {
 		t.Error("a drained node is not live")
 	}
 
-	node.undrain()
-	other.drain()
-	expectServer(node)
+	first.undrain()
+	second.Stop()
+	awaitMove(first)
+	expectServer(first)
+	s.disconnect()
+	<-s.done
 	p.awaitIdle()
+	r.MaxTokens = len(s.arrivals) + 1
+	if want := p.undisturbed([]request{r}, slow)[0]; !strings.HasPrefix(want.text, s.answer.text) || !strings.HasPrefix(want.logprobs, s.answer.logprobs) {
+		t.Errorf("the moves changed an answer of %d tokens", len(s.arrivals))
+	}
 }

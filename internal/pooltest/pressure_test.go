@@ -10,16 +10,17 @@ import (
 )
 
 func TestDemandOfFourTimesTheDeviceTierChangesNoAnswer(t *testing.T) {
-	// Each request grows to 1,024 tokens, which is 256 KiB without its window pages.
+	// Each request grows to 512 tokens, which is 128 KiB without its window pages.
 	requests := make([]request, 16)
 	for i := range requests {
-		prompt := 200 + 30*i // the longer ones go to the prefill node
-		if requests[i] = (request{Prompt: tokens(prompt, i), MaxTokens: 1024 - prompt}); i%2 == 1 {
+		prompt := 100 + 15*i // the longer ones go to the prefill node
+		if requests[i] = (request{Prompt: tokens(prompt, i), MaxTokens: 512 - prompt}); i%2 == 1 {
 			requests[i] = requests[i].sampling(i)
 		}
 	}
 	p := newPool(t, testmodel.Dir("gemma3"), "store-a", "prefill-a", "decode-a", "gateway").
-		with("decode", "--device-cache=1MiB", "--context-length=1100", "--chunked-prefill-size=64").start()
+		with("decode", "--device-cache=512KiB", "--context-length=600", "--chunked-prefill-size=64").
+		with("gateway", "--remote-prefill-min=200").start()
 	want := p.undisturbed(requests)
 
 	var streams []*stream

@@ -2,7 +2,7 @@ TEST_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 MODEL ?= $(TEST_MODEL)
 BUF ?= go tool -modfile=../tools/go.mod buf
 
-.PHONY: build run bench test sdks test-real test-clients test-cuda gpu-bundle lint generate check-generated
+.PHONY: build run bench test sdks test-real test-clients test-pool soak test-cuda gpu-bundle lint generate check-generated
 
 build:
 	go build -o bin/terrace ./cmd/terrace
@@ -42,6 +42,13 @@ test-clients: build bin/clients
 	HF_HUB_OFFLINE=1 TERRACE_TEST_MODEL='$(CLIENT_MODEL)' TERRACE_TEST_BINARY='$(CURDIR)/bin/terrace' TERRACE_TEST_CLIENTS='$(CURDIR)/bin/clients/node_modules/.bin' \
 		unshare -rn sh -c 'ip link set lo up && exec bin/clients.test -test.v -test.timeout 1h $(ARGS)'
 
+# Needs etcd, unshare, nsenter and ip. It has a network of its own.
+test-pool:
+	TERRACE_TEST_HOSTS=1 go test -count 1 -exec 'unshare -rn' -v -run '^TestHosts' ./internal/pooltest
+
+soak:
+	TERRACE_TEST_SOAK=20m go test -count 1 -timeout 30m -v -run '^TestSoak' ./internal/pooltest
+
 # NVIDIA's compiler and headers, 50 MB. Nothing here needs a GPU.
 TOOLKIT := $(CURDIR)/bin/toolkit/targets/$(shell uname -m | sed s/aarch64/sbsa/)-linux
 EMULATOR := internal/engine/cuda/testdata/emulator
@@ -77,7 +84,7 @@ lint:
 	cd proto && $(BUF) lint
 	ruff check scripts
 	mypy --strict --ignore-missing-imports --allow-untyped-decorators --cache-dir /dev/null scripts
-	shellcheck .ci/run scripts/gpu/run scripts/gpu/bundle.sh
+	shellcheck .ci/run scripts/gpu/run scripts/gpu/bundle.sh scripts/check_deploy.sh
 
 generate:
 	cd proto && $(BUF) generate

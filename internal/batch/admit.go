@@ -20,7 +20,7 @@ func (sc *scheduler) submit(s *seq) error {
 		return ErrBusy
 	}
 	sc.arrivals++
-	s.arrival, s.joined, s.deadline, s.following = sc.arrivals, sc.admitted, unknown, true
+	s.arrival, s.joined, s.asked, s.deadline, s.following = sc.arrivals, sc.admitted, sc.prefilled, unknown, true
 	s.missing = len(s.tokens) - sc.onDevice(s)*sc.layout.PageSize
 	sc.wait(s)
 	sc.serve(s)
@@ -51,6 +51,9 @@ func (sc *scheduler) found(s *seq, tokens int) {
 
 // admit lets waiting sequences in, in turn, while their pages fit.
 func (sc *scheduler) admit() {
+	for _, s := range sc.active {
+		s.lent = unknown
+	}
 	full := false
 	for i := 0; i < len(sc.waiting); i++ {
 		s := sc.waiting[i]
@@ -69,7 +72,7 @@ func (sc *scheduler) admit() {
 		}
 		i = slices.Index(sc.waiting, s) - 1 // making room queues others
 		sc.waiting, sc.active = without(sc.waiting, s), insertByArrival(sc.active, s)
-		s.state = loading
+		s.state, s.lent = loading, unknown
 		sc.admitted += s.missing + sc.layout.PageSize
 		for page, key := range s.chains[fullGroup].keys[:s.reusable()] {
 			if !sc.pool.Has(key) {
@@ -90,15 +93,21 @@ func (sc *scheduler) onDevice(s *seq) int {
 	return s.seen
 }
 
-// follows reports whether an active sequence is about to supply the next page
-// that s lacks. Waiting for it beats making that page twice.
+// follows reports whether an active sequence is about to supply the next page that s
+// lacks. Waiting for it beats making that page twice, and the leader meanwhile runs by
+// the follower's deadline. That cannot hurry a prefill node, so a follower that needs
+// only a small part of a hand-off asks for its own.
 func (sc *scheduler) follows(s *seq) bool {
 	keys, next := s.chains[fullGroup].keys[:s.reusable()], sc.onDevice(s)
 	for _, leader := range sc.active {
 		theirs := leader.chains[fullGroup].keys
 		both := min(len(keys), len(theirs))
-		if leader.state != ended && next < both && theirs[next] == keys[next] {
-			leader.checkpoints.Add(sort.Search(both, func(i int) bool { return theirs[i] != keys[i] }))
+		if leader.state == ended || next >= both || theirs[next] != keys[next] {
+			continue
+		}
+		fork := sort.Search(both, func(i int) bool { return theirs[i] != keys[i] })
+		if leader.checkpoints.Add(fork); !leader.awaiting || 2*(fork-next) >= len(theirs)-next {
+			leader.lent = min(leader.lent, s.asked+s.missing)
 			return true
 		}
 	}

@@ -67,6 +67,29 @@ func TestP4ShortPromptsPassALongOneThatStillFinishes(t *testing.T) {
 	}
 }
 
+func TestP4AShortPromptThatSharesAPageWithALongOneStillPasses(t *testing.T) {
+	p := newPrefiller(t, 1000)
+	first, _ := p.add(1600, 1), p.add(3200, 2)
+	p.step()
+	short := p.add(pageSize+4, 2)
+	for range 3 {
+		p.step()
+	}
+	if short.state != ended || first.state == ended {
+		t.Errorf("the short prompt is in state %d, and the first long one in %d", short.state, first.state)
+	}
+
+	// A decode node cannot hurry the leader's prefill node.
+	p = newPrefiller(t, 1000)
+	leader := p.add(3200, 2)
+	p.admit()
+	leader.awaiting = true
+	short, twin := p.add(pageSize+4, 2), p.add(3200, 2)
+	if p.admit(); short.state != loading || !twin.following {
+		t.Errorf("the short prompt is in state %d, and the twin in %d", short.state, twin.state)
+	}
+}
+
 func TestALongPromptThatWaitsForRoomGetsItsTurn(t *testing.T) {
 	p := newPrefiller(t, 101)
 	p.add(48, 1)

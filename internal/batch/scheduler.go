@@ -94,7 +94,7 @@ func (sc *scheduler) tryPlan() (parts []part, starved bool) {
 		budget = min(budget, sc.limits.SharedChunk)
 	}
 	// Streams stay in order of arrival, in which they get the last pages.
-	due := func(s *seq) int { return min(s.pending()-1, 1) * s.deadline }
+	due := func(s *seq) int { return min(s.pending()-1, 1) * min(s.deadline, s.lent) }
 	for _, s := range slices.SortedStableFunc(slices.Values(sc.active), func(a, b *seq) int { return due(a) - due(b) }) {
 		if s.state != running || s.maskDue {
 			continue

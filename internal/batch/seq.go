@@ -70,7 +70,8 @@ type seq struct {
 	layout  *engine.Layout
 	arrival int
 	// deadline is when its prompt would be computed if it had the engine to itself.
-	deadline int
+	// lent is the earliest of those that wait for its pages, and asked when it arrived.
+	deadline, lent, asked int
 	// missing is the tokens that no cache has, as far as it knows, and joined when it queued.
 	missing, joined int
 	// following is set while it waits for another's pages, awaiting while a prefill

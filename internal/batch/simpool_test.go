@@ -142,7 +142,7 @@ func (p *simPool) place(g *simGateway, role int, job Job, choose func() (route.T
 	n.update(func() {
 		s := r.seq
 		if s.checkpoints = checkpoint.New(scale*pageSize, 1, scale*len(job.Prompt)); p.firstCome {
-			s.deadline, s.joined = s.arrival, s.arrival<<32
+			s.deadline, s.joined, s.asked = s.arrival, s.arrival<<32, 1<<60
 		}
 	})
 	return r, n, at, func() {

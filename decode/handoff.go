@@ -57,7 +57,7 @@ func (h *handOff) wantsPrefill(have int, storeUp bool) bool {
 func (h *handOff) prefill(cached int) error {
 	h.prefills++
 	h.request.Await()
-	need := &pb.NeedPrefill{HeldTokens: uint32(h.request.Held()), CachedTokens: uint32(cached)}
+	need := &pb.NeedPrefill{HeldTokens: uint32(h.request.Held()), CachedTokens: uint32(cached), FailedStores: h.request.FailedStores()}
 	if err := h.stream.Send(&pb.GenerateResponse{Event: &pb.GenerateResponse_NeedPrefill{NeedPrefill: need}}); err != nil {
 		return err
 	}

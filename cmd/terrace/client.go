@@ -50,6 +50,9 @@ func (f clientFlags) call(ctx context.Context, method, path string, body []byte,
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden {
+		if method != http.MethodGet {
+			return fmt.Errorf("the gateway at %s must have an --admin-api-key for this, and be given it", base)
+		}
 		return fmt.Errorf("the gateway at %s needs its --admin-api-key, or if it has none its --api-key", base)
 	}
 	if response.StatusCode != http.StatusOK {

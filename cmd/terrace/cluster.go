@@ -1,11 +1,12 @@
 package main
 
 import (
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/url"
 	"strings"
+
+	"go.etcd.io/etcd/client/pkg/v3/transport"
 
 	"github.com/terrace-kv/terrace/internal/discover"
 	"github.com/terrace-kv/terrace/internal/link"
@@ -20,6 +21,9 @@ type clusterFlags struct {
 	Etcd         []string `placeholder:"URL" help:"An etcd cluster, in which stores and nodes register and gateways find them."`
 	EtcdPrefix   string   `default:"/terrace" help:"The pool's keys in etcd start with this."`
 	EtcdUser     string   `placeholder:"NAME:PASSWORD" help:"The user in etcd."`
+	EtcdCA       homePath `name:"etcd-ca" placeholder:"FILE" help:"The authority of an https etcd, in PEM (default: the system's)."`
+	EtcdCert     homePath `placeholder:"FILE" help:"A certificate to show etcd."`
+	EtcdKey      homePath `placeholder:"FILE" help:"Its private key."`
 }
 
 // load returns a nil Etcd if the pool uses none.
@@ -37,29 +41,39 @@ func (f clusterFlags) load() (c link.Credentials, etcd *discover.Etcd, err error
 			return c, nil, fmt.Errorf("mutual TLS: %w", err)
 		}
 	}
-	if len(f.Etcd) == 0 {
-		return c, nil, nil
+	if len(f.Etcd) > 0 {
+		etcd, err = f.etcd()
 	}
-	etcd = &discover.Etcd{Prefix: f.EtcdPrefix}
+	return c, etcd, err
+}
+
+func (f clusterFlags) etcd() (e *discover.Etcd, err error) {
+	e = &discover.Etcd{Prefix: f.EtcdPrefix}
 	if user := strings.TrimSpace(f.EtcdUser); user != "" {
-		if etcd.User, etcd.Password, _ = strings.Cut(user, ":"); etcd.User == "" || etcd.Password == "" {
-			return c, nil, errors.New("--etcd-user must be NAME:PASSWORD")
+		if e.User, e.Password, _ = strings.Cut(user, ":"); e.User == "" || e.Password == "" {
+			return nil, errors.New("--etcd-user must be NAME:PASSWORD")
 		}
 	}
+	schemes := map[string]bool{}
 	for _, endpoint := range f.Etcd {
 		if endpoint = strings.TrimSpace(endpoint); !strings.Contains(endpoint, "://") {
 			endpoint = "http://" + endpoint
 		}
 		u, err := url.Parse(endpoint)
 		if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Port() == "" || u.User != nil || strings.Trim(u.Path, "/") != "" {
-			return c, nil, errors.New("each --etcd must be http://HOST:PORT or https://HOST:PORT")
+			return nil, errors.New("each --etcd must be http://HOST:PORT or https://HOST:PORT")
 		}
-		if etcd.Endpoints = append(etcd.Endpoints, u.Scheme+"://"+u.Host); u.Scheme == "https" {
-			etcd.TLS = new(tls.Config)
-			if c.TLS != nil {
-				etcd.TLS.RootCAs, etcd.TLS.Certificates = c.TLS.RootCAs, c.TLS.Certificates
-			}
+		e.Endpoints, schemes[u.Scheme] = append(e.Endpoints, u.Scheme+"://"+u.Host), true
+	}
+	switch {
+	case schemes["http"] && (schemes["https"] || f.EtcdCA+f.EtcdCert+f.EtcdKey != ""):
+		return nil, errors.New("every --etcd must be https if one is, or with --etcd-ca or --etcd-cert")
+	case (f.EtcdCert == "") != (f.EtcdKey == ""):
+		return nil, errors.New("--etcd-cert and --etcd-key go together")
+	case schemes["https"]:
+		if e.TLS, err = (transport.TLSInfo{TrustedCAFile: string(f.EtcdCA), CertFile: string(f.EtcdCert), KeyFile: string(f.EtcdKey)}).ClientConfig(); err != nil {
+			return nil, fmt.Errorf("--etcd-ca, --etcd-cert or --etcd-key: %w", err)
 		}
 	}
-	return c, etcd, nil
+	return e, nil
 }

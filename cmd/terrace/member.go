@@ -61,6 +61,9 @@ func (f rpcFlags) open() (p *rpcPort, err error) {
 	} else if ip == nil && strings.ContainsAny(f.AdvertiseHost, ":/") {
 		return nil, fmt.Errorf("--advertise-host must be a name or an IP address, without a port, not %q", f.AdvertiseHost)
 	}
+	if p.etcd != nil && bound.IP.IsLoopback() {
+		slog.Warn("only this machine can reach the address that goes in etcd; set --host for others", "host", f.Listen.Host)
+	}
 	p.address = net.JoinHostPort(host, strconv.Itoa(bound.Port))
 
 	l, err := f.Listen.listen("metrics-port", f.MetricsPort, metricsFD, lacking)

@@ -63,7 +63,7 @@ func (c *nodeCmd) run(ctx context.Context, role cluster.Role, register func(grpc
 	if err != nil {
 		return err
 	}
-	s := node.NewServer(c.Name, loop, port.credentials)
+	s := node.NewServer(string(role), c.Name, loop, port.credentials)
 	register(s, loop)
 	slog.Info("node is ready", "kernels", config.Namespace.Kernels, "context", config.Context,
 		"device_cache", machine.Size(config.Blocks*config.Layout.BlockBytes()))

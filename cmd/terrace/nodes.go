@@ -23,13 +23,16 @@ func (c *nodesCmd) Run(ctx context.Context) error {
 	if c.Client.JSON {
 		return printJSON(pool)
 	}
-	rows := [][]string{{"NAME", "ROLE", "ADDRESS", "STATE", "FINGERPRINT", "STORE", "RUNNING", "QUEUED", "REASON"}}
+	for _, warning := range pool.Warnings {
+		slog.Warn(warning)
+	}
+	rows := [][]string{{"NAME", "ROLE", "ADDRESS", "STATE", "FINGERPRINT", "CONTEXT", "STORE", "RUNNING", "QUEUED", "REASON"}}
 	for _, n := range pool.Nodes {
-		running, queued := fmt.Sprint(n.Running), fmt.Sprint(n.Queued)
+		length, running, queued := fmt.Sprint(n.ContextLength), fmt.Sprint(n.Running), fmt.Sprint(n.Queued)
 		if n.Role == cluster.Store || n.State == cluster.Down {
-			running, queued = "", ""
+			length, running, queued = "", "", ""
 		}
-		rows = append(rows, []string{n.Name, string(n.Role), n.Address, string(n.State), fmt.Sprintf("%.12s", n.Fingerprint), n.Store, running, queued, n.Reason})
+		rows = append(rows, []string{n.Name, string(n.Role), n.Address, string(n.State), fmt.Sprintf("%.12s", n.Fingerprint), length, n.Store, running, queued, n.Reason})
 	}
 	return printTable(rows)
 }

@@ -12,7 +12,7 @@ import (
 type securityFlags struct {
 	APIKey      string   `name:"api-key" secret:"" placeholder:"KEY" help:"A key that clients must send."`
 	APIKeyFile  homePath `name:"api-key-file" placeholder:"FILE" help:"Keys for clients, with a tenant and a key on each line. Tenants share no cache."`
-	AdminAPIKey string   `name:"admin-api-key" secret:"" placeholder:"KEY" help:"The key of the routes that manage the cache and the nodes (default: --api-key)."`
+	AdminAPIKey string   `name:"admin-api-key" secret:"" placeholder:"KEY" help:"The key of the routes that manage the pool. Without it, --api-key may inspect but not drain."`
 	SSLCertfile homePath `name:"ssl-certfile" placeholder:"FILE" help:"A certificate chain in PEM, to serve HTTPS."`
 	SSLKeyfile  homePath `name:"ssl-keyfile" placeholder:"FILE" help:"Its private key."`
 }

@@ -113,6 +113,9 @@ func (r *Request) Expect(store string) {
 	}
 }
 
+// FailedStores lists the other hosts' stores that it has been unable to read.
+func (r *Request) FailedStores() []string { return r.seq.stores.Failed() }
+
 // Prefetch loads the full pages of this many leading tokens, while a prefill
 // node works on the rest. It does nothing for a request that has no room.
 func (r *Request) Prefetch(ctx context.Context, tokens int) {

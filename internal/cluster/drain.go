@@ -11,7 +11,7 @@ import (
 )
 
 // ErrNoSuchNode is wrapped by Drain when the name fits no node, or several.
-var ErrNoSuchNode = errors.New("no one node is called that")
+var ErrNoSuchNode = errors.New("cannot drain")
 
 // Drain makes a node, given by name or address, refuse new work from every gateway,
 // or with undo take it again. After grace, its requests move to other nodes.
@@ -24,6 +24,9 @@ func (p *Pool) Drain(ctx context.Context, node string, grace time.Duration, undo
 		return Status{}, fmt.Errorf("%w: %d are called %q, so give an address", ErrNoSuchNode, len(named), node)
 	case named[0].Role == Store:
 		return Status{}, fmt.Errorf("%w: %s is a store, which saves its pages when it is stopped", ErrNoSuchNode, node)
+	}
+	if named[0].State != Down && named[0].about.GetLoad() == nil {
+		return Status{}, fmt.Errorf("%s is of a release that drains only on SIGTERM", named[0].Name)
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*beatTimeout)
 	defer cancel()

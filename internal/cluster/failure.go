@@ -16,13 +16,21 @@ type unsent struct{ error }
 
 func (u unsent) GRPCStatus() *status.Status { return status.Convert(u.error) }
 
-// refused reports whether a node failed a call without having begun it.
-func refused(err error) bool {
+// lost reports whether the node broke down under a call. Otherwise it never began it,
+// or is being drained.
+func (at placement) lost(err error) bool {
 	s := status.Convert(err)
-	return errors.As(err, new(unsent)) || s.Code() == codes.ResourceExhausted || slices.ContainsFunc(s.Details(), func(detail any) bool {
-		_, draining := detail.(*pb.Draining)
-		return draining
+	draining := errors.Is(context.Cause(at.work), errDraining) || slices.ContainsFunc(s.Details(), func(detail any) bool {
+		_, is := detail.(*pb.Draining)
+		return is
 	})
+	return !draining && !errors.As(err, new(unsent)) && !refusal(s.Code())
+}
+
+// refusal reports whether a code comes from a node that is full, or from another
+// process that now has its address.
+func refusal(code codes.Code) bool {
+	return code == codes.ResourceExhausted || code == codes.Unimplemented || code == codes.Unauthenticated
 }
 
 // cause says why a call to the node failed.

@@ -46,7 +46,7 @@ type Origin struct {
 
 // Generate runs a request and calls yield with each token, once and in order,
 // whichever nodes it takes. The origin is the same in every call: that of the
-// first node to start. The result is nil only if the last token had a finish
+// node that sent the first. The result is nil only if the last token had a finish
 // reason or yield returned false. On return, the work is cancelled everywhere.
 func (p *Pool) Generate(ctx context.Context, req Request, yield func(*Origin, *pb.Token) bool) error {
 	g := &generation{
@@ -67,13 +67,16 @@ func (p *Pool) Generate(ctx context.Context, req Request, yield func(*Origin, *p
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
+		if len(g.emitted) == 0 { // so any revision can still take it
+			g.origin = nil
+		}
 		switch code := status.Code(err); {
 		case code == codes.InvalidArgument:
 			return fmt.Errorf("%w: %w", ErrRejected, plain(err))
 		case code == codes.ResourceExhausted && g.origin == nil:
 			g.full[at.node] = true
 			continue
-		case code == codes.Unavailable, code == codes.Canceled, code == codes.ResourceExhausted, at.work.Err() != nil:
+		case code == codes.Unavailable, code == codes.Canceled, refusal(code), at.work.Err() != nil:
 			// The node is gone or going, or has no room yet for a reply that is under way.
 		default:
 			return fmt.Errorf("%s failed: %w", at.name, plain(err))
@@ -81,7 +84,7 @@ func (p *Pool) Generate(ctx context.Context, req Request, yield func(*Origin, *p
 		if len(g.emitted) > before {
 			failures, tries = 0, 0
 		}
-		if tries++; !refused(err) {
+		if tries++; at.lost(err) {
 			failures++
 			p.metrics.failovers.Inc()
 			slog.Warn("lost a decode node, resuming the request", "node", at.name, "emitted", len(g.emitted), "cause", at.cause(err))
@@ -125,7 +128,7 @@ func (g *generation) place(ctx context.Context) (placement, error) {
 		p.mu.Unlock()
 
 		now, wake := time.Now(), deadline
-		at, ok := p.placeDecode(g.prompt, func(m *member) bool {
+		at, ok := p.placeDecode(g.prompt, len(g.req.Prompt.GetTokens().GetIds())+g.req.MaxTokens, func(m *member) bool {
 			if f := g.failed[m]; f.epoch == m.epoch && now.Before(f.retryAt) {
 				if f.retryAt.Before(wake) {
 					wake = f.retryAt
@@ -160,7 +163,7 @@ func (g *generation) promptFor(at placement) *pb.Prompt {
 // attempt runs the Generate exchange with one node.
 func (g *generation) attempt(ctx context.Context, at placement) error {
 	ctx, cancel := at.call(ctx)
-	handoff := newHandoff(ctx, g, at.ticket.Node)
+	handoff := newHandoff(ctx, g, at)
 	defer func() {
 		cancel()
 		handoff.wait()

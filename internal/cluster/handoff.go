@@ -6,7 +6,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/terrace-kv/terrace/internal/route"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
@@ -15,7 +14,7 @@ import (
 // a long one.
 type handoff struct {
 	gen    *generation
-	decode *route.Node
+	decode placement
 
 	// Every Prefill call lives as long as leases, and so do the pages it made.
 	leases    context.Context
@@ -28,7 +27,7 @@ type handoff struct {
 	local  bool
 }
 
-func newHandoff(ctx context.Context, gen *generation, decode *route.Node) *handoff {
+func newHandoff(ctx context.Context, gen *generation, decode placement) *handoff {
 	h := &handoff{gen: gen, decode: decode, failed: map[*member]int{}}
 	h.leases, h.endLeases = context.WithCancel(ctx)
 	return h
@@ -53,7 +52,9 @@ func (h *handoff) begin(decode pb.DecodeService_GenerateClient, need *pb.NeedPre
 func (h *handoff) prefill(need *pb.NeedPrefill, send func(*pb.PrefillResponse)) bool {
 	pool := h.gen.pool
 	for !h.local {
-		at, ok := pool.placePrefill(h.gen.prompt, int(need.GetCachedTokens()), h.decode, func(m *member) bool { return h.failed[m] != m.epoch })
+		at, ok := pool.placePrefill(h.gen.prompt, need, h.decode, func(m *member) bool {
+			return h.failed[m] != m.epoch && m.holds(len(h.gen.req.Prompt.GetTokens().GetIds())+1)
+		})
 		if h.local = !ok; h.local {
 			pool.metrics.local.Inc()
 			break
@@ -65,7 +66,7 @@ func (h *handoff) prefill(need *pb.NeedPrefill, send func(*pb.PrefillResponse)) 
 		if err == nil || h.leases.Err() != nil {
 			return err == nil
 		}
-		if h.failed[at.node] = at.epoch; !refused(err) {
+		if h.failed[at.node] = at.epoch; at.lost(err) {
 			pool.metrics.failovers.Inc()
 			slog.Warn("remote prefill failed", "node", at.name, "cause", at.cause(err))
 			break

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc"
 
@@ -47,12 +48,19 @@ type member struct {
 	// storeEpoch is a store's own, and store the last that a node was seen to use.
 	storeEpoch uint64
 	store      *member
+	// When it was last seen listed, when it last registered, and when a new process was found there.
+	listedAt, registeredAt, rebornAt time.Time
+	// calls counts its placements, and longest is the context that the longest may need.
+	calls, longest int
+	// unread is a store that a decode node last said it cannot read, and unreadAt when.
+	unread   string
+	unreadAt time.Time
 }
 
 // source is a DNS name or etcd. While it fails, its last list stands.
 type source struct {
 	name   string
-	listed map[identity]bool
+	listed map[identity]int64 // with its lease, if it has one
 	err    error
 }
 
@@ -90,11 +98,11 @@ func (p *Pool) discover() error {
 	if c.Etcd != nil {
 		s := p.newSource("etcd")
 		p.watchers.Go(func() {
-			c.Etcd.Watch(p.ctx, func(members []discover.Member, err error) {
-				var listed []identity
+			c.Etcd.Follow(p.ctx, func(members []discover.Member, err error) {
+				listed := map[identity]int64{}
 				for _, m := range members {
 					if slices.Contains(roles, Role(m.Role)) {
-						listed = append(listed, identity{Role(m.Role), m.Address})
+						listed[identity{Role(m.Role), m.Address}] = m.Lease
 					}
 				}
 				p.list(s, listed, err)
@@ -111,9 +119,9 @@ func (p *Pool) followDNS(role Role, name, port string) {
 			if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound {
 				err = nil // which is how a pool of none looks
 			}
-			var listed []identity
+			listed := map[identity]int64{}
 			for _, address := range addresses {
-				listed = append(listed, identity{role, address})
+				listed[identity{role, address}] = 0
 			}
 			p.list(s, listed, err)
 		})
@@ -126,7 +134,7 @@ func (p *Pool) newSource(name string) *source {
 }
 
 // list takes in what a source says now.
-func (p *Pool) list(s *source, listed []identity, err error) {
+func (p *Pool) list(s *source, listed map[identity]int64, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
@@ -140,10 +148,17 @@ func (p *Pool) list(s *source, listed []identity, err error) {
 	if s.err = err; err != nil {
 		return
 	}
+	if len(listed) == 0 && (s.listed == nil || len(s.listed) > 0) {
+		slog.Info("no member is listed", "source", s.name)
+	}
 	before := s.listed
-	s.listed = map[identity]bool{}
-	for _, id := range listed {
-		if s.listed[id] = true; before[id] || slices.ContainsFunc(p.members, func(m *member) bool { return m.identity == id }) {
+	s.listed = listed
+	for id, lease := range listed {
+		if old, was := before[id]; was && old == lease {
+			continue
+		}
+		if at := slices.IndexFunc(p.members, func(m *member) bool { return m.identity == id }); at >= 0 {
+			p.members[at].registeredAt = time.Now()
 			continue
 		}
 		if err := p.join(id, fmt.Sprintf("%s@%s", id.role, id.address), false); err != nil {
@@ -177,12 +192,40 @@ func (p *Pool) connect(m *member) error {
 	return err
 }
 
-// dismiss takes a silent member out unless a source lists it. The caller holds p.mu.
-func (p *Pool) dismiss(m *member) bool {
-	if m.static || slices.ContainsFunc(p.sources, func(s *source) bool { return s.listed[m.identity] }) {
+// staleListing is how long etcd or DNS may go on listing a process that has gone.
+const staleListing = 30 * time.Second
+
+// dismiss takes out a member that no source lists, if it is silent, or if what answers
+// may be a stranger that has been given its address. The caller holds p.mu.
+func (p *Pool) dismiss(m *member, silent bool) bool {
+	if m.static || slices.ContainsFunc(p.sources, func(s *source) bool {
+		_, listed := s.listed[m.identity]
+		return listed
+	}) {
+		m.listedAt = time.Now()
+		return false
+	}
+	known := m.rebornAt.IsZero() || m.listedAt.Sub(m.rebornAt) > staleListing || m.rebornAt.Sub(m.registeredAt) < 2*beatTimeout
+	if known && !silent {
 		return false
 	}
 	slog.Info("process has left the pool", "name", m.name, "address", m.address)
-	p.members = slices.DeleteFunc(p.members, func(other *member) bool { return other == m })
+	p.members, m.down = slices.DeleteFunc(p.members, func(other *member) bool { return other == m }), errors.New("it has left")
+	p.announce()
 	return true
+}
+
+// Warnings says which DNS names, and whether etcd, cannot be read or list nobody.
+func (p *Pool) Warnings() []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	warnings := []string{}
+	for _, s := range p.sources {
+		if s.err != nil {
+			warnings = append(warnings, fmt.Sprintf("%s: %v", s.name, s.err))
+		} else if len(s.listed) == 0 {
+			warnings = append(warnings, s.name+" lists no member")
+		}
+	}
+	return warnings
 }

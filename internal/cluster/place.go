@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"google.golang.org/grpc"
 
 	"github.com/terrace-kv/terrace/internal/peers"
 	"github.com/terrace-kv/terrace/internal/route"
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
 // placement is a request's turn on a node, and the node as it was then. It must be released.
@@ -37,8 +39,10 @@ func (at placement) call(ctx context.Context) (context.Context, context.CancelFu
 	}
 }
 
-// usable reports whether a member can take work. This and the next two run under p.mu.
+// usable reports whether a member can take work. This and the next few run under p.mu.
 func (p *Pool) usable(m *member) bool { return m.down == nil && p.misfit(m) == nil }
+
+func (m *member) holds(tokens int) bool { return int(m.about.GetContextLength()) >= tokens }
 
 // misfit says why a node can be in no pair whatever the others are.
 func (p *Pool) misfit(m *member) error {
@@ -79,17 +83,19 @@ func (p *Pool) candidates(role Role, filter func(*member) bool) (nodes []*route.
 	return nodes
 }
 
-// placeDecode routes a prompt to a decode node that passes the filter, which runs under p.mu.
-func (p *Pool) placeDecode(prompt route.Prompt, filter func(*member) bool) (placement, bool) {
+// placeDecode routes a prompt to a decode node whose context has so many tokens, and
+// that passes the filter, which runs under p.mu.
+func (p *Pool) placeDecode(prompt route.Prompt, tokens int, filter func(*member) bool) (placement, bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	decode := p.candidates(Decode, filter)
+	decode := p.candidates(Decode, func(m *member) bool { return m.holds(tokens) && filter(m) })
 	if len(decode) == 0 {
 		return placement{}, false
 	}
 	remoteMin := p.config.RemotePrefillMin
 	prefill := p.candidates(Prefill, func(*member) bool { return remoteMin > 0 })
 	at := p.placed(p.router.Decode(prompt, decode, prefill, remoteMin))
+	at.node.longest = max(at.node.longest, tokens)
 	if slices.ContainsFunc(prefill, func(n *route.Node) bool { return n.Fingerprint == at.ticket.Node.Fingerprint }) {
 		at.remoteMin = uint32(remoteMin)
 	}
@@ -98,11 +104,18 @@ func (p *Pool) placeDecode(prompt route.Prompt, filter func(*member) bool) (plac
 
 // placePrefill routes a prompt to a prefill node that passes the filter, unless there
 // is none or the decode node would be sooner itself.
-func (p *Pool) placePrefill(prompt route.Prompt, cached int, decode *route.Node, filter func(*member) bool) (placement, bool) {
+func (p *Pool) placePrefill(prompt route.Prompt, need *pb.NeedPrefill, reader placement, filter func(*member) bool) (placement, bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	ticket, ok := p.router.Prefill(prompt, cached, decode, p.candidates(Prefill, func(m *member) bool {
-		return m.route.Fingerprint == decode.Fingerprint && reaches(decode, m) && (m.store == nil || !m.store.suspect) && filter(m)
+	decode, failed := reader.ticket.Node, need.GetFailedStores()
+	if len(failed) > 0 {
+		reader.node.unread, reader.node.unreadAt = failed[0], time.Now()
+	}
+	readable := func(store *member) bool {
+		return store == nil || !store.suspect && !slices.Contains(failed, store.address)
+	}
+	ticket, ok := p.router.Prefill(prompt, int(need.GetCachedTokens()), decode, p.candidates(Prefill, func(m *member) bool {
+		return m.route.Fingerprint == decode.Fingerprint && reaches(decode, m) && readable(m.store) && filter(m)
 	}))
 	if !ok {
 		return placement{}, false
@@ -116,6 +129,7 @@ func (p *Pool) placePrefill(prompt route.Prompt, cached int, decode *route.Node,
 
 func (p *Pool) placed(ticket route.Ticket) placement {
 	m := p.members[slices.IndexFunc(p.members, func(m *member) bool { return m.route == ticket.Node })]
+	m.calls++
 	at := placement{node: m, ticket: ticket, name: m.name, epoch: m.epoch, conn: m.conn, work: m.work}
 	for _, s := range p.members {
 		if s.role == Store && s.down == nil && !s.suspect && s.address != m.route.Store && len(at.peers) < peers.Most {
@@ -129,4 +143,7 @@ func (p *Pool) release(at placement) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	at.ticket.Done()
+	if at.node.calls--; at.node.calls == 0 {
+		at.node.longest = 0
+	}
 }

@@ -3,8 +3,10 @@ package cluster
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"google.golang.org/grpc"
 
@@ -34,13 +36,15 @@ type Status struct {
 	// Reason says why the process is not ready, or what a ready one lacks.
 	Reason string `json:"reason"`
 	// The rest describes a node. Store is the name of its own, if the pool lists that.
-	Fingerprint  string `json:"fingerprint"`
-	Store        string `json:"store"`
-	Running      uint32 `json:"running"`
-	Queued       uint32 `json:"queued"`
-	QueuedTokens uint64 `json:"queued_tokens"`
+	Fingerprint   string `json:"fingerprint"`
+	ContextLength uint32 `json:"context_length"`
+	Store         string `json:"store"`
+	Running       uint32 `json:"running"`
+	Queued        uint32 `json:"queued"`
+	QueuedTokens  uint64 `json:"queued_tokens"`
 
-	conn *grpc.ClientConn
+	conn  *grpc.ClientConn
+	about *pb.DescribeResponse
 }
 
 // Statuses lists the prefill nodes, then the decode nodes, then the stores.
@@ -49,7 +53,7 @@ func (p *Pool) Statuses() []Status {
 	defer p.mu.Unlock()
 	all := make([]Status, len(p.members))
 	for i, m := range p.members {
-		s := Status{Name: m.name, Role: m.role, Address: m.address, Fingerprint: m.about.GetFingerprint(), conn: m.conn}
+		s := Status{Name: m.name, Role: m.role, Address: m.address, Fingerprint: m.about.GetFingerprint(), ContextLength: m.about.GetContextLength(), conn: m.conn, about: m.about}
 		var why error
 		if s.State, why = p.state(m); why != nil {
 			s.Reason = why.Error()
@@ -75,6 +79,8 @@ func (p *Pool) state(m *member) (State, error) {
 		return Unpaired, p.misfit(m)
 	case m.route.StoreDown:
 		return Ready, errors.New("its store does not answer")
+	case time.Since(m.unreadAt) < time.Minute:
+		return Ready, fmt.Errorf("it has failed to read the store at %s", m.unread)
 	case m.role != Prefill:
 		return Ready, nil
 	}
@@ -118,7 +124,7 @@ func (p *Pool) Stats(ctx context.Context) []Stats {
 			continue
 		}
 		calls.Go(func() {
-			b, err := identity{s.Role, s.Address}.ask(ctx, s.conn, nil)
+			b, err := identity{s.Role, s.Address}.ask(ctx, s.conn, s.about)
 			if all[i].Tiers = b.stats.GetTiers(); err != nil {
 				all[i].Err = plain(err)
 			} else if device := b.about.GetDevice(); device != nil {

@@ -54,7 +54,10 @@ func (p *Pool) watch(m *member) {
 		p.mu.Lock()
 		if err == nil {
 			p.heard(m, b)
-		} else if p.missed(m, err); m.down != nil && !m.suspect && p.dismiss(m) {
+		} else {
+			p.missed(m, err)
+		}
+		if p.dismiss(m, err != nil && !m.suspect) {
 			p.mu.Unlock()
 			return
 		}
@@ -113,6 +116,9 @@ func (p *Pool) missed(m *member, err error) {
 // heard takes in an answer. The caller holds p.mu.
 func (p *Pool) heard(m *member, b beat) {
 	restarted := m.route == nil || b.about.GetLife() != m.about.GetLife() || b.about.GetFingerprint() != m.about.GetFingerprint()
+	if m.route != nil && (restarted || b.stats.GetEpoch() != m.storeEpoch) {
+		m.rebornAt = time.Now()
+	}
 	m.suspect, m.storeEpoch, m.about, m.name = false, b.stats.GetEpoch(), b.about, cmp.Or(b.about.GetName(), m.name)
 	if restarted {
 		m.route = &route.Node{Fingerprint: b.about.GetFingerprint()}
@@ -130,16 +136,18 @@ func (p *Pool) heard(m *member, b beat) {
 			}
 		}()
 	}
-	switch {
+	switch role := Role(b.about.GetRole()); {
+	case role != "" && role != m.role:
+		p.setDown(m, fmt.Errorf("it is a %s node", role))
 	case b.about.GetDraining() != nil:
 		p.setDown(m, errDraining)
 		replaceable := func(other *member) bool {
-			return other.role == m.role && p.usable(other) && other.route.Fingerprint == m.route.Fingerprint
+			return other.role == m.role && p.usable(other) && other.route.Fingerprint == m.route.Fingerprint && other.holds(m.longest)
 		}
 		if b.about.GetDraining().GetOverdue() && slices.ContainsFunc(p.members, replaceable) {
 			m.moveWork(p.ctx, errDraining)
 		}
-	case b.health != healthpb.HealthCheckResponse_SERVING:
+	case b.health != healthpb.HealthCheckResponse_SERVING && b.about.GetLoad() == nil: // or its answer, which is newer, would say so
 		p.setDown(m, fmt.Errorf("its health is %s", b.health))
 	case m.down != nil || restarted:
 		m.down = nil

@@ -21,25 +21,23 @@ type Resolver interface {
 
 // DNS reports every address of a name, or why they are unknown, until ctx ends.
 func DNS(ctx context.Context, resolver Resolver, name, port string, report func([]string, error)) {
-	repeat(ctx, dnsInterval, func() {
-		ctx, cancel := context.WithTimeout(ctx, callTimeout)
-		defer cancel()
-		addresses, err := resolver.LookupHost(ctx, name)
+	for pause := time.Duration(0); sleep(ctx, pause); pause = dnsInterval {
+		call, cancel := context.WithTimeout(ctx, callTimeout)
+		addresses, err := resolver.LookupHost(call, name)
+		cancel()
 		for i, host := range addresses {
 			addresses[i] = net.JoinHostPort(host, port)
 		}
 		slices.Sort(addresses)
 		report(addresses, err)
-	})
+	}
 }
 
-// repeat calls f, with a pause after each call, until ctx ends.
-func repeat(ctx context.Context, pause time.Duration, f func()) {
-	for ctx.Err() == nil {
-		f()
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
+// sleep reports whether ctx outlasts a pause.
+func sleep(ctx context.Context, pause time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(pause):
 	}
+	return ctx.Err() == nil
 }

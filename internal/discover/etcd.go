@@ -6,15 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"path"
-	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
 )
 
 const (
@@ -33,29 +33,46 @@ type Etcd struct {
 }
 
 // Member is a process that has registered.
-type Member struct{ Role, Address string }
+type Member struct {
+	Role, Address string
+	// Lease is set by Follow, and is new each time that the process registers.
+	Lease int64
+}
 
 func (e Etcd) folder() string { return path.Join("/", e.Prefix, "members") + "/" }
 
 // sessions runs f with a new client each time that it fails, until ctx ends. A client
 // that has been cut off could wait minutes before it tried again.
 func (e Etcd) sessions(ctx context.Context, f func(*clientv3.Client) error, failed func(error)) {
-	repeat(ctx, etcdPause, func() {
+	for pause := time.Duration(0); sleep(ctx, pause); {
+		// The client turns every failure to connect into a bare timeout.
+		var cause atomic.Value
+		cause.Store("")
+		note := func(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+			err := invoke(ctx, method, req, reply, conn, options...)
+			cause.Store(status.Convert(err).Message())
+			return err
+		}
+		begun := time.Now()
 		client, err := clientv3.New(clientv3.Config{
-			Endpoints: e.Endpoints, Username: e.User, Password: e.Password, TLS: e.TLS,
-			DialTimeout: callTimeout, DialOptions: []grpc.DialOption{grpc.WithNoProxy()}, Logger: zap.NewNop(),
+			Endpoints: e.Endpoints, Username: e.User, Password: e.Password, TLS: e.TLS, DialTimeout: callTimeout,
+			DialOptions: []grpc.DialOption{grpc.WithNoProxy(), grpc.WithChainUnaryInterceptor(note)}, Logger: zap.NewNop(),
 		})
 		if err == nil {
 			err = f(client)
 			_ = client.Close()
 		}
 		if errors.Is(err, context.DeadlineExceeded) {
-			err = fmt.Errorf("no answer from %s", strings.Join(e.Endpoints, ", "))
+			err = fmt.Errorf("cannot reach %s: %s", strings.Join(e.Endpoints, ", "), cause.Load())
 		}
 		if ctx.Err() == nil {
 			failed(err)
 		}
-	})
+		// A refusal comes at once, and checking a password costs etcd a lot.
+		if pause = etcdPause; time.Since(begun) < callTimeout {
+			pause = 10 * etcdPause
+		}
+	}
 }
 
 // Register keeps a member listed until ctx ends, and then takes it out.
@@ -93,54 +110,23 @@ func (e Etcd) Register(ctx context.Context, m Member) {
 	})
 }
 
-// Watch reports all members whenever they change, or why they are unknown, until ctx ends.
-func (e Etcd) Watch(ctx context.Context, report func([]Member, error)) {
-	e.sessions(ctx, func(client *clientv3.Client) error { return e.follow(ctx, client, report) }, func(err error) { report(nil, err) })
-}
-
-func (e Etcd) follow(ctx context.Context, client *clientv3.Client, report func([]Member, error)) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	list := func(options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
-		ctx, cancel := context.WithTimeout(ctx, callTimeout)
-		defer cancel()
-		return client.Get(ctx, e.folder(), append(options, clientv3.WithPrefix())...)
-	}
-	first, err := list()
-	if err != nil {
-		return err
-	}
-	keys := map[string]bool{}
-	for _, kv := range first.Kvs {
-		keys[string(kv.Key)] = true
-	}
-	report(e.members(keys), nil)
-	// A watch that is cut off is as silent as a quiet one.
-	go func() {
-		repeat(ctx, callTimeout, func() {
-			if _, err := list(clientv3.WithCountOnly()); err != nil {
-				cancel()
+// Follow reports all members, or why they are unknown, every second until ctx ends.
+// A watch would go deaf if etcd were restored to an earlier revision.
+func (e Etcd) Follow(ctx context.Context, report func([]Member, error)) {
+	e.sessions(ctx, func(client *clientv3.Client) error {
+		for {
+			call, cancel := context.WithTimeout(ctx, callTimeout)
+			list, err := client.Get(call, e.folder(), clientv3.WithPrefix())
+			if cancel(); err != nil {
+				return err
 			}
-		})
-	}()
-	for changes := range client.Watch(clientv3.WithRequireLeader(ctx), e.folder(), clientv3.WithPrefix(), clientv3.WithRev(first.Header.Revision+1)) {
-		if err := changes.Err(); err != nil {
-			return err
-		}
-		for _, event := range changes.Events {
-			if keys[string(event.Kv.Key)] = true; event.Type == clientv3.EventTypeDelete {
-				delete(keys, string(event.Kv.Key))
+			members := make([]Member, len(list.Kvs))
+			for i, kv := range list.Kvs {
+				members[i].Lease = kv.Lease
+				members[i].Role, members[i].Address, _ = strings.Cut(strings.TrimPrefix(string(kv.Key), e.folder()), "/")
 			}
+			report(members, nil)
+			sleep(ctx, time.Second)
 		}
-		report(e.members(keys), nil)
-	}
-	return context.DeadlineExceeded
-}
-
-func (e Etcd) members(keys map[string]bool) (members []Member) {
-	for _, key := range slices.Sorted(maps.Keys(keys)) {
-		role, address, _ := strings.Cut(strings.TrimPrefix(key, e.folder()), "/")
-		members = append(members, Member{role, address})
-	}
-	return members
+	}, func(err error) { report(nil, err) })
 }

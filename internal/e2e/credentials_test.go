@@ -164,6 +164,8 @@ func TestPoolFlagsAreChecked(t *testing.T) {
 		files(serverOnly.CA, serverOnly):                               "both servers and clients",
 		files(ours.Key, ours):                                          "has no certificate",
 		"--etcd=ftp://etcd.invalid:1":                                  "must be http://HOST:PORT",
+		"--etcd=http://a.invalid:1,https://b.invalid:1":                "must be https",
+		"--etcd=https://etcd.invalid:1|--etcd-ca=/no/such":             "--etcd-ca",
 		"--etcd=etcd.invalid:1|--etcd-user=root":                       "NAME:PASSWORD",
 		"--etcd=etcd.invalid:1|--advertise-host=a:1":                   "without a port",
 		"--etcd=etcd.invalid:1|--host=0.0.0.0|--allow-unauthenticated": "needs an --advertise-host",

@@ -30,7 +30,7 @@ type Config struct {
 	// without a name. With any, every route but the probes and /metrics needs one.
 	Tenants map[string]string
 	APIKey  string
-	// AdminKey, or else APIKey, is needed to manage the cache and the nodes.
+	// AdminKey, or else APIKey, is needed to inspect the pool. Only AdminKey may change it.
 	AdminKey string
 	// Metrics takes the gateway's metrics and is served at /metrics.
 	Metrics *prometheus.Registry
@@ -81,7 +81,7 @@ func New(cfg Config) http.Handler {
 		{method: http.MethodGet, path: "/v1/models/{id...}", serve: s.getModel},
 		{method: http.MethodGet, path: "/v1/cache/stats", serve: s.cacheStats, access: admins},
 		{method: http.MethodGet, path: "/v1/nodes", serve: s.nodes, access: admins},
-		{method: http.MethodPost, path: "/v1/nodes/drain", post: s.drain, access: admins},
+		{method: http.MethodPost, path: "/v1/nodes/drain", post: s.drain, access: operators},
 		{method: http.MethodGet, path: "/health", serve: s.health, access: anyone},
 		{method: http.MethodGet, path: "/ready", serve: s.ready, access: anyone},
 		{method: http.MethodGet, path: "/live", serve: live, access: anyone},

@@ -50,8 +50,9 @@ func ReadTenants(path string) (map[string]string, error) {
 type access int
 
 const (
-	tenants access = iota
-	admins
+	tenants   access = iota
+	admins           // who inspect
+	operators        // who change
 	anyone
 )
 
@@ -68,11 +69,11 @@ type keyring struct {
 	keyless holder
 }
 
-// newKeyring lets APIKey manage too, unless there is an admin key.
+// newKeyring lets APIKey inspect too, unless there is an admin key.
 func newKeyring(c Config) keyring {
 	k := keyring{holders: map[[sha256.Size]byte]holder{}}
 	open := c.APIKey == "" && len(c.Tenants) == 0
-	k.keyless.may = [anyone]bool{tenants: open, admins: open && c.AdminKey == ""}
+	k.keyless.may = [anyone]bool{tenants: open, admins: open && c.AdminKey == "", operators: open && c.AdminKey == ""}
 	grant := func(key, tenant string, to access) {
 		if digest := sha256.Sum256([]byte(key)); key != "" {
 			h := k.holders[digest]
@@ -87,6 +88,7 @@ func newKeyring(c Config) keyring {
 		grant(key, tenant, tenants)
 	}
 	grant(cmp.Or(c.AdminKey, c.APIKey), "", admins)
+	grant(c.AdminKey, "", operators)
 	return k
 }
 
@@ -106,7 +108,10 @@ func (k keyring) admit(req *http.Request, needs access) (tenant string, err erro
 		}
 	}
 	if known {
-		want := map[access]string{tenants: "a client's key", admins: "the gateway's --admin-api-key"}[needs]
+		want := "the gateway's --admin-api-key"
+		if needs == tenants {
+			want = "a client's key"
+		}
 		return "", &infer.Error{Status: http.StatusForbidden, Code: "permission_denied", Message: "this route needs " + want}
 	}
 	return "", &infer.Error{

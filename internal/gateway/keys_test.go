@@ -30,10 +30,14 @@ func TestEveryRouteChecksItsKey(t *testing.T) {
 		{gateway.Config{AdminKey: "admin"}, [5]int{}, [...]int{unknown, unknown, unknown, unknown, ok}},
 	} {
 		s := setup{decode: []*node{{}}, gateway: c.Config}.up(t)
+		change := c.manage
+		if change[3] == ok { // a key that clients have never drains a node
+			change[3] = forbidden
+		}
 		for route, want := range map[string][5]int{
 			"POST /v1/chat/completions": c.client, "POST /v1/completions": c.client, "POST /v1/responses": c.client, "POST /v1/messages": c.client,
 			"POST /v1/messages/count_tokens": c.client, "POST /tokenize": c.client, "POST /detokenize": c.client, "GET /v1/models": c.client,
-			"GET /v1/models/x": c.client, "GET /v1/cache/stats": c.manage, "GET /v1/nodes": c.manage, "POST /v1/nodes/drain": c.manage,
+			"GET /v1/models/x": c.client, "GET /v1/cache/stats": c.manage, "GET /v1/nodes": c.manage, "POST /v1/nodes/drain": change,
 			"GET /health": {}, "GET /ready": {}, "GET /live": {}, "GET /metrics": {},
 		} {
 			method, path, _ := strings.Cut(route, " ")

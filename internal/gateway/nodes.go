@@ -50,9 +50,13 @@ func (s *server) health(x *exchange) error {
 // Nodes is the body of GET /v1/nodes.
 type Nodes struct {
 	Nodes []cluster.Status `json:"nodes"`
+	// Warnings are about DNS and etcd.
+	Warnings []string `json:"warnings"`
 }
 
-func (s *server) nodes(x *exchange) error { return x.respond(http.StatusOK, Nodes{s.Pool.Statuses()}) }
+func (s *server) nodes(x *exchange) error {
+	return x.respond(http.StatusOK, Nodes{s.Pool.Statuses(), s.Pool.Warnings()})
+}
 
 // DrainRequest is the body of POST /v1/nodes/drain.
 type DrainRequest struct {

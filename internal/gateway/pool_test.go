@@ -45,6 +45,40 @@ func TestNodesJoinAndLeaveByDNS(t *testing.T) {
 	s.post(textPath, `{"prompt":"x"}`).expect("choices.0.text", `"b"`)
 }
 
+func TestAStrangerAtAMembersAddressGetsNoWork(t *testing.T) {
+	t.Parallel()
+	first, dns := (&node{life: 1}).start(t), new(resolver)
+	_, port, _ := net.SplitHostPort(first.address)
+	dns.hosts.Store("127.0.0.1")
+	s := setup{dns: dns, port: port}.up(t)
+	first.server.Stop()
+	second := (&node{address: first.address, role: "prefill", life: 2}).start(t)
+	s.await("/v1/nodes", `"reason":"it is a prefill node"`)
+
+	// This one has the role, but nobody lists it.
+	second.server.Stop()
+	(&node{address: first.address, name: "stranger", life: 3}).start(t)
+	(&node{name: "ours", address: "127.0.0.2:" + port}).start(t)
+	s.await("/v1/nodes", "stranger")
+	dns.hosts.Store("127.0.0.2")
+	s.await("/health", `{"ready":true,"processes":[{"name":"ours","role":"decode","ready":true}]}`)
+}
+
+func TestAReplyResumesOnlyWhereItFits(t *testing.T) {
+	first, small, large := &node{decode: stalls("ab")}, &node{context: 8, decode: says("abcd")}, &node{decode: says("abcd")}
+	s := setup{decode: []*node{first, small, large}, loading: true}.up(t)
+	first.health.Resume()
+	resp := s.stream(textPath, `{"prompt":"x","stream":true}`)
+	readUntil(t, resp, `"b"`)
+	small.health.Resume()
+	large.health.Resume()
+	s.await("/health", `{"ready":true`)
+	first.server.Stop()
+	if events, done := s.read(resp).events(); strings.Join(texts(events), "") != "abcd" || !done || len(small.starts) > 0 {
+		t.Errorf("got %v", events)
+	}
+}
+
 func TestAStreamLeavesANodeThatFallsSilent(t *testing.T) {
 	t.Parallel()
 	silent := &node{decode: stalls("ab")}

@@ -48,8 +48,9 @@ type node struct {
 	pb.UnimplementedDecodeServiceServer
 	pb.UnimplementedStoreServiceServer
 
-	name, fingerprint string
-	context, vocab    uint32
+	name, role, fingerprint string
+	life                    uint64
+	context, vocab          uint32
 	// frozen holds up heartbeats while it is locked.
 	frozen  sync.RWMutex
 	decode  script
@@ -83,7 +84,7 @@ func (n *node) Describe(context.Context, *pb.DescribeRequest) (*pb.DescribeRespo
 	n.frozen.RLock()
 	defer n.frozen.RUnlock()
 	return &pb.DescribeResponse{
-		Name: n.name, Fingerprint: n.fingerprint, ContextLength: cmp.Or(n.context, testContext), VocabSize: cmp.Or(n.vocab, vocab),
+		Name: n.name, Role: n.role, Life: n.life, Fingerprint: n.fingerprint, ContextLength: cmp.Or(n.context, testContext), VocabSize: cmp.Or(n.vocab, vocab),
 		Device: &pb.TierStats{Tier: pb.Tier_TIER_DEVICE, CapacityBytes: 100, CachedBytes: 30, InUseBytes: 20, Pages: 5},
 	}, nil
 }

@@ -18,10 +18,10 @@ import (
 
 type service struct {
 	pb.UnimplementedNodeServiceServer
-	name string
-	life uint64
-	loop *batch.Loop
-	gate *gate
+	role, name string
+	life       uint64
+	loop       *batch.Loop
+	gate       *gate
 }
 
 func (s *service) Describe(_ context.Context, req *pb.DescribeRequest) (*pb.DescribeResponse, error) {
@@ -34,7 +34,7 @@ func (s *service) Describe(_ context.Context, req *pb.DescribeRequest) (*pb.Desc
 	}
 	epoch, _ := config.Store.Attached()
 	return &pb.DescribeResponse{
-		Life: s.life, StoreEpoch: epoch, Draining: s.gate.state(), Load: s.loop.Load(known),
+		Role: s.role, Life: s.life, StoreEpoch: epoch, Draining: s.gate.state(), Load: s.loop.Load(known),
 		Name: s.name, Fingerprint: hex.EncodeToString(root[:]),
 		ContextLength: uint32(config.Context), VocabSize: uint32(config.Vocab),
 		Device: &pb.TierStats{

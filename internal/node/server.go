@@ -28,13 +28,13 @@ type Server struct {
 }
 
 // NewServer returns a server that owns the loop.
-func NewServer(name string, loop *batch.Loop, credentials link.Credentials) *Server {
+func NewServer(role, name string, loop *batch.Loop, credentials link.Credentials) *Server {
 	// This waits a moment for first contact, or the store would be described as down.
 	_, _ = loop.Config().Store.Lookup(context.Background(), nil)
 	s := &Server{gate: newGate(), loop: loop}
 	s.Server = credentials.NewServer(grpc.MaxRecvMsgSize(maxMessageBytes), grpc.StreamInterceptor(s.gate.intercept))
 	grpc_health_v1.RegisterHealthServer(s, s.gate.health)
-	pb.RegisterNodeServiceServer(s, &service{name: name, life: rand.Uint64(), loop: loop, gate: s.gate})
+	pb.RegisterNodeServiceServer(s, &service{role: role, name: name, life: rand.Uint64(), loop: loop, gate: s.gate})
 	return s
 }
 

@@ -14,14 +14,13 @@ const idleTime = 5 * time.Minute
 type Clients struct {
 	options kvstore.Options
 
-	mu    sync.Mutex
-	all   map[string]*client
-	swept time.Time
+	mu  sync.Mutex
+	all map[string]*client
 }
 
 type client struct {
 	*kvstore.Client
-	used time.Time
+	idle *time.Timer
 }
 
 // NewClients returns a set whose clients have the credentials in o.
@@ -33,25 +32,23 @@ func NewClients(o kvstore.Options) *Clients {
 func (c *Clients) Dial(address string) (Store, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now, found := time.Now(), c.all[address]
-	if found == nil {
-		dialled, err := kvstore.Dial(address, c.options)
-		if err != nil {
-			return nil, err
-		}
-		found = &client{Client: dialled}
-		c.all[address] = found
+	if found := c.all[address]; found != nil {
+		found.idle.Reset(idleTime)
+		return found.Client, nil
 	}
-	if found.used = now; now.Sub(c.swept) > idleTime {
-		c.swept = now
-		for address, old := range c.all {
-			if now.Sub(old.used) > idleTime {
-				delete(c.all, address)
-				go func() { _ = old.Close() }()
-			}
-		}
+	dialled, err := kvstore.Dial(address, c.options)
+	if err != nil {
+		return nil, err
 	}
-	return found.Client, nil
+	c.all[address] = &client{dialled, time.AfterFunc(idleTime, func() {
+		c.mu.Lock()
+		if found := c.all[address]; found != nil && found.Client == dialled {
+			delete(c.all, address)
+		}
+		c.mu.Unlock()
+		_ = dialled.Close()
+	})}
+	return dialled, nil
 }
 
 // Close closes every client.
@@ -59,6 +56,7 @@ func (c *Clients) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, open := range c.all {
+		open.idle.Stop()
 		_ = open.Close()
 	}
 	clear(c.all)

@@ -74,6 +74,16 @@ func (v *View) Expect(address string) {
 	v.source = v.others[at]
 }
 
+// Failed lists the other stores that have failed this request.
+func (v *View) Failed() (addresses []string) {
+	for _, o := range v.others {
+		if o.failed {
+			addresses = append(addresses, o.address)
+		}
+	}
+	return addresses
+}
+
 // Lookup is kvstore.Client.LookupWindowed over all the stores, where window may be
 // nil. The error is that of the own store, and the others' pages count despite it.
 func (v *View) Lookup(ctx context.Context, full, window []kvstore.Key, windowPages int) ([]kvstore.Presence, error) {

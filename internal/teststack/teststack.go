@@ -67,7 +67,7 @@ func Start(t testing.TB, o Options) *Stack {
 	layout := engine.KVShape{Heads: 1, HeadDim: 16, Groups: []engine.Group{{Layers: 1}}}.Layout(cmp.Or(o.PageSize, 16))
 	length := cmp.Or(o.Context, 1<<14)
 
-	run := func(name string, register func(grpc.ServiceRegistrar, *batch.Loop)) []string {
+	run := func(role string, register func(grpc.ServiceRegistrar, *batch.Loop)) []string {
 		loop, err := batch.New(batch.Config{
 			Runner: &scripted{layout: layout, tokenizer: model.Tokenizer, vocab: vocab, script: s.reply, replies: map[*sample.Request]plan{}},
 			Device: device.Host{}, Layout: layout, Blocks: 4 * layout.Pages(length), Context: length, Vocab: vocab,
@@ -77,14 +77,14 @@ func Start(t testing.TB, o Options) *Stack {
 		check(t, err)
 		l, err := net.Listen("tcp", "127.0.0.1:0")
 		check(t, err)
-		n := node.NewServer(name, loop, link.Credentials{})
+		n := node.NewServer(role, role+"-0", loop, link.Credentials{})
 		register(n, loop)
 		go func() { _ = n.Serve(l) }()
 		t.Cleanup(func() { n.Shutdown(t.Context(), context.Background()) })
 		return []string{l.Addr().String()}
 	}
 	s.Pool, err = cluster.New(cluster.Config{
-		Prefill: run("prefill-0", prefill.Register), Decode: run("decode-0", decode.Register), Stores: []string{store.Addr}, RemotePrefillMin: 512,
+		Prefill: run("prefill", prefill.Register), Decode: run("decode", decode.Register), Stores: []string{store.Addr}, RemotePrefillMin: 512,
 	})
 	check(t, err)
 	o.Gateway.Model, o.Gateway.Pool, o.Gateway.Metrics = model, s.Pool, prometheus.NewRegistry()

@@ -202,8 +202,10 @@ type DescribeResponse struct {
 	// The epoch of the node's store, or zero while that does not answer.
 	StoreEpoch uint64 `protobuf:"fixed64,7,opt,name=store_epoch,json=storeEpoch,proto3" json:"store_epoch,omitempty"`
 	// Set while the node takes no new work.
-	Draining      *Draining `protobuf:"bytes,8,opt,name=draining,proto3" json:"draining,omitempty"`
-	Load          *Load     `protobuf:"bytes,9,opt,name=load,proto3" json:"load,omitempty"`
+	Draining *Draining `protobuf:"bytes,8,opt,name=draining,proto3" json:"draining,omitempty"`
+	Load     *Load     `protobuf:"bytes,9,opt,name=load,proto3" json:"load,omitempty"`
+	// "prefill" or "decode".
+	Role          string `protobuf:"bytes,10,opt,name=role,proto3" json:"role,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -299,6 +301,13 @@ func (x *DescribeResponse) GetLoad() *Load {
 		return x.Load
 	}
 	return nil
+}
+
+func (x *DescribeResponse) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
 }
 
 // Draining is also a detail of the UNAVAILABLE with which such a node refuses a call.
@@ -1627,7 +1636,9 @@ type NeedPrefill struct {
 	HeldTokens uint32 `protobuf:"varint,1,opt,name=held_tokens,json=heldTokens,proto3" json:"held_tokens,omitempty"`
 	// Leading tokens that are cached anywhere. A caller that expects the node to
 	// be sooner with the rest itself answers with only `done`.
-	CachedTokens  uint32 `protobuf:"varint,2,opt,name=cached_tokens,json=cachedTokens,proto3" json:"cached_tokens,omitempty"`
+	CachedTokens uint32 `protobuf:"varint,2,opt,name=cached_tokens,json=cachedTokens,proto3" json:"cached_tokens,omitempty"`
+	// The peer stores that it has failed to read, through which a hand-off would be in vain.
+	FailedStores  []string `protobuf:"bytes,3,rep,name=failed_stores,json=failedStores,proto3" json:"failed_stores,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1674,6 +1685,13 @@ func (x *NeedPrefill) GetCachedTokens() uint32 {
 		return x.CachedTokens
 	}
 	return 0
+}
+
+func (x *NeedPrefill) GetFailedStores() []string {
+	if x != nil {
+		return x.FailedStores
+	}
+	return nil
 }
 
 // Started says where the prompt's KV comes from. Prompt tokens that it does
@@ -1893,7 +1911,7 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"terrace.v1\x1a\x15terrace/v1/tier.proto\"H\n" +
 	"\x0fDescribeRequest\x12\x12\n" +
 	"\x04life\x18\x01 \x01(\x06R\x04life\x12!\n" +
-	"\fserved_count\x18\x02 \x01(\x04R\vservedCount\"\xca\x02\n" +
+	"\fserved_count\x18\x02 \x01(\x04R\vservedCount\"\xde\x02\n" +
 	"\x10DescribeResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vfingerprint\x18\x02 \x01(\tR\vfingerprint\x12%\n" +
@@ -1905,7 +1923,9 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\vstore_epoch\x18\a \x01(\x06R\n" +
 	"storeEpoch\x120\n" +
 	"\bdraining\x18\b \x01(\v2\x14.terrace.v1.DrainingR\bdraining\x12$\n" +
-	"\x04load\x18\t \x01(\v2\x10.terrace.v1.LoadR\x04load\"$\n" +
+	"\x04load\x18\t \x01(\v2\x10.terrace.v1.LoadR\x04load\x12\x12\n" +
+	"\x04role\x18\n" +
+	" \x01(\tR\x04role\"$\n" +
 	"\bDraining\x12\x18\n" +
 	"\aoverdue\x18\x01 \x01(\bR\aoverdue\"F\n" +
 	"\fDrainRequest\x12\"\n" +
@@ -2004,11 +2024,12 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\fneed_prefill\x18\x01 \x01(\v2\x17.terrace.v1.NeedPrefillH\x00R\vneedPrefill\x12/\n" +
 	"\astarted\x18\x02 \x01(\v2\x13.terrace.v1.StartedH\x00R\astarted\x12)\n" +
 	"\x05token\x18\x03 \x01(\v2\x11.terrace.v1.TokenH\x00R\x05tokenB\a\n" +
-	"\x05event\"S\n" +
+	"\x05event\"x\n" +
 	"\vNeedPrefill\x12\x1f\n" +
 	"\vheld_tokens\x18\x01 \x01(\rR\n" +
 	"heldTokens\x12#\n" +
-	"\rcached_tokens\x18\x02 \x01(\rR\fcachedTokens\"\xe7\x01\n" +
+	"\rcached_tokens\x18\x02 \x01(\rR\fcachedTokens\x12#\n" +
+	"\rfailed_stores\x18\x03 \x03(\tR\ffailedStores\"\xe7\x01\n" +
 	"\aStarted\x12#\n" +
 	"\rdevice_tokens\x18\x01 \x01(\rR\fdeviceTokens\x12\x1d\n" +
 	"\n" +

@@ -73,7 +73,7 @@ type gatewayCmd struct {
 
 func (c *gatewayCmd) Validate() error {
 	if len(c.Decode)+len(c.Cluster.Etcd) == 0 {
-		return errors.New("missing flags: --decode=HOST:PORT,... or --etcd=URL,...")
+		return errors.New("missing flags: --decode=HOST:PORT or --etcd=URL")
 	}
 	return nil
 }

@@ -38,7 +38,7 @@ func (c *nodesCmd) Run(ctx context.Context) error {
 }
 
 type drainCmd struct {
-	Node    string        `arg:"" env:"-" help:"The node's name or address, as terrace nodes shows it."`
+	Node    string        `arg:"" help:"The node's name or address, as terrace nodes shows it."`
 	Timeout time.Duration `default:"30s" help:"How long its requests may go on, before they move to other nodes."`
 	Undo    bool          `env:"-" help:"Put the node back in service."`
 	Client  clientFlags   `embed:""`

@@ -13,20 +13,32 @@ const (
 	// maxMarks bounds a job's marks, and maxServed the prompts that a node can tell
 	// a new gateway about.
 	maxMarks  = 64
-	maxServed = 2048
+	maxServed = 512
 	// aheadSizes covers prompts of up to 2^24 tokens.
 	aheadSizes = 25
 )
 
+// A cost that is this old is no longer reported. Otherwise a node that was slow once
+// would get no work, and so no chance to do better.
+const costLife = time.Minute
+
 // cost is a moving average of seconds for each unit, in which large samples weigh more.
-type cost struct{ seconds, units float64 }
+type cost struct {
+	seconds, units float64
+	at             time.Time
+}
 
 func (c *cost) add(took time.Duration, units int) {
 	const kept = 0.95
-	c.seconds, c.units = kept*c.seconds+took.Seconds(), kept*c.units+float64(units)
+	c.seconds, c.units, c.at = kept*c.seconds+took.Seconds(), kept*c.units+float64(units), time.Now()
 }
 
-func (c cost) each() float32 { return float32(c.seconds / max(c.units, 1)) }
+func (c cost) each(now time.Time) float32 {
+	if now.Sub(c.at) > costLife {
+		return 0
+	}
+	return float32(c.seconds / c.units)
+}
 
 // costs are those of pb.Costs.
 type costs struct{ compute, load, peerLoad, stream, request cost }
@@ -56,12 +68,12 @@ func (sc *scheduler) serve(s *seq) {
 func (l *Loop) Load(known uint64) *pb.Load {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	sc, c := &l.sched, &l.costs
+	sc, c, now := &l.sched, &l.costs, time.Now()
 	news := min(sc.servedCount-min(known, sc.servedCount), uint64(len(sc.served)))
 	load := &pb.Load{
 		Running: uint32(len(sc.active)), Queued: uint32(len(sc.waiting)), TokensAhead: sc.tokensAhead(),
 		Served: slices.Clone(sc.served[len(sc.served)-int(news):]), ServedCount: sc.servedCount,
-		Costs: &pb.Costs{Compute: c.compute.each(), Load: c.load.each(), PeerLoad: c.peerLoad.each(), Stream: c.stream.each(), Request: c.request.each()},
+		Costs: &pb.Costs{Compute: c.compute.each(now), Load: c.load.each(now), PeerLoad: c.peerLoad.each(now), Stream: c.stream.each(now), Request: c.request.each(now)},
 	}
 	load.Clock, load.EvictedBefore = sc.pool.Clock()
 	for _, s := range sc.waiting {

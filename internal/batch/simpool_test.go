@@ -2,6 +2,7 @@ package batch
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 	"sync"
@@ -25,15 +26,16 @@ type policy struct{ oneStore, roundRobin, firstCome bool }
 // Half of each host's nodes prefill.
 type simPool struct {
 	policy
-	t     *testing.T
-	nodes []*simNode
+	t      *testing.T
+	nodes  []*simNode
+	stores []*simIndex
 
 	mu       sync.Mutex
 	gateways [2]simGateway
 	turns    [2]int // of round-robin, for each role
 	// visited has the stores of the nodes that each conversation has been on. No other
 	// can have its pages, and asking them all would only slow the simulation.
-	visited map[string][]string
+	visited map[[2]string]bool
 	ids     []int32
 }
 
@@ -50,7 +52,7 @@ type simGateway struct {
 }
 
 func newSimPool(t *testing.T, nodes int, how policy) *simPool {
-	p := &simPool{policy: how, t: t, visited: map[string][]string{}, ids: make([]int32, scale*simContext)}
+	p := &simPool{policy: how, t: t, visited: map[[2]string]bool{}, ids: make([]int32, scale*simContext)}
 	stores := make([]*simIndex, max(nodes/8, 2))
 	if how.oneStore {
 		stores = stores[:1]
@@ -58,6 +60,7 @@ func newSimPool(t *testing.T, nodes int, how policy) *simPool {
 	for i := range stores {
 		stores[i] = &simIndex{Index: index.New(index.Budgets{RAM: int64(nodes/len(stores)) * simRAM})}
 	}
+	p.stores = stores
 	for i := range nodes {
 		host := i * len(stores) / nodes
 		n := &simNode{engine: new(simEngine), store: strconv.Itoa(host)}
@@ -133,14 +136,28 @@ func (p *simPool) place(g *simGateway, role int, job Job, choose func() (route.T
 		return nil, nil, nil, nil
 	}
 	n, conversation := g.nodes[at], job.Salt+"/"+strconv.Itoa(int(job.Prompt[0]))
-	job.PeerStores = slices.DeleteFunc(slices.Clone(p.visited[conversation]), func(store string) bool { return store == n.store })
-	p.visited[conversation] = append(slices.Clone(job.PeerStores), n.store)
+	p.visited[[2]string{conversation, n.store}] = true
+	var others []string
+	for host := range p.stores {
+		if address := strconv.Itoa(host); address != n.store {
+			others = append(others, address)
+		}
+	}
+	stores := peers.NewView(n.config.Store, func(address string) (peers.Store, error) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if !p.visited[[2]string{conversation, address}] {
+			return nil, errors.ErrUnsupported
+		}
+		return n.config.Peer(address)
+	}, others)
 	r, err := n.Submit(job)
 	if err != nil {
 		panic(err)
 	}
 	n.update(func() {
 		s := r.seq
+		s.stores = stores
 		if s.checkpoints = checkpoint.New(scale*pageSize, 1, scale*len(job.Prompt)); p.firstCome {
 			s.deadline, s.joined, s.asked = s.arrival, s.arrival<<32, 1<<60
 		}

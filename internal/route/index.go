@@ -34,7 +34,9 @@ type place struct {
 }
 
 func newIndex() index {
-	return index{make([]uint64, indexMarks), make([]holders, indexMarks), map[place]int{}}
+	x := index{make([]uint64, indexMarks), make([]holders, indexMarks), map[place]int{}}
+	clear(x.holders) // the kernel backs memory only once it is touched
+	return x
 }
 
 func (x index) set(mark uint64) ([]uint64, []holders) {

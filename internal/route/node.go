@@ -2,6 +2,7 @@ package route
 
 import (
 	"cmp"
+	"math"
 	"math/bits"
 
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
@@ -15,8 +16,8 @@ type Node struct {
 	Store     string
 	StoreDown bool
 
-	load  *pb.Load // the last report, without its served prompts
-	costs costs    // with zero for what it has not measured
+	load            *pb.Load // the last report, without its served prompts
+	measured, costs costs
 	// own counts this router's requests on the node, and others those of other routers.
 	own, others int
 	// Since the last report, the router has sent it tokens to compute and to hold.
@@ -30,14 +31,31 @@ type Node struct {
 // costs are those of pb.Costs.
 type costs struct{ compute, load, peerLoad, stream, request float64 }
 
-// guess stands in until any node has measured anything. It is about right for a GPU.
+// guess stands in for what no node has measured. It is about right for a GPU.
 var guess = costs{compute: 1e-4, load: 1e-6, peerLoad: 5e-6, stream: 2e-3, request: 5}
 
+func (c costs) with(other costs, f func(mine, theirs float64) float64) costs {
+	return costs{f(c.compute, other.compute), f(c.load, other.load), f(c.peerLoad, other.peerLoad), f(c.stream, other.stream), f(c.request, other.request)}
+}
+
 // or fills in what has not been measured.
-func (c costs) or(typical costs) costs {
-	return costs{
-		cmp.Or(c.compute, typical.compute), cmp.Or(c.load, typical.load), cmp.Or(c.peerLoad, typical.peerLoad),
-		cmp.Or(c.stream, typical.stream), cmp.Or(c.request, typical.request),
+func (c costs) or(other costs) costs {
+	return c.with(other, func(mine, theirs float64) float64 { return cmp.Or(mine, theirs) })
+}
+
+// assume sets each node's costs. One that has not measured a cost is taken to be as
+// good as the best that has, or else it might never be given the work to measure.
+func assume(groups ...[]*Node) {
+	var best costs
+	for _, nodes := range groups {
+		for _, n := range nodes {
+			best = best.or(n.measured).with(n.measured.or(best), math.Min)
+		}
+	}
+	for _, nodes := range groups {
+		for _, n := range nodes {
+			n.costs = n.measured.or(best).or(guess)
+		}
 	}
 }
 
@@ -54,16 +72,17 @@ func (n *Node) work(tokens int) float64 {
 }
 
 // wait is the time until a prompt is admitted.
-func (n *Node) wait(p Prompt, c costs) float64 {
+func (n *Node) wait(p Prompt) float64 {
 	blocked := int(n.load.GetBlocked())
 	if n.load == nil || blocked == 0 && n.toHold+p.tokens-n.onDevice <= int(n.load.GetRoomTokens()) {
 		return 0
 	}
-	return float64(blocked+1) * c.request / float64(max(n.load.GetRunning(), 1))
+	return float64(blocked+1) * n.costs.request / float64(max(n.load.GetRunning(), 1))
 }
 
 // fetch is the time to load a cached prefix of so many tokens.
-func (n *Node) fetch(cached int, c costs) float64 {
+func (n *Node) fetch(cached int) float64 {
+	c := n.costs
 	device, host := min(n.onDevice, cached), min(max(n.onDevice, n.onHost), cached)
 	return float64(host-device)*c.load + float64(cached-host)*max(c.peerLoad, c.load)
 }

@@ -25,15 +25,13 @@ const (
 
 // Router remembers where prompts have been served, and what it has sent since.
 type Router struct {
-	index index
-	// typical has the last measurement of each cost by any node.
-	typical   costs
+	index     index
 	picks     uint64
 	estimates []float64 // scratch space
 }
 
 // New returns a router that knows nothing yet.
-func New() *Router { return &Router{index: newIndex(), typical: guess} }
+func New() *Router { return &Router{index: newIndex()} }
 
 // Report takes in what a node says of itself.
 func (r *Router) Report(n *Node, load *pb.Load) {
@@ -44,8 +42,8 @@ func (r *Router) Report(n *Node, load *pb.Load) {
 		r.index.add(n, s.GetMarks(), s.GetClock())
 	}
 	c := load.GetCosts()
-	n.costs = costs{float64(c.GetCompute()), float64(c.GetLoad()), float64(c.GetPeerLoad()), float64(c.GetStream()), float64(c.GetRequest())}
-	r.typical, load.Served = n.costs.or(r.typical), nil
+	n.measured = costs{float64(c.GetCompute()), float64(c.GetLoad()), float64(c.GetPeerLoad()), float64(c.GetStream()), float64(c.GetRequest())}
+	load.Served = nil
 	n.load, n.others = load, max(int(load.GetRunning()+load.GetQueued())-n.own, 0)
 	n.reports, n.toCompute, n.toHold = n.reports+1, 0, 0
 }
@@ -68,9 +66,10 @@ func (t Ticket) Done() {
 // least remoteMin uncached tokens may go to the prefill nodes.
 func (r *Router) Decode(p Prompt, decode, prefill []*Node, remoteMin int) Ticket {
 	r.index.locate(p, decode, prefill)
+	assume(decode, prefill)
 	remote := map[string]float64{}
 	for _, n := range prefill {
-		t := r.prefillTime(p, n, n.anywhere)
+		t := prefillTime(p, n, n.anywhere)
 		if best, ok := remote[n.Fingerprint]; !ok || t < best {
 			remote[n.Fingerprint] = t
 		}
@@ -78,11 +77,11 @@ func (r *Router) Decode(p Prompt, decode, prefill []*Node, remoteMin int) Ticket
 	remoteFor := func(d *Node) (float64, bool) {
 		t, ok := remote[d.Fingerprint]
 		missing := p.tokens - d.anywhere
-		return t, ok && missing >= remoteMin && !r.soonerLocally(d, d.requests(), missing, t)
+		return t, ok && missing >= remoteMin && !soonerLocally(d, d.requests(), missing, t)
 	}
 	d, _ := r.soonest(decode, func(d *Node) float64 {
-		c := d.costs.or(r.typical)
-		t, sharing := d.wait(p, c)+d.fetch(d.anywhere, c), steps*float64(d.requests())*c.stream
+		c := d.costs
+		t, sharing := d.wait(p)+d.fetch(d.anywhere), steps*float64(d.requests())*c.stream
 		if prefilling, ok := remoteFor(d); ok {
 			return t + prefilling + sharing
 		}
@@ -101,15 +100,16 @@ func (r *Router) Prefill(p Prompt, cached int, d *Node, prefill []*Node) (Ticket
 		return Ticket{}, false
 	}
 	r.index.locate(p, prefill)
+	assume(prefill, []*Node{d})
 	missing := p.tokens - cached
 	n, t := r.soonest(prefill, func(n *Node) float64 {
-		c := d.costs.or(r.typical)
+		c := d.costs
 		if n.Store != d.Store {
 			c.load = max(c.load, c.peerLoad)
 		}
-		return r.prefillTime(p, n, cached) + float64(missing)*c.load
+		return prefillTime(p, n, cached) + float64(missing)*c.load
 	})
-	if r.soonerLocally(d, max(d.requests()-1, 0), missing, t) {
+	if soonerLocally(d, max(d.requests()-1, 0), missing, t) {
 		d.toCompute += missing
 		return Ticket{}, false
 	}
@@ -117,15 +117,14 @@ func (r *Router) Prefill(p Prompt, cached int, d *Node, prefill []*Node) (Ticket
 }
 
 // prefillTime allows for a node that has, or is making, more than the stores have.
-func (r *Router) prefillTime(p Prompt, n *Node, cached int) float64 {
-	c := n.costs.or(r.typical)
-	return n.wait(p, c) + n.fetch(cached, c) + n.work(p.tokens-max(cached, n.onDevice))*c.compute
+func prefillTime(p Prompt, n *Node, cached int) float64 {
+	return n.wait(p) + n.fetch(cached) + n.work(p.tokens-max(cached, n.onDevice))*n.costs.compute
 }
 
 // soonerLocally counts a decode node's time once for the prompt, once for each of
 // the other requests that it slows there, and once for those that may yet come.
-func (r *Router) soonerLocally(d *Node, others, missing int, remote float64) bool {
-	return remote > float64(2+others)*d.work(missing)*d.costs.or(r.typical).compute+localSeconds
+func soonerLocally(d *Node, others, missing int, remote float64) bool {
+	return remote > float64(2+others)*d.work(missing)*d.costs.compute+localSeconds
 }
 
 // soonest returns the node with the least estimate, and that estimate. Nodes that tie

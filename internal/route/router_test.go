@@ -103,6 +103,19 @@ func TestMeasuredRatesCount(t *testing.T) {
 	expect(t, r, prompt(2, 4), all, 0, "a short one")
 }
 
+func TestANodeWithoutMeasurementsGetsItsTurn(t *testing.T) {
+	r := New()
+	all := nodes(r, "a", "b", "c")
+	for i, compute := range []float32{1e-5, 0, 1e-3} {
+		load := idle()
+		load.Costs = &pb.Costs{Compute: compute}
+		r.Report(all[i], load)
+	}
+	for i := range 4 {
+		expect(t, r, prompt(i, 100), all, i%2, "a cold prompt")
+	}
+}
+
 func TestABurstSpreadsBeforeAnyReport(t *testing.T) {
 	r := New()
 	all, counts := nodes(r, "a", "b", "c", "d"), map[*Node]int{}

@@ -568,7 +568,7 @@ func (x *Load) GetServedCount() uint64 {
 	return 0
 }
 
-// Costs are recent measurements in seconds. Zero means that there is none yet.
+// Costs are measurements in seconds. Zero means that there is no recent one.
 type Costs struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// For each prompt token: computed, loaded from the node's store, and from another.

@@ -83,7 +83,8 @@ func simulate(t *testing.T, trace []traced, nodes, copies, part int, how policy)
 	return o
 }
 
-func comparePolicies(t *testing.T, trace []traced, nodes, copies, part int) {
+// comparePolicies tries round-robin with first come, first served, and with apart also each alone.
+func comparePolicies(t *testing.T, trace []traced, nodes, copies, part int, apart bool) {
 	run := func(name string, how policy) (o outcome) {
 		t.Run(name, func(t *testing.T) {
 			o = simulate(t, trace, nodes, copies, part, how)
@@ -93,8 +94,10 @@ func comparePolicies(t *testing.T, trace []traced, nodes, copies, part int) {
 		return o
 	}
 	ours, pooled := run("terrace", policy{}), run("one-store", policy{oneStore: true})
-	run("first-come", policy{firstCome: true})
-	run("round-robin", policy{roundRobin: true})
+	if apart {
+		run("first-come", policy{firstCome: true})
+		run("round-robin", policy{roundRobin: true})
+	}
 	plain := run("both", policy{roundRobin: true, firstCome: true})
 	if ours.p50 > 0 && ours.hitRate < pooled.hitRate-0.01 {
 		t.Errorf("the hit rate is %.4f, and that of one store %.4f", ours.hitRate, pooled.hitRate)
@@ -119,7 +122,7 @@ func TestSimulatedPoolOnMadeUpAgents(t *testing.T) {
 		}
 	}
 	slices.SortFunc(trace, func(a, b traced) int { return cmp.Compare(a.At, b.At) })
-	comparePolicies(t, trace, 4, 1, 1)
+	comparePolicies(t, trace, 4, 1, 1, false)
 }
 
 func TestSimulatedPoolsOnATrace(t *testing.T) {
@@ -143,6 +146,6 @@ func TestSimulatedPoolsOnATrace(t *testing.T) {
 	}
 	// Conversations begin at the same rate for each node.
 	for _, c := range []struct{ nodes, copies, part int }{{4, 1, 1}, {32, 2, 4}, {256, 4, 16}} {
-		t.Run(fmt.Sprint(c.nodes, "-nodes"), func(t *testing.T) { comparePolicies(t, trace, c.nodes, c.copies, c.part) })
+		t.Run(fmt.Sprint(c.nodes, "-nodes"), func(t *testing.T) { comparePolicies(t, trace, c.nodes, c.copies, c.part, true) })
 	}
 }

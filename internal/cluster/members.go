@@ -37,11 +37,12 @@ type member struct {
 	name string
 	conn *grpc.ClientConn
 	// work ends when the calls under way should go elsewhere.
-	work    context.Context
-	endWork context.CancelCauseFunc
-	down    error // nil while it takes work
-	suspect bool  // it has missed a heartbeat
-	epoch   int   // counts its returns, which tells a restart from the life before
+	work     context.Context
+	endWork  context.CancelCauseFunc
+	down     error // nil while it takes work
+	suspect  bool  // it has missed a heartbeat, and been silent since silentAt
+	silentAt time.Time
+	epoch    int // counts its returns, which tells a restart from the life before
 	// about is a node's last answer, and route what the router knows of that life of it.
 	about *pb.DescribeResponse
 	route *route.Node

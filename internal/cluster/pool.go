@@ -68,7 +68,8 @@ type Pool struct {
 	router        *route.Router
 	changed       chan struct{} // closed and replaced when a member comes or goes
 	contextLength int
-	waiting       int // new requests that have no node yet
+	promptAt      time.Time // when the last heartbeat that was answered promptly was sent
+	waiting       int       // new requests that have no node yet
 }
 
 // New starts watching the configured processes. It does not wait for them.

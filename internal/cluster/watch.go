@@ -19,11 +19,13 @@ import (
 )
 
 // A process that is frozen or cut off closes nothing, and gRPC's own pings take 10 s
-// or more to notice. So the pool asks, and gives up on the second unanswered beat:
-// the first may have been lost to a pause of the gateway itself.
+// or more to notice. So the pool asks, and gives up on the second unanswered beat.
+// That must be while some other member answers promptly, or for longSilence: a gateway
+// that is itself overloaded hears from nobody, and moving requests would make it worse.
 const (
 	beatInterval = 250 * time.Millisecond
 	beatTimeout  = 1250 * time.Millisecond
+	longSilence  = 10 * time.Second
 	// downInterval is shorter, as requests may be waiting.
 	downInterval = 50 * time.Millisecond
 )
@@ -47,15 +49,18 @@ func (p *Pool) watch(m *member) {
 		_ = m.conn.Close()
 	}()
 	for {
+		asked := time.Now()
 		b, err := m.ask(p.ctx, m.conn, m.about)
 		if p.ctx.Err() != nil {
 			return
 		}
 		p.mu.Lock()
 		if err == nil {
-			p.heard(m, b)
+			if p.heard(m, b); time.Since(asked) < beatTimeout/2 {
+				p.promptAt = asked
+			}
 		} else {
-			p.missed(m, err)
+			p.missed(m, asked, err)
 		}
 		if p.dismiss(m, err != nil && !m.suspect) {
 			p.mu.Unlock()
@@ -91,7 +96,7 @@ func (id identity) ask(ctx context.Context, conn *grpc.ClientConn, last *pb.Desc
 }
 
 // missed takes in a heartbeat that failed. The caller holds p.mu.
-func (p *Pool) missed(m *member, err error) {
+func (p *Pool) missed(m *member, asked time.Time, err error) {
 	if status.Code(err) != codes.DeadlineExceeded {
 		// The calls under way have failed by themselves, or are being let finish.
 		why := plain(err)
@@ -102,9 +107,14 @@ func (p *Pool) missed(m *member, err error) {
 		p.setDown(m, why)
 		return
 	}
-	if m.suspect = !m.suspect; m.suspect {
+	if !m.suspect {
+		m.suspect, m.silentAt = true, asked
 		return
 	}
+	if p.promptAt.Before(asked) && time.Since(m.silentAt) < longSilence {
+		return
+	}
+	m.suspect = false
 	p.setDown(m, errSilent)
 	m.moveWork(p.ctx, errSilent)
 	// TCP would try the old connection less and less often.

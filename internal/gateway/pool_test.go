@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -95,6 +96,32 @@ func TestAStreamLeavesANodeThatFallsSilent(t *testing.T) {
 	}
 	silent.frozen.Unlock()
 	s.await("/health", `{"ready":true`)
+}
+
+func TestAGatewayThatHearsFromNobodyMovesNoRequest(t *testing.T) {
+	t.Parallel()
+	proceed := make(chan struct{})
+	nodes := []*node{{decode: func(c *call) error {
+		c.begin("a")
+		<-proceed
+		c.Emitted = []int32{'a'}
+		return c.say("ab")
+	}}, {}}
+	s := setup{decode: nodes}.up(t)
+	resp := s.stream(textPath, `{"prompt":"x","stream":true}`)
+	readUntil(t, resp, `"a"`)
+	for _, n := range nodes {
+		n.frozen.Lock()
+	}
+	time.Sleep(3500 * time.Millisecond) // two heartbeats and more
+	s.get("/v1/nodes").expect("nodes.0.state", `"ready"`)
+	for _, n := range nodes {
+		n.frozen.Unlock()
+	}
+	close(proceed)
+	if events, done := s.read(resp).events(); strings.Join(texts(events), "") != "ab" || !done || len(nodes[1].starts) > 0 {
+		t.Errorf("got %v", events)
+	}
 }
 
 func TestNodesThatHaveJustBegunToDrainCostNoAttempt(t *testing.T) {

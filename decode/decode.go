@@ -70,13 +70,18 @@ func (s *service) generate(st stream) error {
 	if err := st.Send(&pb.GenerateResponse{Event: &pb.GenerateResponse_Started{Started: started}}); err != nil {
 		return err
 	}
-	for {
+	for told := -1; ; {
 		tokens, err := r.Next(st.Context())
 		if err != nil {
 			return err
 		}
+		delays := node.Delays(r)
 		for _, t := range tokens {
-			if err := st.Send(tokenEvent(t)); err != nil || t.Finish != 0 {
+			event := tokenEvent(t)
+			if parked := int(delays.GetParked()); parked != told {
+				event.GetToken().Delays, told = delays, parked
+			}
+			if err := st.Send(event); err != nil || t.Finish != 0 {
 				return err
 			}
 		}

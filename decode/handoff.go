@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/terrace-kv/terrace/internal/batch"
+	"github.com/terrace-kv/terrace/internal/miss"
 	"github.com/terrace-kv/terrace/kvstore"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
@@ -88,12 +89,12 @@ func (h *handOff) started(loaded int) *pb.Started {
 	if reused := min(len(h.reused), loaded/h.pageSize); reused > len(origin) {
 		// The prefill node had more, so the prefix ends past the miss that this node explained.
 		if reused >= (h.promptTokens-1)/h.pageSize {
-			reason = batch.MissNone
-		} else if reason == batch.MissCold {
-			reason = batch.MissNewSuffix
+			reason = miss.None
+		} else if reason == miss.Cold {
+			reason = miss.NewSuffix
 		}
 	}
-	s := &pb.Started{MissReason: pb.MissReason(reason), HandedOff: h.prefills > 0 && loaded > len(origin)*h.pageSize}
+	s := &pb.Started{MissReason: reason, MatchedTokens: uint32(h.request.Matched()), Landmarks: h.request.Landmarks(), HandedOff: h.prefills > 0 && loaded > len(origin)*h.pageSize}
 	for page := range loaded / h.pageSize {
 		var tier kvstore.Tier
 		if page < len(origin) {

@@ -28,6 +28,7 @@ type Page struct {
 	Data      transfer.Page
 	// Tenant is whose quota the page counts toward: at most 256 bytes of UTF-8.
 	Tenant string
+	Model  Model
 }
 
 // Put stores pages, which come root first, and reports for each whether the
@@ -48,11 +49,17 @@ func (c *Client) Put(ctx context.Context, pages []Page) (stored []bool, err erro
 		if len(p.Tenant) > transport.MaxTenantBytes || !utf8.ValidString(p.Tenant) {
 			return stored, fmt.Errorf("page %d has the tenant %.40q: want at most %d bytes of UTF-8", i, p.Tenant, transport.MaxTenantBytes)
 		}
+		if err := p.Model.check(); err != nil {
+			return stored, fmt.Errorf("page %d has %w", i, err)
+		}
 		headers[i] = &terracev1.PageHeader{
 			Key: p.Key[:], Size: uint64(p.Data.Len()), Depth: uint32(p.Depth), Window: p.Window, Transient: p.Transient, Tenant: p.Tenant,
 		}
 		if p.Parent != (Key{}) {
 			headers[i].Parent = p.Parent[:]
+		}
+		if m := p.Model; m != (Model{}) {
+			headers[i].Model = &terracev1.PageModel{Name: m.Name, Fingerprint: m.Fingerprint, PageTokens: m.PageTokens, WindowPages: m.WindowPages}
 		}
 	}
 	return stored, c.call(ctx, func(ctx context.Context, s *session) error {

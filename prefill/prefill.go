@@ -65,6 +65,7 @@ func (s *service) compute(req *pb.PrefillRequest, stream pb.PrefillService_Prefi
 		}
 		progress := &pb.PrefillResponse{StoredTokens: uint32(tokens), Done: done}
 		if done {
+			progress.Delays = node.Delays(r)
 			origin, _ := r.Origin()
 			for _, tier := range origin {
 				progress.Reused = append(progress.Reused, pb.Tier(tier))

@@ -8,10 +8,14 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"os"
 	"strings"
-	"text/tabwriter"
 	"time"
+
+	"github.com/gorilla/schema"
+
+	"github.com/terrace-kv/terrace/internal/present"
 )
 
 // clientFlags belong to the commands that ask a gateway.
@@ -22,62 +26,95 @@ type clientFlags struct {
 	JSON        bool   `name:"json" help:"Print JSON."`
 }
 
-func (f clientFlags) get(ctx context.Context, path string, into any) error {
-	return f.call(ctx, http.MethodGet, path, nil, into)
+// endpoint is a management route.
+type endpoint struct {
+	method, path string
+	// changes says that it needs the admin key.
+	changes bool
 }
 
-func (f clientFlags) post(ctx context.Context, path string, body, into any) error {
-	encoded, err := json.Marshal(body)
-	if err != nil {
-		return err
-	}
-	return f.call(ctx, http.MethodPost, path, encoded, into)
-}
+func reads(path string) endpoint   { return endpoint{http.MethodGet, path, false} }
+func queries(path string) endpoint { return endpoint{http.MethodPost, path, false} }
+func changes(path string) endpoint { return endpoint{http.MethodPost, path, true} }
 
-func (f clientFlags) call(ctx context.Context, method, path string, body []byte, into any) error {
-	base := strings.TrimSuffix(strings.TrimRight(f.Addr, "/"), "/v1")
+func (f clientFlags) base() string {
+	base := strings.TrimSuffix(strings.TrimSuffix(strings.TrimRight(strings.TrimSpace(f.Addr), "/"), "/v1"), "/ui")
 	if !strings.Contains(base, "://") {
 		base = "http://" + base
 	}
-	request, err := http.NewRequestWithContext(ctx, method, base+path, bytes.NewReader(body))
-	if err != nil {
-		return fmt.Errorf("--addr: %w", err)
+	return base
+}
+
+// call sends q as a query or as a body.
+func (f clientFlags) call(ctx context.Context, e endpoint, q, into any) (err error) {
+	address, timeout := f.base()+e.path, time.Minute
+	var body []byte
+	if e.method == http.MethodGet {
+		values, encoder := url.Values{}, schema.NewEncoder()
+		encoder.SetAliasTag("json")
+		if err = encoder.Encode(q, values); len(values) > 0 {
+			address += "?" + values.Encode()
+		}
+	} else if body, err = json.Marshal(q); e.changes {
+		timeout = 15 * time.Minute
 	}
-	request.Header.Set("X-Api-Key", cmp.Or(f.AdminAPIKey, f.APIKey))
-	response, err := (&http.Client{Timeout: 30 * time.Second}).Do(request)
+	request, errURL := http.NewRequestWithContext(ctx, e.method, address, bytes.NewReader(body))
+	if err := cmp.Or(err, errURL); err != nil {
+		return exitWith(exitUsage, fmt.Errorf("--addr: %w", err))
+	}
+	request.Header.Set("X-Api-Key", strings.TrimSpace(cmp.Or(f.AdminAPIKey, f.APIKey)))
+	response, err := (&http.Client{Timeout: timeout}).Do(request)
 	if err != nil {
-		return fmt.Errorf("no gateway answers at %s; start one with terrace serve, or set --addr: %w", base, errors.Unwrap(err))
+		return cmp.Or(ctx.Err(), exitWith(exitNoGateway, fmt.Errorf("no gateway answers at %s; start one with terrace serve, or set --addr: %w", f.base(), errors.Unwrap(err))))
 	}
 	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden {
-		if method != http.MethodGet {
-			return fmt.Errorf("the gateway at %s must have an --admin-api-key for this, and be given it", base)
-		}
-		return fmt.Errorf("the gateway at %s needs its --admin-api-key, or if it has none its --api-key", base)
-	}
 	if response.StatusCode != http.StatusOK {
-		var failure struct{ Error struct{ Message string } }
-		if json.NewDecoder(response.Body).Decode(&failure) == nil && failure.Error.Message != "" && method != http.MethodGet {
-			return errors.New(failure.Error.Message)
-		}
-		return fmt.Errorf("%s answered %s; is --addr a Terrace gateway?", request.URL, response.Status)
+		return f.refusal(e, response)
 	}
 	if err := json.NewDecoder(response.Body).Decode(into); err != nil {
-		return fmt.Errorf("%s did not answer as a Terrace gateway: %w", request.URL, err)
+		return exitWith(exitNoGateway, fmt.Errorf("%s did not answer as a Terrace gateway: %w", f.base()+e.path, err))
 	}
 	return nil
 }
 
+func (f clientFlags) refusal(e endpoint, response *http.Response) error {
+	var failure struct{ Error struct{ Message string } }
+	_ = json.NewDecoder(response.Body).Decode(&failure) // it may be no gateway
+	switch status, message := response.StatusCode, failure.Error.Message; {
+	case (status == http.StatusUnauthorized || status == http.StatusForbidden) && e.changes:
+		return exitWith(exitKey, fmt.Errorf("the gateway at %s must have an --admin-api-key for this, and be given it", f.base()))
+	case status == http.StatusUnauthorized || status == http.StatusForbidden:
+		return exitWith(exitKey, fmt.Errorf("the gateway at %s needs its --admin-api-key, or if it has none its --api-key", f.base()))
+	case message == "" || strings.HasPrefix(message, "there is no route"):
+		return exitWith(exitNoGateway, fmt.Errorf("%s answered %s; is --addr a Terrace gateway of this release?", f.base()+e.path, response.Status))
+	case status == http.StatusBadRequest || status == http.StatusRequestEntityTooLarge:
+		return exitWith(exitUsage, errors.New(message))
+	case status == http.StatusNotFound:
+		return exitWith(exitNotFound, errors.New(message))
+	default:
+		return errors.New(message)
+	}
+}
+
+// print shows an answer as JSON, or else for people. If a part of it is missing, that is its error.
+func (f clientFlags) print(answer interface{ Missing() error }, show func(*present.Printer)) error {
+	p := present.New(os.Stdout)
+	if f.JSON {
+		p.JSON(answer)
+	} else {
+		show(p)
+	}
+	return cmp.Or(p.Err, exitWith(exitPartial, answer.Missing()))
+}
+
 func printJSON(v any) error {
-	e := json.NewEncoder(os.Stdout)
-	e.SetIndent("", "  ")
-	return e.Encode(v)
+	p := present.New(os.Stdout)
+	p.JSON(v)
+	return p.Err
 }
 
 func printTable(rows [][]string) error {
-	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	for _, row := range rows {
-		_, _ = fmt.Fprintln(w, strings.Join(row, "\t")) // Flush reports it
-	}
-	return w.Flush()
+	p := present.New(os.Stdout)
+	p.Table(rows[0], rows[1:])
+	return p.Err
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/cluster"
 	"github.com/terrace-kv/terrace/internal/gateway"
 	"github.com/terrace-kv/terrace/internal/machine"
+	"github.com/terrace-kv/terrace/internal/reqlog"
 )
 
 type gatewayFlags struct {
@@ -114,8 +115,9 @@ func (c *gatewayCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	log := reqlog.NewRecorder(pool, credentials, registry)
 	s := newHTTPServer(gateway.New(gateway.Config{
-		Model: model, Pool: pool, Metrics: registry, MaxBodyBytes: int64(c.Gateway.MaxBodySize),
+		Model: model, Pool: pool, Log: log, Metrics: registry, MaxBodyBytes: int64(c.Gateway.MaxBodySize),
 		APIKey: c.Gateway.Security.APIKey, Tenants: tenants, AdminKey: c.Gateway.Security.AdminAPIKey,
 	}))
 	if s.TLSConfig, err = c.Gateway.Security.tls(); err != nil {
@@ -133,8 +135,11 @@ func (c *gatewayCmd) Run(ctx context.Context) error {
 	drain, cancelDrain := c.Stop.share(0.6)
 	defer cancelDrain()
 	context.AfterFunc(drain, pool.Close)
-	last, cancelLast := c.Stop.share(0.9)
+	last, cancelLast := c.Stop.share(0.8)
 	defer cancelLast()
 	_ = s.Shutdown(last) // exiting closes what is still open
+	flush, cancelFlush := c.Stop.share(0.1)
+	defer cancelFlush()
+	log.Close(flush)
 	return err
 }

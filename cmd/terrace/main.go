@@ -12,27 +12,30 @@ import (
 	"syscall"
 
 	"github.com/alecthomas/kong"
+
+	"github.com/terrace-kv/terrace/internal/text"
 )
 
 const envPrefix = "TERRACE"
 
 type cli struct {
-	Serve   serveCmd   `cmd:"" help:"Run a store, prefill and decode nodes and a gateway on this host."`
-	Store   storeCmd   `cmd:"" help:"Run this host's page store."`
-	Prefill prefillCmd `cmd:"" help:"Run a prefill node."`
-	Decode  decodeCmd  `cmd:"" help:"Run a decode node."`
-	Gateway gatewayCmd `cmd:"" help:"Run the HTTP API in front of nodes."`
-	Cache   struct {
-		Stats cacheStatsCmd `cmd:"" help:"Show how full each tier is, and its hits."`
-	} `cmd:"" help:"Inspect the cache."`
-	Nodes nodesCmd `cmd:"" help:"Show the pool's nodes and stores, and why any is not in use."`
-	Drain drainCmd `cmd:"" help:"Take a node out of service, and wait until it is empty."`
-	Bench struct {
+	Serve    serveCmd    `cmd:"" help:"Run a store, prefill and decode nodes and a gateway on this host."`
+	Store    storeCmd    `cmd:"" help:"Run this host's page store."`
+	Prefill  prefillCmd  `cmd:"" help:"Run a prefill node."`
+	Decode   decodeCmd   `cmd:"" help:"Run a decode node."`
+	Gateway  gatewayCmd  `cmd:"" help:"Run the HTTP API in front of nodes."`
+	Cache    cacheCmd    `cmd:"" help:"Inspect and manage the cache."`
+	Report   reportCmd   `cmd:"" help:"Report on a period's traffic: hit rates, misses by reason, and latency."`
+	Requests requestsCmd `cmd:"" help:"List the last requests, with their ids and miss reasons."`
+	Nodes    nodesCmd    `cmd:"" help:"Show the pool's nodes and stores, with their health, load and GPUs."`
+	Drain    drainCmd    `cmd:"" help:"Take a node out of service, and wait until it is empty."`
+	Bench    struct {
 		Engine benchEngineCmd `cmd:"" help:"Measure the engine and the cache beside this machine's limits."`
 		Store  benchStoreCmd  `cmd:"" help:"Measure the store beside memcpy, plain TCP and direct I/O."`
 	} `cmd:"" help:"Measure speed."`
-	Replay replayCmd `cmd:"" help:"Predict the hit rate of a cache size from a trace of requests."`
-	Doctor doctorCmd `cmd:"" help:"Check the GPU, its libraries and kernels, the disk and the limits."`
+	Replay     replayCmd     `cmd:"" help:"Predict the hit rate of a cache size from a trace of requests."`
+	Doctor     doctorCmd     `cmd:"" help:"Check the GPU, its libraries and kernels, the disk and the limits."`
+	Completion completionCmd `cmd:"" help:"Print what makes a shell complete commands and flags."`
 
 	LogLevel slog.Level       `default:"info" placeholder:"LEVEL" help:"One of debug, info, warn and error."`
 	Version  kong.VersionFlag `env:"-" help:"Print the version."`
@@ -41,18 +44,26 @@ type cli struct {
 func main() {
 	var c cli
 	parser := kong.Must(&c, options()...)
+	completeAndExit(parser)
 	args := os.Args[1:]
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
 	command, err := parser.Parse(args)
-	parser.FatalIfErrorf(err)
+	exitOn(parser, exitWith(exitUsage, err))
 	slog.SetLogLoggerLevel(c.LogLevel)
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	command.BindTo(ctx, (*context.Context)(nil))
-	parser.FatalIfErrorf(command.Run(c.LogLevel))
+	exitOn(parser, command.Run(c.LogLevel))
+}
+
+func exitOn(parser *kong.Kong, err error) {
+	if err != nil {
+		parser.Errorf("%s", text.Lines(err.Error()))
+		os.Exit(exitCode(err))
+	}
 }
 
 func options() []kong.Option {
@@ -61,7 +72,7 @@ func options() []kong.Option {
 	return []kong.Option{
 		kong.Name("terrace"), kong.DefaultEnvars(envPrefix),
 		kong.Description("Terrace serves language models to coding agents, and computes each prefix once."),
-		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
-		kong.Vars{"data_dir": filepath.Join(cache, "terrace"), "version": "terrace " + info.Main.Version},
+		kong.Help(printHelp), kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
+		kong.Vars{"prefix": prefixHelp, "data_dir": filepath.Join(cache, "terrace"), "version": "terrace " + info.Main.Version},
 	}
 }

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"os"
+	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc"
@@ -15,6 +17,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/node"
 	"github.com/terrace-kv/terrace/internal/peers"
 	"github.com/terrace-kv/terrace/internal/tokenizer"
+	"github.com/terrace-kv/terrace/internal/transport"
 	"github.com/terrace-kv/terrace/kvstore"
 	"github.com/terrace-kv/terrace/prefill"
 )
@@ -32,12 +35,13 @@ func (c *decodeCmd) Run(ctx context.Context) error {
 }
 
 type nodeCmd struct {
-	Model modelFlags `embed:""`
-	Store string     `required:"" placeholder:"HOST:PORT" help:"The gRPC address of this host's store."`
-	Name  string     `placeholder:"NAME" help:"The node's name in responses (default: its role, and its place in the gateway's list or its address)."`
-	Node  nodeFlags  `embed:""`
-	RPC   rpcFlags   `embed:""`
-	Stop  stopFlags  `embed:""`
+	Model           modelFlags `embed:""`
+	Store           string     `required:"" placeholder:"HOST:PORT" help:"The gRPC address of this host's store."`
+	Name            string     `placeholder:"NAME" help:"The node's name in responses (default: its role, and its place in the gateway's list or its address)."`
+	ServedModelName string     `placeholder:"NAME" help:"The model's name on its pages, for the cache commands (default: --model)."`
+	Node            nodeFlags  `embed:""`
+	RPC             rpcFlags   `embed:""`
+	Stop            stopFlags  `embed:""`
 }
 
 func (c *nodeCmd) run(ctx context.Context, role cluster.Role, register func(grpc.ServiceRegistrar, *batch.Loop)) error {
@@ -101,6 +105,8 @@ func (c *nodeCmd) load(ctx context.Context, registry *prometheus.Registry) (batc
 		registry.MustRegister(plan.GPU.Metrics())
 	}
 	config, err := plan.Load()
+	name := cmp.Or(c.ServedModelName, c.Model.Model)
+	config.ModelName = strings.ToValidUTF8(name[max(len(name)-transport.MaxModelBytes, 0):], "")
 	vocab := config.Vocab
 	config.Tokenizer = func() (*tokenizer.Tokenizer, error) {
 		t, _, err := tokenizer.Open(dir, c.Model.dummy(), vocab)

@@ -4,11 +4,14 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"os"
 	"slices"
 	"time"
 
 	"github.com/terrace-kv/terrace/internal/cluster"
 	"github.com/terrace-kv/terrace/internal/gateway"
+	"github.com/terrace-kv/terrace/internal/present"
+	"github.com/terrace-kv/terrace/internal/text"
 )
 
 type nodesCmd struct {
@@ -17,24 +20,18 @@ type nodesCmd struct {
 
 func (c *nodesCmd) Run(ctx context.Context) error {
 	var pool gateway.Nodes
-	if err := c.Client.get(ctx, "/v1/nodes", &pool); err != nil {
+	if err := c.Client.call(ctx, reads("/v1/nodes"), struct{}{}, &pool); err != nil {
 		return err
 	}
 	if c.Client.JSON {
 		return printJSON(pool)
 	}
 	for _, warning := range pool.Warnings {
-		slog.Warn(warning)
+		slog.Warn(text.Plain(warning))
 	}
-	rows := [][]string{{"NAME", "ROLE", "ADDRESS", "STATE", "FINGERPRINT", "CONTEXT", "STORE", "RUNNING", "QUEUED", "REASON"}}
-	for _, n := range pool.Nodes {
-		length, running, queued := fmt.Sprint(n.ContextLength), fmt.Sprint(n.Running), fmt.Sprint(n.Queued)
-		if n.Role == cluster.Store || n.State == cluster.Down {
-			length, running, queued = "", "", ""
-		}
-		rows = append(rows, []string{n.Name, string(n.Role), n.Address, string(n.State), fmt.Sprintf("%.12s", n.Fingerprint), length, n.Store, running, queued, n.Reason})
-	}
-	return printTable(rows)
+	p := present.New(os.Stdout)
+	p.Nodes(pool.Nodes)
+	return p.Err
 }
 
 type drainCmd struct {
@@ -46,12 +43,12 @@ type drainCmd struct {
 
 func (c *drainCmd) Run(ctx context.Context) error {
 	var told gateway.DrainResponse
-	if err := c.Client.post(ctx, "/v1/nodes/drain", gateway.DrainRequest{Node: c.Node, TimeoutSeconds: new(c.Timeout.Seconds()), Undo: c.Undo}, &told); err != nil {
+	if err := c.Client.call(ctx, changes("/v1/nodes/drain"), gateway.DrainRequest{Node: c.Node, TimeoutSeconds: new(c.Timeout.Seconds()), Undo: c.Undo}, &told); err != nil {
 		return err
 	}
 	for warning := time.After(c.Timeout + 5*time.Second); ; {
 		var pool gateway.Nodes
-		if err := c.Client.get(ctx, "/v1/nodes", &pool); err != nil {
+		if err := c.Client.call(ctx, reads("/v1/nodes"), struct{}{}, &pool); err != nil {
 			return err
 		}
 		at := slices.IndexFunc(pool.Nodes, func(n cluster.Status) bool { return n.Address == told.Address })
@@ -64,10 +61,10 @@ func (c *drainCmd) Run(ctx context.Context) error {
 		case c.Client.JSON:
 			return printJSON(n)
 		case c.Undo:
-			fmt.Printf("%s takes work again.\n", n.Name)
+			fmt.Printf("%s takes work again.\n", text.Plain(n.Name))
 			return nil
 		default:
-			fmt.Printf("%s is empty. Stop it, or bring it back with --undo.\n", n.Name)
+			fmt.Printf("%s is empty. Stop it, or bring it back with --undo.\n", text.Plain(n.Name))
 			return nil
 		}
 		select {

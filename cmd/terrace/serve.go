@@ -64,7 +64,7 @@ func (c *serveCmd) Run(ctx context.Context, level slog.Level) error {
 			role, number = "prefill", i-c.Decode
 		}
 		name := fmt.Sprintf("%s-%d", role, number)
-		child := family.rpc(role, name, append(arguments(&c.Model, &nodes[i], &stop), "--name="+name, "--store="+store.address))
+		child := family.rpc(role, name, append(arguments(&c.Model, &nodes[i], &stop), "--name="+name, "--served-model-name="+c.Gateway.ServedModelName, "--store="+store.address))
 		front, pool = append(front, child.Process), append(pool, "--"+role+"="+child.address)
 	}
 	gateway := family.gateway(api, security, append(arguments(&c.Model, &c.Gateway, &stop), pool...))
@@ -141,4 +141,5 @@ func announce(url, model string, keyed bool) {
 	fmt.Printf("\nTerrace is serving %s at %s. Try:\n\n", model, url)
 	fmt.Printf("curl %s/v1/chat/completions%s -H 'Content-Type: application/json' -d '%s'\n\n", url, authorization,
 		`{"messages": [{"role": "user", "content": "What is the capital of France?"}], "temperature": 0, "max_tokens": 64}`)
+	fmt.Printf("The status page is %s/ui\n\n", url)
 }

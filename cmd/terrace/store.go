@@ -27,7 +27,10 @@ type storeFlags struct {
 	DiskWriteLimit perSecond     `placeholder:"SIZE" help:"The most that is written to the disks in a second (default: no limit)."`
 	RAMQuota       []quota       `name:"ram-quota" placeholder:"TENANT=SIZE" help:"The most that a tenant has in RAM. The name * stands for each of the others."`
 	DiskQuota      []quota       `placeholder:"TENANT=SIZE" help:"The same for the disk tier."`
+	RequestLog     int           `default:"1000000" help:"The most requests that the log in the data folder keeps, or 0 for no log."`
 }
+
+func (f storeFlags) Validate() error { return within("request-log", f.RequestLog, 0, 1<<30) }
 
 // listed escapes the commas that would split an item of a list.
 func listed(item string) string { return strings.ReplaceAll(item, ",", `\,`) }
@@ -92,6 +95,7 @@ func (c *storeCmd) Run(ctx context.Context) error {
 		DataDir: string(c.Store.DataDir), RAMBytes: ram, DiskBytes: server.AutoDisk, Metrics: port.registry, Token: port.credentials.Token, TLS: port.credentials.TLS,
 		PageAddr:       net.JoinHostPort(c.RPC.Listen.Host, strconv.Itoa(int(c.PagePort))),
 		DiskWriteLimit: int64(c.Store.DiskWriteLimit.Size), RAMQuotas: byTenant(c.Store.RAMQuota), DiskQuotas: byTenant(c.Store.DiskQuota),
+		RequestLog: c.Store.RequestLog,
 	}
 	for _, dir := range c.Store.StripeDir {
 		config.StripeDirs = append(config.StripeDirs, string(dir.homePath))

@@ -176,7 +176,7 @@ func (sc *scheduler) park(s *seq) {
 	sc.vacate(s)
 	s.state, s.computed, s.seen = waiting, 0, 0
 	sc.wait(s)
-	sc.parked++
+	sc.parked, s.parked = sc.parked+1, s.parked+1
 }
 
 func insertByArrival(list []*seq, s *seq) []*seq {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/terrace-kv/terrace/internal/device"
 	"github.com/terrace-kv/terrace/internal/engine/sample"
+	"github.com/terrace-kv/terrace/internal/miss"
 	"github.com/terrace-kv/terrace/internal/peers"
 	"github.com/terrace-kv/terrace/internal/teststore"
 	"github.com/terrace-kv/terrace/kvstore"
@@ -111,7 +112,7 @@ func TestC4PagesEvictedAfterTheLookupShortenTheHit(t *testing.T) {
 			evict()
 			return store.Get(ctx, keys, dst)
 		}
-		if out := newLoop(t, h, window, 1, roomy).mustGenerate(t, prompt, 5); out.loaded >= 160 || out.miss != MissEvicted || window == 0 && out.loaded != 144 {
+		if out := newLoop(t, h, window, 1, roomy).mustGenerate(t, prompt, 5); out.loaded >= 160 || out.miss != miss.Evicted || window == 0 && out.loaded != 144 {
 			t.Errorf("loaded %d for reason %d", out.loaded, out.miss)
 		}
 	})

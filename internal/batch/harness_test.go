@@ -13,6 +13,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/device"
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/engine/sample"
+	"github.com/terrace-kv/terrace/internal/miss"
 	"github.com/terrace-kv/terrace/internal/peers"
 	"github.com/terrace-kv/terrace/internal/tokenizer"
 	"github.com/terrace-kv/terrace/kvstore"
@@ -182,7 +183,7 @@ type result struct {
 	reply  []int32
 	loaded int
 	origin []kvstore.Tier
-	miss   Miss
+	miss   miss.Reason
 }
 
 func (l testLoop) generate(ctx context.Context, prompt []int32, n int) (result, error) {

@@ -50,6 +50,8 @@ type Config struct {
 	Limits         Limits
 	// Namespace lacks the group, tenant and salt.
 	Namespace kvstore.Namespace
+	// ModelName is only shown.
+	ModelName string
 	Store     peers.Store
 	// Peer returns the client of another host's store. If it is nil, there are none.
 	Peer func(address string) (peers.Store, error)
@@ -64,6 +66,7 @@ type Config struct {
 // Loop serves requests on one engine.
 type Loop struct {
 	config        Config
+	model         kvstore.Model
 	kv            device.Buffer
 	loads, stores device.Stream
 	metrics       *metrics
@@ -89,7 +92,7 @@ type Loop struct {
 // New allocates the device tier and starts the loop.
 func New(c Config) (*Loop, error) {
 	l := &Loop{
-		config: c, stepWake: make(chan struct{}, 1), writeWake: make(chan struct{}, 1),
+		config: c, model: c.Model(), stepWake: make(chan struct{}, 1), writeWake: make(chan struct{}, 1),
 		closing: make(chan struct{}), drained: make(chan struct{}), failed: make(chan error, 1), fetchers: make(chan struct{}, fetchers),
 	}
 	var err error
@@ -187,7 +190,7 @@ func (l *Loop) runWrites(ctx context.Context) {
 		pages := make([]kvstore.Page, len(writes))
 		for i, w := range writes {
 			pages[i] = w.meta
-			pages[i].Data = l.memory(l.stores, w.page)
+			pages[i].Data, pages[i].Model = l.memory(l.stores, w.page), l.model
 		}
 		stored, err := l.config.Store.Put(ctx, pages)
 		l.metrics.wrote(stored, err)

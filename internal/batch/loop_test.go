@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/terrace-kv/terrace/internal/engine/sample"
+	"github.com/terrace-kv/terrace/internal/miss"
 	"github.com/terrace-kv/terrace/internal/teststore"
 	"github.com/terrace-kv/terrace/kvstore"
 	"github.com/terrace-kv/terrace/kvstore/server"
@@ -59,7 +60,7 @@ func TestAHandOffLeavesOneTokenToCompute(t *testing.T) {
 func TestReuseAndItsReasons(t *testing.T) {
 	eachShape(t, func(t *testing.T, window int) {
 		l := newLoop(t, newStore(t), window, 4, roomy)
-		expect := func(prompt []int32, loaded int, miss Miss) []int32 {
+		expect := func(prompt []int32, loaded int, miss miss.Reason) []int32 {
 			t.Helper()
 			out := l.mustGenerate(t, prompt, 30)
 			if out.loaded != loaded || out.miss != miss {
@@ -69,14 +70,14 @@ func TestReuseAndItsReasons(t *testing.T) {
 			return out.reply
 		}
 		first := text(96, 1, 50)
-		reply := expect(first, 0, MissCold)
-		expect(first, 80, MissNone)
-		expect(slices.Concat(first, reply, text(30, 2)), 112, MissNewSuffix)
+		reply := expect(first, 0, miss.Cold)
+		expect(first, 80, miss.None)
+		expect(slices.Concat(first, reply, text(30, 2)), 112, miss.NewSuffix)
 		// The first fork finds no window there, and leaves one for the next.
 		if window > 1 {
-			expect(text(96, 2, 50), 0, MissDiverged)
+			expect(text(96, 2, 50), 0, miss.Diverged)
 		}
-		expect(text(96, 3, 50), 48, MissDiverged)
+		expect(text(96, 3, 50), 48, miss.Diverged)
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/terrace-kv/terrace/internal/engine/sample"
+	"github.com/terrace-kv/terrace/internal/miss"
 	"github.com/terrace-kv/terrace/internal/peers"
 	"github.com/terrace-kv/terrace/internal/testproc"
 	"github.com/terrace-kv/terrace/internal/teststore"
@@ -72,7 +73,7 @@ func (s stuck) Lookup(_ context.Context, keys []kvstore.Key) ([]kvstore.Presence
 func TestAStuckPeerHoldsNoRequestUp(t *testing.T) {
 	l := newLoop(t, newStore(t), 0, 1, roomy)
 	l.config.Peer = func(string) (peers.Store, error) { return stuck{until: t.Context()}, nil }
-	if out, err := l.run(t.Context(), Job{Prompt: text(40, 1), MaxTokens: 1, PeerStores: []string{"stuck"}}); err != nil || out.miss != MissCold {
+	if out, err := l.run(t.Context(), Job{Prompt: text(40, 1), MaxTokens: 1, PeerStores: []string{"stuck"}}); err != nil || out.miss != miss.Cold {
 		t.Errorf("got %+v: %v", out, err)
 	}
 }

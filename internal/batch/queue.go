@@ -14,7 +14,12 @@ const fetchers = 2
 // Approach waits until the request is admitted, or lacks only the room for that.
 // Until then another request is making pages that it will share.
 func (r *Request) Approach(ctx context.Context) error {
-	return r.wait(ctx, func() bool { return r.seq.state != waiting || !r.seq.following })
+	return r.queue(ctx, func() bool { return r.seq.state != waiting || !r.seq.following })
+}
+
+func (r *Request) queue(ctx context.Context, ready func() bool) error {
+	defer func(begun time.Time) { r.waited += time.Since(begun) }(time.Now())
+	return r.wait(ctx, ready)
 }
 
 // Await says that a prefill node is making the request's pages. Until Admit, it
@@ -37,7 +42,7 @@ func (r *Request) Admit(ctx context.Context) error {
 	if stale {
 		stop = r.fetchAhead(ctx)
 	}
-	err := r.wait(ctx, admitted)
+	err := r.queue(ctx, admitted)
 	if stop(); err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/terrace-kv/terrace/internal/engine/sample"
 	"github.com/terrace-kv/terrace/internal/grammar"
+	"github.com/terrace-kv/terrace/internal/miss"
 	"github.com/terrace-kv/terrace/internal/peers"
 	"github.com/terrace-kv/terrace/internal/transport"
 	"github.com/terrace-kv/terrace/kvstore"
@@ -58,11 +59,13 @@ type Request struct {
 	// settled is set once pages that turn up may have been made for this request.
 	settled  bool
 	origin   []kvstore.Tier
-	reason   Miss
+	reason   miss.Reason
+	matched  int // full pages, when the reason was found
 	reported int
 
-	admittedAt time.Time
-	dropCopies context.CancelFunc // ends the lease on what was fetched ahead
+	admittedAt, startedAt time.Time
+	waited                time.Duration      // for admission
+	dropCopies            context.CancelFunc // ends the lease on what was fetched ahead
 }
 
 // Submit queues a job.
@@ -138,7 +141,9 @@ func (r *Request) Close() {
 // Start computes whatever Load did not supply.
 func (r *Request) Start() {
 	s, sched := r.seq, &r.loop.sched
-	r.settled = true
+	if r.settled = true; r.startedAt.IsZero() {
+		r.startedAt = time.Now()
+	}
 	r.dropCopies()
 	r.loop.update(func() {
 		// Device hits that the store lacks, after its restart or an eviction.

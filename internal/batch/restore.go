@@ -5,28 +5,18 @@ import (
 	"slices"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/miss"
 	"github.com/terrace-kv/terrace/kvstore"
 	"github.com/terrace-kv/terrace/kvstore/devicetier"
 	"github.com/terrace-kv/terrace/transfer"
 )
 
-// Miss says why a cached prefix ends where it does.
-type Miss int
-
-// The reasons, numbered as in the node protocol.
-const (
-	MissNone Miss = iota + 1
-	MissCold
-	MissNewSuffix
-	MissDiverged
-	MissEvicted
-	MissWindowEvicted
-	MissStoreUnavailable
-)
-
 // Origin returns the tier of each leading page that was usable when the request
 // first looked and has not been lost since, and why there are no more.
-func (r *Request) Origin() ([]kvstore.Tier, Miss) { return r.origin, r.reason }
+func (r *Request) Origin() ([]kvstore.Tier, miss.Reason) { return r.origin, r.reason }
+
+// Matched returns the leading tokens whose full pages existed then, usable or not.
+func (r *Request) Matched() int { return r.matched * r.seq.layout.PageSize }
 
 // Find looks for the request's pages on the device and in the stores. It returns
 // the length of the usable prefix in tokens, and whether the own store answered.
@@ -60,6 +50,7 @@ func (r *Request) Find(ctx context.Context) (usable int, storeUp bool) {
 	})
 	if first || !r.settled && usable > len(r.origin) {
 		r.origin, r.reason = append(r.origin, r.tiers[fullGroup][len(r.origin):usable]...), r.explain(matched, usable)
+		r.matched = matched
 	}
 	return usable * s.layout.PageSize, storeUp
 }
@@ -68,31 +59,12 @@ func (r *Request) match() (matched, usable int) {
 	return kvstore.Match(r.tiers[fullGroup], r.tiers[windowGroup], windowPages(r.seq.layout))
 }
 
-func (r *Request) explain(matched, usable int) Miss {
-	n := r.seq.reusable()
-	switch {
-	case n == 0:
-		return MissCold
-	case usable == n:
-		return MissNone
-	case r.inStore == nil:
-		return MissStoreUnavailable
+func (r *Request) explain(matched, usable int) miss.Reason {
+	p := miss.Prefix{Pages: r.seq.reusable(), Matched: matched, Usable: usable, WindowPages: windowPages(r.seq.layout)}
+	if r.inStore != nil {
+		p.Full, p.Window = r.inStore[fullGroup], r.inStore[len(r.inStore)-1]
 	}
-	full := r.inStore[fullGroup]
-	evicted := func(p kvstore.Presence) bool { return p.Evicted }
-	switch {
-	case matched < n && full[matched].Evicted:
-		return MissEvicted
-	case matched == 0:
-		return MissCold
-	case usable < matched && slices.ContainsFunc(r.inStore[windowGroup][r.seq.firstNeeded(windowGroup, matched):matched], evicted):
-		return MissWindowEvicted
-	case full[matched-1].Continued:
-		return MissDiverged
-	case usable < matched:
-		return MissWindowEvicted
-	}
-	return MissNewSuffix
+	return p.Reason()
 }
 
 // Held returns the number of leading tokens whose full pages it holds on the device.
@@ -158,7 +130,7 @@ func (r *Request) Load(ctx context.Context, tail bool) int {
 			r.advance(len(s.tokens) - 1)
 		}
 	}
-	r.lose(s.computed/size, MissEvicted)
+	r.lose(s.computed/size, miss.Evicted)
 	return s.computed
 }
 
@@ -170,9 +142,9 @@ func (r *Request) advance(tokens int) {
 }
 
 // lose takes pages from a position on out of the origin.
-func (r *Request) lose(from int, reason Miss) {
+func (r *Request) lose(from int, reason miss.Reason) {
 	if from < len(r.origin) {
-		r.origin, r.reason = r.origin[:from], reason
+		r.origin, r.reason, r.matched = r.origin[:from], reason, from
 	}
 }
 
@@ -199,7 +171,7 @@ func (r *Request) span(group, from, to int) (wants []want) {
 func (r *Request) fetch(ctx context.Context, wants []want) (complete bool) {
 	l, s, pool := r.loop, r.seq, r.loop.sched.pool
 	complete = true
-	miss := func(w want, reason Miss) {
+	lack := func(w want, reason miss.Reason) {
 		if complete = false; !w.private {
 			r.tiers[w.group][w.index] = kvstore.None
 		}
@@ -223,7 +195,7 @@ func (r *Request) fetch(ctx context.Context, wants []want) (complete bool) {
 				continue
 			}
 			if w.page = l.sched.alloc(w.group); w.page == nil {
-				miss(w, MissEvicted)
+				lack(w, miss.Evicted)
 				continue
 			}
 			s.held += len(w.page.Blocks())
@@ -241,9 +213,9 @@ func (r *Request) fetch(ctx context.Context, wants []want) (complete bool) {
 		cost = &l.costs.peerLoad
 	}
 	l.metrics.loaded(tiers, err)
-	reason := MissEvicted
+	reason := miss.Evicted
 	if err != nil {
-		reason = MissStoreUnavailable
+		reason = miss.StoreUnavailable
 	}
 	l.update(func() {
 		if !slices.Contains(tiers, kvstore.None) {
@@ -254,11 +226,11 @@ func (r *Request) fetch(ctx context.Context, wants []want) (complete bool) {
 			switch {
 			case tiers[i] == kvstore.None:
 				pool.Release(w.page)
-				miss(w, reason)
+				lack(w, reason)
 			case w.private:
 				s.put(w.group, w.index, w.page)
 			default:
-				s.put(w.group, w.index, pool.Publish(w.page, w.key))
+				s.put(w.group, w.index, pool.PublishAs(w.page, w.key, s.label(w.group, w.index)))
 			}
 		}
 	})

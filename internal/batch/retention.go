@@ -55,18 +55,14 @@ func (sc *scheduler) keepWindow(s *seq) {
 
 func (sc *scheduler) publish(s *seq, group, i int, optional bool) {
 	c := &s.chains[group]
-	s.put(group, i, sc.pool.Publish(c.pages[i], c.keys[i]))
+	s.put(group, i, sc.pool.PublishAs(c.pages[i], c.keys[i], s.label(group, i)))
 	sc.store(s, group, i, optional)
 }
 
 // store queues a published page for the store.
 func (sc *scheduler) store(s *seq, group, i int, optional bool) {
-	meta := kvstore.Page{Key: s.chains[group].keys[i], Depth: i, Window: group == windowGroup, Tenant: s.tenant}
-	if full := s.chains[fullGroup].keys; meta.Window {
-		meta.Parent = full[i]
-	} else if i > 0 {
-		meta.Parent = full[i-1]
-	}
+	l := s.label(group, i)
+	meta := kvstore.Page{Key: s.chains[group].keys[i], Parent: l.Parent, Depth: i, Window: l.Window, Tenant: l.Tenant}
 	sc.enqueue(&write{s, s.chains[group].pages[i], meta, optional})
 }
 

@@ -2,6 +2,7 @@ package batch
 
 import (
 	"slices"
+	"time"
 
 	"github.com/terrace-kv/terrace/internal/checkpoint"
 	"github.com/terrace-kv/terrace/internal/engine"
@@ -113,6 +114,10 @@ type seq struct {
 	stepping bool // the engine is using its pages
 	leaving  bool // it leaves when the step ends
 	wake     chan struct{}
+
+	// These are only reported. The loop sets firstStep.
+	parked    int
+	firstStep time.Time
 }
 
 func newSeq(layout *engine.Layout, namespace kvstore.Namespace, job Job) *seq {
@@ -126,14 +131,32 @@ func newSeq(layout *engine.Layout, namespace kvstore.Namespace, job Job) *seq {
 			s.note(id)
 		}
 	}
-	namespace.Tenant, namespace.Salt = job.Tenant, job.Salt
-	for _, name := range []string{"full", "window"}[:len(layout.Groups)] {
-		namespace.Group = name
-		s.chains = append(s.chains, chain{root: namespace.Root()})
+	for _, root := range roots(layout, namespace, job.Tenant, job.Salt) {
+		s.chains = append(s.chains, chain{root: root})
 	}
 	s.extendKeys()
 	s.checkpoints = checkpoint.New(layout.PageSize, windowPages(layout), len(job.Prompt))
 	return s
+}
+
+func roots(layout *engine.Layout, namespace kvstore.Namespace, tenant, salt string) (keys []kvstore.Key) {
+	namespace.Tenant, namespace.Salt = tenant, salt
+	for _, name := range []string{"full", "window"}[:len(layout.Groups)] {
+		namespace.Group = name
+		keys = append(keys, namespace.Root())
+	}
+	return keys
+}
+
+// label says where a page hangs: a full one on the one before, and a window page on the full one beside it.
+func (s *seq) label(group, i int) devicetier.Label {
+	l := devicetier.Label{Depth: i, Window: group == windowGroup, Tenant: s.tenant}
+	if full := s.chains[fullGroup].keys; l.Window {
+		l.Parent = full[i]
+	} else if i > 0 {
+		l.Parent = full[i-1]
+	}
+	return l
 }
 
 func (s *seq) extendKeys() {

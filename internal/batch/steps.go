@@ -29,6 +29,11 @@ func (l *Loop) runSteps() {
 				parts = l.sched.plan()
 				batch = engineBatch(parts)
 			}
+			for _, p := range parts {
+				if p.seq.firstStep.IsZero() {
+					p.seq.firstStep = time.Now()
+				}
+			}
 		})
 		if len(parts) == 0 {
 			select {

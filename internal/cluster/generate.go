@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -42,6 +43,11 @@ type Origin struct {
 	DecodeNode string
 	// PrefillNode is empty unless pages were handed off.
 	PrefillNode string
+	Fingerprint string
+	// Queued is the time before the first token that the request only waited, for a node
+	// or on one. Parked, which grows, counts the times that it lost its pages on any.
+	Queued time.Duration
+	Parked int
 }
 
 // Generate runs a request and calls yield with each token, once and in order,
@@ -54,7 +60,9 @@ func (p *Pool) Generate(ctx context.Context, req Request, yield func(*Origin, *p
 		full: map[*member]bool{}, failed: map[*member]failure{},
 	}
 	for failures, tries := 0, 0; ; {
+		begun := time.Now()
 		at, err := g.place(ctx)
+		g.queued.Add(int64(time.Since(begun)))
 		if err != nil {
 			return err
 		}
@@ -103,11 +111,12 @@ type generation struct {
 	yield  func(*Origin, *pb.Token) bool
 	prompt route.Prompt
 
-	origin      *Origin // nil until a node has started
-	fingerprint string  // that node's
-	emitted     []int32
-	full        map[*member]bool
-	failed      map[*member]failure
+	origin  *Origin // nil until a node has started
+	emitted []int32
+	full    map[*member]bool
+	failed  map[*member]failure
+	// Relays add to these too.
+	queued, parked atomic.Int64
 }
 
 // failure keeps a request off a node until it restarts or a pause has passed.
@@ -138,7 +147,7 @@ func (g *generation) place(ctx context.Context) (placement, error) {
 			if g.origin == nil {
 				return !g.full[m]
 			}
-			return m.route.Fingerprint == g.fingerprint
+			return m.route.Fingerprint == g.origin.Fingerprint
 		})
 		switch {
 		case ok:
@@ -181,7 +190,7 @@ func (g *generation) attempt(ctx context.Context, at placement) error {
 	if err := stream.Send(&pb.GenerateRequest{Event: &pb.GenerateRequest_Start{Start: start}}); err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	for {
+	for parked := uint32(0); ; {
 		resp, err := stream.Recv()
 		if errors.Is(err, io.EOF) {
 			return errors.New("the reply ended without a finish reason")
@@ -195,7 +204,7 @@ func (g *generation) attempt(ctx context.Context, at placement) error {
 		case *pb.GenerateResponse_Started:
 			prefillNode := handoff.end()
 			if g.origin == nil {
-				g.origin, g.fingerprint = &Origin{Started: event.Started, DecodeNode: at.name}, at.ticket.Node.Fingerprint
+				g.origin = &Origin{Started: event.Started, DecodeNode: at.name, Fingerprint: at.ticket.Node.Fingerprint}
 				if event.Started.GetHandedOff() {
 					g.origin.PrefillNode = prefillNode
 				}
@@ -203,6 +212,12 @@ func (g *generation) attempt(ctx context.Context, at placement) error {
 		case *pb.GenerateResponse_Token:
 			if g.origin == nil {
 				return errors.New("it sent a token before starting")
+			}
+			if delays := event.Token.GetDelays(); delays != nil {
+				if len(g.emitted) == 0 {
+					g.origin.Queued = time.Duration(g.queued.Load()) + time.Duration(delays.GetQueueMicros())*time.Microsecond
+				}
+				g.origin.Parked, parked = int(g.parked.Add(int64(delays.GetParked()-parked))), delays.GetParked()
 			}
 			g.emitted = append(g.emitted, event.Token.GetId())
 			if !g.yield(g.origin, event.Token) || event.Token.GetFinish() != pb.FinishReason_FINISH_REASON_UNSPECIFIED {

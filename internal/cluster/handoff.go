@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
@@ -90,6 +91,8 @@ func (h *handoff) relay(at placement, held uint32, send func(*pb.PrefillResponse
 			return err
 		}
 		h.source.Store(at.name)
+		h.gen.queued.Add(int64(resp.GetDelays().GetQueueMicros()) * int64(time.Microsecond))
+		h.gen.parked.Add(int64(resp.GetDelays().GetParked()))
 		resp.Store = at.store
 		if send(resp); resp.GetDone() {
 			return nil

@@ -48,6 +48,7 @@ type member struct {
 	route *route.Node
 	// storeEpoch is a store's own, and store the last that a node was seen to use.
 	storeEpoch uint64
+	tiers      []*pb.TierStats // at its last answer
 	store      *member
 	// When it was last seen listed, when it last registered, and when a new process was found there.
 	listedAt, registeredAt, rebornAt time.Time

@@ -43,9 +43,34 @@ type Status struct {
 	Queued        uint32 `json:"queued"`
 	QueuedTokens  uint64 `json:"queued_tokens"`
 
+	Model   string `json:"model"`
+	Kernels string `json:"kernels"`
+	// GPU is nil on the CPU.
+	GPU *GPU `json:"gpu"`
+
 	conn  *grpc.ClientConn
 	about *pb.DescribeResponse
+	tiers []*pb.TierStats
 }
+
+// GPU is a node's card. All but its name is zero until ReadGPUs.
+type GPU struct {
+	Name               string `json:"name"`
+	Index              uint32 `json:"index"`
+	MemoryTotalBytes   uint64 `json:"memory_total_bytes"`
+	MemoryUsedBytes    uint64 `json:"memory_used_bytes"`
+	UtilizationPercent uint32 `json:"utilization_percent"`
+	TemperatureCelsius uint32 `json:"temperature_celsius"`
+}
+
+// Conn reaches the process.
+func (s Status) Conn() *grpc.ClientConn { return s.conn }
+
+// About is a node's last answer to a heartbeat.
+func (s Status) About() *pb.DescribeResponse { return s.about }
+
+// Tiers are those of the last answer.
+func (s Status) Tiers() []*pb.TierStats { return s.tiers }
 
 // Statuses lists the prefill nodes, then the decode nodes, then the stores.
 func (p *Pool) Statuses() []Status {
@@ -54,6 +79,9 @@ func (p *Pool) Statuses() []Status {
 	all := make([]Status, len(p.members))
 	for i, m := range p.members {
 		s := Status{Name: m.name, Role: m.role, Address: m.address, Fingerprint: m.about.GetFingerprint(), ContextLength: m.about.GetContextLength(), conn: m.conn, about: m.about}
+		if s.tiers, s.Model, s.Kernels = m.tiers, m.about.GetModel().GetName(), m.about.GetKernels(); m.about.GetGpu() != "" {
+			s.GPU = &GPU{Name: m.about.GetGpu()}
+		}
 		var why error
 		if s.State, why = p.state(m); why != nil {
 			s.Reason = why.Error()
@@ -106,32 +134,20 @@ var (
 	errUnlisted    = errors.New("no decode node shares its store, and that is not among the gateway's ready stores")
 )
 
-// Stats holds the cache tiers of one process, or in Err why they are unknown.
-type Stats struct {
-	Name  string
-	Tiers []*pb.TierStats
-	Err   error
-}
-
-// Stats asks every process for its tiers at once. The order is that of Statuses.
-func (p *Pool) Stats(ctx context.Context) []Stats {
-	statuses := p.Statuses()
-	all := make([]Stats, len(statuses))
+// ReadGPUs fills in the readings of the cards, leaving those of a node that is slow to answer.
+func ReadGPUs(ctx context.Context, nodes []Status) {
+	ctx, cancel := context.WithTimeout(ctx, beatTimeout)
+	defer cancel()
 	var calls sync.WaitGroup
-	for i, s := range statuses {
-		if all[i].Name = s.Name; s.State == Down {
-			all[i].Err = errors.New(s.Reason)
+	for _, n := range nodes {
+		if n.GPU == nil || n.State == Down {
 			continue
 		}
 		calls.Go(func() {
-			b, err := identity{s.Role, s.Address}.ask(ctx, s.conn, s.about)
-			if all[i].Tiers = b.stats.GetTiers(); err != nil {
-				all[i].Err = plain(err)
-			} else if device := b.about.GetDevice(); device != nil {
-				all[i].Tiers = []*pb.TierStats{device}
+			if r, err := pb.NewNodeServiceClient(n.conn).ReadGpu(ctx, &pb.ReadGpuRequest{}); err == nil {
+				*n.GPU = GPU{n.GPU.Name, r.GetIndex(), r.GetMemoryTotalBytes(), r.GetMemoryUsedBytes(), r.GetUtilizationPercent(), r.GetTemperatureCelsius()}
 			}
 		})
 	}
 	calls.Wait()
-	return all
 }

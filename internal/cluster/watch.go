@@ -130,6 +130,9 @@ func (p *Pool) heard(m *member, b beat) {
 		m.rebornAt = time.Now()
 	}
 	m.suspect, m.storeEpoch, m.about, m.name = false, b.stats.GetEpoch(), b.about, cmp.Or(b.about.GetName(), m.name)
+	if m.tiers = b.stats.GetTiers(); b.about.GetDevice() != nil {
+		m.tiers = []*pb.TierStats{b.about.GetDevice()}
+	}
 	if restarted {
 		m.route = &route.Node{Fingerprint: b.about.GetFingerprint()}
 		if m.store != nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
+	"github.com/terrace-kv/terrace/internal/reqlog"
 )
 
 const (
@@ -28,12 +29,14 @@ const (
 type exchange struct {
 	w         http.ResponseWriter
 	req       *http.Request
+	id        reqlog.ID
 	received  time.Time
 	tenant    string
 	errorBody func(*infer.Error) any
 	// stallTimeout is how long the client may leave the body unsent, or the response unread.
 	stallTimeout time.Duration
-	status       int // the outcome, for metrics; zero until the header is written
+	status       int         // the outcome, for metrics; zero until the header is written
+	last         infer.Event // with a token, for the log
 }
 
 func (x *exchange) readBody(limit int64) ([]byte, error) {

@@ -17,9 +17,12 @@ import (
 
 	"github.com/terrace-kv/terrace/internal/cluster"
 	"github.com/terrace-kv/terrace/internal/gateway/anthropic"
+	"github.com/terrace-kv/terrace/internal/gateway/explain"
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
 	"github.com/terrace-kv/terrace/internal/gateway/openai"
 	"github.com/terrace-kv/terrace/internal/gateway/responses"
+	"github.com/terrace-kv/terrace/internal/gateway/ui"
+	"github.com/terrace-kv/terrace/internal/reqlog"
 )
 
 // Config describes a gateway.
@@ -34,6 +37,8 @@ type Config struct {
 	AdminKey string
 	// Metrics takes the gateway's metrics and is served at /metrics.
 	Metrics *prometheus.Registry
+	// Log may be nil.
+	Log *reqlog.Recorder
 
 	// MaxBodyBytes limits a request body. Zero means 64 MiB.
 	MaxBodyBytes int64
@@ -46,10 +51,11 @@ type Config struct {
 
 type server struct {
 	Config
-	keys     keyring
-	service  *infer.Service
-	requests *prometheus.CounterVec
-	started  time.Time
+	keys      keyring
+	service   *infer.Service
+	explainer explain.Explainer
+	requests  *prometheus.CounterVec
+	started   time.Time
 }
 
 // New returns the handler of all routes. Its server should set neither
@@ -69,27 +75,29 @@ func New(cfg Config) http.Handler {
 		}, []string{"route", "status"}),
 	}
 	mux := http.NewServeMux()
-	for _, r := range []route{
+	memory := responses.NewMemory()
+	s.explainer = explain.Explainer{Model: cfg.Model, Service: s.service, Parsers: map[string]explain.Parser{
+		"chat": prompter(openai.ParseChat), "completions": prompter(openai.ParseCompletion), "messages": prompter(anthropic.Parse), "responses": prompter(memory.Parse),
+	}}
+	for _, r := range append(s.managementRoutes(), []route{
 		{method: http.MethodPost, path: "/v1/chat/completions", post: generate(s, openai.ParseChat)},
 		{method: http.MethodPost, path: "/v1/completions", post: generate(s, openai.ParseCompletion)},
-		{method: http.MethodPost, path: "/v1/responses", post: generate(s, responses.NewMemory().Parse)},
+		{method: http.MethodPost, path: "/v1/responses", post: generate(s, memory.Parse)},
 		{method: http.MethodPost, path: "/v1/messages", post: generate(s, anthropic.Parse)},
 		{method: http.MethodPost, path: "/v1/messages/count_tokens", post: s.countTokens},
 		{method: http.MethodPost, path: "/tokenize", post: s.tokenize},
 		{method: http.MethodPost, path: "/detokenize", post: s.detokenize},
 		{method: http.MethodGet, path: "/v1/models", serve: s.listModels},
 		{method: http.MethodGet, path: "/v1/models/{id...}", serve: s.getModel},
-		{method: http.MethodGet, path: "/v1/cache/stats", serve: s.cacheStats, access: admins},
-		{method: http.MethodGet, path: "/v1/nodes", serve: s.nodes, access: admins},
-		{method: http.MethodPost, path: "/v1/nodes/drain", post: s.drain, access: operators},
 		{method: http.MethodGet, path: "/health", serve: s.health, access: anyone},
 		{method: http.MethodGet, path: "/ready", serve: s.ready, access: anyone},
 		{method: http.MethodGet, path: "/live", serve: live, access: anyone},
-	} {
+		{method: http.MethodGet, path: "/ui", serve: s.statusPage, access: anyone, unlogged: true},
+	}...) {
 		mux.Handle(r.path, s.handler(strings.Replace(r.path, "...", "", 1), r))
 	}
 	mux.Handle("GET /metrics", promhttp.HandlerFor(cfg.Metrics, promhttp.HandlerOpts{}))
-	mux.Handle("/metrics", s.handler("/metrics", route{method: http.MethodGet, access: anyone}))
+	mux.Handle("/metrics", s.handler("/metrics", route{method: http.MethodGet, access: anyone, unlogged: true}))
 	mux.Handle("/", s.handler("other", route{}))
 	return mux
 }
@@ -98,6 +106,8 @@ type route struct {
 	method string // empty if the path is unknown
 	path   string
 	access access
+	// unlogged keeps it out of the request log.
+	unlogged bool
 	// serve answers the request, or returns an error before writing anything.
 	serve func(*exchange) error
 	// post stands in for serve on a route that takes a body.
@@ -106,14 +116,18 @@ type route struct {
 
 func (s *server) handler(label string, r route) http.HandlerFunc {
 	return func(w http.ResponseWriter, req *http.Request) {
-		x := &exchange{w: w, req: req, received: time.Now(), errorBody: openai.ErrorBody, stallTimeout: s.WriteTimeout}
+		x := &exchange{w: w, req: req, id: reqlog.NewID(), received: time.Now(), errorBody: openai.ErrorBody, stallTimeout: s.WriteTimeout}
 		if strings.HasPrefix(req.URL.Path, "/v1/messages") || req.Header.Get("Anthropic-Version") != "" {
 			x.errorBody = anthropic.ErrorBody
 		}
+		// OpenAI's SDKs read the first, and Anthropic's the second.
+		w.Header().Set("X-Request-Id", x.id.String())
+		w.Header().Set("Request-Id", x.id.String())
 		if err := s.dispatch(x, r); err != nil {
 			x.fail(infer.AsError(err))
 		}
 		s.requests.WithLabelValues(label, strconv.Itoa(x.status)).Inc()
+		s.record(x, label, r)
 	}
 }
 
@@ -131,6 +145,8 @@ func (s *server) dispatch(x *exchange, r route) error {
 	case r.method != method:
 		x.w.Header().Set("Allow", r.method)
 		return &infer.Error{Status: http.StatusMethodNotAllowed, Message: fmt.Sprintf("%.200s takes %s, not %s", x.req.URL.Path, r.method, x.req.Method)}
+	case r.access == operators && new(http.CrossOriginProtection).Check(x.req) != nil:
+		return &infer.Error{Status: http.StatusForbidden, Code: "permission_denied", Message: "a page of another site may not change the pool"}
 	case r.post == nil:
 		return r.serve(x)
 	}
@@ -142,5 +158,25 @@ func (s *server) dispatch(x *exchange, r route) error {
 }
 
 func (s *server) caller(x *exchange) infer.Caller {
-	return infer.Caller{Model: s.Model, Tenant: x.tenant}
+	return infer.Caller{Model: s.Model, Tenant: x.tenant, ID: x.id.Hex()}
+}
+
+func prompter[E any](parse func([]byte, infer.Caller) (*infer.Request, E, error)) explain.Parser {
+	return func(body []byte, caller infer.Caller) (*infer.Request, error) {
+		req, _, err := parse(body, caller)
+		return req, err
+	}
+}
+
+// statusPage holds no data. Without the key that its data needs it is a 401 too, and asks for one.
+func (s *server) statusPage(x *exchange) error {
+	status := http.StatusOK
+	if _, err := s.keys.admit(x.req, admins); err != nil {
+		status = infer.AsError(err).Status
+		x.w.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	ui.SetHeaders(x.w.Header())
+	x.begin(status, "text/html; charset=utf-8")
+	x.write(ui.Page())
+	return nil
 }

@@ -28,7 +28,7 @@ func generate[E encoder](s *server, parse func([]byte, infer.Caller) (*infer.Req
 		if err != nil {
 			return err
 		}
-		req.Received, req.Tenant = x.received, x.tenant
+		req.ID, req.Received, req.Tenant = x.id, x.received, x.tenant
 		ctx, cancel := context.WithCancel(x.req.Context())
 		defer cancel()
 		events, err := s.service.Start(ctx, req)
@@ -52,7 +52,7 @@ func (x *exchange) collect(enc encoder, events <-chan infer.Event) error {
 		if event.Err != nil {
 			return event.Err
 		}
-		if all = append(all, event); event.Last {
+		if all, x.last = append(all, event), event; event.Last {
 			return x.respond(http.StatusOK, enc.Whole(all))
 		}
 	}
@@ -81,7 +81,9 @@ func (x *exchange) stream(enc encoder, events <-chan infer.Event, keepAlive time
 			if event.Err != nil && x.status == 0 {
 				return event.Err
 			}
-			out = enc.Stream(event)
+			if out = enc.Stream(event); event.Err == nil {
+				x.last = event
+			}
 		}
 		if len(out) == 0 {
 			continue

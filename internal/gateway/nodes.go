@@ -55,7 +55,9 @@ type Nodes struct {
 }
 
 func (s *server) nodes(x *exchange) error {
-	return x.respond(http.StatusOK, Nodes{s.Pool.Statuses(), s.Pool.Warnings()})
+	all := s.Pool.Statuses()
+	cluster.ReadGPUs(x.req.Context(), all)
+	return x.respond(http.StatusOK, Nodes{all, s.Pool.Warnings()})
 }
 
 // DrainRequest is the body of POST /v1/nodes/drain.

@@ -28,3 +28,17 @@ func (d *Device) Metrics() prometheus.Collector {
 		gauge("power_watts", "The card's power draw.", float64(milliwatts)/1000, r)
 	})
 }
+
+// Reading is what NVML says of a card now. It is zero where the card does not report.
+type Reading struct {
+	TotalBytes, UsedBytes uint64
+	BusyPercent, Celsius  uint32
+}
+
+// Read asks NVML.
+func (d *Device) Read() Reading {
+	memory, _ := d.managed.GetMemoryInfo()
+	busy, _ := d.managed.GetUtilizationRates()
+	celsius, _ := d.managed.GetTemperature(nvml.TEMPERATURE_GPU)
+	return Reading{memory.Total, memory.Used, busy.Gpu, celsius}
+}

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/terrace-kv/terrace/internal/batch"
+	"github.com/terrace-kv/terrace/internal/census"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
@@ -20,13 +21,13 @@ type service struct {
 	pb.UnimplementedNodeServiceServer
 	role, name string
 	life       uint64
+	started    time.Time
 	loop       *batch.Loop
 	gate       *gate
 }
 
 func (s *service) Describe(_ context.Context, req *pb.DescribeRequest) (*pb.DescribeResponse, error) {
-	config, device := s.loop.Config(), s.loop.Stats().Device
-	bytes := func(blocks int) uint64 { return uint64(blocks * config.Layout.BlockBytes()) }
+	config := s.loop.Config()
 	root := config.Namespace.Root()
 	var known uint64
 	if req.GetLife() == s.life {
@@ -37,11 +38,8 @@ func (s *service) Describe(_ context.Context, req *pb.DescribeRequest) (*pb.Desc
 		Role: s.role, Life: s.life, StoreEpoch: epoch, Draining: s.gate.state(), Load: s.loop.Load(known),
 		Name: s.name, Fingerprint: hex.EncodeToString(root[:]),
 		ContextLength: uint32(config.Context), VocabSize: uint32(config.Vocab),
-		Device: &pb.TierStats{
-			Tier: pb.Tier_TIER_DEVICE, CapacityBytes: bytes(config.Blocks),
-			CachedBytes: bytes(device.Cached), InUseBytes: bytes(device.Used + device.Draining),
-			Pages: uint64(device.Pages), Hits: uint64(device.Hits), Evictions: uint64(device.Evictions),
-		},
+		Device: s.tier(), StartedUnixMillis: s.started.UnixMilli(), Model: census.ModelProto(config.Model()),
+		KvDtype: config.Layout.DType(), Kernels: config.Namespace.Kernels, Gpu: s.cardName(),
 	}, nil
 }
 
@@ -56,6 +54,12 @@ func (s *service) Drain(_ context.Context, req *pb.DrainRequest) (*pb.DrainRespo
 // Job returns the job that computes a prompt.
 func Job(p *pb.Prompt) batch.Job {
 	return batch.Job{Prompt: p.GetTokens().GetIds(), Tenant: p.GetTenant(), Salt: p.GetCacheSalt(), PeerStores: p.GetPeerStores(), Marks: p.GetMarks()}
+}
+
+// Delays returns what has held a request up.
+func Delays(r *batch.Request) *pb.Delays {
+	queued, parked := r.Delays()
+	return &pb.Delays{QueueMicros: uint64(queued.Microseconds()), Parked: uint32(parked)}
 }
 
 // Status gives an error from the loop the code that the protocol promises.

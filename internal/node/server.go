@@ -34,7 +34,9 @@ func NewServer(role, name string, loop *batch.Loop, credentials link.Credentials
 	s := &Server{gate: newGate(), loop: loop}
 	s.Server = credentials.NewServer(grpc.MaxRecvMsgSize(maxMessageBytes), grpc.StreamInterceptor(s.gate.intercept))
 	grpc_health_v1.RegisterHealthServer(s, s.gate.health)
-	pb.RegisterNodeServiceServer(s, &service{role: role, name: name, life: rand.Uint64(), loop: loop, gate: s.gate})
+	node := &service{role: role, name: name, life: rand.Uint64(), started: time.Now(), loop: loop, gate: s.gate}
+	pb.RegisterNodeServiceServer(s, node)
+	pb.RegisterInspectServiceServer(s, node.survey())
 	return s
 }
 

@@ -26,6 +26,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/gateway"
 	"github.com/terrace-kv/terrace/internal/link"
 	"github.com/terrace-kv/terrace/internal/node"
+	"github.com/terrace-kv/terrace/internal/reqlog"
 	"github.com/terrace-kv/terrace/internal/teststore"
 	"github.com/terrace-kv/terrace/internal/tokenizer"
 	"github.com/terrace-kv/terrace/kvstore"
@@ -63,14 +64,14 @@ func Start(t testing.TB, o Options) *Stack {
 		Override: `{"temperature": 0}`,
 	})
 	check(t, err)
-	store := teststore.Start(t, server.Config{RAMBytes: 256 << 20})
+	store := teststore.Start(t, server.Config{RAMBytes: 256 << 20, RequestLog: 1 << 16})
 	layout := engine.KVShape{Heads: 1, HeadDim: 16, Groups: []engine.Group{{Layers: 1}}}.Layout(cmp.Or(o.PageSize, 16))
 	length := cmp.Or(o.Context, 1<<14)
 
 	run := func(role string, register func(grpc.ServiceRegistrar, *batch.Loop)) []string {
 		loop, err := batch.New(batch.Config{
 			Runner: &scripted{layout: layout, tokenizer: model.Tokenizer, vocab: vocab, script: s.reply, replies: map[*sample.Request]plan{}},
-			Device: device.Host{}, Layout: layout, Blocks: 4 * layout.Pages(length), Context: length, Vocab: vocab,
+			Device: device.Host{}, Layout: layout, Blocks: 4 * layout.Pages(length), Context: length, Vocab: vocab, ModelName: model.Name,
 			Limits: batch.Limits{Chunk: 8192, SharedChunk: 512, Running: 32, Queued: 64}, Store: store.Dial(kvstore.Options{}),
 			Tokenizer: func() (*tokenizer.Tokenizer, error) { return model.Tokenizer, nil },
 		})
@@ -88,6 +89,8 @@ func Start(t testing.TB, o Options) *Stack {
 	})
 	check(t, err)
 	o.Gateway.Model, o.Gateway.Pool, o.Gateway.Metrics = model, s.Pool, prometheus.NewRegistry()
+	o.Gateway.Log = reqlog.NewRecorder(s.Pool, link.Credentials{}, o.Gateway.Metrics)
+	t.Cleanup(func() { o.Gateway.Log.Close(context.Background()) })
 	front := httptest.NewServer(gateway.New(o.Gateway))
 	t.Cleanup(front.Close)
 	t.Cleanup(s.Pool.Close)

@@ -14,9 +14,11 @@ import (
 
 // Limits of the page protocol.
 const (
-	MaxPageBytes   = 1 << 30
-	MaxBatchPages  = 256
-	MaxTenantBytes = 256
+	MaxPageBytes        = 1 << 30
+	MaxBatchPages       = 256
+	MaxTenantBytes      = 256
+	MaxModelBytes       = 256
+	MaxFingerprintBytes = 64
 )
 
 // chunkBytes is small enough that a chunk is still in the CPU's cache when it

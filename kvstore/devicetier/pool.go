@@ -7,6 +7,7 @@ package devicetier
 import (
 	"container/heap"
 
+	"github.com/terrace-kv/terrace/internal/census"
 	"github.com/terrace-kv/terrace/kvstore"
 )
 
@@ -22,7 +23,11 @@ type Page struct {
 	index     int    // in the eviction heap
 	// branches are the last two pages that Retain saw after this one.
 	branches [2]*Page
+	label    Label
+	count    *census.Count // of its kind, with blocks for bytes
 }
+
+func (p *Page) slot() int32 { return p.blocks[0] + 1 }
 
 // Blocks returns the page's blocks, in order. The caller must not change them.
 func (p *Page) Blocks() []int32 { return p.blocks }
@@ -42,6 +47,8 @@ type Stats struct {
 type Pool struct {
 	free                 []int32
 	byKey                map[kvstore.Key]*Page
+	bySlot               []*Page
+	counts               census.Counts[kind]
 	cached               oldestFirst
 	clock, evictedBefore uint64
 	stats                Stats
@@ -49,7 +56,7 @@ type Pool struct {
 
 // New returns a pool whose blocks are numbered from zero.
 func New(blocks int) *Pool {
-	p := &Pool{byKey: map[kvstore.Key]*Page{}, free: make([]int32, blocks)}
+	p := &Pool{byKey: map[kvstore.Key]*Page{}, bySlot: make([]*Page, blocks+1), free: make([]int32, blocks)}
 	for i := range p.free {
 		p.free[i] = int32(blocks - 1 - i)
 	}
@@ -75,8 +82,8 @@ func (p *Pool) Alloc(blocks int) *Page {
 	}
 	for len(p.free) < blocks {
 		old := p.cached[0]
-		p.change(old, func() { old.published, old.branches = false, [2]*Page{} })
-		delete(p.byKey, old.key)
+		p.unpublish(old)
+		old.count.Evictions++
 		p.stats.Evictions++
 		p.evictedBefore = max(p.evictedBefore, old.released+1)
 	}
@@ -87,6 +94,14 @@ func (p *Pool) Alloc(blocks int) *Page {
 	}
 	p.stats.Used += blocks
 	return page
+}
+
+// unpublish frees a page that nobody holds.
+func (p *Pool) unpublish(page *Page) {
+	p.change(page, func() { page.published, page.branches = false, [2]*Page{} })
+	delete(p.byKey, page.key)
+	p.bySlot[page.slot()] = nil
+	page.count.Pages, page.count.Bytes = page.count.Pages-1, page.count.Bytes-int64(len(page.blocks))
 }
 
 // Has reports whether a page is published under key.
@@ -102,19 +117,25 @@ func (p *Pool) Acquire(key kvstore.Key) *Page {
 	if page != nil {
 		p.change(page, func() { page.users++ })
 		p.stats.Hits++
+		page.count.Hits++
 	}
 	return page
 }
 
 // Publish shares a private page under key. The first writer wins: the result is
 // the page that the caller holds from now on.
-func (p *Pool) Publish(page *Page, key kvstore.Key) *Page {
+func (p *Pool) Publish(page *Page, key kvstore.Key) *Page { return p.PublishAs(page, key, Label{}) }
+
+// PublishAs is Publish for a page with a label.
+func (p *Pool) PublishAs(page *Page, key kvstore.Key, label Label) *Page {
 	if first := p.byKey[key]; first != nil {
 		p.change(first, func() { first.users++ })
 		p.Release(page)
 		return first
 	}
 	page.key, page.published, p.byKey[key] = key, true, page
+	page.label, page.count, p.bySlot[page.slot()] = label, p.counts.Of(kind{label.Tenant, label.Window}), page
+	page.count.Pages, page.count.Bytes = page.count.Pages+1, page.count.Bytes+int64(len(page.blocks))
 	return page
 }
 

@@ -37,6 +37,7 @@ type diskTier struct {
 
 	// These belong to the writer.
 	wake, stale, save, stop, stopped chan struct{}
+	saveNow                          chan chan<- error
 }
 
 // openDisk fills the index from the data folder's records.
@@ -46,7 +47,7 @@ func openDisk(folders disk.Folders, budgets []int64, x *index.Index, c Config) (
 		readers: semaphore.NewWeighted(int64(disks * diskReaders)), writers: disks * diskWriters, writeLimit: c.DiskWriteLimit,
 		complain: rate.Sometimes{Interval: 10 * time.Second},
 		wake:     make(chan struct{}, 1), stale: make(chan struct{}, 1), save: make(chan struct{}, 1),
-		stop: make(chan struct{}), stopped: make(chan struct{}),
+		stop: make(chan struct{}), stopped: make(chan struct{}), saveNow: make(chan chan<- error),
 	}
 	var err error
 	if d.extents, err = folders.OpenExtents(budgets); err != nil {

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/census"
 	"github.com/terrace-kv/terrace/internal/store/index"
 	"github.com/terrace-kv/terrace/internal/store/space"
 	"github.com/terrace-kv/terrace/internal/transport"
@@ -71,11 +72,12 @@ func parseBatch(batch *pb.PageBatch) (pages []index.Page, ok bool) {
 	const keyBytes = len(kvstore.Key{})
 	for _, h := range batch.GetPages() {
 		if len(h.Key) != keyBytes || len(h.Parent) != 0 && len(h.Parent) != keyBytes || h.Size < 1 || h.Size > transport.MaxPageBytes ||
-			len(h.Tenant) > transport.MaxTenantBytes {
+			len(h.Tenant) > transport.MaxTenantBytes || len(h.Model.GetName()) > transport.MaxModelBytes || len(h.Model.GetFingerprint()) > transport.MaxFingerprintBytes {
 			return nil, false
 		}
 		p := index.Page{Key: kvstore.Key(h.Key), Size: int64(h.Size), Depth: h.Depth, Window: h.Window, Transient: h.Transient, Tenant: h.Tenant}
 		copy(p.Parent[:], h.Parent)
+		p.Model = census.Model(h.Model)
 		pages = append(pages, p)
 	}
 	return pages, len(pages) > 0 && len(pages) <= transport.MaxBatchPages

@@ -61,6 +61,8 @@ type Config struct {
 	// those over TCP. The Unix socket is open only to the store's own user.
 	Token string
 	TLS   *tls.Config
+	// RequestLog is the most requests that gateways may have it remember. With zero it keeps no log.
+	RequestLog int
 }
 
 // Server is a running store.
@@ -68,6 +70,7 @@ type Server struct {
 	folders   disk.Folders
 	arenaFile *os.File
 	tiers     *tiers
+	log       *disk.Log // nil without one
 	epoch     uint64
 	link      link.Credentials
 	rpc       *grpc.Server
@@ -111,9 +114,13 @@ func open(c Config, files disk.FS) (_ *Server, err error) {
 	if s.tiers, err = openTiers(s.folders, s.arenaFile, c); err != nil {
 		return nil, err
 	}
+	if c.RequestLog > 0 {
+		s.log = s.folders.Log(c.RequestLog)
+	}
 	s.rpc = s.link.NewServer(grpc.WaitForHandlers(true), grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.StaticStreamWindowSize(windowBytes), grpc.StaticConnWindowSize(4*windowBytes))
 	pb.RegisterStoreServiceServer(s.rpc, &service{server: s})
+	s.tiers.books(s.log).Register(s.rpc)
 	grpc_health_v1.RegisterHealthServer(s.rpc, health.NewServer())
 	s.conns.Go(func() { s.accept(s.unix) })
 	s.conns.Go(func() { s.accept(s.link.Listener(s.tcp)) })
@@ -138,6 +145,9 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	_, _ = s.unix.Close(), s.tcp.Close()
 	s.conns.Wait()
 	err := s.tiers.close(ctx)
+	if s.log != nil {
+		err = errors.Join(err, s.log.Close())
+	}
 	s.release()
 	return err
 }

@@ -3,12 +3,13 @@ package server
 import (
 	"context"
 	"net"
-	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/terrace-kv/terrace/internal/census"
+	"github.com/terrace-kv/terrace/internal/store/books"
 	"github.com/terrace-kv/terrace/internal/store/index"
 	"github.com/terrace-kv/terrace/kvstore"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
@@ -39,11 +40,11 @@ func (s *service) Attach(_ *pb.AttachRequest, stream pb.StoreService_AttachServe
 }
 
 func (s *service) Lookup(_ context.Context, req *pb.LookupRequest) (*pb.LookupResponse, error) {
-	keys, err := splitKeys(req.GetKeys())
+	keys, err := census.SplitKeys(req.GetKeys())
 	if err != nil {
 		return nil, err
 	}
-	window, err := splitKeys(req.GetWindowKeys())
+	window, err := census.SplitKeys(req.GetWindowKeys())
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +62,7 @@ func (s *service) Lookup(_ context.Context, req *pb.LookupRequest) (*pb.LookupRe
 }
 
 func (s *service) Lease(req *pb.LeaseRequest, stream pb.StoreService_LeaseServer) error {
-	keys, err := splitKeys(req.GetKeys())
+	keys, err := census.SplitKeys(req.GetKeys())
 	if err != nil {
 		return err
 	}
@@ -79,7 +80,7 @@ func (s *service) Lease(req *pb.LeaseRequest, stream pb.StoreService_LeaseServer
 }
 
 func (s *service) Pin(_ context.Context, req *pb.PinRequest) (*pb.PinResponse, error) {
-	keys, err := splitKeys(req.GetKeys())
+	keys, err := census.SplitKeys(req.GetKeys())
 	if err != nil {
 		return nil, err
 	}
@@ -105,7 +106,7 @@ func (s *service) Pin(_ context.Context, req *pb.PinRequest) (*pb.PinResponse, e
 }
 
 func (s *service) Demote(_ context.Context, req *pb.DemoteRequest) (*pb.DemoteResponse, error) {
-	keys, err := splitKeys(req.GetKeys())
+	keys, err := census.SplitKeys(req.GetKeys())
 	if err != nil {
 		return nil, err
 	}
@@ -114,25 +115,6 @@ func (s *service) Demote(_ context.Context, req *pb.DemoteRequest) (*pb.DemoteRe
 }
 
 func (s *service) Stats(context.Context, *pb.StatsRequest) (*pb.StatsResponse, error) {
-	r := &pb.StatsResponse{Epoch: s.server.epoch}
-	for _, tier := range s.server.tiers.names() {
-		t := s.server.tiers.stats(tier)
-		r.Tiers = append(r.Tiers, &pb.TierStats{
-			Tier: pb.Tier(tier), CapacityBytes: uint64(t.Capacity), CachedBytes: uint64(t.Cached), InUseBytes: uint64(t.InUse),
-			Pages: uint64(t.Pages), Hits: uint64(t.Hits), Evictions: uint64(t.Evictions),
-		})
-	}
-	return r, nil
-}
-
-func splitKeys(b []byte) ([]kvstore.Key, error) {
-	const size = len(kvstore.Key{})
-	if len(b)%size != 0 {
-		return nil, status.Errorf(codes.InvalidArgument, "keys have %d bytes each, and %d is no multiple of that", size, len(b))
-	}
-	keys := make([]kvstore.Key, 0, len(b)/size)
-	for key := range slices.Chunk(b, size) {
-		keys = append(keys, kvstore.Key(key))
-	}
-	return keys, nil
+	t := s.server.tiers
+	return &pb.StatsResponse{Epoch: s.server.epoch, Tiers: books.Store{Lock: t.update, Tiers: t.names()}.Stats()}, nil
 }

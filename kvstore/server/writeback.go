@@ -39,12 +39,14 @@ func (t *tiers) writeBack() {
 		case <-d.stop:
 			return
 		case <-d.save:
-			t.saveRecords()
+			_ = t.saveRecords()
+		case saved := <-d.saveNow:
+			saved <- t.saveRecords()
 		case <-stale:
 			stale, save = nil, time.After(recencyDelay)
 		case <-save:
 			stale, save = d.stale, nil
-			t.saveRecords()
+			_ = t.saveRecords()
 		case <-resume:
 			wake, resume = d.wake, nil
 		case <-wake:
@@ -84,7 +86,7 @@ func (t *tiers) flush(ctx context.Context) {
 			break
 		}
 	}
-	t.saveRecords()
+	_ = t.saveRecords()
 	if waiting, _ := t.backlog(); waiting > 0 {
 		slog.Warn("stopping with pages unwritten", "pages", waiting)
 	}
@@ -174,14 +176,16 @@ func (t *tiers) write(writes []index.Write) error {
 	return t.disk.records.Commit(nil, records)
 }
 
-// saveRecords writes the recency and the pins that have changed.
-func (t *tiers) saveRecords() {
+// saveRecords writes the recency and the pins that have changed. It logs a failure itself.
+func (t *tiers) saveRecords() (err error) {
 	for more := true; more; {
 		t.mu.Lock()
 		removed, touched := t.index.Removed(), t.index.Touched(recencyRecords)
 		t.mu.Unlock()
-		more = t.diskFailed(t.disk.records.Commit(removed, touched)) == nil && len(touched) == recencyRecords
+		err = t.diskFailed(t.disk.records.Commit(removed, touched))
+		more = err == nil && len(touched) == recencyRecords
 	}
+	return err
 }
 
 func (t *tiers) diskFailed(err error) error {

@@ -23,8 +23,8 @@ type Encoder struct {
 	blocks           infer.Blocks
 }
 
-func newEncoder(model string, streamed bool) *Encoder {
-	return &Encoder{id: "msg_" + rand.Text(), model: model, streamed: streamed}
+func newEncoder(caller infer.Caller, streamed bool) *Encoder {
+	return &Encoder{id: "msg_" + caller.ID, model: caller.Model.Name, streamed: streamed}
 }
 
 // Streamed reports whether the client asked for a stream.

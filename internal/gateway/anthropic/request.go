@@ -79,7 +79,7 @@ func Parse(body []byte, caller infer.Caller) (*infer.Request, *Encoder, error) {
 	if err := cmp.Or(errMax, errTopK, errTools, errFormat, wire.convertMessages(&req.Prompt, deferred)); err != nil {
 		return nil, nil, err
 	}
-	return req, newEncoder(caller.Model.Name, wire.Stream), nil
+	return req, newEncoder(caller, wire.Stream), nil
 }
 
 // offerTools returns the deferred tools. They arrive in mid-conversation, and

@@ -4,7 +4,6 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
-	"strings"
 	"sync"
 	"time"
 
@@ -13,6 +12,8 @@ import (
 
 	"github.com/terrace-kv/terrace/internal/chat/parse"
 	"github.com/terrace-kv/terrace/internal/cluster"
+	"github.com/terrace-kv/terrace/internal/gateway/cause"
+	"github.com/terrace-kv/terrace/internal/miss"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
@@ -23,11 +24,13 @@ type generation struct {
 	work    cluster.Request
 	parsing parse.Options
 	events  chan Event
+	sketch  func() cause.Sketch
 
 	mu         sync.Mutex // also keeps events in the order of their usage
 	usage      Usage
 	report     *Report
 	unfinished int
+	parked     [MaxChoices]int
 }
 
 // run starts the other choices once the first has a token, so that they find its prompt cached.
@@ -38,6 +41,11 @@ func (g *generation) run(ctx context.Context) {
 
 	choices := max(g.req.Choices, 1)
 	g.usage.Prompt, g.unfinished = len(g.work.Prompt.GetTokens().GetIds()), choices
+	// The hashing is done while the nodes work.
+	g.sketch = sync.OnceValue(func() cause.Sketch {
+		return cause.NewSketch(g.req.Tenant, g.req.CacheSalt, g.req.Prompt.Chat, g.work.Prompt.GetTokens().GetIds())
+	})
+	go g.sketch()
 	running, runCtx := errgroup.WithContext(ctx)
 	running.Go(func() error {
 		return g.runChoice(runCtx, 0, sync.OnceFunc(func() {
@@ -88,10 +96,11 @@ func (g *generation) count(ctx context.Context, origin *cluster.Origin, event Ev
 		g.usage.Cached = cached.Device + cached.RAM + cached.Disk + cached.Peer
 		g.report = &Report{
 			Cached: cached, Computed: g.usage.Prompt - g.usage.Cached, PrefillNode: origin.PrefillNode, DecodeNode: origin.DecodeNode,
-			MissReason: strings.ToLower(strings.TrimPrefix(origin.GetMissReason().String(), "MISS_REASON_")),
+			MissReason: miss.Name(origin.GetMissReason()), Started: origin.Started, FirstToken: time.Since(g.req.Received), Queued: origin.Queued,
 		}
+		g.report.Cause = g.findCause(origin)
 		g.metrics.countPrompt(g.report)
-		g.metrics.firstToken.Observe(time.Since(g.req.Received).Seconds())
+		g.metrics.firstToken.Observe(g.report.FirstToken.Seconds())
 	}
 	g.metrics.completionTokens.Inc()
 	if g.usage.Completion++; len(event.Parts) > 0 && event.Parts[0].Kind == parse.Reasoning {
@@ -100,8 +109,25 @@ func (g *generation) count(ctx context.Context, origin *cluster.Origin, event Ev
 	if event.Finish != NotFinished {
 		g.unfinished--
 	}
+	g.parked[event.Choice] = origin.Parked
+	for _, times := range g.parked {
+		event.Parked += times
+	}
 	event.Usage, event.Report, event.Last = g.usage, g.report, g.unfinished == 0
 	return g.send(ctx, event)
+}
+
+// findCause compares the prompt with the recent ones, and then joins them.
+func (g *generation) findCause(origin *cluster.Origin) (found *pb.Cause) {
+	if len(origin.GetLandmarks().GetKeys()) == 0 { // it is too short to be cached
+		return nil
+	}
+	sketch := g.sketch().On(origin.Fingerprint)
+	if miss.Parted(origin.GetMissReason()) {
+		found = g.Causes.Find(sketch)
+	}
+	g.Causes.Add(g.req.ID, sketch)
+	return found
 }
 
 func (g *generation) send(ctx context.Context, event Event) bool {

@@ -8,6 +8,8 @@ import (
 
 	"github.com/terrace-kv/terrace/internal/chat"
 	"github.com/terrace-kv/terrace/internal/chat/parse"
+	"github.com/terrace-kv/terrace/internal/reqlog"
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
 // MaxChoices is the most replies to one request.
@@ -17,6 +19,8 @@ const MaxChoices = 16
 type Caller struct {
 	Model  *Model
 	Tenant string
+	// ID follows the API's own prefix in the id of the response.
+	ID string
 }
 
 // Request is a generation in no API's own terms.
@@ -29,6 +33,7 @@ type Request struct {
 	// Choices is how many replies to make, up to MaxChoices. Zero means one.
 	Choices           int
 	Tenant, CacheSalt string
+	ID                reqlog.ID
 	// Received is when the request arrived, for the first-token time.
 	Received time.Time
 }
@@ -59,6 +64,8 @@ type Event struct {
 	Usage Usage
 	// Report is the same in every event.
 	Report *Report
+	// Parked counts the times so far that a choice lost its pages to other requests.
+	Parked int
 	// Finish ends the choice, and Stop is the stop string that did.
 	Finish Finish
 	Stop   string
@@ -106,6 +113,11 @@ type Report struct {
 	PrefillNode string `json:"prefill_node"`
 	DecodeNode  string `json:"decode_node"`
 	MissReason  string `json:"miss_reason"`
+	// The rest is for the request log.
+	Started    *pb.Started   `json:"-"`
+	Cause      *pb.Cause     `json:"-"`
+	FirstToken time.Duration `json:"-"`
+	Queued     time.Duration `json:"-"`
 }
 
 // Cached counts the prompt tokens whose pages existed before the request, by tier.

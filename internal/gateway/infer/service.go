@@ -10,6 +10,7 @@ import (
 
 	"github.com/terrace-kv/terrace/internal/chat/parse"
 	"github.com/terrace-kv/terrace/internal/cluster"
+	"github.com/terrace-kv/terrace/internal/gateway/cause"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
@@ -22,6 +23,9 @@ const (
 
 // Service runs requests for one model on one pool.
 type Service struct {
+	// Causes has the recent prompts.
+	Causes *cause.Memory
+
 	model   *Model
 	pool    *cluster.Pool
 	metrics *metrics
@@ -29,7 +33,7 @@ type Service struct {
 
 // NewService returns a Service whose metrics are registered on reg.
 func NewService(model *Model, pool *cluster.Pool, reg prometheus.Registerer) *Service {
-	return &Service{model: model, pool: pool, metrics: newMetrics(reg)}
+	return &Service{Causes: cause.NewMemory(), model: model, pool: pool, metrics: newMetrics(reg)}
 }
 
 // Tokens returns the prompt that Start would send. It needs no node.

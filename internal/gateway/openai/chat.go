@@ -52,7 +52,7 @@ func ParseChat(body []byte, caller infer.Caller) (*infer.Request, *Encoder, erro
 	} else if top != nil && *top > 0 {
 		return nil, nil, infer.Invalid("top_logprobs", "needs logprobs to be true")
 	}
-	return req, newEncoder(chatForm{calls: map[int]int{}}, caller.Model, &wire.sharedFields, req), nil
+	return req, newEncoder(chatForm{calls: map[int]int{}}, caller, &wire.sharedFields, req), nil
 }
 
 // ParseTokenize reads the body of POST /tokenize, which has a prompt or a conversation.

@@ -45,7 +45,7 @@ func ParseCompletion(body []byte, caller infer.Caller) (*infer.Request, *Encoder
 		// Token ids are decoded only once the request has passed its checks.
 		form.echo = func() string { return prompt.Text + caller.Model.Tokenizer.Decode(prompt.Tokens) }
 	}
-	return req, newEncoder(form, caller.Model, &wire.sharedFields, req), nil
+	return req, newEncoder(form, caller, &wire.sharedFields, req), nil
 }
 
 func convertPrompt(value any) (infer.Prompt, error) {

@@ -1,7 +1,6 @@
 package openai
 
 import (
-	"crypto/rand"
 	"fmt"
 	"net/http"
 	"slices"
@@ -60,14 +59,14 @@ type Encoder struct {
 	opened   []bool // one for each choice
 }
 
-func newEncoder(f form, model *infer.Model, fields *sharedFields, req *infer.Request) *Encoder {
+func newEncoder(f form, caller infer.Caller, fields *sharedFields, req *infer.Request) *Encoder {
 	idPrefix, object, chunk := f.names()
 	if fields.Stream {
 		object = chunk
 	}
 	return &Encoder{
 		form: f, streamed: fields.Stream, options: fields.StreamOptions, opened: make([]bool, req.Choices),
-		head: response{ID: idPrefix + rand.Text(), Object: object, Created: time.Now().Unix(), Model: model.Name},
+		head: response{ID: idPrefix + caller.ID, Object: object, Created: time.Now().Unix(), Model: caller.Model.Name},
 	}
 }
 

@@ -4,7 +4,6 @@ package responses
 
 import (
 	"cmp"
-	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -103,7 +102,7 @@ func (m *Memory) Parse(body []byte, caller infer.Caller) (*infer.Request, *Encod
 	}
 
 	e := &Encoder{streamed: wire.Stream, tools: offered, head: response{
-		settings: wire.settings, ID: "resp_" + rand.Text(), Object: "response", CreatedAt: time.Now().Unix(), Model: caller.Model.Name,
+		settings: wire.settings, ID: "resp_" + caller.ID, Object: "response", CreatedAt: time.Now().Unix(), Model: caller.Model.Name,
 	}}
 	if e.head.Tools == nil {
 		e.head.Tools = []json.RawMessage{}

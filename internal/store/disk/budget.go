@@ -25,6 +25,9 @@ const (
 var ErrFull = errors.New("the disk is full")
 
 func (f *Folder) needRoom(bytes int64) error {
+	if f.fs == ReadOnly {
+		return errReadOnly
+	}
 	usage, err := f.fs.GetDiskUsage(f.Path)
 	if err == nil && usage.AvailBytes < uint64(bytes) {
 		err = fmt.Errorf("%s: %w", f.Path, ErrFull)

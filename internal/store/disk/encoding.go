@@ -17,6 +17,7 @@ const (
 	hasParent
 	hasPin
 	hasTenant
+	hasModel
 )
 
 // latestTime leaves the index's clock room to go on.
@@ -44,9 +45,17 @@ func encode(r index.Record) []byte {
 	}
 	if r.Tenant != "" {
 		b[0] |= hasTenant
-		b = append(binary.AppendUvarint(b, uint64(len(r.Tenant))), r.Tenant...)
+		b = appendText(b, r.Tenant)
+	}
+	if m := r.Model; m != (kvstore.Model{}) {
+		b[0] |= hasModel
+		b = binary.AppendUvarint(binary.AppendUvarint(appendText(appendText(b, m.Name), m.Fingerprint), uint64(m.PageTokens)), uint64(m.WindowPages))
 	}
 	return b
+}
+
+func appendText(b []byte, text string) []byte {
+	return append(binary.AppendUvarint(b, uint64(len(text))), text...)
 }
 
 func decode(key kvstore.Key, b []byte) (r index.Record, ok bool) {
@@ -78,10 +87,18 @@ func decode(key kvstore.Key, b []byte) (r index.Record, ok bool) {
 	if flags&hasPin != 0 {
 		r.PinnedUntil = int64(next(1, latestTime))
 	}
+	text := func(least, most uint64) string {
+		n := int(next(least, most))
+		s := string(b[:min(n, len(b))])
+		b, ok = b[len(s):], ok && len(s) == n && utf8.ValidString(s)
+		return s
+	}
 	if flags&hasTenant != 0 {
-		n := int(next(1, transport.MaxTenantBytes))
-		r.Tenant = string(b[:min(n, len(b))])
-		ok = ok && len(r.Tenant) == n && utf8.ValidString(r.Tenant)
+		r.Tenant = text(1, transport.MaxTenantBytes)
+	}
+	if flags&hasModel != 0 {
+		r.Model.Name, r.Model.Fingerprint = text(0, transport.MaxModelBytes), text(0, transport.MaxFingerprintBytes)
+		r.Model.PageTokens, r.Model.WindowPages = uint32(next(0, math.MaxUint32)), uint32(next(0, math.MaxUint32))
 	}
 	return r, ok && left == 0
 }

@@ -79,7 +79,7 @@ func (f *Folder) listExtents() map[int64]int64 {
 func (folders Folders) OpenExtents(budgets []int64) (e *Extents, err error) {
 	e = &Extents{stripes: make([]stripe, len(folders)), files: map[int64]*extent{}}
 	for n, f := range folders {
-		if e.stripes[n].Folder, e.stripes[n].budget = f, budgets[n]; f != nil {
+		if e.stripes[n].Folder, e.stripes[n].budget = f, budgets[n]; f != nil && f.fs != ReadOnly {
 			err = errors.Join(err, f.fs.MkdirAll(filepath.Join(f.Path, extentsName), 0o700), f.dir.Sync())
 		}
 	}

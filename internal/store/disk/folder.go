@@ -1,6 +1,6 @@
-// Package disk is the store's data folder: a version marker, a Pebble database
-// of page records, and extent files that hold the payloads. Stripe folders on
-// other disks hold more extent files.
+// Package disk is the store's data folder: a version marker, Pebble databases of
+// page records and of requests, and extent files that hold the payloads. Stripe
+// folders on other disks hold more extent files.
 package disk
 
 import (
@@ -22,6 +22,7 @@ const (
 	markerName  = "FORMAT"
 	recordsName = "index"
 	extentsName = "extents"
+	logName     = "requests"
 	// Each line of a data folder's stripesName is the idName of a stripe folder,
 	// and its number is the line's.
 	stripesName = "STRIPES"
@@ -131,8 +132,12 @@ func lock(files FS, path string, k kind) (*Folder, error) {
 		return nil, fmt.Errorf("open the %s: %w", k.noun, err)
 	}
 	f := &Folder{path, files, dir}
-	if err = unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
-		err = fmt.Errorf("locked by another running store, or given twice; stop that one, or choose another %s", k.flag)
+	how, busy := unix.LOCK_EX, "locked by another running store or a command that reads it, or given twice; stop that one, or choose another "+k.flag
+	if files == ReadOnly {
+		how, busy = unix.LOCK_SH, "locked by a running store; leave out "+k.flag+" to ask its gateway"
+	}
+	if err = unix.Flock(int(dir.Fd()), how|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+		err = errors.New(busy)
 	}
 	if err == nil {
 		err = f.checkFormat(k)
@@ -152,6 +157,8 @@ func (f *Folder) checkFormat(k kind) error {
 		return fmt.Errorf("a store uses it, but not as a %s; choose another %s", k.noun, k.flag)
 	case found != "":
 		return fmt.Errorf("its format is %.40q, and this version of Terrace reads %q; upgrade Terrace, or choose another %s", found, k.marker, k.flag)
+	case f.fs == ReadOnly:
+		return fmt.Errorf("it has no %s file, so no store has used it", markerName)
 	}
 	for _, name := range []string{recordsName, extentsName, stripesName, idName} {
 		if _, err := f.fs.Stat(filepath.Join(f.Path, name)); err == nil {

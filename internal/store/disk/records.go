@@ -4,10 +4,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"errors"
-	"fmt"
-	"log/slog"
 	"maps"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -26,9 +23,8 @@ const elsewhereLife = 7 * 24 * time.Hour
 
 // Records is the database of pages on the disk. It is not safe for concurrent use.
 type Records struct {
-	folders  Folders
-	db       *pebble.DB // nil if reopening it failed
-	writable bool
+	database
+	folders Folders
 	// pending is what Commit has yet to write. A nil value removes a record.
 	pending map[kvstore.Key][]byte
 }
@@ -36,30 +32,8 @@ type Records struct {
 // OpenRecords opens the data folder's database, on a full disk for reading only.
 func (folders Folders) OpenRecords() (*Records, error) {
 	r := &Records{folders: folders, pending: map[kvstore.Key][]byte{}}
-	return r, r.open(folders[0].needRoom(recordMargin) == nil)
-}
-
-func (r *Records) open(writable bool) (err error) {
-	f := r.folders[0]
-	path := filepath.Join(f.Path, recordsName)
-	r.db, err = pebble.Open(path, &pebble.Options{
-		FS: orderedFS{f.fs}, ReadOnly: !writable, FormatMajorVersion: pebble.FormatVirtualSSTables, Logger: logger{},
-	})
-	switch r.writable = writable && err == nil; {
-	case err == nil:
-		return nil
-	case writable:
-		return fmt.Errorf("open the page index %s (if it is damaged, delete it to start with an empty cache): %w", path, err)
-	}
-	return fmt.Errorf("open the page index %s: %w (%w)", path, ErrFull, err)
-}
-
-// Close closes the database.
-func (r *Records) Close() (err error) {
-	if r.db != nil {
-		err, r.db = r.db.Close(), nil
-	}
-	return err
+	r.database = database{folder: folders[0], name: recordsName, noun: "page index", contents: "cache", margin: recordMargin}
+	return r, r.open()
 }
 
 // Each calls visit with every usable record, in their order on the disk, which
@@ -114,14 +88,6 @@ func (r *Records) runsHere(record index.Record) (here int) {
 	return here
 }
 
-// Writable returns an error if a Commit would fail for lack of room.
-func (r *Records) Writable() error {
-	if err := r.folders[0].needRoom(recordMargin); err != nil || r.writable {
-		return err
-	}
-	return errors.Join(r.Close(), r.open(true))
-}
-
 // Commit durably removes some records and then sets others. If it fails, the
 // next one does that first.
 func (r *Records) Commit(remove []kvstore.Key, set []index.Record) (err error) {
@@ -153,14 +119,3 @@ func (r *Records) Commit(remove []kvstore.Key, set []index.Record) (err error) {
 	}
 	return errors.Join(err, b.Close())
 }
-
-// logger drops Pebble's routine messages.
-type logger struct{}
-
-func (logger) Infof(string, ...any) {}
-
-func (logger) Errorf(format string, args ...any) {
-	slog.Error("page index", "error", fmt.Sprintf(format, args...))
-}
-
-func (logger) Fatalf(format string, args ...any) { pebble.DefaultLogger.Fatalf(format, args...) }

@@ -35,7 +35,8 @@ type entry struct {
 	ticket uint32
 	// slot is one more than its place among each tier's victims, and then among
 	// those of its tenant.
-	slot [4]int32
+	slot  [4]int32
+	model modelID
 
 	in, cached        [2]bool
 	window, transient bool
@@ -64,7 +65,7 @@ func (e *entry) bytes() int64 { return space.Round(int64(e.size)) }
 
 // describe gives a ghost the attributes of a page.
 func (x *Index) describe(e *entry, p Page) {
-	e.tenant, e.summed = x.tenants.named(p.Tenant).id, false
+	e.tenant, e.model, e.summed = x.tenants.named(p.Tenant).id, x.models.id(p.Model), false
 	e.size, e.depth, e.window, e.transient = uint32(p.Size), p.Depth, p.Window, p.Transient
 	x.dropped.forget(p.Key)
 }
@@ -102,6 +103,8 @@ func (x *Index) attach(e *entry, t int, runs []space.Run) {
 	e.in[t] = true
 	x.place(e, t, runs)
 	x.tiers[t].stats.Pages++
+	count := x.count(e, t)
+	count.Pages, count.Bytes = count.Pages+1, count.Bytes+e.bytes()
 	if parent := x.entries.at(e.parent); parent != nil {
 		parent.children[t]++
 		x.settle(parent)
@@ -128,6 +131,8 @@ func (x *Index) detach(e *entry, t int) {
 	tier.space.Give(x.runs(e, t))
 	delete(tier.scattered, e.id)
 	tier.stats.Pages--
+	count := x.count(e, t)
+	count.Pages, count.Bytes = count.Pages-1, count.Bytes-e.bytes()
 	e.in[t] = false
 	if t == disk {
 		e.touched, x.removed = false, append(x.removed, e.key)

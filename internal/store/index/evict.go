@@ -1,6 +1,7 @@
 package index
 
 import (
+	"github.com/terrace-kv/terrace/internal/census"
 	"github.com/terrace-kv/terrace/internal/store/space"
 	"github.com/terrace-kv/terrace/kvstore"
 )
@@ -10,6 +11,7 @@ type tier struct {
 	scattered map[id][]space.Run
 	victims   victims
 	stats     Stats
+	counts    census.Counts[kind]
 }
 
 // class says how readily a copy is evicted. Recency decides within a class.
@@ -84,6 +86,7 @@ func (x *Index) evict(from *victims, worst class) bool {
 	if e == nil || e.class(from.tier) > worst {
 		return false
 	}
+	x.count(e, from.tier).Evictions++
 	x.detach(e, from.tier)
 	x.tiers[from.tier].stats.Evictions++
 	return true

@@ -18,6 +18,7 @@ type Page struct {
 	Depth             uint32
 	Window, Transient bool
 	Tenant            string
+	Model             kvstore.Model
 }
 
 // Stats describes a tier. Capacity, less Cached and InUse, is free.
@@ -31,6 +32,7 @@ type Index struct {
 	entries table
 	tiers   [2]tier
 	tenants tenants
+	models  models
 	pins    pins
 	dropped dropped
 	clock   int64
@@ -56,7 +58,7 @@ type Budgets struct {
 
 // New returns an empty index.
 func New(b Budgets) *Index {
-	x := &Index{entries: newTable(), pins: newPins(), dropped: newDropped(), stripes: b.Stripes}
+	x := &Index{entries: newTable(), models: newModels(), pins: newPins(), dropped: newDropped(), stripes: b.Stripes}
 	x.tenants = tenants{
 		entries: &x.entries, quotas: [2]map[string]int64{ram: b.RAMQuotas, disk: b.DiskQuotas},
 		byName: map[string]*tenant{}, all: []*tenant{nil},
@@ -128,6 +130,7 @@ func (x *Index) Read(key kvstore.Key, size int64) Copy {
 	t := int(e.fastest() - kvstore.RAM)
 	x.hold(e)
 	x.tiers[t].stats.Hits++
+	x.count(e, t).Hits++
 	return Copy{e.fastest(), x.runs(e, t), e.sum, e.summed, x.tenants.all[e.tenant].name}
 }
 

@@ -194,7 +194,7 @@ func (x *Index) Touched(limit int) []Record {
 
 func (x *Index) record(e *entry) Record {
 	r := Record{
-		Page: Page{Key: e.key, Size: int64(e.size), Depth: e.depth, Window: e.window, Tenant: x.tenants.all[e.tenant].name},
+		Page: Page{Key: e.key, Size: int64(e.size), Depth: e.depth, Window: e.window, Tenant: x.tenants.all[e.tenant].name, Model: x.models.all[e.model]},
 		Used: e.used, PinnedUntil: x.pins.byID[e.id].until, Sum: e.sum, Runs: x.runs(e, disk),
 	}
 	if parent := x.entries.at(e.parent); parent != nil {

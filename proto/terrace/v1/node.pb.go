@@ -205,7 +205,13 @@ type DescribeResponse struct {
 	Draining *Draining `protobuf:"bytes,8,opt,name=draining,proto3" json:"draining,omitempty"`
 	Load     *Load     `protobuf:"bytes,9,opt,name=load,proto3" json:"load,omitempty"`
 	// "prefill" or "decode".
-	Role          string `protobuf:"bytes,10,opt,name=role,proto3" json:"role,omitempty"`
+	Role              string     `protobuf:"bytes,10,opt,name=role,proto3" json:"role,omitempty"`
+	StartedUnixMillis int64      `protobuf:"varint,11,opt,name=started_unix_millis,json=startedUnixMillis,proto3" json:"started_unix_millis,omitempty"`
+	Model             *PageModel `protobuf:"bytes,12,opt,name=model,proto3" json:"model,omitempty"`
+	KvDtype           string     `protobuf:"bytes,13,opt,name=kv_dtype,json=kvDtype,proto3" json:"kv_dtype,omitempty"`
+	Kernels           string     `protobuf:"bytes,14,opt,name=kernels,proto3" json:"kernels,omitempty"`
+	// The card's name, or empty on the CPU.
+	Gpu           string `protobuf:"bytes,15,opt,name=gpu,proto3" json:"gpu,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -310,6 +316,258 @@ func (x *DescribeResponse) GetRole() string {
 	return ""
 }
 
+func (x *DescribeResponse) GetStartedUnixMillis() int64 {
+	if x != nil {
+		return x.StartedUnixMillis
+	}
+	return 0
+}
+
+func (x *DescribeResponse) GetModel() *PageModel {
+	if x != nil {
+		return x.Model
+	}
+	return nil
+}
+
+func (x *DescribeResponse) GetKvDtype() string {
+	if x != nil {
+		return x.KvDtype
+	}
+	return ""
+}
+
+func (x *DescribeResponse) GetKernels() string {
+	if x != nil {
+		return x.Kernels
+	}
+	return ""
+}
+
+func (x *DescribeResponse) GetGpu() string {
+	if x != nil {
+		return x.Gpu
+	}
+	return ""
+}
+
+type RootsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tenant        string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	CacheSalt     string                 `protobuf:"bytes,2,opt,name=cache_salt,json=cacheSalt,proto3" json:"cache_salt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RootsRequest) Reset() {
+	*x = RootsRequest{}
+	mi := &file_terrace_v1_node_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RootsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RootsRequest) ProtoMessage() {}
+
+func (x *RootsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RootsRequest.ProtoReflect.Descriptor instead.
+func (*RootsRequest) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *RootsRequest) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *RootsRequest) GetCacheSalt() string {
+	if x != nil {
+		return x.CacheSalt
+	}
+	return ""
+}
+
+type RootsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Full  []byte                 `protobuf:"bytes,1,opt,name=full,proto3" json:"full,omitempty"`
+	// Empty if the model has no window group.
+	Window        []byte `protobuf:"bytes,2,opt,name=window,proto3" json:"window,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RootsResponse) Reset() {
+	*x = RootsResponse{}
+	mi := &file_terrace_v1_node_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RootsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RootsResponse) ProtoMessage() {}
+
+func (x *RootsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RootsResponse.ProtoReflect.Descriptor instead.
+func (*RootsResponse) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *RootsResponse) GetFull() []byte {
+	if x != nil {
+		return x.Full
+	}
+	return nil
+}
+
+func (x *RootsResponse) GetWindow() []byte {
+	if x != nil {
+		return x.Window
+	}
+	return nil
+}
+
+type ReadGpuRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadGpuRequest) Reset() {
+	*x = ReadGpuRequest{}
+	mi := &file_terrace_v1_node_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadGpuRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadGpuRequest) ProtoMessage() {}
+
+func (x *ReadGpuRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadGpuRequest.ProtoReflect.Descriptor instead.
+func (*ReadGpuRequest) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{4}
+}
+
+type ReadGpuResponse struct {
+	state              protoimpl.MessageState `protogen:"open.v1"`
+	Index              uint32                 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	MemoryTotalBytes   uint64                 `protobuf:"varint,2,opt,name=memory_total_bytes,json=memoryTotalBytes,proto3" json:"memory_total_bytes,omitempty"`
+	MemoryUsedBytes    uint64                 `protobuf:"varint,3,opt,name=memory_used_bytes,json=memoryUsedBytes,proto3" json:"memory_used_bytes,omitempty"`
+	UtilizationPercent uint32                 `protobuf:"varint,4,opt,name=utilization_percent,json=utilizationPercent,proto3" json:"utilization_percent,omitempty"`
+	TemperatureCelsius uint32                 `protobuf:"varint,5,opt,name=temperature_celsius,json=temperatureCelsius,proto3" json:"temperature_celsius,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *ReadGpuResponse) Reset() {
+	*x = ReadGpuResponse{}
+	mi := &file_terrace_v1_node_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadGpuResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadGpuResponse) ProtoMessage() {}
+
+func (x *ReadGpuResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadGpuResponse.ProtoReflect.Descriptor instead.
+func (*ReadGpuResponse) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ReadGpuResponse) GetIndex() uint32 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *ReadGpuResponse) GetMemoryTotalBytes() uint64 {
+	if x != nil {
+		return x.MemoryTotalBytes
+	}
+	return 0
+}
+
+func (x *ReadGpuResponse) GetMemoryUsedBytes() uint64 {
+	if x != nil {
+		return x.MemoryUsedBytes
+	}
+	return 0
+}
+
+func (x *ReadGpuResponse) GetUtilizationPercent() uint32 {
+	if x != nil {
+		return x.UtilizationPercent
+	}
+	return 0
+}
+
+func (x *ReadGpuResponse) GetTemperatureCelsius() uint32 {
+	if x != nil {
+		return x.TemperatureCelsius
+	}
+	return 0
+}
+
 // Draining is also a detail of the UNAVAILABLE with which such a node refuses a call.
 type Draining struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -321,7 +579,7 @@ type Draining struct {
 
 func (x *Draining) Reset() {
 	*x = Draining{}
-	mi := &file_terrace_v1_node_proto_msgTypes[2]
+	mi := &file_terrace_v1_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -333,7 +591,7 @@ func (x *Draining) String() string {
 func (*Draining) ProtoMessage() {}
 
 func (x *Draining) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[2]
+	mi := &file_terrace_v1_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -346,7 +604,7 @@ func (x *Draining) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Draining.ProtoReflect.Descriptor instead.
 func (*Draining) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{2}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Draining) GetOverdue() bool {
@@ -367,7 +625,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_terrace_v1_node_proto_msgTypes[3]
+	mi := &file_terrace_v1_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -379,7 +637,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[3]
+	mi := &file_terrace_v1_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -392,7 +650,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{3}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *DrainRequest) GetMilliseconds() uint64 {
@@ -417,7 +675,7 @@ type DrainResponse struct {
 
 func (x *DrainResponse) Reset() {
 	*x = DrainResponse{}
-	mi := &file_terrace_v1_node_proto_msgTypes[4]
+	mi := &file_terrace_v1_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -429,7 +687,7 @@ func (x *DrainResponse) String() string {
 func (*DrainResponse) ProtoMessage() {}
 
 func (x *DrainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[4]
+	mi := &file_terrace_v1_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -442,7 +700,7 @@ func (x *DrainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainResponse.ProtoReflect.Descriptor instead.
 func (*DrainResponse) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{4}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{8}
 }
 
 // Load is what a router needs to estimate a node's time to a first token.
@@ -470,7 +728,7 @@ type Load struct {
 
 func (x *Load) Reset() {
 	*x = Load{}
-	mi := &file_terrace_v1_node_proto_msgTypes[5]
+	mi := &file_terrace_v1_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -482,7 +740,7 @@ func (x *Load) String() string {
 func (*Load) ProtoMessage() {}
 
 func (x *Load) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[5]
+	mi := &file_terrace_v1_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -495,7 +753,7 @@ func (x *Load) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Load.ProtoReflect.Descriptor instead.
 func (*Load) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{5}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Load) GetRunning() uint32 {
@@ -585,7 +843,7 @@ type Costs struct {
 
 func (x *Costs) Reset() {
 	*x = Costs{}
-	mi := &file_terrace_v1_node_proto_msgTypes[6]
+	mi := &file_terrace_v1_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -597,7 +855,7 @@ func (x *Costs) String() string {
 func (*Costs) ProtoMessage() {}
 
 func (x *Costs) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[6]
+	mi := &file_terrace_v1_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -610,7 +868,7 @@ func (x *Costs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Costs.ProtoReflect.Descriptor instead.
 func (*Costs) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{6}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Costs) GetCompute() float32 {
@@ -659,7 +917,7 @@ type Served struct {
 
 func (x *Served) Reset() {
 	*x = Served{}
-	mi := &file_terrace_v1_node_proto_msgTypes[7]
+	mi := &file_terrace_v1_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -671,7 +929,7 @@ func (x *Served) String() string {
 func (*Served) ProtoMessage() {}
 
 func (x *Served) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[7]
+	mi := &file_terrace_v1_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -684,7 +942,7 @@ func (x *Served) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Served.ProtoReflect.Descriptor instead.
 func (*Served) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{7}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Served) GetMarks() []uint64 {
@@ -721,7 +979,7 @@ type Prompt struct {
 
 func (x *Prompt) Reset() {
 	*x = Prompt{}
-	mi := &file_terrace_v1_node_proto_msgTypes[8]
+	mi := &file_terrace_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -733,7 +991,7 @@ func (x *Prompt) String() string {
 func (*Prompt) ProtoMessage() {}
 
 func (x *Prompt) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[8]
+	mi := &file_terrace_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -746,7 +1004,7 @@ func (x *Prompt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Prompt.ProtoReflect.Descriptor instead.
 func (*Prompt) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{8}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Prompt) GetInput() isPrompt_Input {
@@ -812,7 +1070,7 @@ type TokenIds struct {
 
 func (x *TokenIds) Reset() {
 	*x = TokenIds{}
-	mi := &file_terrace_v1_node_proto_msgTypes[9]
+	mi := &file_terrace_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -824,7 +1082,7 @@ func (x *TokenIds) String() string {
 func (*TokenIds) ProtoMessage() {}
 
 func (x *TokenIds) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[9]
+	mi := &file_terrace_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -837,7 +1095,7 @@ func (x *TokenIds) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenIds.ProtoReflect.Descriptor instead.
 func (*TokenIds) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{9}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *TokenIds) GetIds() []int32 {
@@ -858,7 +1116,7 @@ type PrefillRequest struct {
 
 func (x *PrefillRequest) Reset() {
 	*x = PrefillRequest{}
-	mi := &file_terrace_v1_node_proto_msgTypes[10]
+	mi := &file_terrace_v1_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -870,7 +1128,7 @@ func (x *PrefillRequest) String() string {
 func (*PrefillRequest) ProtoMessage() {}
 
 func (x *PrefillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[10]
+	mi := &file_terrace_v1_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -883,7 +1141,7 @@ func (x *PrefillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrefillRequest.ProtoReflect.Descriptor instead.
 func (*PrefillRequest) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{10}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *PrefillRequest) GetPrompt() *Prompt {
@@ -911,14 +1169,16 @@ type PrefillResponse struct {
 	Reused []Tier `protobuf:"varint,3,rep,packed,name=reused,proto3,enum=terrace.v1.Tier" json:"reused,omitempty"`
 	// Added by a caller that relays this: the address of the store that the pages
 	// are in, unless that is the decode node's own.
-	Store         string `protobuf:"bytes,4,opt,name=store,proto3" json:"store,omitempty"`
+	Store string `protobuf:"bytes,4,opt,name=store,proto3" json:"store,omitempty"`
+	// With `done`.
+	Delays        *Delays `protobuf:"bytes,5,opt,name=delays,proto3" json:"delays,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PrefillResponse) Reset() {
 	*x = PrefillResponse{}
-	mi := &file_terrace_v1_node_proto_msgTypes[11]
+	mi := &file_terrace_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -930,7 +1190,7 @@ func (x *PrefillResponse) String() string {
 func (*PrefillResponse) ProtoMessage() {}
 
 func (x *PrefillResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[11]
+	mi := &file_terrace_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -943,7 +1203,7 @@ func (x *PrefillResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrefillResponse.ProtoReflect.Descriptor instead.
 func (*PrefillResponse) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PrefillResponse) GetStoredTokens() uint32 {
@@ -974,6 +1234,68 @@ func (x *PrefillResponse) GetStore() string {
 	return ""
 }
 
+func (x *PrefillResponse) GetDelays() *Delays {
+	if x != nil {
+		return x.Delays
+	}
+	return nil
+}
+
+// Delays is what has held a request up on one node so far.
+type Delays struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Time before its first step in which it only waited, for room or for its turn.
+	QueueMicros uint64 `protobuf:"varint,1,opt,name=queue_micros,json=queueMicros,proto3" json:"queue_micros,omitempty"`
+	// Times that it gave up its pages for lack of device memory.
+	Parked        uint32 `protobuf:"varint,2,opt,name=parked,proto3" json:"parked,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Delays) Reset() {
+	*x = Delays{}
+	mi := &file_terrace_v1_node_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Delays) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Delays) ProtoMessage() {}
+
+func (x *Delays) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Delays.ProtoReflect.Descriptor instead.
+func (*Delays) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Delays) GetQueueMicros() uint64 {
+	if x != nil {
+		return x.QueueMicros
+	}
+	return 0
+}
+
+func (x *Delays) GetParked() uint32 {
+	if x != nil {
+		return x.Parked
+	}
+	return 0
+}
+
 type GenerateRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Event:
@@ -987,7 +1309,7 @@ type GenerateRequest struct {
 
 func (x *GenerateRequest) Reset() {
 	*x = GenerateRequest{}
-	mi := &file_terrace_v1_node_proto_msgTypes[12]
+	mi := &file_terrace_v1_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -999,7 +1321,7 @@ func (x *GenerateRequest) String() string {
 func (*GenerateRequest) ProtoMessage() {}
 
 func (x *GenerateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[12]
+	mi := &file_terrace_v1_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1012,7 +1334,7 @@ func (x *GenerateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GenerateRequest.ProtoReflect.Descriptor instead.
 func (*GenerateRequest) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{12}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GenerateRequest) GetEvent() isGenerateRequest_Event {
@@ -1082,7 +1404,7 @@ type Start struct {
 
 func (x *Start) Reset() {
 	*x = Start{}
-	mi := &file_terrace_v1_node_proto_msgTypes[13]
+	mi := &file_terrace_v1_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1094,7 +1416,7 @@ func (x *Start) String() string {
 func (*Start) ProtoMessage() {}
 
 func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[13]
+	mi := &file_terrace_v1_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1107,7 +1429,7 @@ func (x *Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Start.ProtoReflect.Descriptor instead.
 func (*Start) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{13}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Start) GetPrompt() *Prompt {
@@ -1184,7 +1506,7 @@ type Grammar struct {
 
 func (x *Grammar) Reset() {
 	*x = Grammar{}
-	mi := &file_terrace_v1_node_proto_msgTypes[14]
+	mi := &file_terrace_v1_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1196,7 +1518,7 @@ func (x *Grammar) String() string {
 func (*Grammar) ProtoMessage() {}
 
 func (x *Grammar) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[14]
+	mi := &file_terrace_v1_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1209,7 +1531,7 @@ func (x *Grammar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grammar.ProtoReflect.Descriptor instead.
 func (*Grammar) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{14}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Grammar) GetRule() isGrammar_Rule {
@@ -1325,7 +1647,7 @@ type GrammarList struct {
 
 func (x *GrammarList) Reset() {
 	*x = GrammarList{}
-	mi := &file_terrace_v1_node_proto_msgTypes[15]
+	mi := &file_terrace_v1_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1337,7 +1659,7 @@ func (x *GrammarList) String() string {
 func (*GrammarList) ProtoMessage() {}
 
 func (x *GrammarList) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[15]
+	mi := &file_terrace_v1_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1350,7 +1672,7 @@ func (x *GrammarList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrammarList.ProtoReflect.Descriptor instead.
 func (*GrammarList) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{15}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *GrammarList) GetItems() []*Grammar {
@@ -1371,7 +1693,7 @@ type GrammarRepeat struct {
 
 func (x *GrammarRepeat) Reset() {
 	*x = GrammarRepeat{}
-	mi := &file_terrace_v1_node_proto_msgTypes[16]
+	mi := &file_terrace_v1_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1383,7 +1705,7 @@ func (x *GrammarRepeat) String() string {
 func (*GrammarRepeat) ProtoMessage() {}
 
 func (x *GrammarRepeat) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[16]
+	mi := &file_terrace_v1_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1396,7 +1718,7 @@ func (x *GrammarRepeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrammarRepeat.ProtoReflect.Descriptor instead.
 func (*GrammarRepeat) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{16}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *GrammarRepeat) GetItem() *Grammar {
@@ -1434,7 +1756,7 @@ type Sampling struct {
 
 func (x *Sampling) Reset() {
 	*x = Sampling{}
-	mi := &file_terrace_v1_node_proto_msgTypes[17]
+	mi := &file_terrace_v1_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1446,7 +1768,7 @@ func (x *Sampling) String() string {
 func (*Sampling) ProtoMessage() {}
 
 func (x *Sampling) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[17]
+	mi := &file_terrace_v1_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1459,7 +1781,7 @@ func (x *Sampling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sampling.ProtoReflect.Descriptor instead.
 func (*Sampling) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{17}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Sampling) GetTemperature() float32 {
@@ -1546,7 +1868,7 @@ type GenerateResponse struct {
 
 func (x *GenerateResponse) Reset() {
 	*x = GenerateResponse{}
-	mi := &file_terrace_v1_node_proto_msgTypes[18]
+	mi := &file_terrace_v1_node_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1558,7 +1880,7 @@ func (x *GenerateResponse) String() string {
 func (*GenerateResponse) ProtoMessage() {}
 
 func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[18]
+	mi := &file_terrace_v1_node_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1571,7 +1893,7 @@ func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GenerateResponse.ProtoReflect.Descriptor instead.
 func (*GenerateResponse) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{18}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *GenerateResponse) GetEvent() isGenerateResponse_Event {
@@ -1645,7 +1967,7 @@ type NeedPrefill struct {
 
 func (x *NeedPrefill) Reset() {
 	*x = NeedPrefill{}
-	mi := &file_terrace_v1_node_proto_msgTypes[19]
+	mi := &file_terrace_v1_node_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1657,7 +1979,7 @@ func (x *NeedPrefill) String() string {
 func (*NeedPrefill) ProtoMessage() {}
 
 func (x *NeedPrefill) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[19]
+	mi := &file_terrace_v1_node_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1670,7 +1992,7 @@ func (x *NeedPrefill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NeedPrefill.ProtoReflect.Descriptor instead.
 func (*NeedPrefill) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{19}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *NeedPrefill) GetHeldTokens() uint32 {
@@ -1703,15 +2025,18 @@ type Started struct {
 	DiskTokens   uint32                 `protobuf:"varint,3,opt,name=disk_tokens,json=diskTokens,proto3" json:"disk_tokens,omitempty"`
 	MissReason   MissReason             `protobuf:"varint,4,opt,name=miss_reason,json=missReason,proto3,enum=terrace.v1.MissReason" json:"miss_reason,omitempty"`
 	// Pages from a prefill node were used.
-	HandedOff     bool   `protobuf:"varint,5,opt,name=handed_off,json=handedOff,proto3" json:"handed_off,omitempty"`
-	PeerTokens    uint32 `protobuf:"varint,6,opt,name=peer_tokens,json=peerTokens,proto3" json:"peer_tokens,omitempty"`
+	HandedOff  bool       `protobuf:"varint,5,opt,name=handed_off,json=handedOff,proto3" json:"handed_off,omitempty"`
+	PeerTokens uint32     `protobuf:"varint,6,opt,name=peer_tokens,json=peerTokens,proto3" json:"peer_tokens,omitempty"`
+	Landmarks  *Landmarks `protobuf:"bytes,7,opt,name=landmarks,proto3" json:"landmarks,omitempty"`
+	// Leading tokens whose full pages this node found, whether or not a window made them usable.
+	MatchedTokens uint32 `protobuf:"varint,8,opt,name=matched_tokens,json=matchedTokens,proto3" json:"matched_tokens,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_terrace_v1_node_proto_msgTypes[20]
+	mi := &file_terrace_v1_node_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1723,7 +2048,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[20]
+	mi := &file_terrace_v1_node_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1736,7 +2061,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{20}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Started) GetDeviceTokens() uint32 {
@@ -1781,6 +2106,74 @@ func (x *Started) GetPeerTokens() uint32 {
 	return 0
 }
 
+func (x *Started) GetLandmarks() *Landmarks {
+	if x != nil {
+		return x.Landmarks
+	}
+	return nil
+}
+
+func (x *Started) GetMatchedTokens() uint32 {
+	if x != nil {
+		return x.MatchedTokens
+	}
+	return 0
+}
+
+// Landmarks names a few of a prompt's full pages, by which its chain can be found later.
+type Landmarks struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 32 bytes a key, root first. The last is that of the last page that a cache could supply.
+	Keys          []byte `protobuf:"bytes,1,opt,name=keys,proto3" json:"keys,omitempty"`
+	PageTokens    uint32 `protobuf:"varint,2,opt,name=page_tokens,json=pageTokens,proto3" json:"page_tokens,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Landmarks) Reset() {
+	*x = Landmarks{}
+	mi := &file_terrace_v1_node_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Landmarks) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Landmarks) ProtoMessage() {}
+
+func (x *Landmarks) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Landmarks.ProtoReflect.Descriptor instead.
+func (*Landmarks) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *Landmarks) GetKeys() []byte {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *Landmarks) GetPageTokens() uint32 {
+	if x != nil {
+		return x.PageTokens
+	}
+	return 0
+}
+
 type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    int32                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1788,14 +2181,16 @@ type Token struct {
 	Logprob float32        `protobuf:"fixed32,2,opt,name=logprob,proto3" json:"logprob,omitempty"`
 	Top     []*Alternative `protobuf:"bytes,3,rep,name=top,proto3" json:"top,omitempty"`
 	// Set on the reply's last token.
-	Finish        FinishReason `protobuf:"varint,4,opt,name=finish,proto3,enum=terrace.v1.FinishReason" json:"finish,omitempty"`
+	Finish FinishReason `protobuf:"varint,4,opt,name=finish,proto3,enum=terrace.v1.FinishReason" json:"finish,omitempty"`
+	// Set on the first token from a node, and whenever it has changed.
+	Delays        *Delays `protobuf:"bytes,5,opt,name=delays,proto3" json:"delays,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_terrace_v1_node_proto_msgTypes[21]
+	mi := &file_terrace_v1_node_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1807,7 +2202,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[21]
+	mi := &file_terrace_v1_node_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1820,7 +2215,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{21}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Token) GetId() int32 {
@@ -1851,6 +2246,13 @@ func (x *Token) GetFinish() FinishReason {
 	return FinishReason_FINISH_REASON_UNSPECIFIED
 }
 
+func (x *Token) GetDelays() *Delays {
+	if x != nil {
+		return x.Delays
+	}
+	return nil
+}
+
 type Alternative struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            int32                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1861,7 +2263,7 @@ type Alternative struct {
 
 func (x *Alternative) Reset() {
 	*x = Alternative{}
-	mi := &file_terrace_v1_node_proto_msgTypes[22]
+	mi := &file_terrace_v1_node_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1873,7 +2275,7 @@ func (x *Alternative) String() string {
 func (*Alternative) ProtoMessage() {}
 
 func (x *Alternative) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[22]
+	mi := &file_terrace_v1_node_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1886,7 +2288,7 @@ func (x *Alternative) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Alternative.ProtoReflect.Descriptor instead.
 func (*Alternative) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{22}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Alternative) GetId() int32 {
@@ -1911,7 +2313,7 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"terrace.v1\x1a\x15terrace/v1/tier.proto\"H\n" +
 	"\x0fDescribeRequest\x12\x12\n" +
 	"\x04life\x18\x01 \x01(\x06R\x04life\x12!\n" +
-	"\fserved_count\x18\x02 \x01(\x04R\vservedCount\"\xde\x02\n" +
+	"\fserved_count\x18\x02 \x01(\x04R\vservedCount\"\x82\x04\n" +
 	"\x10DescribeResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vfingerprint\x18\x02 \x01(\tR\vfingerprint\x12%\n" +
@@ -1925,7 +2327,26 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\bdraining\x18\b \x01(\v2\x14.terrace.v1.DrainingR\bdraining\x12$\n" +
 	"\x04load\x18\t \x01(\v2\x10.terrace.v1.LoadR\x04load\x12\x12\n" +
 	"\x04role\x18\n" +
-	" \x01(\tR\x04role\"$\n" +
+	" \x01(\tR\x04role\x12.\n" +
+	"\x13started_unix_millis\x18\v \x01(\x03R\x11startedUnixMillis\x12+\n" +
+	"\x05model\x18\f \x01(\v2\x15.terrace.v1.PageModelR\x05model\x12\x19\n" +
+	"\bkv_dtype\x18\r \x01(\tR\akvDtype\x12\x18\n" +
+	"\akernels\x18\x0e \x01(\tR\akernels\x12\x10\n" +
+	"\x03gpu\x18\x0f \x01(\tR\x03gpu\"E\n" +
+	"\fRootsRequest\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x1d\n" +
+	"\n" +
+	"cache_salt\x18\x02 \x01(\tR\tcacheSalt\";\n" +
+	"\rRootsResponse\x12\x12\n" +
+	"\x04full\x18\x01 \x01(\fR\x04full\x12\x16\n" +
+	"\x06window\x18\x02 \x01(\fR\x06window\"\x10\n" +
+	"\x0eReadGpuRequest\"\xe3\x01\n" +
+	"\x0fReadGpuResponse\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\rR\x05index\x12,\n" +
+	"\x12memory_total_bytes\x18\x02 \x01(\x04R\x10memoryTotalBytes\x12*\n" +
+	"\x11memory_used_bytes\x18\x03 \x01(\x04R\x0fmemoryUsedBytes\x12/\n" +
+	"\x13utilization_percent\x18\x04 \x01(\rR\x12utilizationPercent\x12/\n" +
+	"\x13temperature_celsius\x18\x05 \x01(\rR\x12temperatureCelsius\"$\n" +
 	"\bDraining\x12\x18\n" +
 	"\aoverdue\x18\x01 \x01(\bR\aoverdue\"F\n" +
 	"\fDrainRequest\x12\"\n" +
@@ -1968,12 +2389,16 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\x0ePrefillRequest\x12*\n" +
 	"\x06prompt\x18\x01 \x01(\v2\x12.terrace.v1.PromptR\x06prompt\x12\x1f\n" +
 	"\vheld_tokens\x18\x02 \x01(\rR\n" +
-	"heldTokens\"\x8a\x01\n" +
+	"heldTokens\"\xb6\x01\n" +
 	"\x0fPrefillResponse\x12#\n" +
 	"\rstored_tokens\x18\x01 \x01(\rR\fstoredTokens\x12\x12\n" +
 	"\x04done\x18\x02 \x01(\bR\x04done\x12(\n" +
 	"\x06reused\x18\x03 \x03(\x0e2\x10.terrace.v1.TierR\x06reused\x12\x14\n" +
-	"\x05store\x18\x04 \x01(\tR\x05store\"~\n" +
+	"\x05store\x18\x04 \x01(\tR\x05store\x12*\n" +
+	"\x06delays\x18\x05 \x01(\v2\x12.terrace.v1.DelaysR\x06delays\"C\n" +
+	"\x06Delays\x12!\n" +
+	"\fqueue_micros\x18\x01 \x01(\x04R\vqueueMicros\x12\x16\n" +
+	"\x06parked\x18\x02 \x01(\rR\x06parked\"~\n" +
 	"\x0fGenerateRequest\x12)\n" +
 	"\x05start\x18\x01 \x01(\v2\x11.terrace.v1.StartH\x00R\x05start\x127\n" +
 	"\aprefill\x18\x02 \x01(\v2\x1b.terrace.v1.PrefillResponseH\x00R\aprefillB\a\n" +
@@ -2029,7 +2454,7 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\vheld_tokens\x18\x01 \x01(\rR\n" +
 	"heldTokens\x12#\n" +
 	"\rcached_tokens\x18\x02 \x01(\rR\fcachedTokens\x12#\n" +
-	"\rfailed_stores\x18\x03 \x03(\tR\ffailedStores\"\xe7\x01\n" +
+	"\rfailed_stores\x18\x03 \x03(\tR\ffailedStores\"\xc3\x02\n" +
 	"\aStarted\x12#\n" +
 	"\rdevice_tokens\x18\x01 \x01(\rR\fdeviceTokens\x12\x1d\n" +
 	"\n" +
@@ -2041,12 +2466,19 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"handed_off\x18\x05 \x01(\bR\thandedOff\x12\x1f\n" +
 	"\vpeer_tokens\x18\x06 \x01(\rR\n" +
-	"peerTokens\"\x8e\x01\n" +
+	"peerTokens\x123\n" +
+	"\tlandmarks\x18\a \x01(\v2\x15.terrace.v1.LandmarksR\tlandmarks\x12%\n" +
+	"\x0ematched_tokens\x18\b \x01(\rR\rmatchedTokens\"@\n" +
+	"\tLandmarks\x12\x12\n" +
+	"\x04keys\x18\x01 \x01(\fR\x04keys\x12\x1f\n" +
+	"\vpage_tokens\x18\x02 \x01(\rR\n" +
+	"pageTokens\"\xba\x01\n" +
 	"\x05Token\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x18\n" +
 	"\alogprob\x18\x02 \x01(\x02R\alogprob\x12)\n" +
 	"\x03top\x18\x03 \x03(\v2\x17.terrace.v1.AlternativeR\x03top\x120\n" +
-	"\x06finish\x18\x04 \x01(\x0e2\x18.terrace.v1.FinishReasonR\x06finish\"7\n" +
+	"\x06finish\x18\x04 \x01(\x0e2\x18.terrace.v1.FinishReasonR\x06finish\x12*\n" +
+	"\x06delays\x18\x05 \x01(\v2\x12.terrace.v1.DelaysR\x06delays\"7\n" +
 	"\vAlternative\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x18\n" +
 	"\alogprob\x18\x02 \x01(\x02R\alogprob*\xe7\x01\n" +
@@ -2063,10 +2495,12 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\fFinishReason\x12\x1d\n" +
 	"\x19FINISH_REASON_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12FINISH_REASON_STOP\x10\x01\x12\x18\n" +
-	"\x14FINISH_REASON_LENGTH\x10\x022\x92\x01\n" +
+	"\x14FINISH_REASON_LENGTH\x10\x022\x94\x02\n" +
 	"\vNodeService\x12E\n" +
 	"\bDescribe\x12\x1b.terrace.v1.DescribeRequest\x1a\x1c.terrace.v1.DescribeResponse\x12<\n" +
-	"\x05Drain\x12\x18.terrace.v1.DrainRequest\x1a\x19.terrace.v1.DrainResponse2V\n" +
+	"\x05Drain\x12\x18.terrace.v1.DrainRequest\x1a\x19.terrace.v1.DrainResponse\x12<\n" +
+	"\x05Roots\x12\x18.terrace.v1.RootsRequest\x1a\x19.terrace.v1.RootsResponse\x12B\n" +
+	"\aReadGpu\x12\x1a.terrace.v1.ReadGpuRequest\x1a\x1b.terrace.v1.ReadGpuResponse2V\n" +
 	"\x0ePrefillService\x12D\n" +
 	"\aPrefill\x12\x1a.terrace.v1.PrefillRequest\x1a\x1b.terrace.v1.PrefillResponse0\x012Z\n" +
 	"\rDecodeService\x12I\n" +
@@ -2085,76 +2519,91 @@ func file_terrace_v1_node_proto_rawDescGZIP() []byte {
 }
 
 var file_terrace_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_terrace_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_terrace_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_terrace_v1_node_proto_goTypes = []any{
 	(MissReason)(0),          // 0: terrace.v1.MissReason
 	(FinishReason)(0),        // 1: terrace.v1.FinishReason
 	(*DescribeRequest)(nil),  // 2: terrace.v1.DescribeRequest
 	(*DescribeResponse)(nil), // 3: terrace.v1.DescribeResponse
-	(*Draining)(nil),         // 4: terrace.v1.Draining
-	(*DrainRequest)(nil),     // 5: terrace.v1.DrainRequest
-	(*DrainResponse)(nil),    // 6: terrace.v1.DrainResponse
-	(*Load)(nil),             // 7: terrace.v1.Load
-	(*Costs)(nil),            // 8: terrace.v1.Costs
-	(*Served)(nil),           // 9: terrace.v1.Served
-	(*Prompt)(nil),           // 10: terrace.v1.Prompt
-	(*TokenIds)(nil),         // 11: terrace.v1.TokenIds
-	(*PrefillRequest)(nil),   // 12: terrace.v1.PrefillRequest
-	(*PrefillResponse)(nil),  // 13: terrace.v1.PrefillResponse
-	(*GenerateRequest)(nil),  // 14: terrace.v1.GenerateRequest
-	(*Start)(nil),            // 15: terrace.v1.Start
-	(*Grammar)(nil),          // 16: terrace.v1.Grammar
-	(*GrammarList)(nil),      // 17: terrace.v1.GrammarList
-	(*GrammarRepeat)(nil),    // 18: terrace.v1.GrammarRepeat
-	(*Sampling)(nil),         // 19: terrace.v1.Sampling
-	(*GenerateResponse)(nil), // 20: terrace.v1.GenerateResponse
-	(*NeedPrefill)(nil),      // 21: terrace.v1.NeedPrefill
-	(*Started)(nil),          // 22: terrace.v1.Started
-	(*Token)(nil),            // 23: terrace.v1.Token
-	(*Alternative)(nil),      // 24: terrace.v1.Alternative
-	nil,                      // 25: terrace.v1.Sampling.LogitBiasEntry
-	(*TierStats)(nil),        // 26: terrace.v1.TierStats
-	(Tier)(0),                // 27: terrace.v1.Tier
+	(*RootsRequest)(nil),     // 4: terrace.v1.RootsRequest
+	(*RootsResponse)(nil),    // 5: terrace.v1.RootsResponse
+	(*ReadGpuRequest)(nil),   // 6: terrace.v1.ReadGpuRequest
+	(*ReadGpuResponse)(nil),  // 7: terrace.v1.ReadGpuResponse
+	(*Draining)(nil),         // 8: terrace.v1.Draining
+	(*DrainRequest)(nil),     // 9: terrace.v1.DrainRequest
+	(*DrainResponse)(nil),    // 10: terrace.v1.DrainResponse
+	(*Load)(nil),             // 11: terrace.v1.Load
+	(*Costs)(nil),            // 12: terrace.v1.Costs
+	(*Served)(nil),           // 13: terrace.v1.Served
+	(*Prompt)(nil),           // 14: terrace.v1.Prompt
+	(*TokenIds)(nil),         // 15: terrace.v1.TokenIds
+	(*PrefillRequest)(nil),   // 16: terrace.v1.PrefillRequest
+	(*PrefillResponse)(nil),  // 17: terrace.v1.PrefillResponse
+	(*Delays)(nil),           // 18: terrace.v1.Delays
+	(*GenerateRequest)(nil),  // 19: terrace.v1.GenerateRequest
+	(*Start)(nil),            // 20: terrace.v1.Start
+	(*Grammar)(nil),          // 21: terrace.v1.Grammar
+	(*GrammarList)(nil),      // 22: terrace.v1.GrammarList
+	(*GrammarRepeat)(nil),    // 23: terrace.v1.GrammarRepeat
+	(*Sampling)(nil),         // 24: terrace.v1.Sampling
+	(*GenerateResponse)(nil), // 25: terrace.v1.GenerateResponse
+	(*NeedPrefill)(nil),      // 26: terrace.v1.NeedPrefill
+	(*Started)(nil),          // 27: terrace.v1.Started
+	(*Landmarks)(nil),        // 28: terrace.v1.Landmarks
+	(*Token)(nil),            // 29: terrace.v1.Token
+	(*Alternative)(nil),      // 30: terrace.v1.Alternative
+	nil,                      // 31: terrace.v1.Sampling.LogitBiasEntry
+	(*TierStats)(nil),        // 32: terrace.v1.TierStats
+	(*PageModel)(nil),        // 33: terrace.v1.PageModel
+	(Tier)(0),                // 34: terrace.v1.Tier
 }
 var file_terrace_v1_node_proto_depIdxs = []int32{
-	26, // 0: terrace.v1.DescribeResponse.device:type_name -> terrace.v1.TierStats
-	4,  // 1: terrace.v1.DescribeResponse.draining:type_name -> terrace.v1.Draining
-	7,  // 2: terrace.v1.DescribeResponse.load:type_name -> terrace.v1.Load
-	8,  // 3: terrace.v1.Load.costs:type_name -> terrace.v1.Costs
-	9,  // 4: terrace.v1.Load.served:type_name -> terrace.v1.Served
-	11, // 5: terrace.v1.Prompt.tokens:type_name -> terrace.v1.TokenIds
-	10, // 6: terrace.v1.PrefillRequest.prompt:type_name -> terrace.v1.Prompt
-	27, // 7: terrace.v1.PrefillResponse.reused:type_name -> terrace.v1.Tier
-	15, // 8: terrace.v1.GenerateRequest.start:type_name -> terrace.v1.Start
-	13, // 9: terrace.v1.GenerateRequest.prefill:type_name -> terrace.v1.PrefillResponse
-	10, // 10: terrace.v1.Start.prompt:type_name -> terrace.v1.Prompt
-	19, // 11: terrace.v1.Start.sampling:type_name -> terrace.v1.Sampling
-	16, // 12: terrace.v1.Start.grammar:type_name -> terrace.v1.Grammar
-	17, // 13: terrace.v1.Grammar.sequence:type_name -> terrace.v1.GrammarList
-	17, // 14: terrace.v1.Grammar.choice:type_name -> terrace.v1.GrammarList
-	18, // 15: terrace.v1.Grammar.repeat:type_name -> terrace.v1.GrammarRepeat
-	16, // 16: terrace.v1.GrammarList.items:type_name -> terrace.v1.Grammar
-	16, // 17: terrace.v1.GrammarRepeat.item:type_name -> terrace.v1.Grammar
-	25, // 18: terrace.v1.Sampling.logit_bias:type_name -> terrace.v1.Sampling.LogitBiasEntry
-	21, // 19: terrace.v1.GenerateResponse.need_prefill:type_name -> terrace.v1.NeedPrefill
-	22, // 20: terrace.v1.GenerateResponse.started:type_name -> terrace.v1.Started
-	23, // 21: terrace.v1.GenerateResponse.token:type_name -> terrace.v1.Token
-	0,  // 22: terrace.v1.Started.miss_reason:type_name -> terrace.v1.MissReason
-	24, // 23: terrace.v1.Token.top:type_name -> terrace.v1.Alternative
-	1,  // 24: terrace.v1.Token.finish:type_name -> terrace.v1.FinishReason
-	2,  // 25: terrace.v1.NodeService.Describe:input_type -> terrace.v1.DescribeRequest
-	5,  // 26: terrace.v1.NodeService.Drain:input_type -> terrace.v1.DrainRequest
-	12, // 27: terrace.v1.PrefillService.Prefill:input_type -> terrace.v1.PrefillRequest
-	14, // 28: terrace.v1.DecodeService.Generate:input_type -> terrace.v1.GenerateRequest
-	3,  // 29: terrace.v1.NodeService.Describe:output_type -> terrace.v1.DescribeResponse
-	6,  // 30: terrace.v1.NodeService.Drain:output_type -> terrace.v1.DrainResponse
-	13, // 31: terrace.v1.PrefillService.Prefill:output_type -> terrace.v1.PrefillResponse
-	20, // 32: terrace.v1.DecodeService.Generate:output_type -> terrace.v1.GenerateResponse
-	29, // [29:33] is the sub-list for method output_type
-	25, // [25:29] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	32, // 0: terrace.v1.DescribeResponse.device:type_name -> terrace.v1.TierStats
+	8,  // 1: terrace.v1.DescribeResponse.draining:type_name -> terrace.v1.Draining
+	11, // 2: terrace.v1.DescribeResponse.load:type_name -> terrace.v1.Load
+	33, // 3: terrace.v1.DescribeResponse.model:type_name -> terrace.v1.PageModel
+	12, // 4: terrace.v1.Load.costs:type_name -> terrace.v1.Costs
+	13, // 5: terrace.v1.Load.served:type_name -> terrace.v1.Served
+	15, // 6: terrace.v1.Prompt.tokens:type_name -> terrace.v1.TokenIds
+	14, // 7: terrace.v1.PrefillRequest.prompt:type_name -> terrace.v1.Prompt
+	34, // 8: terrace.v1.PrefillResponse.reused:type_name -> terrace.v1.Tier
+	18, // 9: terrace.v1.PrefillResponse.delays:type_name -> terrace.v1.Delays
+	20, // 10: terrace.v1.GenerateRequest.start:type_name -> terrace.v1.Start
+	17, // 11: terrace.v1.GenerateRequest.prefill:type_name -> terrace.v1.PrefillResponse
+	14, // 12: terrace.v1.Start.prompt:type_name -> terrace.v1.Prompt
+	24, // 13: terrace.v1.Start.sampling:type_name -> terrace.v1.Sampling
+	21, // 14: terrace.v1.Start.grammar:type_name -> terrace.v1.Grammar
+	22, // 15: terrace.v1.Grammar.sequence:type_name -> terrace.v1.GrammarList
+	22, // 16: terrace.v1.Grammar.choice:type_name -> terrace.v1.GrammarList
+	23, // 17: terrace.v1.Grammar.repeat:type_name -> terrace.v1.GrammarRepeat
+	21, // 18: terrace.v1.GrammarList.items:type_name -> terrace.v1.Grammar
+	21, // 19: terrace.v1.GrammarRepeat.item:type_name -> terrace.v1.Grammar
+	31, // 20: terrace.v1.Sampling.logit_bias:type_name -> terrace.v1.Sampling.LogitBiasEntry
+	26, // 21: terrace.v1.GenerateResponse.need_prefill:type_name -> terrace.v1.NeedPrefill
+	27, // 22: terrace.v1.GenerateResponse.started:type_name -> terrace.v1.Started
+	29, // 23: terrace.v1.GenerateResponse.token:type_name -> terrace.v1.Token
+	0,  // 24: terrace.v1.Started.miss_reason:type_name -> terrace.v1.MissReason
+	28, // 25: terrace.v1.Started.landmarks:type_name -> terrace.v1.Landmarks
+	30, // 26: terrace.v1.Token.top:type_name -> terrace.v1.Alternative
+	1,  // 27: terrace.v1.Token.finish:type_name -> terrace.v1.FinishReason
+	18, // 28: terrace.v1.Token.delays:type_name -> terrace.v1.Delays
+	2,  // 29: terrace.v1.NodeService.Describe:input_type -> terrace.v1.DescribeRequest
+	9,  // 30: terrace.v1.NodeService.Drain:input_type -> terrace.v1.DrainRequest
+	4,  // 31: terrace.v1.NodeService.Roots:input_type -> terrace.v1.RootsRequest
+	6,  // 32: terrace.v1.NodeService.ReadGpu:input_type -> terrace.v1.ReadGpuRequest
+	16, // 33: terrace.v1.PrefillService.Prefill:input_type -> terrace.v1.PrefillRequest
+	19, // 34: terrace.v1.DecodeService.Generate:input_type -> terrace.v1.GenerateRequest
+	3,  // 35: terrace.v1.NodeService.Describe:output_type -> terrace.v1.DescribeResponse
+	10, // 36: terrace.v1.NodeService.Drain:output_type -> terrace.v1.DrainResponse
+	5,  // 37: terrace.v1.NodeService.Roots:output_type -> terrace.v1.RootsResponse
+	7,  // 38: terrace.v1.NodeService.ReadGpu:output_type -> terrace.v1.ReadGpuResponse
+	17, // 39: terrace.v1.PrefillService.Prefill:output_type -> terrace.v1.PrefillResponse
+	25, // 40: terrace.v1.DecodeService.Generate:output_type -> terrace.v1.GenerateResponse
+	35, // [35:41] is the sub-list for method output_type
+	29, // [29:35] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_terrace_v1_node_proto_init() }
@@ -2163,14 +2612,14 @@ func file_terrace_v1_node_proto_init() {
 		return
 	}
 	file_terrace_v1_tier_proto_init()
-	file_terrace_v1_node_proto_msgTypes[8].OneofWrappers = []any{
+	file_terrace_v1_node_proto_msgTypes[12].OneofWrappers = []any{
 		(*Prompt_Tokens)(nil),
 	}
-	file_terrace_v1_node_proto_msgTypes[12].OneofWrappers = []any{
+	file_terrace_v1_node_proto_msgTypes[17].OneofWrappers = []any{
 		(*GenerateRequest_Start)(nil),
 		(*GenerateRequest_Prefill)(nil),
 	}
-	file_terrace_v1_node_proto_msgTypes[14].OneofWrappers = []any{
+	file_terrace_v1_node_proto_msgTypes[19].OneofWrappers = []any{
 		(*Grammar_Text)(nil),
 		(*Grammar_JsonSchema)(nil),
 		(*Grammar_Until)(nil),
@@ -2178,8 +2627,8 @@ func file_terrace_v1_node_proto_init() {
 		(*Grammar_Choice)(nil),
 		(*Grammar_Repeat)(nil),
 	}
-	file_terrace_v1_node_proto_msgTypes[17].OneofWrappers = []any{}
-	file_terrace_v1_node_proto_msgTypes[18].OneofWrappers = []any{
+	file_terrace_v1_node_proto_msgTypes[22].OneofWrappers = []any{}
+	file_terrace_v1_node_proto_msgTypes[23].OneofWrappers = []any{
 		(*GenerateResponse_NeedPrefill)(nil),
 		(*GenerateResponse_Started)(nil),
 		(*GenerateResponse_Token)(nil),
@@ -2190,7 +2639,7 @@ func file_terrace_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_terrace_v1_node_proto_rawDesc), len(file_terrace_v1_node_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   24,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   3,
 		},

@@ -21,6 +21,8 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	NodeService_Describe_FullMethodName = "/terrace.v1.NodeService/Describe"
 	NodeService_Drain_FullMethodName    = "/terrace.v1.NodeService/Drain"
+	NodeService_Roots_FullMethodName    = "/terrace.v1.NodeService/Roots"
+	NodeService_ReadGpu_FullMethodName  = "/terrace.v1.NodeService/ReadGpu"
 )
 
 // NodeServiceClient is the client API for NodeService service.
@@ -35,6 +37,10 @@ type NodeServiceClient interface {
 	Describe(ctx context.Context, in *DescribeRequest, opts ...grpc.CallOption) (*DescribeResponse, error)
 	// Drain makes the node refuse new work, or take it again. It returns at once.
 	Drain(ctx context.Context, in *DrainRequest, opts ...grpc.CallOption) (*DrainResponse, error)
+	// Roots returns the keys that the chains of a tenant and a salt start from.
+	Roots(ctx context.Context, in *RootsRequest, opts ...grpc.CallOption) (*RootsResponse, error)
+	// ReadGpu returns the readings of a node's card, which are zero where it gives none.
+	ReadGpu(ctx context.Context, in *ReadGpuRequest, opts ...grpc.CallOption) (*ReadGpuResponse, error)
 }
 
 type nodeServiceClient struct {
@@ -65,6 +71,26 @@ func (c *nodeServiceClient) Drain(ctx context.Context, in *DrainRequest, opts ..
 	return out, nil
 }
 
+func (c *nodeServiceClient) Roots(ctx context.Context, in *RootsRequest, opts ...grpc.CallOption) (*RootsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RootsResponse)
+	err := c.cc.Invoke(ctx, NodeService_Roots_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *nodeServiceClient) ReadGpu(ctx context.Context, in *ReadGpuRequest, opts ...grpc.CallOption) (*ReadGpuResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReadGpuResponse)
+	err := c.cc.Invoke(ctx, NodeService_ReadGpu_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // NodeServiceServer is the server API for NodeService service.
 // All implementations must embed UnimplementedNodeServiceServer
 // for forward compatibility.
@@ -77,6 +103,10 @@ type NodeServiceServer interface {
 	Describe(context.Context, *DescribeRequest) (*DescribeResponse, error)
 	// Drain makes the node refuse new work, or take it again. It returns at once.
 	Drain(context.Context, *DrainRequest) (*DrainResponse, error)
+	// Roots returns the keys that the chains of a tenant and a salt start from.
+	Roots(context.Context, *RootsRequest) (*RootsResponse, error)
+	// ReadGpu returns the readings of a node's card, which are zero where it gives none.
+	ReadGpu(context.Context, *ReadGpuRequest) (*ReadGpuResponse, error)
 	mustEmbedUnimplementedNodeServiceServer()
 }
 
@@ -92,6 +122,12 @@ func (UnimplementedNodeServiceServer) Describe(context.Context, *DescribeRequest
 }
 func (UnimplementedNodeServiceServer) Drain(context.Context, *DrainRequest) (*DrainResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Drain not implemented")
+}
+func (UnimplementedNodeServiceServer) Roots(context.Context, *RootsRequest) (*RootsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Roots not implemented")
+}
+func (UnimplementedNodeServiceServer) ReadGpu(context.Context, *ReadGpuRequest) (*ReadGpuResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReadGpu not implemented")
 }
 func (UnimplementedNodeServiceServer) mustEmbedUnimplementedNodeServiceServer() {}
 func (UnimplementedNodeServiceServer) testEmbeddedByValue()                     {}
@@ -150,6 +186,42 @@ func _NodeService_Drain_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _NodeService_Roots_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RootsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServiceServer).Roots(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: NodeService_Roots_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServiceServer).Roots(ctx, req.(*RootsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _NodeService_ReadGpu_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReadGpuRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServiceServer).ReadGpu(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: NodeService_ReadGpu_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServiceServer).ReadGpu(ctx, req.(*ReadGpuRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // NodeService_ServiceDesc is the grpc.ServiceDesc for NodeService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -164,6 +236,14 @@ var NodeService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Drain",
 			Handler:    _NodeService_Drain_Handler,
+		},
+		{
+			MethodName: "Roots",
+			Handler:    _NodeService_Roots_Handler,
+		},
+		{
+			MethodName: "ReadGpu",
+			Handler:    _NodeService_ReadGpu_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

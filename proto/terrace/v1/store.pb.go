@@ -834,7 +834,8 @@ type PageHeader struct {
 	// Kept in RAM only, until its last lease ends.
 	Transient bool `protobuf:"varint,6,opt,name=transient,proto3" json:"transient,omitempty"`
 	// Whose quota the page counts toward. At most 256 bytes.
-	Tenant        string `protobuf:"bytes,7,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Tenant        string     `protobuf:"bytes,7,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Model         *PageModel `protobuf:"bytes,8,opt,name=model,proto3" json:"model,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -916,6 +917,13 @@ func (x *PageHeader) GetTenant() string {
 		return x.Tenant
 	}
 	return ""
+}
+
+func (x *PageHeader) GetModel() *PageModel {
+	if x != nil {
+		return x.Model
+	}
+	return nil
 }
 
 // PageRelease ends a batch's grants: the client will not touch them again.
@@ -1196,7 +1204,7 @@ const file_terrace_v1_store_proto_rawDesc = "" +
 	"\x05epoch\x18\x01 \x01(\x06R\x05epoch\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\tR\x05token\"9\n" +
 	"\tPageBatch\x12,\n" +
-	"\x05pages\x18\x01 \x03(\v2\x16.terrace.v1.PageHeaderR\x05pages\"\xae\x01\n" +
+	"\x05pages\x18\x01 \x03(\v2\x16.terrace.v1.PageHeaderR\x05pages\"\xdb\x01\n" +
 	"\n" +
 	"PageHeader\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x12\n" +
@@ -1205,7 +1213,8 @@ const file_terrace_v1_store_proto_rawDesc = "" +
 	"\x05depth\x18\x04 \x01(\rR\x05depth\x12\x16\n" +
 	"\x06window\x18\x05 \x01(\bR\x06window\x12\x1c\n" +
 	"\ttransient\x18\x06 \x01(\bR\ttransient\x12\x16\n" +
-	"\x06tenant\x18\a \x01(\tR\x06tenant\"L\n" +
+	"\x06tenant\x18\a \x01(\tR\x06tenant\x12+\n" +
+	"\x05model\x18\b \x01(\v2\x15.terrace.v1.PageModelR\x05model\"L\n" +
 	"\vPageRelease\x12\x18\n" +
 	"\apublish\x18\x01 \x01(\bR\apublish\x12#\n" +
 	"\rcorrupt_pages\x18\x02 \x01(\rR\fcorruptPages\"U\n" +
@@ -1263,6 +1272,7 @@ var file_terrace_v1_store_proto_goTypes = []any{
 	(*ArenaSpan)(nil),      // 19: terrace.v1.ArenaSpan
 	(Tier)(0),              // 20: terrace.v1.Tier
 	(*TierStats)(nil),      // 21: terrace.v1.TierStats
+	(*PageModel)(nil),      // 22: terrace.v1.PageModel
 }
 var file_terrace_v1_store_proto_depIdxs = []int32{
 	20, // 0: terrace.v1.LookupResponse.tiers:type_name -> terrace.v1.Tier
@@ -1272,26 +1282,27 @@ var file_terrace_v1_store_proto_depIdxs = []int32{
 	14, // 4: terrace.v1.PageRequest.write:type_name -> terrace.v1.PageBatch
 	16, // 5: terrace.v1.PageRequest.release:type_name -> terrace.v1.PageRelease
 	15, // 6: terrace.v1.PageBatch.pages:type_name -> terrace.v1.PageHeader
-	18, // 7: terrace.v1.PageResponse.grants:type_name -> terrace.v1.PageGrant
-	20, // 8: terrace.v1.PageGrant.tier:type_name -> terrace.v1.Tier
-	19, // 9: terrace.v1.PageGrant.spans:type_name -> terrace.v1.ArenaSpan
-	0,  // 10: terrace.v1.StoreService.Attach:input_type -> terrace.v1.AttachRequest
-	2,  // 11: terrace.v1.StoreService.Lookup:input_type -> terrace.v1.LookupRequest
-	4,  // 12: terrace.v1.StoreService.Lease:input_type -> terrace.v1.LeaseRequest
-	6,  // 13: terrace.v1.StoreService.Pin:input_type -> terrace.v1.PinRequest
-	8,  // 14: terrace.v1.StoreService.Demote:input_type -> terrace.v1.DemoteRequest
-	10, // 15: terrace.v1.StoreService.Stats:input_type -> terrace.v1.StatsRequest
-	1,  // 16: terrace.v1.StoreService.Attach:output_type -> terrace.v1.AttachResponse
-	3,  // 17: terrace.v1.StoreService.Lookup:output_type -> terrace.v1.LookupResponse
-	5,  // 18: terrace.v1.StoreService.Lease:output_type -> terrace.v1.LeaseResponse
-	7,  // 19: terrace.v1.StoreService.Pin:output_type -> terrace.v1.PinResponse
-	9,  // 20: terrace.v1.StoreService.Demote:output_type -> terrace.v1.DemoteResponse
-	11, // 21: terrace.v1.StoreService.Stats:output_type -> terrace.v1.StatsResponse
-	16, // [16:22] is the sub-list for method output_type
-	10, // [10:16] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	22, // 7: terrace.v1.PageHeader.model:type_name -> terrace.v1.PageModel
+	18, // 8: terrace.v1.PageResponse.grants:type_name -> terrace.v1.PageGrant
+	20, // 9: terrace.v1.PageGrant.tier:type_name -> terrace.v1.Tier
+	19, // 10: terrace.v1.PageGrant.spans:type_name -> terrace.v1.ArenaSpan
+	0,  // 11: terrace.v1.StoreService.Attach:input_type -> terrace.v1.AttachRequest
+	2,  // 12: terrace.v1.StoreService.Lookup:input_type -> terrace.v1.LookupRequest
+	4,  // 13: terrace.v1.StoreService.Lease:input_type -> terrace.v1.LeaseRequest
+	6,  // 14: terrace.v1.StoreService.Pin:input_type -> terrace.v1.PinRequest
+	8,  // 15: terrace.v1.StoreService.Demote:input_type -> terrace.v1.DemoteRequest
+	10, // 16: terrace.v1.StoreService.Stats:input_type -> terrace.v1.StatsRequest
+	1,  // 17: terrace.v1.StoreService.Attach:output_type -> terrace.v1.AttachResponse
+	3,  // 18: terrace.v1.StoreService.Lookup:output_type -> terrace.v1.LookupResponse
+	5,  // 19: terrace.v1.StoreService.Lease:output_type -> terrace.v1.LeaseResponse
+	7,  // 20: terrace.v1.StoreService.Pin:output_type -> terrace.v1.PinResponse
+	9,  // 21: terrace.v1.StoreService.Demote:output_type -> terrace.v1.DemoteResponse
+	11, // 22: terrace.v1.StoreService.Stats:output_type -> terrace.v1.StatsResponse
+	17, // [17:23] is the sub-list for method output_type
+	11, // [11:17] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_terrace_v1_store_proto_init() }

@@ -177,6 +177,77 @@ func (x *TierStats) GetEvictions() uint64 {
 	return 0
 }
 
+// PageModel says what computed a page, for those who inspect the cache.
+type PageModel struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most 256 bytes, and the fingerprint at most 64.
+	Name        string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Fingerprint string `protobuf:"bytes,2,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	PageTokens  uint32 `protobuf:"varint,3,opt,name=page_tokens,json=pageTokens,proto3" json:"page_tokens,omitempty"`
+	// The pages in a window, or zero if the model has no window group.
+	WindowPages   uint32 `protobuf:"varint,4,opt,name=window_pages,json=windowPages,proto3" json:"window_pages,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PageModel) Reset() {
+	*x = PageModel{}
+	mi := &file_terrace_v1_tier_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PageModel) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PageModel) ProtoMessage() {}
+
+func (x *PageModel) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_tier_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PageModel.ProtoReflect.Descriptor instead.
+func (*PageModel) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_tier_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *PageModel) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *PageModel) GetFingerprint() string {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return ""
+}
+
+func (x *PageModel) GetPageTokens() uint32 {
+	if x != nil {
+		return x.PageTokens
+	}
+	return 0
+}
+
+func (x *PageModel) GetWindowPages() uint32 {
+	if x != nil {
+		return x.WindowPages
+	}
+	return 0
+}
+
 var File_terrace_v1_tier_proto protoreflect.FileDescriptor
 
 const file_terrace_v1_tier_proto_rawDesc = "" +
@@ -191,7 +262,13 @@ const file_terrace_v1_tier_proto_rawDesc = "" +
 	"inUseBytes\x12\x14\n" +
 	"\x05pages\x18\x05 \x01(\x04R\x05pages\x12\x12\n" +
 	"\x04hits\x18\x06 \x01(\x04R\x04hits\x12\x1c\n" +
-	"\tevictions\x18\a \x01(\x04R\tevictions*Y\n" +
+	"\tevictions\x18\a \x01(\x04R\tevictions\"\x85\x01\n" +
+	"\tPageModel\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
+	"\vfingerprint\x18\x02 \x01(\tR\vfingerprint\x12\x1f\n" +
+	"\vpage_tokens\x18\x03 \x01(\rR\n" +
+	"pageTokens\x12!\n" +
+	"\fwindow_pages\x18\x04 \x01(\rR\vwindowPages*Y\n" +
 	"\x04Tier\x12\x14\n" +
 	"\x10TIER_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vTIER_DEVICE\x10\x01\x12\f\n" +
@@ -212,10 +289,11 @@ func file_terrace_v1_tier_proto_rawDescGZIP() []byte {
 }
 
 var file_terrace_v1_tier_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_terrace_v1_tier_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
+var file_terrace_v1_tier_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_terrace_v1_tier_proto_goTypes = []any{
 	(Tier)(0),         // 0: terrace.v1.Tier
 	(*TierStats)(nil), // 1: terrace.v1.TierStats
+	(*PageModel)(nil), // 2: terrace.v1.PageModel
 }
 var file_terrace_v1_tier_proto_depIdxs = []int32{
 	0, // 0: terrace.v1.TierStats.tier:type_name -> terrace.v1.Tier
@@ -237,7 +315,7 @@ func file_terrace_v1_tier_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_terrace_v1_tier_proto_rawDesc), len(file_terrace_v1_tier_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   1,
+			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,188 @@
+// Package cause finds how a prompt that missed differs from a recent one like it.
+// It keeps only hashes of their parts, and only in memory, since a hash of a short
+// message would give the message away.
+package cause
+
+import (
+	"hash/maphash"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/terrace-kv/terrace/internal/chat"
+	"github.com/terrace-kv/terrace/internal/reqlog"
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
+)
+
+const (
+	// Prompts are remembered under so many openings, with the last few variants of each.
+	openings, variants = 4096, 4
+	maxMessages        = 512
+	// A system prompt is recognised by its last bytes, since what varies is mostly at its start.
+	tailBytes = 256
+	// A prompt without messages is recognised by its first tokens.
+	openingTokens = 64
+)
+
+var seed = maphash.MakeSeed()
+
+// Sketch is the hashes of a prompt's parts.
+type Sketch struct {
+	tenant, salt, model, system, tools, options uint64
+	// whole is of all its tokens.
+	whole    uint64
+	messages []uint32
+	// likes has its first message and its system prompt's tail, by which prompts like it are found. Zero is none.
+	likes [2]uint64
+	id    reqlog.ID
+}
+
+func hash(parts ...string) (sum uint64) {
+	for _, part := range parts {
+		sum = maphash.Comparable(seed, [2]uint64{sum, maphash.String(seed, part)})
+	}
+	return sum
+}
+
+func hashTokens(tokens []int32) (sum uint64) {
+	for part := range slices.Chunk(tokens, openingTokens) {
+		var block [openingTokens + 2]int32
+		block[0], block[1] = int32(sum), int32(sum>>32)+int32(copy(block[2:], part))
+		sum = maphash.Comparable(seed, block)
+	}
+	return sum
+}
+
+// NewSketch describes a prompt. The conversation is nil for raw text or tokens.
+func NewSketch(tenant, salt string, conversation *chat.Request, tokens []int32) Sketch {
+	s := Sketch{tenant: hash(tenant), salt: hash(salt), whole: hashTokens(tokens)}
+	if conversation == nil {
+		s.likes[0] = hashTokens(tokens[:min(len(tokens), openingTokens)])
+		return s
+	}
+	messages := conversation.Messages
+	for ; len(messages) > 0 && IsSystem(messages[0]); messages = messages[1:] {
+		text := messages[0].Content
+		if s.system = maphash.Comparable(seed, [2]uint64{s.system, hash(text)}); len(text) >= tailBytes {
+			s.likes[1] = hash("tail", text[len(text)-tailBytes:])
+		}
+	}
+	for _, tool := range conversation.Tools {
+		s.tools = maphash.Comparable(seed, [2]uint64{s.tools, maphash.Bytes(seed, tool)})
+	}
+	for _, name := range slices.Sorted(maps.Keys(conversation.Kwargs)) {
+		s.options ^= hash(name, string(conversation.Kwargs[name]))
+	}
+	for i, m := range messages[:min(len(messages), maxMessages)] {
+		sum := hash(m.Role, m.Content, m.Reasoning)
+		for _, call := range m.ToolCalls {
+			sum = maphash.Comparable(seed, [3]uint64{sum, hash(call.Name), maphash.Bytes(seed, call.Arguments)})
+		}
+		if s.messages = append(s.messages, uint32(sum)); i == 0 {
+			s.likes[0] = sum
+		}
+	}
+	return s
+}
+
+// IsSystem reports whether a message at the start of a conversation is part of its system prompt.
+func IsSystem(m chat.Message) bool { return m.Role == "system" || m.Role == "developer" }
+
+// On returns the sketch of the prompt on a model, named by its fingerprint.
+func (s Sketch) On(fingerprint string) Sketch {
+	s.model = hash(fingerprint)
+	return s
+}
+
+// A cache namespace and the head of a prompt each have three parts.
+func (s *Sketch) namespace() [3]uint64 { return [3]uint64{s.tenant, s.salt, s.model} }
+func (s *Sketch) head() [3]uint64      { return [3]uint64{s.system, s.tools, s.options} }
+
+func firstDifference(a, b [3]uint64, first pb.Difference) pb.Difference {
+	for i := range a {
+		if a[i] != b[i] {
+			return first + pb.Difference(i)
+		}
+	}
+	return 0
+}
+
+// Memory has the recent prompts. It is safe for concurrent use.
+type Memory struct {
+	mu     sync.Mutex
+	recent *simplelru.LRU[uint64, []*Sketch] // newest first
+}
+
+// NewMemory returns an empty memory.
+func NewMemory() *Memory {
+	recent, _ := simplelru.NewLRU[uint64, []*Sketch](openings, nil)
+	return &Memory{recent: recent}
+}
+
+// Add remembers a request's prompt.
+func (m *Memory) Add(id reqlog.ID, s Sketch) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s.id = id
+	for _, like := range s.likes {
+		if like != 0 {
+			known, _ := m.recent.Get(like)
+			known = slices.DeleteFunc(known, func(old *Sketch) bool { return old.namespace() == s.namespace() && old.head() == s.head() })
+			m.recent.Add(like, append([]*Sketch{&s}, known[:min(len(known), variants-1)]...))
+		}
+	}
+}
+
+// Sent returns the id of the last request, if that had this very prompt.
+func (m *Memory) Sent(s Sketch) (reqlog.ID, bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	known, _ := m.recent.Peek(s.likes[0])
+	for _, old := range known {
+		if old.whole == s.whole && old.namespace() == s.namespace() {
+			return old.id, true
+		}
+	}
+	return reqlog.ID{}, false
+}
+
+// Find returns how a prompt differs from the closest one, or nil if that explains no miss.
+func (m *Memory) Find(s Sketch) *pb.Cause {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for i, like := range s.likes {
+		var closest *pb.Cause
+		known, _ := m.recent.Peek(like)
+		for _, old := range known {
+			namespace := firstDifference(old.namespace(), s.namespace(), pb.Difference_DIFFERENCE_TENANT)
+			head := firstDifference(old.head(), s.head(), pb.Difference_DIFFERENCE_SYSTEM_PROMPT)
+			if i > 0 && head == pb.Difference_DIFFERENCE_TEMPLATE_OPTIONS { // which another conversation is free to choose
+				head = 0
+			}
+			switch {
+			case namespace == 0 && head == 0 && i == 0:
+				return s.editOf(old)
+			case namespace == 0 && head == 0: // it is a new conversation
+				return nil
+			case namespace != 0 && head != 0:
+			case closest == nil || closest.Difference == pb.Difference_DIFFERENCE_TENANT && namespace != pb.Difference_DIFFERENCE_TENANT:
+				closest = &pb.Cause{Difference: namespace + head, Other: old.id[:]}
+			}
+		}
+		if closest != nil {
+			return closest
+		}
+	}
+	return nil
+}
+
+func (s *Sketch) editOf(old *Sketch) *pb.Cause {
+	for i := range min(len(s.messages), len(old.messages)) {
+		if s.messages[i] != old.messages[i] {
+			return &pb.Cause{Difference: pb.Difference_DIFFERENCE_MESSAGE, Other: old.id[:], EqualMessages: uint32(i)}
+		}
+	}
+	return nil
+}

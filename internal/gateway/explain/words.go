@@ -1,0 +1,52 @@
+package explain
+
+import (
+	"fmt"
+
+	"github.com/dustin/go-humanize"
+)
+
+func comma[N int | int64](n N) string { return humanize.Comma(int64(n)) }
+
+// words says why the match ends.
+func (x Explanation) words() string {
+	matched, page := comma(x.MatchedTokens), comma(x.PageTokens)
+	var text string
+	switch x.MissReason {
+	case "":
+		return fmt.Sprintf("It got no token, and ended with status %d.", x.Request.Status)
+	case "none":
+		return fmt.Sprintf("Every whole page is a hit. The rest, up to %s tokens, is always computed.", page)
+	case "new_suffix":
+		text = fmt.Sprintf("No earlier prompt went on from token %s, so the rest is new. That is usual for the next turn of a conversation.", matched)
+	case "diverged":
+		text = fmt.Sprintf("A cached prompt has the same first %s tokens, and differs within the next %s.", matched, page)
+	case "evicted":
+		text = fmt.Sprintf("The page at token %s was cached, but has been evicted, to make room or by a command.", matched)
+	case "window_evicted":
+		text = fmt.Sprintf("Its full pages match up to token %s, but the sliding window there has been evicted, or was never kept.", matched)
+	case "store_unavailable":
+		text = "The decode node's store did not answer."
+	default:
+		if text = fmt.Sprintf("No cached prompt starts with the same %s tokens, for this tenant, cache_salt and model.", page); x.PromptTokens <= int64(x.PageTokens) {
+			return fmt.Sprintf("Only whole pages of %s tokens before the last token are cached, and it has none.", page)
+		}
+	}
+	if c := x.Cause; c != nil {
+		text += " " + fmt.Sprintf(differences[c.Difference], c.Request, c.Message)
+	}
+	if hit := x.Cached.Total(); hit < x.MatchedTokens {
+		text += fmt.Sprintf(" The %s matching tokens from token %s on are of no use, since no whole window ends among them.", comma(x.MatchedTokens-hit), comma(hit))
+	}
+	return text
+}
+
+var differences = map[string]string{
+	"tenant":           "Its tenant differs from that of %[1]s, which starts in the same way. Tenants share no pages.",
+	"salt":             "Its cache_salt differs from that of %[1]s, which starts in the same way.",
+	"model":            "%[1]s starts in the same way, but ran on other weights or kernels, or with another page size or KV type.",
+	"system_prompt":    "Its system prompt has changed since %[1]s.",
+	"tools":            "Its tools, or their order, have changed since %[1]s.",
+	"template_options": "Its template options, such as thinking, have changed since %[1]s.",
+	"message":          "Its message %[2]d has changed since %[1]s.",
+}

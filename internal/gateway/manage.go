@@ -1,0 +1,135 @@
+package gateway
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/gorilla/schema"
+
+	"github.com/terrace-kv/terrace/internal/cluster"
+	"github.com/terrace-kv/terrace/internal/gateway/explain"
+	"github.com/terrace-kv/terrace/internal/gateway/infer"
+	"github.com/terrace-kv/terrace/internal/gateway/jsonin"
+	"github.com/terrace-kv/terrace/internal/inspect"
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
+)
+
+// flushTime is how long a question about the log waits for this gateway's own last records to get there.
+const flushTime = 2 * time.Second
+
+func (s *server) managementRoutes() []route {
+	return []route{
+		get(s, "/v1/cache/stats", inspect.Pool.Stats),
+		get(s, "/v1/cache/pages", inspect.Pool.List),
+		get(s, "/v1/cache/tree", flushed(s, inspect.Pool.Tree)),
+		get(s, "/v1/report", flushed(s, inspect.Pool.Report)),
+		get(s, "/v1/requests", flushed(s, inspect.Pool.Requests)),
+		post(s, "/v1/cache/explain", admins, flushed(s, func(pool inspect.Pool, ctx context.Context, q explain.Request) (explain.Response, error) {
+			return s.explainer.Explain(ctx, pool, q)
+		})),
+		post(s, "/v1/cache/show", admins, targeted(s, inspect.Pool.Show, func(q *inspect.ShowRequest) (*inspect.Target, string) { return &q.Target, q.Tenant })),
+		post(s, "/v1/cache/pin", operators, targeted(s, inspect.Pool.Pin, func(q *inspect.PinRequest) (*inspect.Target, string) { return &q.Target, q.Tenant })),
+		post(s, "/v1/cache/unpin", operators, targeted(s, inspect.Pool.Unpin, removeTarget)),
+		post(s, "/v1/cache/evict", operators, targeted(s, inspect.Pool.Evict, removeTarget)),
+		post(s, "/v1/cache/verify", operators, inspect.Pool.Verify),
+		{method: http.MethodGet, path: "/v1/nodes", serve: s.nodes, access: admins},
+		{method: http.MethodPost, path: "/v1/nodes/drain", post: s.drain, access: operators},
+	}
+}
+
+func removeTarget(q *inspect.RemoveRequest) (*inspect.Target, string) {
+	return &q.Target, *cmp.Or(q.Tenant, new(""))
+}
+
+// operation is a method of inspect.Pool, or like one.
+type operation[Q, R any] func(inspect.Pool, context.Context, Q) (R, error)
+
+func flushed[Q, R any](s *server, op operation[Q, R]) operation[Q, R] {
+	return func(pool inspect.Pool, ctx context.Context, q Q) (R, error) {
+		if s.Log != nil {
+			ctx, cancel := context.WithTimeout(ctx, flushTime)
+			_ = s.Log.Flush(ctx) // the answer names a store that is at fault
+			cancel()
+		}
+		return op(pool, ctx, q)
+	}
+}
+
+// targeted lets a request's body name a prefix.
+func targeted[Q, R any](s *server, op operation[Q, R], target func(*Q) (_ *inspect.Target, tenant string)) operation[Q, R] {
+	return flushed(s, func(pool inspect.Pool, ctx context.Context, q Q) (none R, err error) {
+		if t, tenant := target(&q); t.Body != "" && t.Prefix != "" {
+			return none, infer.Invalid("body", "cannot be given with a prefix")
+		} else if t.Body != "" {
+			if t.Keys, err = s.explainer.Keys(ctx, pool, t.Body, t.API, tenant); err != nil {
+				return none, err
+			}
+		}
+		return op(pool, ctx, q)
+	})
+}
+
+func get[Q, R any](s *server, path string, op operation[Q, R]) route {
+	query := schema.NewDecoder()
+	query.SetAliasTag("json")
+	query.ZeroEmpty(true)
+	return route{method: http.MethodGet, path: path, access: admins, serve: func(x *exchange) error {
+		var q Q
+		if err := query.Decode(&q, x.req.URL.Query()); err != nil {
+			return infer.Invalid("query", "is wrong: %.200s", err)
+		}
+		return answer(s, x, op, q)
+	}}
+}
+
+func post[Q, R any](s *server, path string, needs access, op operation[Q, R]) route {
+	return route{method: http.MethodPost, path: path, access: needs, post: func(x *exchange, body []byte) error {
+		var q Q
+		if err := jsonin.Decode(body, &q); err != nil {
+			return err
+		}
+		// A misspelt dry_run must not evict.
+		strict := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(body, []byte("\ufeff"))))
+		strict.DisallowUnknownFields()
+		if err := strict.Decode(new(Q)); err != nil {
+			return infer.Invalid("body", "is wrong: %.200s", err)
+		}
+		return answer(s, x, op, q)
+	}}
+}
+
+func answer[Q, R any](s *server, x *exchange, op operation[Q, R], q Q) error {
+	var pool inspect.Pool
+	for _, m := range s.Pool.Statuses() {
+		p := &inspect.Process{Name: m.Name, Conn: m.Conn(), Store: m.Store}
+		if m.Role != cluster.Store {
+			p.Node = cmp.Or(m.About(), new(pb.DescribeResponse))
+		}
+		if m.State == cluster.Down {
+			p.Err = errors.New(m.Reason)
+		}
+		pool = append(pool, p)
+	}
+	response, err := op(pool, x.req.Context(), q)
+	_, known := errors.AsType[*infer.Error](err)
+	status := http.StatusBadGateway
+	switch {
+	case err == nil:
+		x.w.Header().Set("Cache-Control", "no-store")
+		return x.respond(http.StatusOK, response)
+	case known:
+		return err
+	case errors.Is(err, inspect.ErrInvalid):
+		status = http.StatusBadRequest
+	case errors.Is(err, inspect.ErrNotFound):
+		return &infer.Error{Status: http.StatusNotFound, Code: "not_found", Message: err.Error()}
+	case errors.Is(err, inspect.ErrRefused):
+		status = http.StatusConflict
+	}
+	return &infer.Error{Status: status, Message: err.Error()}
+}

@@ -1,0 +1,226 @@
+// Package inspect asks the stores and nodes of a pool about their cache and their
+// log, and joins the answers. Its requests and responses are those of the gateway's
+// management routes. A stopped store is a pool of one.
+package inspect
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/terrace-kv/terrace/kvstore"
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
+)
+
+// Kinds of error. Any other is the failure of a process.
+var (
+	ErrInvalid  = errors.New("invalid")
+	ErrNotFound = errors.New("not found")
+	ErrRefused  = errors.New("refused")
+)
+
+type fault struct {
+	kind error
+	text string
+}
+
+func (f fault) Error() string { return f.text }
+func (f fault) Unwrap() error { return f.kind }
+
+func invalid(format string, args ...any) error {
+	return fault{ErrInvalid, fmt.Sprintf(format, args...)}
+}
+
+func notFound(format string, args ...any) error {
+	return fault{ErrNotFound, fmt.Sprintf(format, args...)}
+}
+
+const (
+	callTimeout, removeTimeout = 20 * time.Second, 5 * time.Minute
+	// A call answers with at most maxLimit rows, and with defaultLimit unless told.
+	defaultLimit, maxLimit = 100, 10_000
+	// keyDigits is how many of a key's hex digits are the fewest that name it.
+	keyDigits = 8
+)
+
+// Process is a store or a node.
+type Process struct {
+	Name string
+	Conn grpc.ClientConnInterface
+	// Node is nil for a store. Store names a node's own.
+	Node  *pb.DescribeResponse
+	Store string
+	// Err is set if it is not to be asked, and then says why.
+	Err error
+}
+
+func (p *Process) client() pb.InspectServiceClient { return pb.NewInspectServiceClient(p.Conn) }
+
+// Pool is the processes of one operation. One that fails a call is left out of the rest.
+type Pool []*Process
+
+// Unreachable names a process whose part of an answer is missing, and the cause.
+type Unreachable struct {
+	Process string `json:"process"`
+	Error   string `json:"error"`
+}
+
+// Partial is in every response.
+type Partial struct {
+	Unreachable []Unreachable `json:"unreachable"`
+}
+
+// Missing returns an error if any process did not answer.
+func (p Partial) Missing() (err error) {
+	for _, u := range p.Unreachable {
+		err = errors.Join(err, fmt.Errorf("%s did not answer: %s", u.Process, u.Error))
+	}
+	return err
+}
+
+// Partial lists the processes that have failed.
+func (pool Pool) Partial() Partial {
+	all := []Unreachable{}
+	for _, p := range pool {
+		if p.Err != nil {
+			all = append(all, Unreachable{p.Name, p.Err.Error()})
+		}
+	}
+	return Partial{all}
+}
+
+// withMissing adds the processes that have failed to an error, since they may be its cause.
+func (pool Pool) withMissing(err error) error {
+	if err == nil {
+		return nil
+	}
+	return errors.Join(err, pool.Partial().Missing())
+}
+
+func (pool Pool) only(keep func(*Process) bool) Pool {
+	return slices.DeleteFunc(slices.Clone(pool), func(p *Process) bool { return !keep(p) })
+}
+
+func (pool Pool) stores() Pool { return pool.only(func(p *Process) bool { return p.Node == nil }) }
+func (pool Pool) nodes() Pool  { return pool.only(func(p *Process) bool { return p.Node != nil }) }
+
+// named returns the process of a name, or with none all of them.
+func (pool Pool) named(name string) (Pool, error) {
+	found := pool.only(func(p *Process) bool { return name == "" || strings.EqualFold(p.Name, name) })
+	if len(found) == 0 && name != "" {
+		return nil, notFound("the pool has no %.200q, and terrace nodes lists what it has", name)
+	}
+	return found, nil
+}
+
+// ask calls every process at once.
+func (pool Pool) ask(ctx context.Context, call func(context.Context, int, *Process) error) {
+	pool.askFor(ctx, callTimeout, call)
+}
+
+func (pool Pool) askFor(ctx context.Context, limit time.Duration, call func(context.Context, int, *Process) error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	var calls sync.WaitGroup
+	for i, p := range pool {
+		if p.Err == nil {
+			calls.Go(func() { p.Err = plain(call(ctx, i, p)) })
+		}
+	}
+	calls.Wait()
+}
+
+func plain(err error) error {
+	switch s := status.Convert(err); s.Code() {
+	case codes.OK:
+		return nil
+	case codes.Unimplemented:
+		return errors.New("it is of a release that cannot be inspected")
+	default:
+		return errors.New(s.Message())
+	}
+}
+
+// Filter picks pages. Tenant is nil for all, and empty for the tenant without a name.
+type Filter struct {
+	Tenant *string `json:"tenant,omitempty"`
+	// Model is a name, or the start of a fingerprint.
+	Model string `json:"model,omitempty"`
+	// Group is full or window.
+	Group string `json:"group,omitempty"`
+}
+
+func (f Filter) proto() (*pb.PageFilter, error) {
+	out := &pb.PageFilter{Tenant: f.Tenant, Model: f.Model}
+	switch group := strings.ToLower(f.Group); group {
+	case "":
+	case "full", "window":
+		out.Window = new(group == "window")
+	default:
+		return nil, invalid("the group must be full or window, not %.40q", f.Group)
+	}
+	if text := f.Model + out.GetTenant(); len(text) > 1024 || strings.ToValidUTF8(text, "") != text {
+		return nil, invalid("a tenant and a model have names of at most 256 bytes of UTF-8")
+	}
+	return out, nil
+}
+
+// Kind says what a page is. Model is empty if its writer did not say.
+type Kind struct {
+	Group       string `json:"group"`
+	Tenant      string `json:"tenant"`
+	Model       string `json:"model"`
+	Fingerprint string `json:"fingerprint"`
+	// PageTokens is zero if it is not known.
+	PageTokens int `json:"page_tokens"`
+}
+
+func newKind(k *pb.PageKind) Kind {
+	kind := Kind{"full", k.GetTenant(), k.GetModel().GetName(), k.GetModel().GetFingerprint(), int(k.GetModel().GetPageTokens())}
+	if k.GetWindow() {
+		kind.Group = "window"
+	}
+	return kind
+}
+
+// Page is a page in one process.
+type Page struct {
+	Key     string `json:"key"`
+	Parent  string `json:"parent"`
+	Process string `json:"process"`
+	Kind
+	Depth       int        `json:"depth"`
+	Bytes       uint64     `json:"bytes"`
+	Tiers       []string   `json:"tiers"`
+	LastUsed    *time.Time `json:"last_used"`
+	PinnedUntil *time.Time `json:"pinned_until"`
+}
+
+func newPage(process string, p *pb.PageInfo) Page {
+	page := Page{
+		Key: hex.EncodeToString(p.GetKey()), Parent: hex.EncodeToString(p.GetParent()), Process: process, Kind: newKind(p.GetKind()),
+		Depth: int(p.GetDepth()), Bytes: p.GetSize(), LastUsed: moment(p.GetUsed()), PinnedUntil: moment(p.GetPinnedUntil()),
+	}
+	for _, tier := range p.GetTiers() {
+		page.Tiers = append(page.Tiers, tierName(tier))
+	}
+	return page
+}
+
+func tierName(t pb.Tier) string { return kvstore.Tier(t).String() }
+
+func moment(nanos int64) *time.Time {
+	if nanos == 0 {
+		return nil
+	}
+	return new(time.Unix(0, nanos).Truncate(time.Millisecond))
+}

@@ -1,0 +1,74 @@
+package inspect
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
+)
+
+// Stats is how full the tiers are, and with what.
+type Stats struct {
+	Tiers []TierStats `json:"tiers"`
+	Usage []Usage     `json:"usage"`
+	Partial
+}
+
+// TierStats describes one tier of one process.
+type TierStats struct {
+	Process string `json:"process"`
+	Host    string `json:"host"`
+	// Tier is "device", "ram" or "disk".
+	Tier          string `json:"tier"`
+	CapacityBytes uint64 `json:"capacity_bytes"`
+	CachedBytes   uint64 `json:"cached_bytes"`
+	InUseBytes    uint64 `json:"in_use_bytes"`
+	FreeBytes     uint64 `json:"free_bytes"`
+	Pages         uint64 `json:"pages"`
+	Hits          uint64 `json:"hits"`
+	Evictions     uint64 `json:"evictions"`
+}
+
+// Usage describes the pages of one kind in one tier of one process.
+type Usage struct {
+	Process string `json:"process"`
+	Host    string `json:"host"`
+	Tier    string `json:"tier"`
+	Kind
+	Pages     uint64 `json:"pages"`
+	Bytes     uint64 `json:"bytes"`
+	Hits      uint64 `json:"hits"`
+	Evictions uint64 `json:"evictions"`
+	// These are the full pages that no window reaches.
+	WindowlessPages uint64 `json:"windowless_pages"`
+	WindowlessBytes uint64 `json:"windowless_bytes"`
+}
+
+// Stats asks every process.
+func (pool Pool) Stats(ctx context.Context, _ struct{}) (Stats, error) {
+	answers := make([]*pb.UsageResponse, len(pool))
+	pool.ask(ctx, func(ctx context.Context, i int, p *Process) (err error) {
+		answers[i], err = p.client().Usage(ctx, &pb.UsageRequest{})
+		return err
+	})
+	stats := Stats{[]TierStats{}, []Usage{}, pool.Partial()}
+	for i, a := range answers {
+		for _, t := range a.GetTiers() {
+			stats.Tiers = append(stats.Tiers, TierStats{
+				pool[i].Name, a.Host, tierName(t.Tier), t.CapacityBytes, t.CachedBytes, t.InUseBytes,
+				t.CapacityBytes - min(t.CapacityBytes, t.CachedBytes+t.InUseBytes), t.Pages, t.Hits, t.Evictions,
+			})
+		}
+		slices.SortFunc(a.GetKinds(), func(a, b *pb.KindUsage) int {
+			x, y := newKind(a.Kind), newKind(b.Kind)
+			return cmp.Or(cmp.Compare(a.Tier, b.Tier), cmp.Compare(x.Tenant, y.Tenant), cmp.Compare(x.Model, y.Model), cmp.Compare(x.Fingerprint, y.Fingerprint), cmp.Compare(x.Group, y.Group))
+		})
+		for _, k := range a.GetKinds() {
+			stats.Usage = append(stats.Usage, Usage{
+				pool[i].Name, a.Host, tierName(k.Tier), newKind(k.Kind), k.Pages, k.Bytes, k.Hits, k.Evictions, k.UnreachablePages, k.UnreachableBytes,
+			})
+		}
+	}
+	return stats, nil
+}

@@ -1,0 +1,62 @@
+// Package miss says why a cached prefix ends where it does.
+package miss
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/terrace-kv/terrace/kvstore"
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
+)
+
+// Reason is one of the protocol's.
+type Reason = pb.MissReason
+
+// The reasons.
+const (
+	None             = pb.MissReason_MISS_REASON_NONE
+	Cold             = pb.MissReason_MISS_REASON_COLD
+	NewSuffix        = pb.MissReason_MISS_REASON_NEW_SUFFIX
+	Diverged         = pb.MissReason_MISS_REASON_DIVERGED
+	Evicted          = pb.MissReason_MISS_REASON_EVICTED
+	WindowEvicted    = pb.MissReason_MISS_REASON_WINDOW_EVICTED
+	StoreUnavailable = pb.MissReason_MISS_REASON_STORE_UNAVAILABLE
+)
+
+// Name returns the name that responses use.
+func Name(r Reason) string { return strings.ToLower(strings.TrimPrefix(r.String(), "MISS_REASON_")) }
+
+// Prefix is what was found of a prompt. Lengths are in pages.
+type Prefix struct {
+	// Pages is how many a cache could supply. Matched and Usable are kvstore.Match's.
+	Pages, Matched, Usable, WindowPages int
+	// Full and Window are what the stores know of each page. Full is nil if the node's own did not answer.
+	Full, Window []kvstore.Presence
+}
+
+// Reason says why no more is usable.
+func (p Prefix) Reason() Reason {
+	evicted := func(p kvstore.Presence) bool { return p.Evicted }
+	switch {
+	case p.Pages == 0:
+		return Cold
+	case p.Usable == p.Pages:
+		return None
+	case p.Full == nil:
+		return StoreUnavailable
+	case p.Matched < p.Pages && p.Full[p.Matched].Evicted:
+		return Evicted
+	case p.Matched == 0:
+		return Cold
+	case p.Usable < p.Matched && slices.ContainsFunc(p.Window[max(p.Matched-p.WindowPages, 0):p.Matched], evicted):
+		return WindowEvicted
+	case p.Full[p.Matched-1].Continued:
+		return Diverged
+	case p.Usable < p.Matched:
+		return WindowEvicted
+	}
+	return NewSuffix
+}
+
+// Parted reports whether a reason may come from a change to the prompt, or to whose it is.
+func Parted(r Reason) bool { return r == Cold || r == Diverged }

@@ -1,0 +1,54 @@
+package node
+
+import (
+	"context"
+
+	"github.com/terrace-kv/terrace/internal/gpu"
+	"github.com/terrace-kv/terrace/internal/survey"
+	"github.com/terrace-kv/terrace/kvstore/devicetier"
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
+)
+
+func (s *service) survey() *survey.Service {
+	return survey.New(survey.Source{
+		Lock:  func(f func(survey.Books)) { s.loop.Inspect(func(c devicetier.Census) { f(c) }) },
+		Tiers: func() []*pb.TierStats { return []*pb.TierStats{s.tier()} },
+	})
+}
+
+func (s *service) tier() *pb.TierStats {
+	config, device := s.loop.Config(), s.loop.Stats().Device
+	bytes := func(blocks int) uint64 { return uint64(blocks * config.Layout.BlockBytes()) }
+	return &pb.TierStats{
+		Tier: pb.Tier_TIER_DEVICE, CapacityBytes: bytes(config.Blocks),
+		CachedBytes: bytes(device.Cached), InUseBytes: bytes(device.Used + device.Draining),
+		Pages: uint64(device.Pages), Hits: uint64(device.Hits), Evictions: uint64(device.Evictions),
+	}
+}
+
+func (s *service) Roots(_ context.Context, req *pb.RootsRequest) (*pb.RootsResponse, error) {
+	roots := s.loop.Config().Roots(req.GetTenant(), req.GetCacheSalt())
+	out := &pb.RootsResponse{Full: roots[0][:]}
+	if len(roots) > 1 {
+		out.Window = roots[1][:]
+	}
+	return out, nil
+}
+
+func (s *service) cardName() string {
+	if card, ok := s.loop.Config().Device.(*gpu.Device); ok {
+		return card.Name
+	}
+	return ""
+}
+
+func (s *service) ReadGpu(context.Context, *pb.ReadGpuRequest) (*pb.ReadGpuResponse, error) {
+	card, ok := s.loop.Config().Device.(*gpu.Device)
+	if !ok {
+		return &pb.ReadGpuResponse{}, nil
+	}
+	r := card.Read()
+	return &pb.ReadGpuResponse{
+		Index: uint32(card.Index), MemoryTotalBytes: r.TotalBytes, MemoryUsedBytes: r.UsedBytes, UtilizationPercent: r.BusyPercent, TemperatureCelsius: r.Celsius,
+	}, nil
+}

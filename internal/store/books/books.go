@@ -1,0 +1,71 @@
+// Package books serves a store's index and its request log to those who inspect
+// them, whether the store is running or not.
+package books
+
+import (
+	"context"
+
+	"google.golang.org/grpc"
+
+	"github.com/terrace-kv/terrace/internal/census"
+	"github.com/terrace-kv/terrace/internal/store/disk"
+	"github.com/terrace-kv/terrace/internal/store/index"
+	"github.com/terrace-kv/terrace/internal/survey"
+	"github.com/terrace-kv/terrace/kvstore"
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
+)
+
+// Store is what the services need of a store.
+type Store struct {
+	// Lock runs a function that has the index to itself.
+	Lock  func(func(*index.Index))
+	Tiers []kvstore.Tier
+	// Checksum works out that of a held page's copy.
+	Checksum func(key kvstore.Key, c index.Copy, size int64) (uint64, error)
+	// Save may be nil, and so may Log.
+	Save func(context.Context) error
+	Log  *disk.Log
+}
+
+// Register adds the InspectService and the LogService to a server.
+func (s Store) Register(server grpc.ServiceRegistrar) {
+	pb.RegisterLogServiceServer(server, logService{log: s.Log})
+	pb.RegisterInspectServiceServer(server, survey.New(survey.Source{
+		Lock:  func(f func(survey.Books)) { s.Lock(func(x *index.Index) { f(x) }) },
+		Tiers: s.Stats, Save: s.Save, Audit: s.audit,
+		Unpin: func(keys []kvstore.Key) (ended int) {
+			s.Lock(func(x *index.Index) { ended = x.Unpin(keys) })
+			return ended
+		},
+	}))
+}
+
+// Stats describes each tier.
+func (s Store) Stats() (all []*pb.TierStats) {
+	s.Lock(func(x *index.Index) {
+		for _, tier := range s.Tiers {
+			t := x.Stats(tier)
+			all = append(all, &pb.TierStats{
+				Tier: pb.Tier(tier), CapacityBytes: uint64(t.Capacity), CachedBytes: uint64(t.Cached), InUseBytes: uint64(t.InUse),
+				Pages: uint64(t.Pages), Hits: uint64(t.Hits), Evictions: uint64(t.Evictions),
+			})
+		}
+	})
+	return all
+}
+
+func (s Store) audit(slot int32) survey.Audit {
+	var held index.Audit
+	var ok bool
+	if s.Lock(func(x *index.Index) { held, ok = x.Audit(slot) }); !ok {
+		return survey.Audit{}
+	}
+	result := survey.Audit{Page: held.Page, Checked: len(held.Copies), Skipped: held.Skipped}
+	for _, c := range held.Copies {
+		if sum, err := s.Checksum(held.Key, c, int64(held.Size)); err != nil || sum != c.Sum {
+			result.Damaged |= census.In(c.Tier)
+		}
+	}
+	s.Lock(func(x *index.Index) { x.EndAudit(held.Key, result.Damaged) })
+	return result
+}

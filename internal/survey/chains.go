@@ -1,0 +1,121 @@
+package survey
+
+import (
+	"context"
+	"encoding/hex"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/terrace-kv/terrace/internal/census"
+	"github.com/terrace-kv/terrace/kvstore"
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
+)
+
+// Trace returns pages, and those before them.
+func (s *Service) Trace(ctx context.Context, req *pb.TraceRequest) (*pb.TraceResponse, error) {
+	keys, err := census.SplitKeys(req.GetKeys())
+	if err != nil {
+		return nil, err
+	}
+	start := req.GetStart()
+	whole, err := hex.DecodeString(start[:len(start)&^1])
+	if err != nil || len(whole) > len(kvstore.Key{}) {
+		return nil, status.Errorf(codes.InvalidArgument, "no key starts with %.80q", start)
+	}
+	out := new(pb.TraceResponse)
+	out.View, err = s.withView(ctx, req.GetView(), func(v *view) {
+		rows := v.find(keys)
+		for i, found := 1, 0; start != "" && i < len(v.rows) && found < 2; i++ {
+			if key := v.rows[i].key[:]; slices.Equal(key[:len(whole)], whole) && strings.HasPrefix(hex.EncodeToString(key), strings.ToLower(start)) {
+				rows, found = append(rows, int32(i)), found+1
+			}
+		}
+		seen := map[int32]bool{0: true}
+		for _, i := range rows {
+			for ; !seen[i]; i = v.rows[i].parent {
+				seen[i], out.Links = true, append(out.Links, v.linkAt(i))
+			}
+		}
+	})
+	return out, err
+}
+
+func (v *view) linkAt(i int32) *pb.Link {
+	link := &pb.Link{Page: info(v.page(i))}
+	if window := v.rows[i].window; window != 0 {
+		link.Window = info(v.page(window))
+	}
+	for child := v.rows[i].child; child != 0; child = v.rows[child].sibling {
+		if link.Children++; v.rows[child].pinnedUntil != 0 {
+			link.PinnedChildren++
+		}
+	}
+	return link
+}
+
+// Remove evicts or unpins pages, leaves first.
+func (s *Service) Remove(ctx context.Context, req *pb.RemoveRequest) (*pb.RemoveResponse, error) {
+	roots, err := census.SplitKeys(req.GetKeys())
+	if err != nil {
+		return nil, err
+	}
+	ends, err := census.SplitKeys(req.GetLooseEnds())
+	if err != nil {
+		return nil, err
+	}
+	out := new(pb.RemoveResponse)
+	var keys []kvstore.Key
+	var sizes []int64
+	out.View, err = s.withView(ctx, req.GetView(), func(v *view) {
+		chosen := v.after(v.find(roots))
+		for _, i := range v.find(ends) {
+			if chosen[i] {
+				out.Reached = append(out.Reached, v.rows[i].key[:]...)
+			}
+		}
+		for _, i := range slices.Backward(v.order) {
+			switch r := &v.rows[i]; {
+			case r.tiers == 0:
+				if req.GetWantLooseEnds() {
+					out.LooseEnds = append(out.LooseEnds, r.key[:]...)
+				}
+			case len(roots) > 0 && !chosen[i], req.GetUnpin() && r.pinnedUntil == 0:
+			case passes(req.GetFilter(), v.kinds[r.kind], r.tiers, r.pinnedUntil):
+				keys, sizes = append(keys, r.key), append(sizes, r.bytes())
+			}
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.remove(req, keys, sizes, out)
+	if out.Pages > 0 && !req.GetDryRun() && s.source.Save != nil {
+		err = s.source.Save(ctx)
+	}
+	return out, err
+}
+
+func (s *Service) remove(req *pb.RemoveRequest, keys []kvstore.Key, sizes []int64, out *pb.RemoveResponse) {
+	count := func(i int, outcome census.Outcome) {
+		switch outcome {
+		case census.Removed:
+			out.Pages, out.Bytes = out.Pages+1, out.Bytes+uint64(sizes[i])
+		case census.Pinned:
+			out.PinnedPages++
+		case census.Busy:
+			out.BusyPages++
+		}
+	}
+	if !req.GetUnpin() {
+		s.each(keys, func(b Books, i int) { count(i, b.Evict(keys[i], req.GetDryRun())) })
+		return
+	}
+	for i := range keys {
+		if req.GetDryRun() || s.source.Unpin(keys[i:i+1]) > 0 {
+			count(i, census.Removed)
+		}
+	}
+}

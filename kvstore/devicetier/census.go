@@ -1,0 +1,79 @@
+package devicetier
+
+import (
+	"github.com/terrace-kv/terrace/internal/census"
+	"github.com/terrace-kv/terrace/kvstore"
+)
+
+// Label says what a published page is, for those who inspect the cache.
+type Label struct {
+	Parent kvstore.Key
+	Depth  int
+	Tenant string
+	Window bool
+}
+
+type kind struct {
+	tenant string
+	window bool
+}
+
+// Census is a pool's side of Terrace's own inspection. None of its calls counts as a use of a page.
+type Census struct {
+	*Pool
+	Model      kvstore.Model
+	BlockBytes int
+}
+
+// Tallies counts the pages of each kind.
+func (c Census) Tallies() (all []census.Tally) {
+	for k, count := range c.counts.All() {
+		t := census.Tally{Kind: census.Kind{Tenant: k.tenant, Model: c.Model, Window: k.window}, Tier: kvstore.Device, Count: *count}
+		t.Bytes *= int64(c.BlockBytes)
+		all = append(all, t)
+	}
+	return all
+}
+
+// Scan appends the pages in n slots, and returns the slot after them, or zero at the end.
+func (c Census) Scan(pages []census.Page, from, n int) (_ []census.Page, next int) {
+	for next = max(from, 1); next < min(from+n, len(c.bySlot)); next++ {
+		page := c.bySlot[next]
+		if page == nil {
+			continue
+		}
+		p := census.Page{
+			Key: page.key, Parent: page.label.Parent, Slot: page.slot(), Depth: uint32(page.label.Depth), Tiers: census.In(kvstore.Device),
+			Kind: census.Kind{Tenant: page.label.Tenant, Model: c.Model, Window: page.label.Window}, Size: uint32(len(page.blocks) * c.BlockBytes),
+		}
+		if parent := c.byKey[p.Parent]; parent != nil {
+			p.ParentSlot = parent.slot()
+		}
+		pages = append(pages, p)
+	}
+	if next >= len(c.bySlot) {
+		next = 0
+	}
+	return pages, next
+}
+
+// Peek says whether the pool has a page.
+func (c Census) Peek(key kvstore.Key) (p kvstore.Presence) {
+	if c.Has(key) {
+		p.Tier = kvstore.Device
+	}
+	return p
+}
+
+// Evict drops a page, unless it is in use.
+func (c Census) Evict(key kvstore.Key, dryRun bool) census.Outcome {
+	switch page := c.byKey[key]; {
+	case page == nil:
+		return census.Absent
+	case page.users+page.pins > 0:
+		return census.Busy
+	case !dryRun:
+		c.unpublish(page)
+	}
+	return census.Removed
+}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/terrace-kv/terrace/internal/bench"
 	"github.com/terrace-kv/terrace/internal/testmodel"
+	"github.com/terrace-kv/terrace/internal/testproc"
 )
 
 func write(t *testing.T, path, text string) {
@@ -203,5 +204,16 @@ func TestDoctorChecksTheCPUAndTheDisk(t *testing.T) {
 	}
 	if out, code := run(t, "doctor", "--quick", "--data-dir=/proc/terrace"); code == 0 || !strings.Contains(out, "FAIL  disk: cannot write") {
 		t.Errorf("exit code %d, and\n%s", code, out)
+	}
+}
+
+func TestBashCompletesCommandsAndFlags(t *testing.T) {
+	// Bash runs the command that complete -C names, with the line in COMP_LINE.
+	script := `source <(terrace completion bash); spec=($(complete -p terrace)); COMP_LINE=$1 ${spec[-2]//\'/} | sort | xargs`
+	for line, want := range map[string]string{"terrace cache e": "evict explain", "terrace cache evict --dr": "--dry-run", "terrace report --format m": "markdown"} {
+		cmd := testproc.Command(t, "bash", "-c", script, "bash", line, "PATH="+filepath.Dir(testproc.Binary)+":"+os.Getenv("PATH"))
+		if out, code := testproc.Start(t, cmd).Wait(); code != 0 || strings.TrimSpace(out) != want {
+			t.Errorf("%s: exit code %d, and %q", line, code, out)
+		}
 	}
 }

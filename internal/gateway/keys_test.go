@@ -38,12 +38,15 @@ func TestEveryRouteChecksItsKey(t *testing.T) {
 			"POST /v1/chat/completions": c.client, "POST /v1/completions": c.client, "POST /v1/responses": c.client, "POST /v1/messages": c.client,
 			"POST /v1/messages/count_tokens": c.client, "POST /tokenize": c.client, "POST /detokenize": c.client, "GET /v1/models": c.client,
 			"GET /v1/models/x": c.client, "GET /v1/cache/stats": c.manage, "GET /v1/nodes": c.manage, "POST /v1/nodes/drain": change,
+			"GET /v1/cache/pages": c.manage, "GET /v1/cache/tree": c.manage, "POST /v1/cache/show": c.manage, "POST /v1/cache/explain": c.manage,
+			"POST /v1/cache/pin": change, "POST /v1/cache/unpin": change, "POST /v1/cache/evict": change, "POST /v1/cache/verify": change,
+			"GET /v1/report": c.manage, "GET /v1/requests": c.manage, "GET /ui": c.manage,
 			"GET /health": {}, "GET /ready": {}, "GET /live": {}, "GET /metrics": {},
 		} {
 			method, path, _ := strings.Cut(route, " ")
 			for i, key := range keys {
 				got := s.as(key, method, path, "{}").status
-				if got == http.StatusOK || got == http.StatusBadRequest {
+				if got == http.StatusOK || got == http.StatusBadRequest || got == http.StatusConflict { // the last for lack of a store
 					got = ok
 				}
 				if got != want[i] {

@@ -59,6 +59,8 @@ type Process struct {
 	// Node is nil for a store. Store names a node's own.
 	Node  *pb.DescribeResponse
 	Store string
+	// Tiers stand in for those of a process whose release cannot be inspected.
+	Tiers []*pb.TierStats
 	// Err is set if it is not to be asked, and then says why.
 	Err error
 }

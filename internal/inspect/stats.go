@@ -5,6 +5,9 @@ import (
 	"context"
 	"slices"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
@@ -18,7 +21,7 @@ type Stats struct {
 // TierStats describes one tier of one process.
 type TierStats struct {
 	Process string `json:"process"`
-	Host    string `json:"host"`
+	Host    string `json:"host,omitempty"`
 	// Tier is "device", "ram" or "disk".
 	Tier          string `json:"tier"`
 	CapacityBytes uint64 `json:"capacity_bytes"`
@@ -49,7 +52,9 @@ type Usage struct {
 func (pool Pool) Stats(ctx context.Context, _ struct{}) (Stats, error) {
 	answers := make([]*pb.UsageResponse, len(pool))
 	pool.ask(ctx, func(ctx context.Context, i int, p *Process) (err error) {
-		answers[i], err = p.client().Usage(ctx, &pb.UsageRequest{})
+		if answers[i], err = p.client().Usage(ctx, &pb.UsageRequest{}); status.Code(err) == codes.Unimplemented {
+			answers[i], err = &pb.UsageResponse{Tiers: p.Tiers}, nil
+		}
 		return err
 	})
 	stats := Stats{[]TierStats{}, []Usage{}, pool.Partial()}

@@ -1,0 +1,196 @@
+package inspect_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/terrace-kv/terrace/internal/inspect"
+	"github.com/terrace-kv/terrace/internal/store/stopped"
+	"github.com/terrace-kv/terrace/kvstore"
+	"github.com/terrace-kv/terrace/kvstore/server"
+)
+
+func at(p kvstore.Page) inspect.Target { return inspect.Target{Prefix: hexOf(p.Key)} }
+
+func TestLookingCountsAsNoUse(t *testing.T) {
+	s, old, recent := start(t, 1, server.Config{RAMBytes: 8 * pageBytes}), chain("old", nil, 4), chain("recent", nil, 4)
+	s.put(0, slices.Concat(old, recent)...)
+	before := s.list(inspect.ListRequest{})
+	must(s.pool().Show(t.Context(), inspect.ShowRequest{Target: at(old[3])}))
+	must(s.pool().Evict(t.Context(), inspect.RemoveRequest{Target: at(old[3]), DryRun: true}))
+	must(s.pool().Verify(t.Context(), inspect.VerifyRequest{}))
+	s.tree(inspect.TreeRequest{Prefix: at(old[3]).Prefix})
+	if after := s.list(inspect.ListRequest{}); fmt.Sprint(before) != fmt.Sprint(after) || s.all[0].Metric("hits_total") != 0 {
+		t.Errorf("%v became %v", before, after)
+	}
+	s.put(0, chain("new", nil, 4)...)
+	if _, err := s.pool().Show(t.Context(), inspect.ShowRequest{Target: at(old[0])}); !errors.Is(err, inspect.ErrNotFound) {
+		t.Errorf("the oldest chain stayed: %v", err)
+	}
+	if u := must(s.pool().Stats(t.Context(), struct{}{})).Usage; len(u) != 1 || u[0].Evictions != 4 || u[0].Pages != 8 || u[0].Model != "org/a" {
+		t.Errorf("got %+v", u)
+	}
+}
+
+func TestPinsSpanStoresAndEndAtAFork(t *testing.T) {
+	s, trunk := start(t, 2, server.Config{RAMBytes: 40 * pageBytes}), chain("trunk", nil, 3)
+	left, right := chain("left", &trunk[2], 2), chain("right", &trunk[2], 4)
+	s.put(0, slices.Concat(trunk, left)...)
+	s.put(1, right...)
+	for _, end := range []kvstore.Page{left[1], right[3]} {
+		if got := must(s.pool().Pin(t.Context(), inspect.PinRequest{Target: at(end), Seconds: 3600})); got.Pages != end.Depth+1 || got.Unstored != 0 {
+			t.Errorf("got %+v", got)
+		}
+	}
+	if got := must(s.pool().Evict(t.Context(), inspect.RemoveRequest{All: true})).Processes; len(got) != 2 || got[0].Pinned != 5 || got[1].Pinned != 4 || got[0].Pages+got[1].Pages != 0 {
+		t.Errorf("got %+v", got)
+	}
+	for _, step := range []struct {
+		end  kvstore.Page
+		left int
+	}{{left[1], 7}, {right[3], 0}} {
+		must(s.pool().Unpin(t.Context(), inspect.RemoveRequest{Target: at(step.end)}))
+		if got := len(s.list(inspect.ListRequest{Pinned: true})); got != step.left {
+			t.Errorf("%d pages are pinned, want %d", got, step.left)
+		}
+	}
+	long := chain("long", nil, 21)
+	s.put(0, long...)
+	if _, err := s.pool().Pin(t.Context(), inspect.PinRequest{Target: at(long[20]), Seconds: 60}); !errors.Is(err, inspect.ErrRefused) || !strings.Contains(err.Error(), "limit") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAPromptThatIsNotCachedTakesNoOtherWithIt(t *testing.T) {
+	s, system := start(t, 1, server.Config{RAMBytes: 1 << 20}), chain("system", nil, 2)
+	s.put(0, slices.Concat(system, chain("theirs", &system[1], 2))...)
+	mine := inspect.Target{Keys: []kvstore.Key{system[0].Key, system[1].Key, keyOf("mine")}}
+	if got := must(s.pool().Evict(t.Context(), inspect.RemoveRequest{Target: mine})); len(got.Processes) != 0 || got.Shared != 2 || len(s.list(inspect.ListRequest{})) != 4 {
+		t.Errorf("got %+v", got)
+	}
+}
+
+// files returns the contents and the times of all in a folder.
+func files(t *testing.T, dir string) map[string]string {
+	all := map[string]string{}
+	if err := filepath.WalkDir(dir, func(path string, d fs.DirEntry, err error) error {
+		contents, _ := os.ReadFile(path)
+		all[path] = fmt.Sprint(must(d.Info()).ModTime(), keyOf(contents))
+		return err
+	}); err != nil {
+		t.Fatal(err)
+	}
+	return all
+}
+
+func TestVerifyFindsDamageLiveAndStopped(t *testing.T) {
+	stripe := t.TempDir()
+	s, pages := start(t, 1, server.Config{RAMBytes: 1 << 20, DiskBytes: 1 << 20, StripeDirs: []string{stripe}}), chain("a", nil, 6)
+	s.put(0, pages...)
+	s.all[0].Stop()
+	dir := s.all[0].Config.DataDir
+	for _, folder := range []string{dir, stripe} {
+		path := filepath.Join(folder, "extents", "000000")
+		if b := must(os.ReadFile(path)); bytes.Contains(b, pages[4].Key[:]) {
+			b[bytes.Index(b, pages[4].Key[:])] ^= 1
+			if err := os.WriteFile(path, b, 0o600); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	expect := func(pool inspect.Pool, checked, damaged int) {
+		t.Helper()
+		got := must(pool.Verify(t.Context(), inspect.VerifyRequest{}))
+		for got.Next != "" {
+			more := must(pool.Verify(t.Context(), inspect.VerifyRequest{After: got.Next}))
+			got.Checked, got.Damaged, got.Next = got.Checked+more.Checked, append(got.Damaged, more.Damaged...), more.Next
+		}
+		if int(got.Checked) != checked || len(got.Damaged) != damaged || damaged > 0 && got.Damaged[0].Key != hexOf(pages[4].Key) {
+			t.Errorf("got %+v", got)
+		}
+	}
+	before := files(t, dir)
+	folder := must(stopped.Open(dir, []string{stripe}, true))
+	expect(inspect.Pool{{Name: "store", Conn: folder.Conn}}, 6, 1)
+	if folder.Close(); !maps.Equal(before, files(t, dir)) {
+		t.Error("reading the folder changed it")
+	}
+	if folder = must(stopped.Open(dir, nil, true)); folder.Elsewhere != 3 {
+		t.Errorf("%d pages are elsewhere", folder.Elsewhere)
+	}
+	folder.Close()
+	s.restart(0)
+	expect(s.pool(), 6, 1)
+	expect(s.pool(), 5, 0)
+
+	empty := t.TempDir()
+	for path, cause := range map[string]string{dir: "running store", empty: "no store has used it", empty + "/missing": "no such file"} {
+		if _, err := stopped.Open(path, nil, true); err == nil || !strings.Contains(err.Error(), cause) || len(files(t, empty)) != 1 {
+			t.Errorf("%s: got %v", path, err)
+		}
+	}
+}
+
+func TestAnEvictionIsOnTheDiskWhenItReturns(t *testing.T) {
+	s, theirs := start(t, 1, server.Config{RAMBytes: 1 << 20, DiskBytes: 1 << 20}), chain("b", nil, 2)
+	for i := range theirs {
+		theirs[i].Model = kvstore.Model{Name: "org/b", Fingerprint: "bbbbbbbbbbbb"}
+	}
+	s.put(0, slices.Concat(chain("a", nil, 3), theirs)...)
+	s.awaitDisk(0)
+	must(s.pool().Evict(t.Context(), inspect.RemoveRequest{Filter: inspect.Filter{Model: "AAAAAAAA"}}))
+	crashed := t.TempDir()
+	dir := s.all[0].Config.DataDir
+	for _, name := range []string{"index", "extents"} {
+		if err := os.CopyFS(filepath.Join(crashed, name), os.DirFS(filepath.Join(dir, name))); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := os.Link(filepath.Join(dir, "FORMAT"), filepath.Join(crashed, "FORMAT")); err != nil {
+		t.Fatal(err)
+	}
+	s.all[0].Config.DataDir = crashed
+	s.restart(0)
+	if got := s.list(inspect.ListRequest{}); len(got) != 2 || got[0].Model != "org/b" || got[1].Fingerprint != "bbbbbbbbbbbb" {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestBadQuestionsAndAbsentStores(t *testing.T) {
+	s, ctx := start(t, 2, server.Config{RAMBytes: 1 << 20}), t.Context()
+	twins := chain("a", nil, 2)
+	twins[1].Key = twins[0].Key
+	twins[1].Key[31]++
+	s.put(0, twins...)
+	second := func(_ any, err error) error { return err }
+	for cause, err := range map[string]error{
+		"more digits":        second(s.pool().Show(ctx, inspect.ShowRequest{Target: inspect.Target{Prefix: hexOf(twins[0].Key)[:20]}})),
+		"at least 8 digits":  second(s.pool().Show(ctx, inspect.ShowRequest{Target: inspect.Target{Prefix: "abc"}})),
+		"not a page's key":   second(s.pool().Show(ctx, inspect.ShowRequest{})),
+		"or else choose all": second(s.pool().Evict(ctx, inspect.RemoveRequest{})),
+		"full or window":     second(s.pool().Evict(ctx, inspect.RemoveRequest{Filter: inspect.Filter{Group: "windows"}})),
+		"30 days":            second(s.pool().Pin(ctx, inspect.PinRequest{Target: at(twins[0]), Seconds: 1e9})),
+		"device, ram or":     second(s.pool().List(ctx, inspect.ListRequest{Tier: "peer"})),
+		"earlier answer":     second(s.pool().List(ctx, inspect.ListRequest{Paging: inspect.Paging{After: "x"}})),
+		"not before its end": second(s.pool().Report(ctx, inspect.ReportRequest{Period: inspect.Period{Since: "1h", Until: "2h"}})),
+	} {
+		if !errors.Is(err, inspect.ErrInvalid) || !strings.Contains(err.Error(), cause) {
+			t.Errorf("got %v, want %q", err, cause)
+		}
+	}
+	if _, err := s.pool().Report(ctx, inspect.ReportRequest{}); !errors.Is(err, inspect.ErrRefused) {
+		t.Errorf("without a log, got %v", err)
+	}
+	s.all[1].Stop()
+	if got := must(s.pool().List(ctx, inspect.ListRequest{})); len(got.Pages) != 2 || len(got.Unreachable) != 1 || got.Unreachable[0].Process != "store-1" {
+		t.Errorf("got %+v", got)
+	}
+}

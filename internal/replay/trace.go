@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"strconv"
 	"strings"
 )
@@ -30,7 +31,9 @@ type Trace struct {
 }
 
 type request struct {
-	tokens int
+	tokens, output int
+	// session is empty if the trace names no conversations.
+	session string
 	// at is its time in nanoseconds, and endsTurn says that its reply called no tool.
 	at       int64
 	endsTurn bool
@@ -107,6 +110,7 @@ func parse(line []byte, pageSize int) (r request, blocks []blockID, err error) {
 		Blocks []blockID `json:"hash_ids"`
 		// These only refine the result, so a value of another type is left out.
 		Timestamp, Stop any
+		Session         json.RawMessage
 		Output          any `json:"output_length"`
 	}
 	if err := json.Unmarshal(line, &fields); err != nil {
@@ -124,7 +128,12 @@ func parse(line []byte, pageSize int) (r request, blocks []blockID, err error) {
 		stop, _ := fields.Stop.(string)
 		r.at, r.endsTurn = int64(ms*1e6), strings.EqualFold(stop, "end_turn") && fields.Output != 1.0
 	}
-	r.tokens = tokens
+	if output, ok := fields.Output.(float64); ok {
+		r.output = int(min(max(output, 0), math.MaxInt32))
+	}
+	if r.tokens = tokens; string(fields.Session) != "null" {
+		r.session = string(fields.Session)
+	}
 	if whole := tokens / pageSize; len(blocks) == whole || len(blocks) == whole+1 && tokens%pageSize != 0 {
 		return r, blocks[:whole], nil
 	}

@@ -2,7 +2,7 @@ TEST_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 MODEL ?= $(TEST_MODEL)
 BUF ?= go tool -modfile=../tools/go.mod buf
 
-.PHONY: build run bench test sdks test-real test-clients test-pool soak test-cuda gpu-bundle lint generate check-generated
+.PHONY: build run bench test sdks test-real test-clients test-llama test-pool soak test-cuda gpu-bundle lint generate check-generated
 
 build:
 	go build -o bin/terrace ./cmd/terrace
@@ -41,6 +41,14 @@ test-clients: build bin/clients
 	go test -c -o bin/clients.test ./internal/clienttest
 	HF_HUB_OFFLINE=1 TERRACE_TEST_MODEL='$(CLIENT_MODEL)' TERRACE_TEST_BINARY='$(CURDIR)/bin/terrace' TERRACE_TEST_CLIENTS='$(CURDIR)/bin/clients/node_modules/.bin' \
 		unshare -rn sh -c 'ip link set lo up && exec bin/clients.test -test.v -test.timeout 1h $(ARGS)'
+
+bin/llama/bin/llama-server:
+	micromamba create --quiet --yes --prefix '$(CURDIR)/bin/llama' --override-channels --channel conda-forge 'llama.cpp=9222=cpu*' >/dev/null
+
+# Needs micromamba. It downloads llama.cpp, and the model, 270 MB.
+test-llama: bin/llama/bin/llama-server
+	TERRACE_TEST_MODEL=$(TEST_MODEL) TERRACE_TEST_LLAMA_SERVER='$(CURDIR)/$<' \
+		go test -count 1 -timeout 30m -v -run '^TestLlama' ./internal/bench/matrix
 
 # Needs etcd, unshare, nsenter and ip. It has a network of its own.
 test-pool:

@@ -30,6 +30,7 @@ type cli struct {
 	Nodes    nodesCmd    `cmd:"" help:"Show the pool's nodes and stores, with their health, load and GPUs."`
 	Drain    drainCmd    `cmd:"" help:"Take a node out of service, and wait until it is empty."`
 	Bench    struct {
+		Matrix benchMatrixCmd `cmd:"" help:"Measure any OpenAI-compatible server by context and concurrency, or on a trace."`
 		Engine benchEngineCmd `cmd:"" help:"Measure the engine and the cache beside this machine's limits."`
 		Store  benchStoreCmd  `cmd:"" help:"Measure the store beside memcpy, plain TCP and direct I/O."`
 	} `cmd:"" help:"Measure speed."`

@@ -1,0 +1,126 @@
+package matrix
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/terrace-kv/terrace/internal/safetensors"
+)
+
+var ggufNames = strings.NewReplacer(
+	"model.embed_tokens", "token_embd", "model.norm", "output_norm", "model.layers", "blk",
+	"input_layernorm", "attn_norm", "post_attention_layernorm", "ffn_norm",
+	"self_attn.q_proj", "attn_q", "self_attn.k_proj", "attn_k", "self_attn.v_proj", "attn_v", "self_attn.o_proj", "attn_output",
+	"mlp.gate_proj", "ffn_gate", "mlp.up_proj", "ffn_up", "mlp.down_proj", "ffn_down",
+)
+
+type ggufWriter struct{ bytes.Buffer }
+
+func (w *ggufWriter) put(values ...any) {
+	for _, v := range values {
+		if s, ok := v.(string); ok {
+			w.put(uint64(len(s)), []byte(s))
+		} else if err := binary.Write(w, binary.LittleEndian, v); err != nil {
+			panic(err)
+		}
+	}
+}
+
+func (w *ggufWriter) field(key string, value any) {
+	const kindUint32, kindInt32, kindFloat32, kindString, kindArray uint32 = 4, 5, 6, 8, 9
+	switch w.put(key); v := value.(type) {
+	case float64:
+		w.put(kindUint32, uint32(v))
+	case float32:
+		w.put(kindFloat32, v)
+	case string:
+		w.put(kindString, v)
+	case []int32:
+		w.put(kindArray, kindInt32, uint64(len(v)), v)
+	case []string:
+		w.put(kindArray, kindString, uint64(len(v)))
+		for _, s := range v {
+			w.put(s)
+		}
+	default:
+		panic(fmt.Sprintf("%s is a %T", key, v))
+	}
+}
+
+// writeGGUF converts SmolLM2 to float32 GGUF. llama.cpp's own converter needs PyTorch.
+func writeGGUF(t *testing.T, dir string) string {
+	var config, chat map[string]any
+	var tokenizer struct {
+		Added []struct{ ID int } `json:"added_tokens"`
+		Model struct {
+			Vocab  map[string]int
+			Merges []string
+		}
+	}
+	for name, into := range map[string]any{"config.json": &config, "tokenizer_config.json": &chat, "tokenizer.json": &tokenizer} {
+		text, err := os.ReadFile(filepath.Join(dir, name))
+		check(t, err)
+		check(t, json.Unmarshal(text, into))
+	}
+	const normal, control = 1, 3
+	tokens, kinds := make([]string, len(tokenizer.Model.Vocab)), slices.Repeat([]int32{normal}, len(tokenizer.Model.Vocab))
+	for token, id := range tokenizer.Model.Vocab {
+		tokens[id] = token
+	}
+	for _, added := range tokenizer.Added {
+		kinds[added.ID] = control
+	}
+	fields := map[string]any{
+		"general.architecture": "llama", "llama.context_length": config["max_position_embeddings"],
+		"llama.block_count": config["num_hidden_layers"], "llama.embedding_length": config["hidden_size"],
+		"llama.feed_forward_length": config["intermediate_size"], "llama.rope.freq_base": float32(config["rope_theta"].(float64)),
+		"llama.attention.head_count": config["num_attention_heads"], "llama.attention.head_count_kv": config["num_key_value_heads"],
+		"llama.attention.layer_norm_rms_epsilon": float32(config["rms_norm_eps"].(float64)),
+
+		"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.pre": "smollm", "tokenizer.chat_template": chat["chat_template"],
+		"tokenizer.ggml.tokens": tokens, "tokenizer.ggml.token_type": kinds, "tokenizer.ggml.merges": tokenizer.Model.Merges,
+		"tokenizer.ggml.bos_token_id": config["bos_token_id"], "tokenizer.ggml.eos_token_id": config["eos_token_id"],
+	}
+	weights, err := safetensors.Open(dir)
+	check(t, err)
+	defer func() { _ = weights.Close() }()
+
+	var head ggufWriter
+	var data []byte
+	head.put([]byte("GGUF"), uint32(3), uint64(len(weights.Names())), uint64(len(fields)))
+	for key, value := range fields {
+		head.field(key, value)
+	}
+	headDim := int(config["hidden_size"].(float64) / config["num_attention_heads"].(float64))
+	for _, name := range weights.Names() {
+		tensor, _ := weights.Tensor(name)
+		if tensor.DType != "BF16" {
+			t.Fatalf("%s is %s", name, tensor.DType)
+		}
+		head.put(ggufNames.Replace(name), uint32(len(tensor.Shape)))
+		for _, n := range slices.Backward(tensor.Shape) {
+			head.put(uint64(n))
+		}
+		head.put(uint32(0), uint64(len(data))) // float32, at this offset
+		rows := slices.Collect(slices.Chunk(tensor.Data, 2*tensor.Shape[len(tensor.Shape)-1]))
+		for i := range rows {
+			// llama.cpp rotates neighbours, where transformers pairs the halves of a head.
+			if j := i % headDim; strings.Contains(name, "q_proj") || strings.Contains(name, "k_proj") {
+				i += j/2 + j%2*headDim/2 - j
+			}
+			for value := range slices.Chunk(rows[i], 2) {
+				data = append(data, 0, 0, value[0], value[1])
+			}
+		}
+	}
+	path := filepath.Join(t.TempDir(), "smollm2.gguf")
+	check(t, os.WriteFile(path, slices.Concat(head.Bytes(), make([]byte, -head.Len()&31), data), 0o600))
+	return path
+}

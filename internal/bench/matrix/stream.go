@@ -1,0 +1,195 @@
+package matrix
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+)
+
+const maxEventBytes = 1 << 20
+
+// Totals counts everything that a run sent, by the server's usage fields.
+type Totals struct {
+	Requests         int `json:"requests"`
+	PromptTokens     int `json:"prompt_tokens"`
+	CachedTokens     int `json:"cached_tokens"`
+	CompletionTokens int `json:"completion_tokens"`
+	// Unfinished requests were cut off, so the server may have counted them differently.
+	Unfinished int `json:"unfinished"`
+}
+
+// reply is what one request got. Without an error it has a mark.
+type reply struct {
+	sent                       time.Time
+	marks                      []mark
+	prompt, cached, completion int
+	reportsCached              bool
+	err                        error
+}
+
+// mark is a reply's length at some time.
+type mark struct {
+	at     time.Time
+	tokens float64
+}
+
+func (r *reply) first() time.Time { return r.marks[0].at }
+func (r *reply) last() time.Time  { return r.marks[len(r.marks)-1].at }
+
+func (r *reply) firstTokenSeconds() float64 { return r.first().Sub(r.sent).Seconds() }
+
+func (c *client) one(ctx context.Context, prompt string, maxTokens int) *reply {
+	return c.all(ctx, []string{prompt}, maxTokens, c.Timeout)[0]
+}
+
+// all streams a reply to each prompt at once. It gives up when none has had a token for a
+// while: one stream's silence may be a queue, and keep-alives prove nothing.
+func (c *client) all(ctx context.Context, prompts []string, maxTokens int, silence time.Duration) []*reply {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	watchdog := time.AfterFunc(silence, func() { cancel(fmt.Errorf("%w for %s", errSilent, silence)) })
+	defer watchdog.Stop()
+	replies, bodies := make([]*reply, len(prompts)), map[string][]byte{}
+	for _, prompt := range prompts {
+		if bodies[prompt] == nil {
+			bodies[prompt], _ = json.Marshal(map[string]any{ // these types always encode
+				"model": c.Model, "messages": []map[string]string{{"role": "user", "content": prompt}},
+				"max_tokens": maxTokens, "ignore_eos": true, "stream": true,
+				"stream_options": map[string]bool{"include_usage": true, "continuous_usage_stats": true},
+			})
+		}
+	}
+	var streams sync.WaitGroup
+	for i, prompt := range prompts {
+		streams.Go(func() {
+			r := &reply{sent: time.Now()}
+			body, err := c.do(ctx, "/v1/chat/completions", bodies[prompt])
+			_, refused := errors.AsType[*refusal](err)
+			if err == nil {
+				err = r.read(body, maxTokens, func() { watchdog.Reset(silence) })
+				_ = body.Close()
+			}
+			if err != nil {
+				r.err = cmp.Or(context.Cause(ctx), err)
+			}
+			replies[i] = r
+			c.count(r, refused)
+		})
+	}
+	streams.Wait()
+	return replies
+}
+
+func (c *client) count(r *reply, refused bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.totals.Requests++
+	c.totals.PromptTokens += r.prompt
+	c.totals.CachedTokens += r.cached
+	c.totals.CompletionTokens += r.completion
+	if r.err != nil && !refused {
+		c.totals.Unfinished++
+	}
+}
+
+type chunk struct {
+	Choices []struct {
+		Delta struct {
+			Content, Reasoning string
+			ReasoningContent   string `json:"reasoning_content"`
+			ToolCalls          []any  `json:"tool_calls"`
+		}
+		FinishReason string `json:"finish_reason"`
+	}
+	Usage *struct {
+		Prompt     int `json:"prompt_tokens"`
+		Completion int `json:"completion_tokens"`
+		Details    struct {
+			Cached *int `json:"cached_tokens"`
+		} `json:"prompt_tokens_details"`
+	}
+	// Timings is where older builds of llama.cpp count cached tokens.
+	Timings struct {
+		Cached *int `json:"cache_n"`
+	}
+	Error any
+}
+
+// read follows a stream of events to its end.
+func (r *reply) read(body io.Reader, maxTokens int, onToken func()) error {
+	lines := bufio.NewScanner(body)
+	lines.Buffer(nil, maxEventBytes)
+	var pieces []mark // chunks with text, which may hold several tokens each
+	var finished time.Time
+	events, done := 0, false
+	for lines.Scan() {
+		data, ok := bytes.CutPrefix(lines.Bytes(), []byte("data:"))
+		if data = bytes.TrimSpace(data); !ok || len(data) == 0 {
+			continue
+		}
+		if done = string(data) == "[DONE]"; done {
+			break
+		}
+		now := time.Now()
+		var c chunk
+		if err := json.Unmarshal(data, &c); err != nil {
+			if !lines.Scan() {
+				return errBroken // in the middle of a line
+			}
+			return fmt.Errorf("the server sent an event that is no chat chunk: %s", printable(err.Error()))
+		}
+		if events++; c.Error != nil {
+			return refuse(0, data)
+		}
+		for _, choice := range c.Choices {
+			if d := choice.Delta; d.Content+d.Reasoning+d.ReasoningContent != "" || len(d.ToolCalls) > 0 {
+				pieces = append(pieces, mark{now, float64(len(pieces) + 1)})
+				onToken()
+			}
+			if choice.FinishReason != "" && finished.IsZero() {
+				finished = now
+			}
+		}
+		cached := c.Timings.Cached
+		if u := c.Usage; u != nil {
+			r.prompt, cached = max(r.prompt, u.Prompt), cmp.Or(u.Details.Cached, cached)
+			if u.Completion > r.completion {
+				r.completion, r.marks = u.Completion, append(r.marks, mark{now, float64(u.Completion)})
+				onToken()
+			}
+		}
+		if cached != nil {
+			r.cached, r.reportsCached = max(*cached, 0), true
+		}
+		// Some servers overshoot by a draft, and a parser may split a token.
+		if max(len(pieces), r.completion) > 2*maxTokens+64 {
+			return errors.New("the server ignores max_tokens")
+		}
+	}
+	switch err := lines.Err(); {
+	case errors.Is(err, bufio.ErrTooLong):
+		return fmt.Errorf("the server sent an event of over %d MiB", maxEventBytes>>20)
+	case err == nil && events == 0:
+		return errors.New("the server's answer is not a stream of events")
+	case !done && (err != nil || finished.IsZero()):
+		r.completion = max(r.completion, len(pieces))
+		return errBroken
+	case r.prompt == 0 || r.completion == 0:
+		return errors.New("the server's stream has no token counts; it must support stream_options.include_usage")
+	}
+	// With usage only at the end, the tokens are spread evenly over the pieces.
+	if len(r.marks) == 1 && len(pieces) > 0 {
+		for i := range pieces {
+			pieces[i].tokens *= float64(r.completion) / float64(len(pieces))
+		}
+		r.marks = pieces
+	}
+	return nil
+}

@@ -11,8 +11,8 @@ import (
 const (
 	// probeTokens is the length of a cell's first replies, and maxReplyTokens keeps it near its context.
 	probeTokens, maxReplyTokens = 16, 2048
-	// minPatience keeps a short cell from taking a hiccup for a limit on streams.
-	minPatience = 5 * time.Second
+	// patience keeps a hiccup from being taken for a limit on streams.
+	patience = 5 * time.Second
 )
 
 // Decode is the tokens that arrived while every stream was running, and for how long that was.
@@ -26,9 +26,9 @@ type Decode struct {
 // most room tokens. A short round finds the speed, and the next is sized to end with the duration.
 func sustain(duration time.Duration, room int, round func(tokens int) []*reply) (*Decode, error) {
 	var d Decode
-	var spent time.Duration
-	patience, mostRunning, probed := max(duration, minPatience), 0, false
-	for tokens := probeTokens; d.Seconds < duration.Seconds() && spent < 3*patience; {
+	var spent, tookBefore time.Duration
+	mostRunning, probed := 0, false
+	for tokens := probeTokens; d.Seconds < duration.Seconds() && spent < 3*max(duration, patience); {
 		replies := round(tokens)
 		for _, r := range replies {
 			if r.err != nil {
@@ -52,8 +52,8 @@ func sustain(duration time.Duration, room int, round func(tokens int) []*reply) 
 			speed := grown / float64(len(replies)) / max(seconds, 1e-9)
 			tokens, probed = int(min(1.5*lead+1.1*speed*left+probeTokens, float64(room))), true
 		} else {
-			// Longer replies overlap more, unless the server limits its streams.
-			if running <= mostRunning && (tokens == room || took > patience) {
+			// Streams that are slow to start overlap more as they get longer. Those that take turns only take longer.
+			if running <= mostRunning && (tokens == room || took > max(2*tookBefore, patience)) {
 				if d.Tokens > 0 {
 					break
 				}
@@ -61,6 +61,7 @@ func sustain(duration time.Duration, room int, round func(tokens int) []*reply) 
 			}
 			mostRunning, tokens = max(mostRunning, running), min(4*tokens, room)
 		}
+		tookBefore = took
 	}
 	if d.Tokens == 0 {
 		return nil, errors.New("no token came while all streams were running")

@@ -42,6 +42,7 @@ func TestSustainCountsOnlyWhileEveryStreamRuns(t *testing.T) {
 	}{
 		{simulated{streams: 1}, 2048, 33 * time.Second},
 		{simulated{streams: 8}, 100, 33 * time.Second},
+		{simulated{streams: 8, stagger: 723 * time.Millisecond}, 2048, 90 * time.Second},
 		{simulated{streams: 128, stagger: 47 * time.Millisecond}, 2048, 140 * time.Second},
 	} {
 		d, err := sustain(30*time.Second, c.room, c.round)
@@ -55,7 +56,7 @@ func TestSustainCountsOnlyWhileEveryStreamRuns(t *testing.T) {
 func TestSustainGivesUpOnStreamsThatTakeTurns(t *testing.T) {
 	for _, s := range []simulated{{streams: 5, slots: 4}, {streams: 128, slots: 4}, {streams: 2, slots: 1}} {
 		_, err := sustain(30*time.Second, 2048, s.round)
-		if want := fmt.Sprintf("only %d of %d", s.slots, s.streams); !strings.Contains(fmt.Sprint(err), want) || s.elapsed > 2*time.Minute {
+		if want := fmt.Sprintf("only %d of %d", s.slots, s.streams); !strings.Contains(fmt.Sprint(err), want) || s.elapsed > 30*time.Second {
 			t.Errorf("%+v: got %v", s, err)
 		}
 	}

@@ -95,15 +95,20 @@ func (g *grid) step(name, result string) {
 	g.Progress(Step{g.done, g.total, name + ": " + result})
 }
 
-// fatal tells the end of a run from a cell that failed.
-func fatal(ctx context.Context, err error) bool {
-	return err != nil && (ctx.Err() != nil || errors.Is(err, errAway))
+// fatal tells the end of a run from a cell that failed, as by one dropped connection.
+func (g *grid) fatal(ctx context.Context, err error) bool {
+	if errors.Is(err, errAway) {
+		_, err = g.get(ctx, "/v1/models")
+		return errors.Is(err, errAway)
+	}
+	return err != nil && ctx.Err() != nil
 }
 
 func (g *grid) row(ctx context.Context, row *Row) (err error) {
 	words := g.sizer.words(float64(row.Context))
 	prompts := []string{prompt(rand.Uint64(), words)}
-	if row.Prefill, err = g.prefill(ctx, row.Context, prompts[0]); fatal(ctx, err) {
+	// After a timeout here, each longer context would cost another.
+	if row.Prefill, err = g.prefill(ctx, row.Context, prompts[0]); g.fatal(ctx, err) || errors.Is(err, errSilent) {
 		return err
 	}
 	if name := row.Context.String() + " prefill"; err != nil {
@@ -118,7 +123,7 @@ func (g *grid) row(ctx context.Context, row *Row) (err error) {
 	for i := range row.Cells {
 		cell := &row.Cells[i]
 		if err == nil {
-			if cell.Decode, err = g.cell(ctx, row, cell.Streams, &prompts, words); fatal(ctx, err) {
+			if cell.Decode, err = g.cell(ctx, row, cell.Streams, &prompts, words); g.fatal(ctx, err) {
 				return err
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -73,8 +74,9 @@ func TestCellsThatCannotRunSayWhy(t *testing.T) {
 			m.reply(w, prompt, tokens)
 			time.Sleep(50 * time.Millisecond)
 		},
-		"ignore_eos": func(m *mock, w http.ResponseWriter, _ *http.Request, prompt, _ int) { m.reply(w, prompt, 1) },
-		"broke off":  func(_ *mock, w http.ResponseWriter, _ *http.Request, _, _ int) { send(w, piece) },
+		"no server answers": func(*mock, http.ResponseWriter, *http.Request, int, int) { panic(http.ErrAbortHandler) },
+		"ignore_eos":        func(m *mock, w http.ResponseWriter, _ *http.Request, prompt, _ int) { m.reply(w, prompt, 1) },
+		"broke off":         func(_ *mock, w http.ResponseWriter, _ *http.Request, _, _ int) { send(w, piece) },
 		"sent no token for 1s": func(_ *mock, w http.ResponseWriter, r *http.Request, _, _ int) {
 			for ; r.Context().Err() == nil; time.Sleep(10 * time.Millisecond) {
 				send(w, ": keep-alive\n\n")
@@ -151,6 +153,19 @@ func TestAnInterruptedRunKeepsWhatItMeasured(t *testing.T) {
 	check(t, json.Unmarshal(text, &saved))
 	if expectCells(t, saved.Matrix.Rows[0], "", notReached, notReached); saved.Stopped != "interrupted" {
 		t.Errorf("stopped by %q", saved.Stopped)
+	}
+}
+
+func TestARunEndsWithItsServer(t *testing.T) {
+	server := httptest.NewServer(new(mock))
+	defer server.Close()
+	r, err := Run(t.Context(), Server{Addr: server.URL, Progress: func(step Step) {
+		if step.Done == 2 {
+			server.Close()
+		}
+	}}, small)
+	if expectCells(t, r.Matrix.Rows[0], "", notReached, notReached); !errors.Is(err, errAway) || r.Metrics != nil {
+		t.Errorf("got %v, and %+v", err, r.Metrics)
 	}
 }
 

@@ -185,7 +185,7 @@ func (r *Report) counts() section {
 	case m.Reset:
 		s.Text += "The server's counters were reset during the run, so they cannot agree."
 	case sent.Unfinished > 0:
-		s.Text += fmt.Sprintf("The server's counters differ, as they may when requests are cut off. %s were.", count(sent.Unfinished))
+		s.Text += fmt.Sprintf("The server's counters differ, as they may when requests are cut off, and this run had %s of those.", count(sent.Unfinished))
 	default:
 		s.Text += "The server's counters differ. It may have other clients or several front ends, or have restarted."
 	}

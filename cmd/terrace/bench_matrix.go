@@ -37,14 +37,6 @@ type benchMatrixCmd struct {
 	Scale         float64 `group:"Agents" placeholder:"X" help:"Multiply every length by this, at most 1 (default: so that the longest request fits)."`
 }
 
-func (*benchMatrixCmd) Help() string {
-	return `Examples:
-
-  terrace bench matrix
-  terrace bench matrix --addr gpu:30000 --contexts 8k,32k --concurrency 1,8 --distinct
-  terrace bench matrix --trace agents.jsonl.xz --conversations 8 --requests 200`
-}
-
 func (c *benchMatrixCmd) Validate() error {
 	switch {
 	case c.Trace != "" && (len(c.Contexts) > 0 || c.KVBudget > 0 || c.Distinct):

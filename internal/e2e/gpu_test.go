@@ -108,6 +108,10 @@ func TestGPUNodesGoRoundTheVisibleCards(t *testing.T) {
 				t.Errorf("%s has %s %v", node, name, got)
 			}
 		}
+		row := fmt.Sprintf(`%s .* GPU %d Emulated card %d, 25%% busy, .* of %d.0 GiB, %d °C`, node, index, card, 3+card, 40+card)
+		if out, _ := run(t, "nodes", "--addr", p.url); !regexp.MustCompile(row).MatchString(out) {
+			t.Errorf("terrace nodes lacks %s:\n%s", row, out)
+		}
 		room := 0.4*float64(3+card)*1024 - 600 - 1024
 		if got := p.metric(node, `terrace_node_device_bytes{state="free"}`) / (1 << 20); got > room || got < room-64 {
 			t.Errorf("%s has a device tier of %v MiB, with room for %v", node, got, room)

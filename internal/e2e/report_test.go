@@ -15,6 +15,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/terrace-kv/terrace/internal/testmodel"
 )
 
 const secret = "the launch code is "
@@ -39,6 +41,7 @@ func (c *tally) ask(t *testing.T, p *process, api, route, key, body string) {
 	r := read(t, raw, err)
 	c.add("requests_"+api, 1)
 	c.add(fmt.Sprint("status_", r.status), 1)
+	output := 0
 	for line := range strings.Lines(r.body) {
 		type reply struct {
 			Terrace *path
@@ -54,9 +57,10 @@ func (c *tally) ask(t *testing.T, p *process, api, route, key, body string) {
 		if json.Unmarshal([]byte(strings.TrimPrefix(line, "data: ")), &event) == nil && event.Response != nil && event.Response.Terrace != nil {
 			event.reply = *event.Response
 		}
+		output = max(output, event.Usage.Completion+event.Usage.Output)
 		if got := event.Terrace; got != nil {
 			for name, n := range map[string]int{
-				"generations": 1, "tokens_input": got.Computed + got.Cached.Device + got.Cached.RAM + got.Cached.Disk, "tokens_output": event.Usage.Completion + event.Usage.Output,
+				"generations": 1, "tokens_input": got.Computed + got.Cached.Device + got.Cached.RAM + got.Cached.Disk, "tokens_output": output,
 				"tokens_hit_device": got.Cached.Device, "tokens_hit_ram": got.Cached.RAM, "tokens_hit_disk": got.Cached.Disk,
 				"miss_" + got.MissReason + "_requests": 1, "miss_" + got.MissReason + "_tokens_computed": got.Computed,
 			} {
@@ -163,5 +167,24 @@ func TestTheReportEqualsAClientsTallyThroughARestart(t *testing.T) {
 		return err
 	}); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestTheReportShowsQueuesAndParking(t *testing.T) {
+	t.Parallel()
+	p := serve(t, testmodel.Dir("llama"), t.TempDir(), "--prefill=0", "--page-size=16", "--context-length=512", "--device-cache=320KiB", "--max-running-requests=3")
+	var clients sync.WaitGroup
+	for theme := range 6 {
+		clients.Go(func() { p.complete(tokens(40, theme), `"max_tokens": 450`) })
+	}
+	clients.Wait()
+	var got map[string]string
+	eventually(t, "all are in the log", func() bool { got = reported(t, "--addr", p.url)[0]; return got["generations"] == "6" })
+	figure := func(name string) float64 { return must(strconv.ParseFloat(got[name], 64)) }
+	if parked := p.metric("decode-0", "terrace_node_parked_total"); parked == 0 || figure("out_of_memory") != parked {
+		t.Errorf("the node parked %v, and the report has %v", parked, got["out_of_memory"])
+	}
+	if figure("queue_seconds_p99") <= 0 || figure("queue_seconds_p99") > figure("first_token_seconds_p99") {
+		t.Errorf("got %v", got)
 	}
 }

@@ -4,6 +4,7 @@ package text
 
 import (
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
@@ -48,12 +49,13 @@ func JSON(encoded []byte) string {
 	return b.String()
 }
 
-var markup = strings.NewReplacer(
-	`\`, `\\`, "`", "\\`", "*", `\*`, "_", `\_`, "[", `\[`, "]", `\]`, "|", `\|`, "~", `\~`, "$", `\$`, "<", "&lt;", ">", "&gt;", "&", "&amp;", "://", `\://`,
-)
+// markup matches what Markdown would act on within a line. An underscore inside a word is plain.
+var markup = regexp.MustCompile("[\\\\`*\\[\\]|~$]|\\b_|_\\b")
 
-// Markdown makes text fit for a cell of a table.
-func Markdown(s string) string { return markup.Replace(Plain(s)) }
+var entities = strings.NewReplacer("&", "&amp;", "<", "&lt;")
+
+// Markdown makes text fit for a line or a cell of a table.
+func Markdown(s string) string { return entities.Replace(markup.ReplaceAllString(Plain(s), `\$0`)) }
 
 // Cell makes text fit for a CSV file, where a spreadsheet would run some as a formula.
 func Cell(s string) string {

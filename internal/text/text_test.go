@@ -12,7 +12,7 @@ func TestTextStaysText(t *testing.T) {
 	for got, want := range map[string]string{
 		text.Plain("é 世\x1b[2J\u009b\r\n\t\u202e\x7f\xff"): `é 世\x1b[2J\u009b\r\n\t\u202e\x7f` + "\ufffd",
 		text.Lines("a\r\nb"):                  `a\r` + "\nb",
-		text.Markdown("[a](http://b)|<i>`c`"): "\\[a\\](http\\://b)\\|&lt;i&gt;\\`c\\`",
+		text.Markdown("[a](http://b)|<i>`c`"): "\\[a\\](http://b)\\|&lt;i>\\`c\\`",
 		text.Cell("=1+1"):                     "'=1+1",
 		text.Cell(" @x"):                      "' @x",
 		text.Cell("\t-1"):                     `\t-1`,

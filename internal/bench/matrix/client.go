@@ -10,10 +10,11 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/terrace-kv/terrace/internal/text"
 )
 
 const (
@@ -159,16 +160,8 @@ func (c *client) discover(ctx context.Context) error {
 
 // printable shortens a server's text, and escapes what a terminal would act on.
 func printable(s string) string {
-	var out strings.Builder
-	for i, r := range []rune(s) {
-		switch {
-		case i == maxMessageRunes:
-			return out.String() + "…"
-		case strconv.IsPrint(r):
-			out.WriteRune(r)
-		default:
-			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
+	if runes := []rune(s); len(runes) > maxMessageRunes {
+		s = string(runes[:maxMessageRunes]) + "…"
 	}
-	return out.String()
+	return text.Plain(s)
 }

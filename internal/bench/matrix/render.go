@@ -9,9 +9,10 @@ import (
 	"html/template"
 	"io"
 	"os"
-	"regexp"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/terrace-kv/terrace/internal/text"
 )
 
 //go:embed report.html
@@ -25,8 +26,8 @@ var Extensions = []string{".md", ".json", ".html"}
 // Save writes the report in each format, to the prefix and its extension.
 func (r *Report) Save(prefix string) (err error) {
 	for i, write := range []func(io.Writer) error{r.WriteMarkdown, r.WriteJSON, r.WriteHTML} {
-		var text bytes.Buffer
-		err = errors.Join(err, write(&text), os.WriteFile(prefix+Extensions[i], text.Bytes(), 0o666))
+		var out bytes.Buffer
+		err = errors.Join(err, write(&out), os.WriteFile(prefix+Extensions[i], out.Bytes(), 0o666))
 	}
 	return err
 }
@@ -41,20 +42,13 @@ func (r *Report) WriteJSON(w io.Writer) error {
 // WriteHTML writes a heat map that needs no other file.
 func (r *Report) WriteHTML(w io.Writer) error { return htmlPage.Execute(w, r.page()) }
 
-// markup matches what Markdown would act on within a line. An underscore inside a word is plain.
-var markup = regexp.MustCompile("[\\\\`*\\[\\]|~$]|\\b_|_\\b")
-
-func markdownText(s string) string {
-	return strings.NewReplacer("&", "&amp;", "<", "&lt;").Replace(markup.ReplaceAllString(s, `\$0`))
-}
-
 // WriteMarkdown lines up its tables, so that they read well in a terminal too.
 func (r *Report) WriteMarkdown(w io.Writer) error {
 	p, out := r.page(), tabwriter.NewWriter(w, 0, 0, 1, ' ', 0)
 	put := func(format string, args ...any) { _, _ = fmt.Fprintf(out, format, args...) } // Flush reports it
-	put("# %s\n", markdownText(p.Title))
+	put("# %s\n", text.Markdown(p.Title))
 	for _, line := range p.Intro {
-		put("\n%s\n", markdownText(line))
+		put("\n%s\n", text.Markdown(line))
 	}
 	for _, s := range p.Sections {
 		put("\n## %s\n\n%s\n", s.Title, s.Text)
@@ -63,7 +57,7 @@ func (r *Report) WriteMarkdown(w io.Writer) error {
 				put("\n")
 			}
 			for _, e := range row {
-				put("| %s\t", markdownText(e.Text))
+				put("| %s\t", text.Markdown(e.Text))
 			}
 			if put("|\n"); i == 0 {
 				put("%s|\n", strings.Repeat("| ---\t", len(row)))
@@ -73,7 +67,7 @@ func (r *Report) WriteMarkdown(w io.Writer) error {
 			put("\nSkipped:\n\n")
 		}
 		for i, reason := range s.Reasons {
-			put("%d. %s\n", i+1, markdownText(reason))
+			put("%d. %s\n", i+1, text.Markdown(reason))
 		}
 	}
 	return out.Flush()

@@ -52,7 +52,7 @@ func TestExplainForetellsTheResponseAndNamesWhatChanged(t *testing.T) {
 		s, base := teststack.Start(t, teststack.Options{}), strings.ReplaceAll(c.form, "PAD", pad)
 		for _, step := range []struct{ word, reason, difference, part string }{
 			{"nothing", "cold", "", ""}, {"nothing", "none", "", ""}, {"LATER", "diverged", "message3", "message 3 (user)"}, {"FIRST", "diverged", "", "message 1 (user)"},
-			{"TOOL", "diverged", "tools0", "the tools"}, {"SYSTEM", "cold", "system_prompt0", "the system prompt"}, {"SALT", "cold", "salt0", ""},
+			{"TOOL", "diverged", "tools0", "the tools"}, {"SYSTEM", "diverged", "system_prompt0", "the system prompt"}, {"SALT", "cold", "salt0", ""},
 		} {
 			body := "\ufeff" + strings.Replace(base, step.word, "other", 1)
 			r := explained(t, s, base, body)

@@ -1,7 +1,6 @@
 package explain
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -97,29 +96,32 @@ func (r rendered) partAt(offset int) string {
 	if conversation == nil {
 		return ""
 	}
-	from, system := 0, 0
+	first, last, end := r.tools(conversation)
+	between, from, system := "", 0, 0
+	if first <= offset && offset <= end {
+		between = "the tools"
+	}
 	for i, m := range conversation.Messages {
 		name := fmt.Sprintf("message %d (%s)", i+1-system, m.Role)
 		if i == system && cause.IsSystem(m) {
 			name, system = "the system prompt", system+1
-		} else if i == system {
-			start, end := r.tools(conversation, from)
-			if start <= offset && offset <= end {
-				return "the tools"
-			}
-			from = max(from, min(end, r.find(m.Content, end)))
 		}
 		for _, text := range []string{m.Reasoning, m.Content} {
-			if start := r.find(text, from); start >= 0 {
-				if from = start + len(strings.TrimSpace(text)); offset < start {
-					return ""
-				} else if offset <= from {
-					return name
-				}
+			start := r.find(text, from)
+			if first <= start && start < last { // a tool happens to have the same words
+				start = r.find(text, last)
+			}
+			if start > offset {
+				return between
+			} else if start < 0 {
+				continue
+			}
+			if from = start + len(strings.TrimSpace(text)); offset <= from {
+				return name
 			}
 		}
 	}
-	return ""
+	return between
 }
 
 // nearBytes is how far on a part is looked for, so that the search takes time in proportion to the prompt.
@@ -135,20 +137,22 @@ func (r rendered) find(text string, from int) int {
 	return from + at
 }
 
-// tools returns about where the tools are, or -1 twice.
-func (r rendered) tools(conversation *chat.Request, from int) (start, end int) {
-	start, end = -1, -1
+// tools returns where the first and the last tool are named, and about where they end. Without any, all are -1.
+func (r rendered) tools(conversation *chat.Request) (first, last, end int) {
+	first, last, end = -1, -1, -1
 	for _, raw := range conversation.Tools {
-		var tool struct {
-			Name     string
-			Function struct{ Name string }
-		}
+		var tool struct{ Function struct{ Name string } }
 		_ = json.Unmarshal(raw, &tool) // without a name, it is not found
-		if at := r.find(`"`+cmp.Or(tool.Function.Name, tool.Name)+`"`, from); at >= 0 {
-			if from, end = at, at+len(raw); start < 0 {
-				start = at
-			}
+		at := r.find(`"name": "`+tool.Function.Name+`"`, last)
+		if at < 0 {
+			at = r.find("<name>"+tool.Function.Name+"<", last)
+		}
+		if at < 0 {
+			break
+		}
+		if last, end = at, at+len(raw); first < 0 {
+			first = at
 		}
 	}
-	return start, end
+	return first, last, end
 }

@@ -127,7 +127,7 @@ func (pool Pool) Unpin(ctx context.Context, q RemoveRequest) (Removed, error) {
 }
 
 func (pool Pool) remove(ctx context.Context, q RemoveRequest, unpin bool, others counter) (Removed, error) {
-	filter, err := q.Filter.proto()
+	filter, err := q.proto()
 	switch {
 	case err != nil:
 		return Removed{}, err

@@ -27,7 +27,7 @@ type List struct {
 
 // List lists the pages of the stores, and then those of the nodes.
 func (pool Pool) List(ctx context.Context, q ListRequest) (List, error) {
-	filter, err := q.Filter.proto()
+	filter, err := q.proto()
 	if err != nil {
 		return List{}, err
 	}

@@ -27,7 +27,7 @@ func (e *expiring[T]) keep(lock sync.Locker, value T, life time.Duration) {
 	time.AfterFunc(life, func() {
 		lock.Lock()
 		defer lock.Unlock()
-		if e.since == now {
+		if e.since.Equal(now) {
 			*e = expiring[T]{}
 		}
 	})

@@ -108,7 +108,7 @@ func TestManagementRoutesRefuseWhatTheyCannotMean(t *testing.T) {
 		{"POST /v1/cache/explain", `{"bodies": ["{\"model\": \"a\"}"]}`, 400, "no messages, input or prompt"},
 		{"POST /v1/cache/explain", `{"id": "msg_00000000000000000000000000000001"}`, 404, "no request"},
 		{"GET /v1/report?since=soon", "", 400, "a time ago"},
-		{"GET /v1/report?sinse=1h", "", 400, "sinse"},
+		{"GET /v1/report?start=1h", "", 400, "start"},
 		{"GET /v1/cache/pages?limit=10001", "", 400, "10000"},
 		{"GET /v1/cache/tree?process=nobody", "", 404, "nobody"},
 	} {

@@ -1,10 +1,56 @@
-// Package ui is the status page.
+// Package ui is the status page. It holds no data: its script asks the management routes.
 package ui
 
-import "net/http"
+import (
+	"crypto/sha256"
+	"embed"
+	"encoding/base64"
+	"net/http"
+	"strings"
+)
 
-// Page returns the whole page.
-func Page() []byte { return nil }
+//go:embed page/*.html page/*.css page/*.js
+var files embed.FS
+
+var (
+	style = join("theme.css", "layout.css", "parts.css")
+	// The files share one scope, and main.js starts the rest.
+	script = join("format.js", "dom.js", "api.js", "poll.js", "chart.js", "traffic.js", "tiers.js", "nodes.js", "tree.js", "requests.js", "explain.js", "main.js")
+
+	page = []byte(strings.NewReplacer(
+		"<!-- style -->", "<style>"+style+"</style>",
+		"<!-- script -->", `<script type="module">`+script+"</script>",
+	).Replace(join("index.html")))
+
+	// With trusted types required and none allowed, the browser refuses to parse any string as HTML.
+	policy = "default-src 'none'; script-src " + hash(script) + "; style-src " + hash(style) + "; connect-src 'self'; img-src data:; " +
+		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+)
+
+func join(names ...string) (all string) {
+	for _, name := range names {
+		text, err := files.ReadFile("page/" + name)
+		if err != nil {
+			panic(err)
+		}
+		all += string(text)
+	}
+	// A browser hashes the text with its line ends normalised.
+	return strings.ReplaceAll(all, "\r\n", "\n")
+}
+
+func hash(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
+}
+
+// Page returns the whole page, which the caller must not change.
+func Page() []byte { return page }
 
 // SetHeaders adds the headers that go with it.
-func SetHeaders(http.Header) {}
+func SetHeaders(h http.Header) {
+	h.Set("Content-Security-Policy", policy)
+	h.Set("X-Content-Type-Options", "nosniff")
+	h.Set("Referrer-Policy", "no-referrer")
+	h.Set("Cache-Control", "no-store")
+}

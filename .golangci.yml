@@ -1,4 +1,6 @@
 version: "2"
+run:
+  build-tags: [browser]
 linters:
   default: standard
   enable: [copyloopvar, errname, intrange, misspell, nilnesserr, usestdlibvars, wastedassign]

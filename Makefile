@@ -2,7 +2,7 @@ TEST_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 MODEL ?= $(TEST_MODEL)
 BUF ?= go tool -modfile=../tools/go.mod buf
 
-.PHONY: build run bench test sdks test-real test-clients test-llama test-pool soak test-cuda gpu-bundle lint generate check-generated
+.PHONY: build run bench test sdks test-real test-clients test-llama test-pool test-ui soak test-cuda gpu-bundle lint generate check-generated
 
 build:
 	go build -o bin/terrace ./cmd/terrace
@@ -54,6 +54,10 @@ test-llama: bin/llama/bin/llama-server
 test-pool:
 	TERRACE_TEST_HOSTS=1 go test -count 1 -exec 'unshare -rn' -v -run '^TestHosts' ./internal/pooltest
 
+# Needs chromium. TERRACE_TEST_SCREENSHOTS names a folder for pictures of the pages.
+test-ui:
+	go test -tags browser -count 1 -timeout 5m ./internal/uitest $(ARGS)
+
 soak:
 	TERRACE_TEST_SOAK=20m go test -count 1 -timeout 30m -v -run '^TestSoak' ./internal/pooltest
 
@@ -90,6 +94,7 @@ lint:
 	golangci-lint run
 	$(CC) -std=c11 -D_GNU_SOURCE -Wall -Wextra -Werror -fsyntax-only internal/engine/cpu/*.c
 	cd proto && $(BUF) lint
+	cd internal/gateway/ui && biome ci --colors off --error-on-warnings && tsc
 	ruff check scripts
 	mypy --strict --ignore-missing-imports --allow-untyped-decorators --cache-dir /dev/null scripts
 	shellcheck .ci/run scripts/gpu/run scripts/gpu/bundle.sh scripts/check_deploy.sh

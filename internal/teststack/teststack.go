@@ -41,14 +41,17 @@ type Options struct {
 	// Context is 16,384 tokens by default, and PageSize 16.
 	Context, PageSize int
 	Chat              chat.Options
+	// Model is "org/tiny" by default. NodeSuffix follows the role in a node's name, and is "-0".
+	Model, NodeSuffix string
 	// Gateway lacks the model, the pool and the metrics.
 	Gateway gateway.Config
 }
 
 // Stack is a running stack.
 type Stack struct {
-	URL  string
-	Pool *cluster.Pool
+	URL   string
+	Pool  *cluster.Pool
+	Store *teststore.Store
 
 	mu      sync.Mutex
 	script  func(prompt string) string
@@ -60,11 +63,11 @@ func Start(t testing.TB, o Options) *Stack {
 	s := new(Stack)
 	s.Say("ok")
 	model, err := gateway.LoadModel(gateway.ModelConfig{
-		Dir: t.TempDir(), Name: "org/tiny", Vocab: vocab, Dummy: true, Chat: o.Chat,
+		Dir: t.TempDir(), Name: cmp.Or(o.Model, "org/tiny"), Vocab: vocab, Dummy: true, Chat: o.Chat,
 		Override: `{"temperature": 0}`,
 	})
 	check(t, err)
-	store := teststore.Start(t, server.Config{RAMBytes: 256 << 20, RequestLog: 1 << 16})
+	s.Store = teststore.Start(t, server.Config{RAMBytes: 256 << 20, RequestLog: 1 << 16})
 	layout := engine.KVShape{Heads: 1, HeadDim: 16, Groups: []engine.Group{{Layers: 1}}}.Layout(cmp.Or(o.PageSize, 16))
 	length := cmp.Or(o.Context, 1<<14)
 
@@ -72,20 +75,20 @@ func Start(t testing.TB, o Options) *Stack {
 		loop, err := batch.New(batch.Config{
 			Runner: &scripted{layout: layout, tokenizer: model.Tokenizer, vocab: vocab, script: s.reply, replies: map[*sample.Request]plan{}},
 			Device: device.Host{}, Layout: layout, Blocks: 4 * layout.Pages(length), Context: length, Vocab: vocab, ModelName: model.Name,
-			Limits: batch.Limits{Chunk: 8192, SharedChunk: 512, Running: 32, Queued: 64}, Store: store.Dial(kvstore.Options{}),
+			Limits: batch.Limits{Chunk: 8192, SharedChunk: 512, Running: 32, Queued: 64}, Store: s.Store.Dial(kvstore.Options{}),
 			Tokenizer: func() (*tokenizer.Tokenizer, error) { return model.Tokenizer, nil },
 		})
 		check(t, err)
 		l, err := net.Listen("tcp", "127.0.0.1:0")
 		check(t, err)
-		n := node.NewServer(role, role+"-0", loop, link.Credentials{})
+		n := node.NewServer(role, role+cmp.Or(o.NodeSuffix, "-0"), loop, link.Credentials{})
 		register(n, loop)
 		go func() { _ = n.Serve(l) }()
 		t.Cleanup(func() { n.Shutdown(t.Context(), context.Background()) })
 		return []string{l.Addr().String()}
 	}
 	s.Pool, err = cluster.New(cluster.Config{
-		Prefill: run("prefill", prefill.Register), Decode: run("decode", decode.Register), Stores: []string{store.Addr}, RemotePrefillMin: 512,
+		Prefill: run("prefill", prefill.Register), Decode: run("decode", decode.Register), Stores: []string{s.Store.Addr}, RemotePrefillMin: 512,
 	})
 	check(t, err)
 	o.Gateway.Model, o.Gateway.Pool, o.Gateway.Metrics = model, s.Pool, prometheus.NewRegistry()

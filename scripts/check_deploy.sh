@@ -91,6 +91,39 @@ check_prometheus() {
 	promtool test rules deploy/prometheus/alerts_test.yml
 }
 
+# As rules, the queries meet Prometheus's parser. A test in internal/e2e checks the names in them.
+check_dashboard() {
+	have promtool || return 0
+	jq '{groups: [{name: "dashboard", rules: [.. | .expr? | strings | gsub("[$]__(rate_interval|range)"; "5m")]
+		| to_entries | map({record: "query:\(.key)", expr: .value})}]}' deploy/grafana/dashboard.json >"$tmp/dashboard.yml"
+	promtool check rules "$tmp/dashboard.yml"
+}
+
+# Some metrics appear only with the first request.
+check_pages() {
+	have promtool || return 0
+	local log=$tmp/serve.log deadline=$((SECONDS + 120)) gateway page pages
+	env -i HOME="$tmp" "$terrace" serve --model testdata/models/llama --device cpu --data-dir "$tmp/data" --port 0 --page-size 64 \
+		--remote-prefill-min 100 --device-cache 8MiB --ram-cache 8MiB --disk-cache 8MiB >"$log" 2>&1 &
+	servers+=($!)
+	until gateway=$(grep -soP 'serving .* at \Khttp://[\d.:]+(?=\. Try)' "$log"); do
+		if ((SECONDS > deadline)) || ! kill -0 "${servers[-1]}"; then
+			tail "$log" >&2
+			exit 1
+		fi
+		sleep 0.2
+	done
+	local curl=(curl --silent --show-error --fail --noproxy '*')
+	"${curl[@]}" "$gateway/v1/completions" --data "$(jq -n '{prompt: [range(10; 160)], max_tokens: 4}')" >/dev/null
+	mapfile -t pages < <(grep -oP ' metrics=\K\S+' "$log")
+	((${#pages[@]} == 3)) || fail "serve names ${#pages[@]} pages of metrics for a store and two nodes"
+	for page in "$gateway/metrics" "${pages[@]}"; do
+		"${curl[@]}" "$page" | promtool check metrics || fail "promtool finds fault with $page"
+	done
+	kill "${servers[-1]}" && wait "${servers[-1]}"
+	unset 'servers[-1]'
+}
+
 settings() { grep -ohE -e '--[a-z][a-z0-9-]*|TERRACE_[A-Z][A-Z0-9_]*' "$@" | sort -u; }
 
 check_settings() {
@@ -124,6 +157,8 @@ check_compose -f deploy/compose.yaml -f deploy/compose.gpu.yaml
 check_kubernetes
 check_systemd
 check_prometheus
+check_dashboard
+check_pages
 check_settings
 check_metrics
 ((status == 0)) && echo "deploy/ is in order"

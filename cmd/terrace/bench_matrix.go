@@ -18,8 +18,8 @@ import (
 type benchMatrixCmd struct {
 	Addr          string        `default:"http://127.0.0.1:8000" help:"The server's URL."`
 	APIKey        string        `name:"api-key" placeholder:"KEY" help:"The server's key."`
-	Model         string        `placeholder:"NAME" help:"The model to ask for (default: the first that the server lists)."`
-	ContextLength matrix.Tokens `placeholder:"N" help:"Most tokens in a prompt and its reply (default: what the server says)."`
+	Model         string        `env:"-" placeholder:"NAME" help:"The model to ask for (default: the first that the server lists)."`
+	ContextLength matrix.Tokens `env:"-" placeholder:"N" help:"Most tokens in a prompt and its reply (default: what the server says)."`
 	Concurrency   []int         `placeholder:"N" help:"Streams at once (default: 1,2,4,…,128), or with --trace conversations at once (default: 4)."`
 	Timeout       time.Duration `default:"10m" help:"How long the server may send no token, or with --trace be away."`
 	Output        homePath      `placeholder:"PREFIX" help:"Write PREFIX.md, PREFIX.json and PREFIX.html (default: bench-DATE-TIME)."`
@@ -31,7 +31,7 @@ type benchMatrixCmd struct {
 	Distinct bool            `group:"Matrix" help:"Give each stream a prompt of its own."`
 
 	Trace         string  `group:"Agents" placeholder:"FILE" help:"Replay this Mooncake-format trace in place of the matrix: a file, an .xz file, or - for standard input."`
-	PageSize      int     `group:"Agents" default:"256" help:"The trace's block size."`
+	PageSize      int     `env:"-" group:"Agents" default:"256" help:"The trace's block size."`
 	Conversations int     `group:"Agents" default:"16" help:"How many of its conversations to replay, or 0 for all."`
 	Requests      int     `group:"Agents" placeholder:"N" help:"Most requests in all, dealt evenly among the conversations."`
 	Scale         float64 `group:"Agents" placeholder:"X" help:"Multiply every length by this, at most 1 (default: so that the longest request fits)."`

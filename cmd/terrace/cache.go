@@ -57,7 +57,7 @@ func (c *cacheStatsCmd) Run(ctx context.Context) error {
 // promptFlags say whose a body is.
 type promptFlags struct {
 	bodyFlags
-	Tenant string `env:"-" placeholder:"NAME" help:"The tenant that sends a body (default: the one without a name)."`
+	Tenant selector `env:"-" placeholder:"NAME" help:"The tenant that sends a body (default: the one without a name)."`
 }
 
 type cacheExplainCmd struct {
@@ -68,7 +68,7 @@ type cacheExplainCmd struct {
 }
 
 func (c *cacheExplainCmd) Run(ctx context.Context) error {
-	q, names := explain.Request{API: c.Prompt.API, Tenant: c.Prompt.Tenant}, []string{c.Request}
+	q, names := explain.Request{API: c.Prompt.API, Tenant: c.Prompt.Tenant.sender()}, []string{c.Request}
 	if c.Other != "" {
 		names = append(names, c.Other)
 	}
@@ -78,7 +78,7 @@ func (c *cacheExplainCmd) Run(ctx context.Context) error {
 		switch {
 		case err != nil:
 			return err
-		case t.Body != "" && c.Source.DataDir != "":
+		case t.Body != "" && c.Source.stopped():
 			return errNeedsGateway
 		case t.Body != "":
 			q.Bodies = append(q.Bodies, t.Body)
@@ -109,10 +109,10 @@ func (c *cacheShowCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if t.Body != "" && c.Source.DataDir != "" {
+	if t.Body != "" && c.Source.stopped() {
 		return errNeedsGateway
 	}
-	prefix, err := askOnce(ctx, &c.Source, queries("/v1/cache/show"), inspect.Pool.Show, inspect.ShowRequest{Target: t, Tenant: c.Prompt.Tenant})
+	prefix, err := askOnce(ctx, &c.Source, queries("/v1/cache/show"), inspect.Pool.Show, inspect.ShowRequest{Target: t, Tenant: c.Prompt.Tenant.sender()})
 	if err != nil {
 		return err
 	}

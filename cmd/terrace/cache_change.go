@@ -37,7 +37,7 @@ func (c *cachePinCmd) Run(ctx context.Context) error {
 		return err
 	}
 	var pinned inspect.Pinned
-	if err := c.Client.call(ctx, changes("/v1/cache/pin"), inspect.PinRequest{Target: t, Tenant: c.Prompt.Tenant, Seconds: time.Duration(c.For).Seconds()}, &pinned); err != nil {
+	if err := c.Client.call(ctx, changes("/v1/cache/pin"), inspect.PinRequest{Target: t, Tenant: c.Prompt.Tenant.sender(), Seconds: time.Duration(c.For).Seconds()}, &pinned); err != nil {
 		return err
 	}
 	return c.Client.print(pinned, func(p *present.Printer) { p.Pinned(pinned) })
@@ -52,7 +52,7 @@ func (c *cacheUnpinCmd) Run(ctx context.Context) error { return c.run(ctx, "unpi
 func (c *cacheEvictCmd) Run(ctx context.Context) error { return c.run(ctx, "evict", "Evicted") }
 
 type removeCmd struct {
-	Prefix string      `arg:"" optional:"" predictor:"file" help:"${prefix} It stands for the pages that only it has, and all that follow it."`
+	Prefix selector    `arg:"" optional:"" predictor:"file" help:"${prefix} What it shares with others stays."`
 	Filter filterFlags `embed:""`
 	Group  groupFlag   `embed:""`
 	All    bool        `env:"-" help:"Every page."`
@@ -62,11 +62,11 @@ type removeCmd struct {
 }
 
 func (c *removeCmd) run(ctx context.Context, verb, did string) error {
-	t, err := c.Body.target(c.Prefix)
+	t, err := c.Body.target(string(c.Prefix))
 	if err != nil {
 		return err
 	}
-	q := inspect.RemoveRequest{Target: t, Filter: inspect.Filter{Tenant: c.Filter.Tenant, Model: c.Filter.Model, Group: c.Group.Group}, All: c.All, DryRun: c.DryRun}
+	q := inspect.RemoveRequest{Target: t, Filter: inspect.Filter{Tenant: c.Filter.Tenant.tenant(), Model: string(c.Filter.Model), Group: string(c.Group.Group)}, All: c.All, DryRun: c.DryRun}
 	if c.All == (c.Prefix != "" || q.Filter != inspect.Filter{}) {
 		return exitWith(exitUsage, errors.New("give a prefix, --tenant, --model or --group, or else --all"))
 	}
@@ -106,7 +106,7 @@ func (c *cacheVerifyCmd) Run(ctx context.Context) error {
 		return err
 	}
 	fate := "they have been dropped, unless a request was reading them"
-	if c.Source.DataDir != "" {
+	if c.Source.stopped() {
 		fate = "the store will drop each when it is next read"
 	}
 	return exitWith(exitDamaged, errors.Join(fmt.Errorf("some copies are damaged; %s", fate), err))

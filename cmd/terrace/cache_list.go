@@ -13,12 +13,12 @@ import (
 )
 
 type filterFlags struct {
-	Tenant *string `env:"-" placeholder:"NAME" help:"Only this tenant's pages. '' is the one without a name."`
-	Model  string  `env:"-" placeholder:"NAME" help:"Only this model's, by its name or its fingerprint."`
+	Tenant selector `env:"-" placeholder:"NAME" help:"Only this tenant's pages. A - is the one without a name."`
+	Model  selector `env:"-" placeholder:"NAME" help:"Only this model's, by its name or its fingerprint."`
 }
 
 type groupFlag struct {
-	Group string `env:"-" placeholder:"NAME" help:"Only full pages, or only window pages."`
+	Group selector `env:"-" placeholder:"NAME" help:"Only full pages, or only window pages."`
 }
 
 type pagingFlags struct {
@@ -44,7 +44,7 @@ func list[T any](f pagingFlags, after string, l *present.Listing[T], fetch func(
 		l.Add(items)
 		all = merged(all, more)
 	}
-	if l.End(all); l.Count == 0 && !l.AsJSON {
+	if l.End(all); l.Count == 0 && !l.AsJSON && all.Missing() == nil {
 		fmt.Fprintln(os.Stderr, "There are no such pages.")
 	}
 	return all, cmp.Or(l.Err, exitWith(exitPartial, all.Missing()))
@@ -79,7 +79,7 @@ func (c *cacheLsCmd) Run(ctx context.Context) error {
 	defer done()
 	more, err := list(c.Paging, c.After, present.New(os.Stdout).Pages(c.Source.JSON), func(paging inspect.Paging) ([]inspect.Page, inspect.More, error) {
 		r, err := ask(ctx, &c.Source, reads("/v1/cache/pages"), inspect.Pool.List, inspect.ListRequest{
-			Filter: inspect.Filter{Tenant: c.Filter.Tenant, Model: c.Filter.Model, Group: c.Group.Group}, Tier: c.Tier, Pinned: c.Pinned, Paging: paging,
+			Filter: inspect.Filter{Tenant: c.Filter.Tenant.tenant(), Model: string(c.Filter.Model), Group: string(c.Group.Group)}, Tier: c.Tier, Pinned: c.Pinned, Paging: paging,
 		})
 		return r.Pages, r.More, err
 	})
@@ -104,7 +104,7 @@ func (c *cacheTreeCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if t.Body != "" && c.Source.DataDir != "" {
+	if t.Body != "" && c.Source.stopped() {
 		return errNeedsGateway
 	}
 	done, err := c.Source.open(true)
@@ -112,12 +112,12 @@ func (c *cacheTreeCmd) Run(ctx context.Context) error {
 		return err
 	}
 	defer done()
-	q := inspect.TreeRequest{Tenant: c.Filter.Tenant, Model: c.Filter.Model}
+	q := inspect.TreeRequest{Tenant: c.Filter.Tenant.tenant(), Model: string(c.Filter.Model)}
 	if !c.Paging.All {
 		q.Depth, q.Width = c.Depth, c.Width
 	}
 	if c.Prefix != "" {
-		prefix, err := ask(ctx, &c.Source, queries("/v1/cache/show"), inspect.Pool.Show, inspect.ShowRequest{Target: t, Tenant: *cmp.Or(c.Filter.Tenant, new(""))})
+		prefix, err := ask(ctx, &c.Source, queries("/v1/cache/show"), inspect.Pool.Show, inspect.ShowRequest{Target: t, Tenant: c.Filter.Tenant.sender()})
 		if q.Prefix = prefix.Key; err != nil {
 			return err
 		}

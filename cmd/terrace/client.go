@@ -91,6 +91,8 @@ func (f clientFlags) refusal(e endpoint, response *http.Response) error {
 		return exitWith(exitUsage, errors.New(message))
 	case status == http.StatusNotFound:
 		return exitWith(exitNotFound, errors.New(message))
+	case status == http.StatusBadGateway:
+		return exitWith(exitPartial, errors.New(message))
 	default:
 		return errors.New(message)
 	}

@@ -30,7 +30,7 @@ func (f *format) UnmarshalText(text []byte) error {
 type logFlags struct {
 	Since  string      `env:"-" placeholder:"TIME" help:"The period's start: a time ago, such as 90m or 7d, or a date, such as 2026-03-14T09:30 (default: 24h before its end)."`
 	Until  string      `env:"-" placeholder:"TIME" help:"Its end (default: now)."`
-	Tenant *string     `env:"-" placeholder:"NAME" help:"Only this tenant's requests. '' is the one without a name."`
+	Tenant selector    `env:"-" placeholder:"NAME" help:"Only this tenant's requests. A - is the one without a name."`
 	Format format      `default:"table" placeholder:"NAME" predictor:"format" help:"table, markdown, csv or json."`
 	Source sourceFlags `embed:""`
 }
@@ -46,7 +46,7 @@ func (f *logFlags) period(since, until string) (p inspect.Period, err error) {
 		err = cmp.Or(err, exitWith(exitUsage, errDate))
 		return t.Format(time.RFC3339Nano)
 	}
-	p = inspect.Period{Since: zoned(since), Until: zoned(until), Tenant: f.Tenant}
+	p = inspect.Period{Since: zoned(since), Until: zoned(until), Tenant: f.Tenant.tenant()}
 	return p, err
 }
 

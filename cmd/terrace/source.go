@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,10 @@ import (
 	"log/slog"
 	"os"
 	"regexp"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/terrace-kv/terrace/internal/inspect"
 	"github.com/terrace-kv/terrace/internal/reqlog"
@@ -19,34 +24,47 @@ import (
 // that pick pages, its two ignore the environment, where they are meant for a server.
 type sourceFlags struct {
 	clientFlags
-	DataDir   homePath `env:"-" placeholder:"DIR" predictor:"folder" help:"Read a stopped store's folder instead, and change nothing in it."`
+	DataDir   []stripe `env:"-" sep:"none" placeholder:"DIR" predictor:"folder" help:"Read a stopped store's folder instead, and change nothing in it. It may be given for several stores."`
 	StripeDir []stripe `env:"-" placeholder:"DIR" predictor:"folder" help:"That store's stripe folders."`
 
-	store *stopped.Store
+	stores inspect.Pool
 }
 
 // open does nothing for a gateway. Without pages, it opens only a store's request log.
 func (f *sourceFlags) open(pages bool) (done func(), err error) {
-	if f.DataDir == "" {
-		return func() {}, nil
-	}
 	var stripes []string
 	for _, dir := range f.StripeDir {
 		stripes = append(stripes, string(dir.homePath))
 	}
-	if f.store, err = stopped.Open(string(f.DataDir), stripes, pages); err != nil {
-		return nil, err
+	if len(stripes) > 0 && len(f.DataDir) != 1 {
+		return nil, exitWith(exitUsage, errors.New("--stripe-dir goes with one --data-dir"))
 	}
-	if f.store.Elsewhere > 0 {
-		slog.Warn("leaving out the pages of stripe folders that --stripe-dir does not name", "pages", f.store.Elsewhere)
+	var opened []*stopped.Store
+	done = func() {
+		for _, store := range opened {
+			store.Close()
+		}
 	}
-	return f.store.Close, nil
+	for i, dir := range f.DataDir {
+		store, err := stopped.Open(string(dir.homePath), stripes, pages)
+		if err != nil {
+			done()
+			return nil, err
+		}
+		if store.Elsewhere > 0 {
+			slog.Warn("leaving out the pages of stripe folders that --stripe-dir does not name", "data_dir", dir.homePath, "pages", store.Elsewhere)
+		}
+		opened, f.stores = append(opened, store), append(f.stores, &inspect.Process{Name: fmt.Sprint("store-", i), Conn: store.Conn})
+	}
+	return done, nil
 }
 
-// ask puts a question to the gateway, or to the store that open has opened.
+func (f *sourceFlags) stopped() bool { return len(f.DataDir) > 0 }
+
+// ask puts a question to the gateway, or to the stores that open has opened.
 func ask[Q, R any](ctx context.Context, f *sourceFlags, e endpoint, direct func(inspect.Pool, context.Context, Q) (R, error), q Q) (r R, err error) {
-	if f.store != nil {
-		return direct(inspect.Pool{{Name: "store", Conn: f.store.Conn}}, ctx, q)
+	if f.stopped() {
+		return direct(f.stores, ctx, q)
 	}
 	return r, f.call(ctx, e, q, &r)
 }
@@ -62,6 +80,30 @@ func askOnce[Q, R any](ctx context.Context, f *sourceFlags, e endpoint, direct f
 }
 
 var errNeedsGateway = exitWith(exitUsage, errors.New("only a gateway can turn a request's body into pages; with --data-dir, give a key or a request's id"))
+
+// selector picks pages or requests. An empty one, as from a variable that is not set, would pick far more.
+type selector string
+
+func (s *selector) UnmarshalText(text []byte) error {
+	if *s = selector(strings.TrimSpace(string(text))); *s == "" {
+		return errors.New("must not be empty")
+	}
+	return nil
+}
+
+// tenant returns nil for all. The one without a name is written as the tables show it.
+func (s selector) tenant() *string {
+	switch s {
+	case "":
+		return nil
+	case "-":
+		return new("")
+	}
+	return new(string(s))
+}
+
+// sender is the tenant of a body.
+func (s selector) sender() string { return *cmp.Or(s.tenant(), new("")) }
 
 type bodyFlags struct {
 	API string `name:"api" env:"-" placeholder:"NAME" help:"The API of a body: chat, completions, messages or responses (default: told from its fields)."`
@@ -87,7 +129,7 @@ func (f bodyFlags) target(argument string) (inspect.Target, error) {
 		}
 		defer func() { _ = file.Close() }()
 	}
-	body, err := io.ReadAll(io.LimitReader(file, maxBodyBytes))
+	body, err := io.ReadAll(transform.NewReader(io.LimitReader(file, maxBodyBytes), unicode.BOMOverride(transform.Nop)))
 	if err == nil && len(body) == 0 {
 		err = fmt.Errorf("%s is empty", argument)
 	}

@@ -179,7 +179,7 @@ func TestC6DamageCostsOnlyARecompute(t *testing.T) {
 			s := teststore.Start(t, server.Config{RAMBytes: 1 << 20, DiskBytes: 1 << 20})
 			writer := hook(s.Dial(kvstore.Options{}))
 			if place == "write" {
-				writer.put = s.DialNoisy(1900).Put
+				writer.put = s.DialNoisy(2150).Put // in the second page, however many headers come first
 			}
 			stored(t, writer, 0, prompt)
 			s.Stop()

@@ -164,3 +164,6 @@ func (p *Pool) announce() {
 	close(p.changed)
 	p.changed = make(chan struct{})
 }
+
+// RemotePrefillMin is the configuration's.
+func (p *Pool) RemotePrefillMin() int { return p.config.RemotePrefillMin }

@@ -46,7 +46,7 @@ type session struct {
 
 var (
 	repeats = regexp.MustCompile(`<(\d+):([^>]*)>`)
-	ids     = regexp.MustCompile(`\b(?:req_|chatcmpl-|cmpl-|msg_|resp_)([0-9a-f]{32})\b|\b([0-9a-f]{12})(?:[0-9a-f]{52})?\b`)
+	ids     = regexp.MustCompile(`\b(?:req_|chatcmpl-|cmpl-|msg_|resp_)([0-9a-f]{32})\w*|\b([0-9a-f]{12})(?:[0-9a-f]{52})?\b`)
 	aliased = regexp.MustCompile(`\b(REQ|KEY)\d+\b`)
 	times   = regexp.MustCompile(`\d{4}-\d\d-\d\d[ T]\d\d:\d\d:[\d.Z:+-]+\w|\b\d+ (second|minute)s? ago\b|\bnow\b|\b\d+\.\d{3}\b`)
 	columns = regexp.MustCompile(`(\S)  +`)
@@ -78,7 +78,7 @@ func (s *session) send(file, route, key string) string {
 		ID      string
 		Terrace path
 	}
-	if json.Unmarshal([]byte(r.body), &reply) != nil || !strings.HasSuffix(reply.ID, strings.TrimPrefix(raw.Header.Get("X-Request-Id"), "req_")) {
+	if json.Unmarshal([]byte(r.body), &reply) != nil || !strings.Contains(reply.ID, strings.TrimPrefix(raw.Header.Get("X-Request-Id"), "req_")) {
 		s.t.Fatalf("got %d %v %s", r.status, raw.Header, r.body)
 	}
 	s.stack.settle("decode-0")

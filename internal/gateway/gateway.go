@@ -76,7 +76,7 @@ func New(cfg Config) http.Handler {
 	}
 	mux := http.NewServeMux()
 	memory := responses.NewMemory()
-	s.explainer = explain.Explainer{Model: cfg.Model, Service: s.service, Parsers: map[string]explain.Parser{
+	s.explainer = explain.Explainer{Model: cfg.Model, Service: s.service, RemotePrefillMin: cfg.Pool.RemotePrefillMin(), Parsers: map[string]explain.Parser{
 		"chat": prompter(openai.ParseChat), "completions": prompter(openai.ParseCompletion), "messages": prompter(anthropic.Parse), "responses": prompter(memory.Parse),
 	}}
 	for _, r := range append(s.managementRoutes(), []route{

@@ -33,8 +33,8 @@ func ReadTenants(path string) (map[string]string, error) {
 		}
 		tenant, key := fields[0], fields[1]
 		switch other, twice := tenants[key]; {
-		case len(tenant) > transport.MaxTenantBytes || strings.ContainsAny(tenant, "*=:,") || strings.ContainsFunc(tenant, unicode.IsControl):
-			return nil, fmt.Errorf("line %d: a tenant's name has at most %d bytes, and none of * = : ,", i+1, transport.MaxTenantBytes)
+		case len(tenant) > transport.MaxTenantBytes || tenant == "-" || strings.ContainsAny(tenant, "*=:,") || strings.ContainsFunc(tenant, unicode.IsControl):
+			return nil, fmt.Errorf("line %d: a tenant's name has at most %d bytes, and none of * = : , and is not -", i+1, transport.MaxTenantBytes)
 		case twice && other != tenant:
 			return nil, fmt.Errorf("lines %d and %d give one key to two tenants", lines[key], i+1)
 		}

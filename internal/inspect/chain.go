@@ -56,6 +56,8 @@ type chain struct {
 	path []*spot
 	// short says that the prefix goes on past the path, in pages that are gone.
 	short bool
+	// byKey says that it was named by a page, and not by a request.
+	byKey bool
 	// window is the page that was named, if that is a window page. The path ends beside it.
 	window *spot
 }
@@ -137,7 +139,7 @@ func (pool Pool) follow(ctx context.Context, t Target) (*chain, error) {
 	case len(name) < keyDigits:
 		err = invalid("give at least %d digits of the key", keyDigits)
 	default:
-		err = c.followKey(ctx, name)
+		c.byKey, err = true, c.followKey(ctx, name)
 	}
 	return c, pool.withMissing(err)
 }

@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -118,15 +119,15 @@ type Removal struct {
 
 // Evict drops a prefix's own pages and all that follow it, or all that pass a filter.
 func (pool Pool) Evict(ctx context.Context, q RemoveRequest) (Removed, error) {
-	return pool.remove(ctx, q, false, otherChildren)
+	return pool.remove(ctx, q, false)
 }
 
-// Unpin is Evict for pins.
+// Unpin ends a prefix's pin, or those of all that pass a filter.
 func (pool Pool) Unpin(ctx context.Context, q RemoveRequest) (Removed, error) {
-	return pool.stores().remove(ctx, q, true, otherPins)
+	return pool.stores().remove(ctx, q, true)
 }
 
-func (pool Pool) remove(ctx context.Context, q RemoveRequest, unpin bool, others counter) (Removed, error) {
+func (pool Pool) remove(ctx context.Context, q RemoveRequest, unpin bool) (Removed, error) {
 	filter, err := q.proto()
 	switch {
 	case err != nil:
@@ -143,7 +144,10 @@ func (pool Pool) remove(ctx context.Context, q RemoveRequest, unpin bool, others
 			return out, err
 		}
 		depth, page := c.first()
-		own := c.own(others)
+		own, err := c.own(unpin)
+		if err != nil {
+			return out, err
+		}
 		if out.Shared, out.PageTokens = depth+len(c.path)-len(own), newKind(page.GetKind()).PageTokens; c.window != nil {
 			out.Shared, own = 0, []kvstore.Key{c.window.key}
 		}
@@ -171,10 +175,51 @@ func (pool Pool) remove(ctx context.Context, q RemoveRequest, unpin bool, others
 	return out, nil
 }
 
-// own returns the keys at the path's end that no other prefix has.
-func (c *chain) own(others counter) (keys []kvstore.Key) {
+// own returns the keys at the path's end that no other prefix has, or no other pin.
+func (c *chain) own(pins bool) (keys []kvstore.Key, err error) {
+	if missing := c.pool.stores().Partial().Missing(); missing != nil {
+		return nil, errors.Join(errors.New("nothing was changed, since a store that is away may have prefixes that share these pages"), missing)
+	}
+	if pins {
+		return c.ownPins(), nil
+	}
+	// A short request can end inside a system prompt that every conversation has.
+	if chains := c.chainsAfter(); chains > 1 && !c.byKey && !c.short {
+		return nil, fault{ErrRefused, fmt.Sprintf("%d chains go on from that prompt's last page, and may be other conversations; to evict them too, give its key %x", chains, c.last().key[:6])}
+	}
 	for i, s := range slices.Backward(c.path) {
-		if (i+1 < len(c.path) || c.short) && c.forks(i, others) {
+		if (i+1 < len(c.path) || c.short) && c.forks(i, otherChildren) {
+			break
+		}
+		keys = append(keys, s.key)
+	}
+	return keys, nil
+}
+
+// chainsAfter counts those that end at or after the path's end. A node mostly has copies of the stores'.
+func (c *chain) chainsAfter() (chains uint32) {
+	var stored uint32
+	for p, link := range c.last().links {
+		if chains = max(chains, link.GetLeaves()); c.pool[p].Node == nil && link.GetChildren() > 0 {
+			stored += link.GetLeaves()
+		}
+	}
+	return max(chains, stored)
+}
+
+// pinSkew is how far apart the ends of one pin may be, in the stores that it spans.
+const pinSkew = int64(5 * time.Second)
+
+// ownPins stops at a page that another pinned one follows, or whose pin is longer than the end's.
+func (c *chain) ownPins() (keys []kvstore.Key) {
+	var end int64
+	for i, s := range slices.Backward(c.path) {
+		var until int64
+		for _, link := range s.links {
+			until = max(until, link.GetPage().GetPinnedUntil())
+		}
+		// A page that is stored but not pinned is past the end of any pin.
+		if end = cmp.Or(end, until); c.forks(i, otherPins) || until > end+pinSkew || end == 0 && s.page() != nil {
 			break
 		}
 		keys = append(keys, s.key)

@@ -69,6 +69,41 @@ func TestPinsSpanStoresAndEndAtAFork(t *testing.T) {
 	}
 }
 
+func TestUnpinLeavesOtherPins(t *testing.T) {
+	s, trunk := start(t, 1, server.Config{RAMBytes: 1 << 20}), chain("trunk", nil, 3)
+	limb := chain("limb", &trunk[2], 4)
+	s.put(0, slices.Concat(trunk, limb)...)
+	must(s.pool().Pin(t.Context(), inspect.PinRequest{Target: at(trunk[2]), Seconds: 7200}))
+	must(s.pool().Pin(t.Context(), inspect.PinRequest{Target: at(limb[2]), Seconds: 3600}))
+	for i, step := range []struct {
+		end  kvstore.Page
+		left int
+	}{{trunk[1], 6}, {limb[3], 6}, {limb[2], 3}, {trunk[2], 0}} {
+		must(s.pool().Unpin(t.Context(), inspect.RemoveRequest{Target: at(step.end)}))
+		if got := len(s.list(inspect.ListRequest{Pinned: true})); got != step.left {
+			t.Errorf("step %d: %d pages are pinned, want %d", i, got, step.left)
+		}
+	}
+}
+
+func TestEvictRefusesWhatMayBeOthersPages(t *testing.T) {
+	s, system := start(t, 2, server.Config{RAMBytes: 1 << 20}), chain("system", nil, 2)
+	mine := chain("mine", &system[1], 2)
+	s.put(0, slices.Concat(system, mine)...)
+	s.put(1, chain("theirs", &system[1], 2)...)
+	short := inspect.Target{Keys: []kvstore.Key{system[0].Key, system[1].Key}}
+	if _, err := s.pool().Evict(t.Context(), inspect.RemoveRequest{Target: short}); !errors.Is(err, inspect.ErrRefused) || !strings.Contains(err.Error(), hexOf(system[1].Key)[:12]) {
+		t.Errorf("for a prompt that ends at a fork, got %v", err)
+	}
+	s.all[1].Stop()
+	if _, err := s.pool().Evict(t.Context(), inspect.RemoveRequest{Target: at(mine[1])}); err == nil || len(s.list(inspect.ListRequest{})) != 4 {
+		t.Errorf("with a store away, got %v", err)
+	}
+	if _, err := s.pool().Show(t.Context(), inspect.ShowRequest{Target: inspect.Target{Prefix: hexOf(keyOf("theirs", 1))}}); err == nil || errors.Is(err, inspect.ErrNotFound) {
+		t.Errorf("for a page of the store that is away, got %v", err)
+	}
+}
+
 func TestAPromptThatIsNotCachedTakesNoOtherWithIt(t *testing.T) {
 	s, system := start(t, 1, server.Config{RAMBytes: 1 << 20}), chain("system", nil, 2)
 	s.put(0, slices.Concat(system, chain("theirs", &system[1], 2))...)
@@ -160,6 +195,13 @@ func TestAnEvictionIsOnTheDiskWhenItReturns(t *testing.T) {
 	s.all[0].Config.DataDir = crashed
 	s.restart(0)
 	if got := s.list(inspect.ListRequest{}); len(got) != 2 || got[0].Model != "org/b" || got[1].Fingerprint != "bbbbbbbbbbbb" {
+		t.Errorf("got %+v", got)
+	}
+
+	// A store that stops in good order still knows what it has dropped.
+	must(s.pool().Evict(t.Context(), inspect.RemoveRequest{All: true}))
+	s.restart(0)
+	if got := must(s.all[0].Dial(kvstore.Options{}).Lookup(t.Context(), []kvstore.Key{theirs[1].Key, keyOf("never")})); !got[0].Evicted || got[1].Evicted {
 		t.Errorf("got %+v", got)
 	}
 }

@@ -101,7 +101,11 @@ func (pool Pool) Partial() Partial {
 }
 
 // withMissing adds the processes that have failed to an error, since they may be its cause.
+// What is not found may be in a store that is away.
 func (pool Pool) withMissing(err error) error {
+	if errors.Is(err, ErrNotFound) && pool.stores().Partial().Missing() != nil {
+		err = errors.New("it was not found in the stores that answer")
+	}
 	if err == nil {
 		return nil
 	}

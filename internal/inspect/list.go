@@ -146,7 +146,11 @@ type Verified struct {
 
 // Verify checks the stores' pages for about half a second.
 func (pool Pool) Verify(ctx context.Context, q VerifyRequest) (out Verified, err error) {
-	out.Damaged = []Page{}
+	if out.Damaged = []Page{}; q.Process != "" {
+		if node, _ := pool.nodes().named(q.Process); len(node) > 0 {
+			return out, invalid("%s is not a store, and a device tier has no checksums", node[0].Name)
+		}
+	}
 	out.More, err = pool.stores().page(ctx, Paging{Process: q.Process, Limit: 1, After: q.After}, func(ctx context.Context, p *Process, at *cursor, _ uint32) (int, error) {
 		r, err := p.client().Verify(ctx, &pb.VerifyRequest{From: at.From})
 		out.Checked, out.Bytes, out.Skipped, at.From = r.GetPages(), r.GetBytes(), r.GetSkippedPages(), r.GetNext()

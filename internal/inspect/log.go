@@ -35,6 +35,9 @@ func (pool Pool) read(ctx context.Context, q reqlog.Query, visit func(reqlog.Ent
 	if keeping == 0 {
 		return since, fault{ErrRefused, "there is no request log; it needs a store with --request-log above 0 among the gateway's --store"}
 	}
+	if missing := pool.stores().Partial(); len(missing.Unreachable) == keeping { // or it would read as no traffic
+		return since, missing.Missing()
+	}
 	return since, ctx.Err()
 }
 
@@ -64,7 +67,10 @@ type Past struct {
 func (pool Pool) Past(ctx context.Context, id reqlog.ID, withPages bool) (Past, error) {
 	e, err := pool.entry(ctx, id)
 	if err != nil {
-		return Past{}, pool.withMissing(err)
+		if errors.Is(err, ErrNotFound) {
+			err = pool.withMissing(err)
+		}
+		return Past{}, err
 	}
 	past, c := Past{Request: report.NewRequest(e), PageTokens: int(e.Landmarks.GetPageTokens())}, pool.newChain()
 	if !withPages {

@@ -17,12 +17,15 @@ import (
 type Prompt struct {
 	Tokens       []int32
 	Tenant, Salt string
+	// RemoteMin is the fewest uncached tokens that go to a prefill node, or zero for never.
+	RemoteMin int
 }
 
 // Hit is what a prompt would find on a decode node.
 type Hit struct {
-	Node, Fingerprint string
-	PageTokens        int
+	// Through names a prefill node whose device has more of it.
+	Node, Through, Fingerprint string
+	PageTokens                 int
 	// Keys are those of the full pages that a cache could supply.
 	Keys []kvstore.Key
 	miss.Prefix
@@ -36,7 +39,7 @@ func (pool Pool) Probe(ctx context.Context, prompt Prompt) (Hit, error) {
 	for _, node := range pool.nodes() {
 		if fingerprint := node.Node.GetFingerprint(); node.Node.GetRole() == "decode" && !done[fingerprint] {
 			if keys := node.keys(ctx, prompt); node.Err == nil {
-				done[fingerprint], hits = true, append(hits, pool.probe(ctx, fingerprint, keys)...)
+				done[fingerprint], hits = true, append(hits, pool.probe(ctx, prompt, fingerprint, keys)...)
 			}
 		}
 	}
@@ -72,7 +75,7 @@ func (p *Process) keys(ctx context.Context, prompt Prompt) (groups [][]kvstore.K
 }
 
 // probe returns a Hit for each decode node of a fingerprint.
-func (pool Pool) probe(ctx context.Context, fingerprint string, groups [][]kvstore.Key) (hits []Hit) {
+func (pool Pool) probe(ctx context.Context, prompt Prompt, fingerprint string, groups [][]kvstore.Key) (hits []Hit) {
 	pool = pool.only(func(p *Process) bool { return p.Node == nil || p.Node.GetFingerprint() == fingerprint })
 	keys, n := slices.Concat(groups...), len(groups[0])
 	found := make([]*pb.PeekResponse, len(pool))
@@ -109,6 +112,16 @@ func (pool Pool) probe(ctx context.Context, fingerprint string, groups [][]kvsto
 			hit.Full, hit.Window = stored[:n], stored[len(stored)-n:]
 		}
 		hit.match(stored, nearest)
+		if uncached := len(prompt.Tokens) - int(hit.Cached.Total()); prompt.RemoteMin > 0 && uncached >= prompt.RemoteMin {
+			for n, other := range pool {
+				if through := hit; found[n] != nil && other.Node.GetRole() == "prefill" {
+					if through.match(stored, append(slices.Clip(nearest), found[n])); through.Usable > hit.Usable {
+						through.Through = other.Name
+						hit = through
+					}
+				}
+			}
+		}
 		hits = append(hits, hit)
 	}
 	return hits

@@ -40,16 +40,20 @@ func (p *Printer) explanation(x explain.Explanation, name string, withText bool)
 	if x.Tenant != "" {
 		about += ", tenant " + x.Tenant
 	}
+	nodes := ", on " + x.DecodeNode
+	if x.PrefillNode != "" {
+		nodes += " through " + x.PrefillNode
+	}
 	var facts [][]string
 	if r := x.Request; r == nil {
 		p.heading("%s (%s)", name, about)
-		facts = [][]string{{"Would hit", hit(x) + ", on " + x.DecodeNode}}
+		facts = [][]string{{"Would hit", hit(x) + nodes}}
 	} else if p.heading("%s (%s, %s, status %d)", r.ID, about, clock(r.Time), r.Status); x.MissReason == "" {
 		p.Line("%s", x.Why)
 		return
 	} else {
 		facts = [][]string{
-			{"Hit", hit(x) + ", on " + x.DecodeNode},
+			{"Hit", hit(x) + nodes},
 			{"First token", fmt.Sprintf("after %.3f s, of which %.3f s in queues", r.FirstTokenSeconds, r.QueueSeconds)},
 		}
 	}

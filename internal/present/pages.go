@@ -176,8 +176,13 @@ func (p *Printer) Removed(x inspect.Removed, verb, did string) {
 	if x.DryRun {
 		did = "Would " + verb
 	}
-	if p.Line("%s %s (%s).", did, count(total.Pages, "page"), size(total.Bytes)); x.Shared > 0 {
-		p.Line("Tokens %s stay, since other prefixes share them.", span(0, x.Shared, x.PageTokens))
+	switch p.Line("%s %s (%s).", did, count(total.Pages, "page"), size(total.Bytes)); {
+	case len(rows) == 0 && verb == "unpin":
+		p.Line("No pin of its own fits; terrace cache ls --pinned lists what is pinned.")
+	case x.Shared > 0:
+		p.Line("Tokens %s stay, since others share them.", span(0, x.Shared, x.PageTokens))
+	case len(rows) == 0:
+		p.Line("No page fits; terrace cache stats lists the tenants and models.")
 	}
 	if total.Pinned > 0 {
 		p.Line("Pinned pages stay until terrace cache unpin.")

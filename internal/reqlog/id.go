@@ -31,7 +31,7 @@ func (id ID) Hex() string { return hex.EncodeToString(id[:]) }
 
 func (id ID) String() string { return "req_" + id.Hex() }
 
-var idPattern = regexp.MustCompile(`(?i)^(?:req_|msg_|resp_|chatcmpl-|cmpl-)([0-9a-f]{32})$`)
+var idPattern = regexp.MustCompile(`(?i)^(?:req_|msg_|resp_|chatcmpl-|cmpl-)([0-9a-f]{32})(?:[a-z2-7]{26})?$`)
 
 // ParseID reads a request's id, or that of its response.
 func ParseID(text string) (id ID, ok bool) {

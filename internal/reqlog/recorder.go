@@ -31,6 +31,8 @@ const (
 	// Each call costs the store a sync. A request's record is sent within minGap, and the rest within tick.
 	minGap, tick = 100 * time.Millisecond, 2 * time.Second
 	callTimeout  = 3 * time.Second
+	// A pool that changes gets a new sample this often, and one that does not every minute.
+	sampleStep = 15 * time.Second
 )
 
 // Recorder sends a gateway's records to one of the stores. No request waits for it.
@@ -172,12 +174,14 @@ func (r *Recorder) observe(members []cluster.Status) (entries []*pb.LogEntry) {
 		}
 	}
 	r.launched = launched
-	if r.sampleID.Time().Unix()/60 != time.Now().Unix()/60 {
-		r.sampleID, r.sample = NewID(), nil
+	now, age := sample(members), time.Since(r.sampleID.Time())
+	if now == nil || age < time.Minute && proto.Equal(now, r.sample) {
+		return entries
 	}
-	if now := sample(members); now != nil && !proto.Equal(now, r.sample) {
-		r.sample, entries = now, append(entries, entry(r.sampleID, &pb.LogRecord{Sample: now}, nil))
+	if r.sample = now; age >= sampleStep {
+		r.sampleID = NewID()
 	}
+	entries = append(entries, entry(r.sampleID, &pb.LogRecord{Sample: now}, nil))
 	return entries
 }
 

@@ -33,18 +33,19 @@ func (s *Service) Trace(ctx context.Context, req *pb.TraceRequest) (*pb.TraceRes
 				rows, found = append(rows, int32(i)), found+1
 			}
 		}
+		totals := v.weigh()
 		seen := map[int32]bool{0: true}
 		for _, i := range rows {
 			for ; !seen[i]; i = v.rows[i].parent {
-				seen[i], out.Links = true, append(out.Links, v.linkAt(i))
+				seen[i], out.Links = true, append(out.Links, v.linkAt(i, totals[i].leaves))
 			}
 		}
 	})
 	return out, err
 }
 
-func (v *view) linkAt(i int32) *pb.Link {
-	link := &pb.Link{Page: info(v.page(i))}
+func (v *view) linkAt(i int32, leaves uint32) *pb.Link {
+	link := &pb.Link{Leaves: leaves, Page: info(v.page(i))}
 	if window := v.rows[i].window; window != 0 {
 		link.Window = info(v.page(window))
 	}

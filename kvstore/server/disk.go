@@ -66,6 +66,7 @@ func openDisk(folders disk.Folders, budgets []int64, x *index.Index, c Config) (
 // that, because old places are cut off only after the records name new ones. On a
 // full disk the records follow once the cut has made room.
 func (d *diskTier) restore(x *index.Index) error {
+	x.RestoreDropped(d.records.Dropped())
 	elsewhere, err := d.records.Each(x.Restore)
 	if err != nil {
 		return err

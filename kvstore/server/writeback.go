@@ -86,7 +86,9 @@ func (t *tiers) flush(ctx context.Context) {
 			break
 		}
 	}
-	_ = t.saveRecords()
+	if t.saveRecords() == nil {
+		t.disk.failed(t.disk.records.SaveDropped(inspect(t, (*index.Index).Dropped)))
+	}
 	if waiting, _ := t.backlog(); waiting > 0 {
 		slog.Warn("stopping with pages unwritten", "pages", waiting)
 	}

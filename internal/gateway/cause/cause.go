@@ -4,6 +4,7 @@
 package cause
 
 import (
+	"cmp"
 	"hash/maphash"
 	"maps"
 	"slices"
@@ -19,9 +20,14 @@ import (
 const (
 	// Prompts are remembered under so many openings, with the last few variants of each.
 	openings, variants = 4096, 4
-	maxMessages        = 512
+	// sentPrompts is how many can be told by their very tokens.
+	sentPrompts = 4096
+	maxMessages = 512
 	// A system prompt is recognised by its last bytes, since what varies is mostly at its start.
 	tailBytes = 256
+	// Two system prompts are taken for versions of one if they have so many bytes in common at
+	// either end, or if the same first message is four times as long.
+	edgeBytes = 32
 	// A prompt without messages is recognised by its first tokens.
 	openingTokens = 64
 )
@@ -35,8 +41,10 @@ type Sketch struct {
 	whole    uint64
 	messages []uint32
 	// likes has its first message and its system prompt's tail, by which prompts like it are found. Zero is none.
-	likes [2]uint64
-	id    reqlog.ID
+	likes       [2]uint64
+	edges       [2]uint32
+	longOpening bool
+	id          reqlog.ID
 }
 
 func hash(parts ...string) (sum uint64) {
@@ -65,6 +73,8 @@ func NewSketch(tenant, salt string, conversation *chat.Request, tokens []int32) 
 	messages := conversation.Messages
 	for ; len(messages) > 0 && IsSystem(messages[0]); messages = messages[1:] {
 		text := messages[0].Content
+		edge := min(len(text), edgeBytes)
+		s.edges = [2]uint32{cmp.Or(s.edges[0], uint32(hash(text[:edge]))), uint32(hash(text[len(text)-edge:]))}
 		if s.system = maphash.Comparable(seed, [2]uint64{s.system, hash(text)}); len(text) >= tailBytes {
 			s.likes[1] = hash("tail", text[len(text)-tailBytes:])
 		}
@@ -81,7 +91,7 @@ func NewSketch(tenant, salt string, conversation *chat.Request, tokens []int32) 
 			sum = maphash.Comparable(seed, [3]uint64{sum, hash(call.Name), maphash.Bytes(seed, call.Arguments)})
 		}
 		if s.messages = append(s.messages, uint32(sum)); i == 0 {
-			s.likes[0] = sum
+			s.likes[0], s.longOpening = sum, len(m.Content) >= 4*edgeBytes
 		}
 	}
 	return s
@@ -100,6 +110,10 @@ func (s Sketch) On(fingerprint string) Sketch {
 func (s *Sketch) namespace() [3]uint64 { return [3]uint64{s.tenant, s.salt, s.model} }
 func (s *Sketch) head() [3]uint64      { return [3]uint64{s.system, s.tools, s.options} }
 
+func (s *Sketch) exact() uint64 {
+	return maphash.Comparable(seed, [4]uint64{s.tenant, s.salt, s.model, s.whole})
+}
+
 func firstDifference(a, b [3]uint64, first pb.Difference) pb.Difference {
 	for i := range a {
 		if a[i] != b[i] {
@@ -113,12 +127,14 @@ func firstDifference(a, b [3]uint64, first pb.Difference) pb.Difference {
 type Memory struct {
 	mu     sync.Mutex
 	recent *simplelru.LRU[uint64, []*Sketch] // newest first
+	sent   *simplelru.LRU[uint64, reqlog.ID]
 }
 
 // NewMemory returns an empty memory.
 func NewMemory() *Memory {
 	recent, _ := simplelru.NewLRU[uint64, []*Sketch](openings, nil)
-	return &Memory{recent: recent}
+	sent, _ := simplelru.NewLRU[uint64, reqlog.ID](sentPrompts, nil)
+	return &Memory{recent: recent, sent: sent}
 }
 
 // Add remembers a request's prompt.
@@ -126,6 +142,7 @@ func (m *Memory) Add(id reqlog.ID, s Sketch) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	s.id = id
+	m.sent.Add(s.exact(), id)
 	for _, like := range s.likes {
 		if like != 0 {
 			known, _ := m.recent.Get(like)
@@ -135,17 +152,11 @@ func (m *Memory) Add(id reqlog.ID, s Sketch) {
 	}
 }
 
-// Sent returns the id of the last request, if that had this very prompt.
+// Sent returns the id of the last request that had this very prompt.
 func (m *Memory) Sent(s Sketch) (reqlog.ID, bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	known, _ := m.recent.Peek(s.likes[0])
-	for _, old := range known {
-		if old.whole == s.whole && old.namespace() == s.namespace() {
-			return old.id, true
-		}
-	}
-	return reqlog.ID{}, false
+	return m.sent.Peek(s.exact())
 }
 
 // Find returns how a prompt differs from the closest one, or nil if that explains no miss.
@@ -167,6 +178,7 @@ func (m *Memory) Find(s Sketch) *pb.Cause {
 			case namespace == 0 && head == 0: // it is a new conversation
 				return nil
 			case namespace != 0 && head != 0:
+			case i == 0 && old.system != s.system && !s.longOpening && old.edges[0] != s.edges[0] && old.edges[1] != s.edges[1]:
 			case closest == nil || closest.Difference == pb.Difference_DIFFERENCE_TENANT && namespace != pb.Difference_DIFFERENCE_TENANT:
 				closest = &pb.Cause{Difference: namespace + head, Other: old.id[:]}
 			}

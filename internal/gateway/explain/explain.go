@@ -36,9 +36,11 @@ type Response struct {
 
 // Explanation says what a body would find now, or what a past request found.
 type Explanation struct {
-	API          string        `json:"api"`
-	Tenant       string        `json:"tenant"`
-	DecodeNode   string        `json:"decode_node"`
+	API        string `json:"api"`
+	Tenant     string `json:"tenant"`
+	DecodeNode string `json:"decode_node"`
+	// PrefillNode is the one that a past request used, or one whose device has more of a body's pages than the rest.
+	PrefillNode  string        `json:"prefill_node"`
 	PromptTokens int64         `json:"prompt_tokens"`
 	PageTokens   int           `json:"page_tokens"`
 	Cached       report.Cached `json:"cached"`
@@ -64,8 +66,9 @@ type Parser func(body []byte, caller infer.Caller) (*infer.Request, error)
 
 // Explainer has what it takes to turn a body into a prompt.
 type Explainer struct {
-	Model   *infer.Model
-	Service *infer.Service
+	Model            *infer.Model
+	Service          *infer.Service
+	RemotePrefillMin int
 	// Parsers is by the API's name.
 	Parsers map[string]Parser
 }
@@ -98,7 +101,7 @@ func (e Explainer) read(ctx context.Context, pool inspect.Pool, body, api, tenan
 		if failure = cmp.Or(failure, err); err != nil || slices.Equal(r.tokens, best.tokens) {
 			continue
 		}
-		if r.hit, err = pool.Probe(ctx, inspect.Prompt{Tokens: r.tokens, Tenant: tenant, Salt: r.req.CacheSalt}); err != nil {
+		if r.hit, err = pool.Probe(ctx, inspect.Prompt{Tokens: r.tokens, Tenant: tenant, Salt: r.req.CacheSalt, RemoteMin: e.RemotePrefillMin}); err != nil {
 			return best, err
 		}
 		if best.req == nil || r.hit.Matched > best.hit.Matched {
@@ -151,7 +154,7 @@ func (e Explainer) Explain(ctx context.Context, pool inspect.Pool, q Request) (R
 func (e Explainer) explain(ctx context.Context, pool inspect.Pool, r reading) Explanation {
 	hit, reason := r.hit, r.hit.Reason()
 	x := Explanation{
-		API: r.api, Tenant: r.req.Tenant, DecodeNode: hit.Node, PromptTokens: int64(len(r.tokens)), PageTokens: hit.PageTokens,
+		API: r.api, Tenant: r.req.Tenant, DecodeNode: hit.Node, PrefillNode: hit.Through, PromptTokens: int64(len(r.tokens)), PageTokens: hit.PageTokens,
 		Cached: hit.Cached, Computed: int64(len(r.tokens)) - hit.Cached.Total(), MatchedTokens: int64(hit.Matched * hit.PageTokens), MissReason: miss.Name(reason),
 	}
 	if hit.Matched > 0 {
@@ -190,7 +193,7 @@ func Past(ctx context.Context, pool inspect.Pool, q Request) (Response, error) {
 func past(ctx context.Context, pool inspect.Pool, id reqlog.ID, withPages bool) (Explanation, error) {
 	p, err := pool.Past(ctx, id, withPages)
 	x := Explanation{
-		API: p.API, Tenant: p.Tenant, DecodeNode: p.DecodeNode, PromptTokens: p.PromptTokens, PageTokens: p.PageTokens, Cached: p.Cached,
+		API: p.API, Tenant: p.Tenant, DecodeNode: p.DecodeNode, PrefillNode: p.PrefillNode, PromptTokens: p.PromptTokens, PageTokens: p.PageTokens, Cached: p.Cached,
 		Computed: p.PromptTokens - p.Cached.Total(), MatchedTokens: p.MatchedTokens, MissReason: p.MissReason, Cause: p.Cause, Request: &p.Request, Now: p.Now,
 	}
 	if x.Why = x.words(); p.Now != nil {

@@ -121,3 +121,44 @@ func TestManagementRoutesRefuseWhatTheyCannotMean(t *testing.T) {
 		t.Errorf("a page of another site got %d", status)
 	}
 }
+
+func TestExplainAcrossTurnsAndNodes(t *testing.T) {
+	s := teststack.Start(t, teststack.Options{})
+	send := func(body string) (reply struct{ ID string }) {
+		manage(t, s, http.MethodPost, "/v1/responses", body, &reply)
+		return reply
+	}
+	turn := func(system, input string) string {
+		return `{"instructions": "` + system + `", "input": "` + input + `"}`
+	}
+	long := turn(strings.Repeat("Be brief. ", 70), "hi")
+	id := send(long).ID
+	send(turn(strings.Repeat("Be brief. ", 70), "hi again"))
+	testproc.Eventually(t, "the first turn is still known", func() bool { return explained(t, s, long).Prompts[0].Last != nil })
+	if x := explained(t, s, turn(strings.Repeat("Tu es un poète. ", 9), "hi")).Prompts[0]; x.Cause != nil {
+		t.Errorf("an unrelated system prompt is taken for a change: %s", x.Why)
+	}
+
+	// The id in the log does not open the stored conversation.
+	logged := strings.Replace(explained(t, s, long).Prompts[0].Last.Request.ID, "req_", "resp_", 1)
+	if status, _ := manage(t, s, http.MethodPost, "/v1/responses", `{"input": "x", "previous_response_id": "`+logged+`"}`, nil); status != http.StatusBadRequest || !strings.HasPrefix(id, logged) {
+		t.Errorf("%s, beside %s, got %d", logged, id, status)
+	}
+
+	// Only the prefill node's device has the pages.
+	others := inspect.Pool{}
+	for _, m := range s.Pool.Statuses() {
+		if m.Name != "prefill-0" {
+			others = append(others, &inspect.Process{Name: m.Name, Conn: m.Conn(), Node: m.About()})
+		}
+	}
+	testproc.Eventually(t, "the others are empty", func() bool {
+		r, err := others.Evict(t.Context(), inspect.RemoveRequest{All: true})
+		return err == nil && len(r.Processes) == 0
+	})
+	x := explained(t, s, long).Prompts[0]
+	var reply struct{ Terrace explain.Explanation }
+	if manage(t, s, http.MethodPost, "/v1/responses", long, &reply); x.PrefillNode != "prefill-0" || x.Cached.Device == 0 || x.Cached != reply.Terrace.Cached {
+		t.Errorf("foretold %+v, got %+v", x, reply.Terrace)
+	}
+}

@@ -18,7 +18,7 @@ func (x Explanation) words() string {
 	case "none":
 		return fmt.Sprintf("Every whole page is a hit. The rest, up to %s tokens, is always computed.", page)
 	case "new_suffix":
-		text = fmt.Sprintf("No earlier prompt went on from token %s, so the rest is new. That is usual for the next turn of a conversation.", matched)
+		text = fmt.Sprintf("No cached prompt goes on from token %s, so the rest is new. That is usual for the next turn of a conversation.", matched)
 	case "diverged":
 		text = fmt.Sprintf("A cached prompt has the same first %s tokens, and differs within the next %s.", matched, page)
 	case "evicted":

@@ -4,6 +4,7 @@ package responses
 
 import (
 	"cmp"
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -101,8 +102,9 @@ func (m *Memory) Parse(body []byte, caller infer.Caller) (*infer.Request, *Encod
 		return nil, nil, err
 	}
 
+	// Its id opens the conversation, so it has a part that the request log does not show.
 	e := &Encoder{streamed: wire.Stream, tools: offered, head: response{
-		settings: wire.settings, ID: "resp_" + caller.ID, Object: "response", CreatedAt: time.Now().Unix(), Model: caller.Model.Name,
+		settings: wire.settings, ID: "resp_" + caller.ID + rand.Text(), Object: "response", CreatedAt: time.Now().Unix(), Model: caller.Model.Name,
 	}}
 	if e.head.Tools == nil {
 		e.head.Tools = []json.RawMessage{}

@@ -18,6 +18,9 @@ import (
 // A page's record is stored under this byte and its key.
 const pagePrefix = 'p'
 
+// droppedKey holds the hashes of the pages that went last, as they were at the last shutdown.
+const droppedKey = "d"
+
 // elsewhereLife is how long after its last use a page in a missing folder is remembered.
 const elsewhereLife = 7 * 24 * time.Hour
 
@@ -86,6 +89,26 @@ func (r *Records) runsHere(record index.Record) (here int) {
 		}
 	}
 	return here
+}
+
+// Dropped returns what SaveDropped was last given.
+func (r *Records) Dropped() (hashes []uint64) {
+	for b := get(r.db, []byte(droppedKey)); len(b) >= 8; b = b[8:] {
+		hashes = append(hashes, binary.LittleEndian.Uint64(b))
+	}
+	return hashes
+}
+
+// SaveDropped is for Index.Dropped.
+func (r *Records) SaveDropped(hashes []uint64) error {
+	var b []byte
+	for _, hash := range hashes {
+		b = binary.LittleEndian.AppendUint64(b, hash)
+	}
+	if err := r.Writable(); err != nil {
+		return err
+	}
+	return r.db.Set([]byte(droppedKey), b, pebble.Sync)
 }
 
 // Commit durably removes some records and then sets others. If it fails, the

@@ -1,7 +1,7 @@
 package index
 
 import (
-	"hash/maphash"
+	"github.com/zeebo/xxh3"
 
 	"github.com/terrace-kv/terrace/kvstore"
 )
@@ -13,22 +13,20 @@ const rememberedKeys = 1 << 17
 // dropped remembers the pages that went last, by 64-bit hashes of their keys. It
 // takes all its memory at the first, so that a full store does not go on growing.
 type dropped struct {
-	seed   maphash.Seed
 	ring   []uint64
 	next   uint32
 	places map[uint64]uint32 // in the ring
 }
 
-func newDropped() dropped { return dropped{seed: maphash.MakeSeed()} }
+func (d *dropped) add(key kvstore.Key) { d.addHash(d.hash(key)) }
 
-func (d *dropped) add(key kvstore.Key) {
+func (d *dropped) addHash(hash uint64) {
 	if d.ring == nil {
 		d.ring, d.places = make([]uint64, rememberedKeys), make(map[uint64]uint32, rememberedKeys)
 	}
 	if oldest := d.ring[d.next]; d.places[oldest] == d.next {
 		delete(d.places, oldest)
 	}
-	hash := d.hash(key)
 	d.ring[d.next], d.places[hash] = hash, d.next
 	d.next = (d.next + 1) % rememberedKeys
 }
@@ -40,4 +38,23 @@ func (d *dropped) has(key kvstore.Key) bool {
 	return found
 }
 
-func (d *dropped) hash(key kvstore.Key) uint64 { return maphash.Bytes(d.seed, key[:]) }
+func (d *dropped) hash(key kvstore.Key) uint64 { return xxh3.Hash(key[:]) }
+
+// Dropped returns what the index remembers of dropped pages, oldest first.
+func (x *Index) Dropped() (hashes []uint64) {
+	d := &x.dropped
+	for i := range uint32(len(d.ring)) {
+		at := (d.next + i) % rememberedKeys
+		if place, known := d.places[d.ring[at]]; known && place == at {
+			hashes = append(hashes, d.ring[at])
+		}
+	}
+	return hashes
+}
+
+// RestoreDropped takes back what Dropped returned. It comes before any Restore.
+func (x *Index) RestoreDropped(hashes []uint64) {
+	for _, hash := range hashes {
+		x.dropped.addHash(hash)
+	}
+}

@@ -58,7 +58,7 @@ type Budgets struct {
 
 // New returns an empty index.
 func New(b Budgets) *Index {
-	x := &Index{entries: newTable(), models: newModels(), pins: newPins(), dropped: newDropped(), stripes: b.Stripes}
+	x := &Index{entries: newTable(), models: newModels(), pins: newPins(), stripes: b.Stripes}
 	x.tenants = tenants{
 		entries: &x.entries, quotas: [2]map[string]int64{ram: b.RAMQuotas, disk: b.DiskQuotas},
 		byName: map[string]*tenant{}, all: []*tenant{nil},

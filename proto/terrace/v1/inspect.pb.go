@@ -801,8 +801,10 @@ type Link struct {
 	// The full pages that follow it, and how many of those are pinned.
 	Children       uint32 `protobuf:"varint,3,opt,name=children,proto3" json:"children,omitempty"`
 	PinnedChildren uint32 `protobuf:"varint,4,opt,name=pinned_children,json=pinnedChildren,proto3" json:"pinned_children,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The chains that end at it or after it.
+	Leaves        uint32 `protobuf:"varint,5,opt,name=leaves,proto3" json:"leaves,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Link) Reset() {
@@ -859,6 +861,13 @@ func (x *Link) GetChildren() uint32 {
 func (x *Link) GetPinnedChildren() uint32 {
 	if x != nil {
 		return x.PinnedChildren
+	}
+	return 0
+}
+
+func (x *Link) GetLeaves() uint32 {
+	if x != nil {
+		return x.Leaves
 	}
 	return 0
 }
@@ -1551,12 +1560,13 @@ const file_terrace_v1_inspect_proto_rawDesc = "" +
 	"\x05start\x18\x03 \x01(\tR\x05start\"K\n" +
 	"\rTraceResponse\x12\x12\n" +
 	"\x04view\x18\x01 \x01(\x06R\x04view\x12&\n" +
-	"\x05links\x18\x02 \x03(\v2\x10.terrace.v1.LinkR\x05links\"\xa3\x01\n" +
+	"\x05links\x18\x02 \x03(\v2\x10.terrace.v1.LinkR\x05links\"\xbb\x01\n" +
 	"\x04Link\x12(\n" +
 	"\x04page\x18\x01 \x01(\v2\x14.terrace.v1.PageInfoR\x04page\x12,\n" +
 	"\x06window\x18\x02 \x01(\v2\x14.terrace.v1.PageInfoR\x06window\x12\x1a\n" +
 	"\bchildren\x18\x03 \x01(\rR\bchildren\x12'\n" +
-	"\x0fpinned_children\x18\x04 \x01(\rR\x0epinnedChildren\"\xc1\x01\n" +
+	"\x0fpinned_children\x18\x04 \x01(\rR\x0epinnedChildren\x12\x16\n" +
+	"\x06leaves\x18\x05 \x01(\rR\x06leaves\"\xc1\x01\n" +
 	"\vTreeRequest\x12.\n" +
 	"\x06filter\x18\x01 \x01(\v2\x16.terrace.v1.PageFilterR\x06filter\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12\x16\n" +

@@ -660,7 +660,7 @@ func (x *Cause) GetEqualMessages() uint32 {
 	return 0
 }
 
-// Sample is the pool at the end of a minute.
+// Sample is the pool at about its time.
 type Sample struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The model, nodes and budgets, in words.

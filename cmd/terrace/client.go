@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	jsonv2 "github.com/go-json-experiment/json"
 	"github.com/gorilla/schema"
 
 	"github.com/terrace-kv/terrace/internal/present"
@@ -71,7 +72,7 @@ func (f clientFlags) call(ctx context.Context, e endpoint, q, into any) (err err
 	if response.StatusCode != http.StatusOK {
 		return f.refusal(e, response)
 	}
-	if err := json.NewDecoder(response.Body).Decode(into); err != nil {
+	if err := jsonv2.UnmarshalRead(response.Body, into); err != nil {
 		return exitWith(exitNoGateway, fmt.Errorf("%s did not answer as a Terrace gateway: %w", f.base()+e.path, err))
 	}
 	return nil

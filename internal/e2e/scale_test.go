@@ -29,7 +29,7 @@ func stack(b *testing.B, flags ...string) (url, store string) {
 		"serve", "--model", testmodel.Dir("llama"), "--data-dir", b.TempDir(), "--port=0", "--prefill=0", "--cpu-threads=1", "--device-cache=32MiB", "--disk-cache=0",
 	}, flags...)...))
 	b.Cleanup(p.Stop)
-	testproc.Eventually(b, "it serves", func() bool { return strings.Contains(p.Log(), "Try:") })
+	testproc.Eventually(b, "it serves", func() bool { return strings.Contains(p.Log(), "/ui\n") })
 	after := func(text string) string {
 		_, rest, _ := strings.Cut(p.Log(), text)
 		return strings.Fields(rest)[0]

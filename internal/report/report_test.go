@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"math"
+	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -79,6 +81,23 @@ func TestMoments(t *testing.T) {
 		got, err := report.ParseMoment(text, now)
 		if want, _ := time.ParseDuration(ago); (err != nil) != (ago == "") || err == nil && now.Sub(got) != want {
 			t.Errorf("%q is %v, %v", text, got, err)
+		}
+	}
+}
+
+func TestPercentilesAreThoseOfASort(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 2))
+	for _, n := range []int{1, 2, 100, 101, 5000} {
+		b, all := report.NewBuilder(start, start.Add(time.Hour), nil, 0), []float64{}
+		for range n {
+			tokens := uint32(r.ExpFloat64() * 3000)
+			all = append(all, float64(tokens))
+			b.Add(entry(1, &pb.LogRecord{Route: "/v1/messages", PromptTokens: tokens, OutputTokens: 1}))
+		}
+		slices.Sort(all)
+		at := func(share float64) float64 { return all[int(math.Ceil(share*float64(n)))-1] }
+		if got := b.Report().PromptTokens; got.P50 != at(0.5) || got.P95 != at(0.95) || got.P99 != at(0.99) || got.Max != at(1) {
+			t.Errorf("of %d, got %+v", n, got)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package report
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"slices"
 )
@@ -15,18 +16,33 @@ type Spread struct {
 	Max  float64 `json:"max"`
 }
 
-// spread reorders its values.
+// spread counts values by their leading bits, and sorts only those that share them with a percentile.
 func spread(values []float64) *Spread {
 	if len(values) == 0 {
 		return nil
 	}
-	slices.Sort(values)
-	var sum float64
+	bin := func(v float64) uint64 { return math.Float64bits(max(v, 0)) >> 47 }
+	counts, sum := map[uint64]int{}, 0.0
 	for _, v := range values {
+		counts[bin(v)]++
 		sum += v
 	}
-	at := func(percent int) float64 { return values[(percent*len(values)+99)/100-1] }
-	return &Spread{sum / float64(len(values)), at(50), at(95), at(99), at(100)}
+	bins := slices.Sorted(maps.Keys(counts))
+	at := func(percent int) float64 {
+		rank, i := (percent*len(values)+99)/100-1, 0
+		for ; rank >= counts[bins[i]]; i++ {
+			rank -= counts[bins[i]]
+		}
+		near := make([]float64, 0, counts[bins[i]])
+		for _, v := range values {
+			if bin(v) == bins[i] {
+				near = append(near, v)
+			}
+		}
+		slices.Sort(near)
+		return near[rank]
+	}
+	return &Spread{sum / float64(len(values)), at(50), at(95), at(99), slices.Max(values)}
 }
 
 // change is a stream that starts or, with a negative rate, ends.
@@ -59,11 +75,7 @@ func batchSpread(nodes map[string]*[]change) *Spread {
 	if total == 0 {
 		return nil
 	}
-	rates := make([]float64, 0, len(lasted))
-	for rate := range lasted {
-		rates = append(rates, rate)
-	}
-	slices.Sort(rates)
+	rates := slices.Sorted(maps.Keys(lasted))
 	at := func(percent int64) float64 {
 		i := 0
 		for below := lasted[rates[0]]; 100*below < percent*total; below += lasted[rates[i]] {

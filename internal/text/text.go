@@ -14,6 +14,9 @@ import (
 // Plain spells out what is not printable, as Go does in a string. That takes in line
 // ends, a terminal's controls, and the marks that turn text round.
 func Plain(s string) string {
+	if !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return s
+	}
 	var b strings.Builder
 	for _, r := range s {
 		if unicode.IsGraphic(r) {

@@ -99,10 +99,15 @@ lint:
 	mypy --strict --ignore-missing-imports --allow-untyped-decorators --cache-dir /dev/null scripts
 	shellcheck .ci/run scripts/gpu/run scripts/gpu/bundle.sh scripts/check_deploy.sh
 
+# The Python package reads descriptors, since generated code would tie it to one release of protobuf.
+PROTOCOL := connectors/terrace_kv/protocol.binpb
+DESCRIPTORS := --as-file-descriptor-set --exclude-source-info --path terrace/v1/store.proto --path terrace/v1/connector.proto
+
 generate:
-	cd proto && $(BUF) generate
+	cd proto && $(BUF) generate && $(BUF) build $(DESCRIPTORS) -o ../$(PROTOCOL)
 
 check-generated:
 	@out=$$(mktemp -d) && trap 'rm -rf "$$out"' EXIT && cd proto && $(BUF) generate -o "$$out" && \
-		diff -r -x '*.proto' terrace "$$out/terrace" || { echo 'generated code is stale: run make generate'; exit 1; }
+		diff -r -x '*.proto' terrace "$$out/terrace" && $(BUF) build $(DESCRIPTORS) -o - | cmp - ../$(PROTOCOL) || \
+		{ echo 'generated code is stale: run make generate'; exit 1; }
 	go mod tidy -diff

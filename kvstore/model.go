@@ -9,15 +9,17 @@ import (
 
 // Model says what computed a page. It serves only those who inspect the cache.
 type Model struct {
-	// Name has at most 256 bytes of UTF-8, and Fingerprint 64.
-	Name, Fingerprint string
+	// Name has at most 256 bytes of UTF-8, and the other two 64. Pool is an engine's
+	// name for the page's pool, if it has several of a group.
+	Name, Fingerprint, Pool string
 	// WindowPages is zero if the model has no window group.
 	PageTokens, WindowPages uint32
 }
 
 func (m Model) check() error {
-	if len(m.Name) > transport.MaxModelBytes || len(m.Fingerprint) > transport.MaxFingerprintBytes || !utf8.ValidString(m.Name) || !utf8.ValidString(m.Fingerprint) {
-		return fmt.Errorf("the model %.40q: want at most %d bytes of UTF-8 in its name, and %d in its fingerprint",
+	if len(m.Name) > transport.MaxModelBytes || max(len(m.Fingerprint), len(m.Pool)) > transport.MaxFingerprintBytes ||
+		!utf8.ValidString(m.Name) || !utf8.ValidString(m.Fingerprint) || !utf8.ValidString(m.Pool) {
+		return fmt.Errorf("the model %.40q: want at most %d bytes of UTF-8 in its name, and %d in its fingerprint and its pool",
 			m.Name, transport.MaxModelBytes, transport.MaxFingerprintBytes)
 	}
 	return nil

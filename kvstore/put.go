@@ -59,7 +59,7 @@ func (c *Client) Put(ctx context.Context, pages []Page) (stored []bool, err erro
 			headers[i].Parent = p.Parent[:]
 		}
 		if m := p.Model; m != (Model{}) {
-			headers[i].Model = &terracev1.PageModel{Name: m.Name, Fingerprint: m.Fingerprint, PageTokens: m.PageTokens, WindowPages: m.WindowPages}
+			headers[i].Model = &terracev1.PageModel{Name: m.Name, Fingerprint: m.Fingerprint, Pool: m.Pool, PageTokens: m.PageTokens, WindowPages: m.WindowPages}
 		}
 	}
 	return stored, c.call(ctx, func(ctx context.Context, s *session) error {

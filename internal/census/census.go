@@ -98,10 +98,10 @@ func (c *Counts[K]) All() iter.Seq2[K, *Count] { return maps.All(c.byKind) }
 
 // Model reads a model from the protocol.
 func Model(m *pb.PageModel) kvstore.Model {
-	return kvstore.Model{Name: m.GetName(), Fingerprint: m.GetFingerprint(), PageTokens: m.GetPageTokens(), WindowPages: m.GetWindowPages()}
+	return kvstore.Model{Name: m.GetName(), Fingerprint: m.GetFingerprint(), Pool: m.GetPool(), PageTokens: m.GetPageTokens(), WindowPages: m.GetWindowPages()}
 }
 
 // ModelProto is the reverse of Model.
 func ModelProto(m kvstore.Model) *pb.PageModel {
-	return &pb.PageModel{Name: m.Name, Fingerprint: m.Fingerprint, PageTokens: m.PageTokens, WindowPages: m.WindowPages}
+	return &pb.PageModel{Name: m.Name, Fingerprint: m.Fingerprint, Pool: m.Pool, PageTokens: m.PageTokens, WindowPages: m.WindowPages}
 }

@@ -45,7 +45,7 @@ func expectRefusals(t *testing.T, as link.Credentials, addresses ...string) {
 		conn := must(as.Dial(address))
 		for _, service := range []grpc.ServiceDesc{
 			pb.NodeService_ServiceDesc, pb.PrefillService_ServiceDesc, pb.DecodeService_ServiceDesc, pb.StoreService_ServiceDesc, healthpb.Health_ServiceDesc,
-			pb.InspectService_ServiceDesc, pb.LogService_ServiceDesc,
+			pb.InspectService_ServiceDesc, pb.LogService_ServiceDesc, pb.ConnectorService_ServiceDesc,
 		} {
 			var names []string
 			for _, m := range service.Methods {

@@ -182,7 +182,9 @@ func (f Filter) proto() (*pb.PageFilter, error) {
 
 // Kind says what a page is. Model is empty if its writer did not say.
 type Kind struct {
-	Group       string `json:"group"`
+	Group string `json:"group"`
+	// Pool is an engine's name for one of several in a group.
+	Pool        string `json:"pool"`
 	Tenant      string `json:"tenant"`
 	Model       string `json:"model"`
 	Fingerprint string `json:"fingerprint"`
@@ -191,7 +193,7 @@ type Kind struct {
 }
 
 func newKind(k *pb.PageKind) Kind {
-	kind := Kind{"full", k.GetTenant(), k.GetModel().GetName(), k.GetModel().GetFingerprint(), int(k.GetModel().GetPageTokens())}
+	kind := Kind{"full", k.GetModel().GetPool(), k.GetTenant(), k.GetModel().GetName(), k.GetModel().GetFingerprint(), int(k.GetModel().GetPageTokens())}
 	if k.GetWindow() {
 		kind.Group = "window"
 	}

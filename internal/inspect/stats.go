@@ -67,7 +67,7 @@ func (pool Pool) Stats(ctx context.Context, _ struct{}) (Stats, error) {
 		}
 		slices.SortFunc(a.GetKinds(), func(a, b *pb.KindUsage) int {
 			x, y := newKind(a.Kind), newKind(b.Kind)
-			return cmp.Or(cmp.Compare(a.Tier, b.Tier), cmp.Compare(x.Tenant, y.Tenant), cmp.Compare(x.Model, y.Model), cmp.Compare(x.Fingerprint, y.Fingerprint), cmp.Compare(x.Group, y.Group))
+			return cmp.Or(cmp.Compare(a.Tier, b.Tier), cmp.Compare(x.Tenant, y.Tenant), cmp.Compare(x.Model, y.Model), cmp.Compare(x.Fingerprint, y.Fingerprint), cmp.Compare(x.Group+x.Pool, y.Group+y.Pool))
 		})
 		for _, k := range a.GetKinds() {
 			stats.Usage = append(stats.Usage, Usage{

@@ -59,7 +59,7 @@ func (p *Printer) Pages(asJSON bool) *Listing[inspect.Page] {
 		header: []string{"KEY", "PROCESS", "TIERS", "GROUP", "TOKENS", "SIZE", "TENANT", "MODEL", "USED", "PINNED UNTIL"},
 		rows: func(g inspect.Page) [][]string {
 			return [][]string{{
-				short(g.Key), g.Process, strings.Join(g.Tiers, "+"), g.Group, span(g.Depth, 1, g.PageTokens), size(g.Bytes),
+				short(g.Key), g.Process, strings.Join(g.Tiers, "+"), group(g.Kind), span(g.Depth, 1, g.PageTokens), size(g.Bytes),
 				orNone(g.Tenant), orNone(g.Model), ago(g.LastUsed), until(g.PinnedUntil),
 			}}
 		},
@@ -94,7 +94,7 @@ func branchRows(b inspect.Branch) [][]string {
 			notes = append(notes, "tenant "+b.Tenant)
 		}
 		if b.Model != "" {
-			notes = append(notes, b.Model)
+			notes = append(notes, strings.TrimSpace(b.Model+" "+b.Pool))
 		}
 	}
 	if b.After != "" {

@@ -13,12 +13,14 @@ import (
 
 // Dimensions are what usage can be split by, beside the tier.
 var Dimensions = map[string]func(inspect.Usage) string{
-	"group":   func(u inspect.Usage) string { return u.Group },
+	"group":   func(u inspect.Usage) string { return group(u.Kind) },
 	"host":    func(u inspect.Usage) string { return u.Host },
 	"process": func(u inspect.Usage) string { return u.Process },
 	"tenant":  func(u inspect.Usage) string { return u.Tenant },
 	"model":   func(u inspect.Usage) string { return model(u.Kind) },
 }
+
+func group(k inspect.Kind) string { return strings.TrimSuffix(k.Group+":"+k.Pool, ":") }
 
 func model(k inspect.Kind) string {
 	if k.Fingerprint == "" {

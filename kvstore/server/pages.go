@@ -26,11 +26,12 @@ type pageConn struct {
 	*transport.Conn
 	ctx   context.Context
 	tiers *tiers
+	desk  *desk
 	unix  *net.UnixConn // nil over TCP
 }
 
 func (s *Server) servePages(sock net.Conn) {
-	c := &pageConn{Conn: transport.NewConn(sock, stallTimeout), ctx: s.ctx, tiers: s.tiers}
+	c := &pageConn{Conn: transport.NewConn(sock, stallTimeout), ctx: s.ctx, tiers: s.tiers, desk: &s.desk}
 	defer c.Close()
 	defer context.AfterFunc(s.ctx, c.Close)()
 	if c.unix, _ = sock.(*net.UnixConn); c.unix != nil && transport.SendArena(c.unix, s.arenaFile) != nil {
@@ -72,7 +73,8 @@ func parseBatch(batch *pb.PageBatch) (pages []index.Page, ok bool) {
 	const keyBytes = len(kvstore.Key{})
 	for _, h := range batch.GetPages() {
 		if len(h.Key) != keyBytes || len(h.Parent) != 0 && len(h.Parent) != keyBytes || h.Size < 1 || h.Size > transport.MaxPageBytes ||
-			len(h.Tenant) > transport.MaxTenantBytes || len(h.Model.GetName()) > transport.MaxModelBytes || len(h.Model.GetFingerprint()) > transport.MaxFingerprintBytes {
+			len(h.Tenant) > transport.MaxTenantBytes || len(h.Model.GetName()) > transport.MaxModelBytes ||
+			max(len(h.Model.GetFingerprint()), len(h.Model.GetPool())) > transport.MaxFingerprintBytes {
 			return nil, false
 		}
 		p := index.Page{Key: kvstore.Key(h.Key), Size: int64(h.Size), Depth: h.Depth, Window: h.Window, Transient: h.Transient, Tenant: h.Tenant}

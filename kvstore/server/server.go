@@ -71,6 +71,7 @@ type Server struct {
 	arenaFile *os.File
 	tiers     *tiers
 	log       *disk.Log // nil without one
+	desk      desk
 	epoch     uint64
 	link      link.Credentials
 	rpc       *grpc.Server
@@ -90,6 +91,7 @@ func open(c Config, files disk.FS) (_ *Server, err error) {
 		return nil, fmt.Errorf("the RAM tier needs at least %d bytes, not %d", space.Block, c.RAMBytes)
 	}
 	s := &Server{epoch: rand.Uint64() | 1, link: link.Credentials{Token: c.Token, TLS: c.TLS}}
+	s.desk.watchers = map[chan *pb.WatchResponse]*pb.WatchRequest{}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	if s.folders, err = disk.Lock(files, c.DataDir, c.StripeDirs...); err != nil {
 		return nil, err
@@ -121,6 +123,7 @@ func open(c Config, files disk.FS) (_ *Server, err error) {
 		grpc.StaticStreamWindowSize(windowBytes), grpc.StaticConnWindowSize(4*windowBytes))
 	pb.RegisterStoreServiceServer(s.rpc, &service{server: s})
 	s.tiers.books(s.log).Register(s.rpc)
+	pb.RegisterConnectorServiceServer(s.rpc, &s.desk)
 	grpc_health_v1.RegisterHealthServer(s.rpc, health.NewServer())
 	s.conns.Go(func() { s.accept(s.unix) })
 	s.conns.Go(func() { s.accept(s.link.Listener(s.tcp)) })

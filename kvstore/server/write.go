@@ -32,6 +32,7 @@ func (c *pageConn) write(pages []index.Page) (*pb.PageResponse, error) {
 			}
 		}
 	})
+	c.desk.written(pages, stored)
 	return &pb.PageResponse{Stored: stored}, err
 }
 

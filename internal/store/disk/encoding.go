@@ -18,6 +18,7 @@ const (
 	hasPin
 	hasTenant
 	hasModel
+	hasPool
 )
 
 // latestTime leaves the index's clock room to go on.
@@ -50,6 +51,10 @@ func encode(r index.Record) []byte {
 	if m := r.Model; m != (kvstore.Model{}) {
 		b[0] |= hasModel
 		b = binary.AppendUvarint(binary.AppendUvarint(appendText(appendText(b, m.Name), m.Fingerprint), uint64(m.PageTokens)), uint64(m.WindowPages))
+	}
+	if r.Model.Pool != "" {
+		b[0] |= hasPool
+		b = appendText(b, r.Model.Pool)
 	}
 	return b
 }
@@ -99,6 +104,9 @@ func decode(key kvstore.Key, b []byte) (r index.Record, ok bool) {
 	if flags&hasModel != 0 {
 		r.Model.Name, r.Model.Fingerprint = text(0, transport.MaxModelBytes), text(0, transport.MaxFingerprintBytes)
 		r.Model.PageTokens, r.Model.WindowPages = uint32(next(0, math.MaxUint32)), uint32(next(0, math.MaxUint32))
+	}
+	if flags&hasPool != 0 {
+		r.Model.Pool = text(1, transport.MaxFingerprintBytes)
 	}
 	return r, ok && left == 0
 }

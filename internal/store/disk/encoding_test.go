@@ -26,8 +26,8 @@ func TestRecordFormat(t *testing.T) {
 	if want := "0f" + hex.EncodeToString(b[1:]) + "09" + "026162"; hex.EncodeToString(longer) != want {
 		t.Errorf("with a pin and a tenant, encoded as %x", longer)
 	}
-	record.Model = kvstore.Model{Name: "m", Fingerprint: "0f", PageTokens: 256, WindowPages: 2}
-	if b = encode(record); hex.EncodeToString(b) != "1f"+hex.EncodeToString(longer[1:])+"016d"+"023066"+"8002"+"02" {
+	record.Model = kvstore.Model{Name: "m", Fingerprint: "0f", Pool: "p", PageTokens: 256, WindowPages: 2}
+	if b = encode(record); hex.EncodeToString(b) != "3f"+hex.EncodeToString(longer[1:])+"016d"+"023066"+"8002"+"02"+"0170" {
 		t.Errorf("with a model, encoded as %x", b)
 	}
 	if got, ok := decode(record.Key, b); !ok || !reflect.DeepEqual(got, record) {

@@ -185,7 +185,9 @@ type PageModel struct {
 	Fingerprint string `protobuf:"bytes,2,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	PageTokens  uint32 `protobuf:"varint,3,opt,name=page_tokens,json=pageTokens,proto3" json:"page_tokens,omitempty"`
 	// The pages in a window, or zero if the model has no window group.
-	WindowPages   uint32 `protobuf:"varint,4,opt,name=window_pages,json=windowPages,proto3" json:"window_pages,omitempty"`
+	WindowPages uint32 `protobuf:"varint,4,opt,name=window_pages,json=windowPages,proto3" json:"window_pages,omitempty"`
+	// An engine's name for the pool, if it has several of a group. At most 64 bytes.
+	Pool          string `protobuf:"bytes,5,opt,name=pool,proto3" json:"pool,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -248,6 +250,13 @@ func (x *PageModel) GetWindowPages() uint32 {
 	return 0
 }
 
+func (x *PageModel) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
 var File_terrace_v1_tier_proto protoreflect.FileDescriptor
 
 const file_terrace_v1_tier_proto_rawDesc = "" +
@@ -262,13 +271,14 @@ const file_terrace_v1_tier_proto_rawDesc = "" +
 	"inUseBytes\x12\x14\n" +
 	"\x05pages\x18\x05 \x01(\x04R\x05pages\x12\x12\n" +
 	"\x04hits\x18\x06 \x01(\x04R\x04hits\x12\x1c\n" +
-	"\tevictions\x18\a \x01(\x04R\tevictions\"\x85\x01\n" +
+	"\tevictions\x18\a \x01(\x04R\tevictions\"\x99\x01\n" +
 	"\tPageModel\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vfingerprint\x18\x02 \x01(\tR\vfingerprint\x12\x1f\n" +
 	"\vpage_tokens\x18\x03 \x01(\rR\n" +
 	"pageTokens\x12!\n" +
-	"\fwindow_pages\x18\x04 \x01(\rR\vwindowPages*Y\n" +
+	"\fwindow_pages\x18\x04 \x01(\rR\vwindowPages\x12\x12\n" +
+	"\x04pool\x18\x05 \x01(\tR\x04pool*Y\n" +
 	"\x04Tier\x12\x14\n" +
 	"\x10TIER_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vTIER_DEVICE\x10\x01\x12\f\n" +

@@ -1,0 +1,45 @@
+"""A connector's settings."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each is a key of the engine's extra config, or else the variable TERRACE_ and its name in capitals."""
+
+    store: str = "127.0.0.1:7000"
+    transport: str = "auto"
+    tenant: str = ""
+    revision: str = ""
+    model_name: str = ""
+    page_size: int = 256
+    cluster_token: str = field(default="", repr=False)
+    cluster_ca: str = ""
+    cluster_cert: str = ""
+    cluster_key: str = ""
+
+    @classmethod
+    def read(cls, config: Mapping[str, Any] | None = None) -> "Settings":
+        """Raises ValueError for a wrong setting, so that an engine does not start without its cache."""
+        given = {f.name: (config or {}).get(f.name, os.environ.get("TERRACE_" + f.name.upper())) for f in fields(cls)}
+        texts = {name: str(value).strip() for name, value in given.items() if value not in (None, "")}
+        page_size = texts.pop("page_size", str(cls.page_size))
+        if not page_size.isdecimal() or int(page_size) < 1:
+            raise ValueError(f"Terrace's page_size must be a positive number of tokens, not {page_size!r}")
+        texts["transport"] = texts.get("transport", cls.transport).lower()
+        return cls(page_size=int(page_size), **texts)
+
+    def __post_init__(self) -> None:
+        host, _, port = self.store.rpartition(":")
+        if not host or not port.isdecimal() or "/" in host:
+            raise ValueError(f"Terrace's store must be HOST:PORT, not {self.store!r}")
+        if self.transport not in ("auto", "shm", "tcp"):
+            raise ValueError(f"Terrace's transport must be auto, shm or tcp, not {self.transport!r}")
+        if len(self.tenant.encode()) > 256:
+            raise ValueError("Terrace's tenant has a name of at most 256 bytes")
+        files = (self.cluster_ca, self.cluster_cert, self.cluster_key)
+        if any(files) and not all(map(os.path.isfile, files)):
+            raise ValueError("Terrace's cluster_ca, cluster_cert and cluster_key go together, and each must be a file")

@@ -65,6 +65,7 @@ type gatewayCmd struct {
 	Decode  []string     `placeholder:"HOST:PORT" help:"The decode nodes. Here and in the next two, dns:NAME:PORT stands for every address of a name."`
 	Prefill []string     `placeholder:"HOST:PORT" help:"The prefill nodes."`
 	Store   []string     `placeholder:"HOST:PORT" help:"The stores, by addresses that every node can reach."`
+	Engine  engineName   `placeholder:"NAME" help:"The nodes' engine: builtin (the default), sglang or vllm. With the latter two, --model is only a name."`
 	Gateway gatewayFlags `embed:""`
 	Cluster clusterFlags `embed:"" group:"Pool"`
 	Listen  hostFlags    `embed:""`
@@ -76,7 +77,28 @@ func (c *gatewayCmd) Validate() error {
 	if len(c.Decode)+len(c.Cluster.Etcd) == 0 {
 		return errors.New("missing flags: --decode=HOST:PORT or --etcd=URL")
 	}
+	if options, _ := c.Gateway.chat(); c.Engine != "" && (options != chat.Options{} || c.Gateway.OverrideGenerationConfig != "") {
+		return errors.New("the template, the parsers and the sampling defaults are the engine's; give it those flags after the nodes' --")
+	}
 	return nil
+}
+
+func (c *gatewayCmd) model(ctx context.Context) (*gateway.Model, error) {
+	name := cmp.Or(c.Gateway.ServedModelName, c.Model.Model)
+	if c.Engine != "" {
+		return gateway.ExternalModel(name), nil
+	}
+	dir, config, err := c.Model.resolve(ctx, false)
+	if err != nil {
+		return nil, err
+	}
+	options, err := c.Gateway.chat()
+	if err != nil {
+		return nil, err
+	}
+	return gateway.LoadModel(gateway.ModelConfig{
+		Dir: dir, Name: name, Vocab: config.Vocab, EOS: config.EOS, Dummy: c.Model.dummy(), Override: c.Gateway.OverrideGenerationConfig, Chat: options,
+	})
 }
 
 func (c *gatewayCmd) Run(ctx context.Context) error {
@@ -88,25 +110,18 @@ func (c *gatewayCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	dir, config, err := c.Model.resolve(ctx, false)
+	model, err := c.model(ctx)
 	if err != nil {
 		return err
 	}
-	options, err := c.Gateway.chat()
-	if err != nil {
-		return err
-	}
-	model, err := gateway.LoadModel(gateway.ModelConfig{
-		Dir: dir, Name: cmp.Or(c.Gateway.ServedModelName, c.Model.Model), Vocab: config.Vocab, EOS: config.EOS,
-		Dummy: c.Model.dummy(), Override: c.Gateway.OverrideGenerationConfig, Chat: options,
-	})
-	if err != nil {
-		return err
+	vocab := model.Vocab
+	if model.External {
+		vocab = 0
 	}
 	registry := newRegistry()
 	pool, err := cluster.New(cluster.Config{
 		Prefill: c.Prefill, Decode: c.Decode, Stores: c.Store, Etcd: etcd, Credentials: credentials,
-		Vocab: config.Vocab, RemotePrefillMin: c.Gateway.RemotePrefillMin, Metrics: registry,
+		Vocab: vocab, Engine: string(c.Engine), RemotePrefillMin: c.Gateway.RemotePrefillMin, Metrics: registry,
 	})
 	if err != nil {
 		return err

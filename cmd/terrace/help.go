@@ -22,7 +22,8 @@ var examples = map[string][]string{
 	},
 	"store":   {"store --port 7000 --data-dir /nvme/terrace --ram-cache 256GiB", ""},
 	"prefill": {"prefill --model ./my-model --store 127.0.0.1:7000 --port 7001", ""},
-	"decode":  {"decode --model ./my-model --store 127.0.0.1:7000 --port 7002", ""},
+	"decode": {"decode --model ./my-model --store 127.0.0.1:7000 --port 7002", "",
+		"decode --engine sglang --model org/large --store 127.0.0.1:7000 --port 7002 -- --tp-size 4", ""},
 	"gateway": {"gateway --model ./my-model --store 127.0.0.1:7000 --prefill 127.0.0.1:7001 --decode 127.0.0.1:7002", ""},
 	"cache":   {"cache stats", "", "cache explain request.json", "", "cache tree", ""},
 	"cache stats": {

@@ -42,9 +42,18 @@ type nodeCmd struct {
 	Node            nodeFlags  `embed:""`
 	RPC             rpcFlags   `embed:""`
 	Stop            stopFlags  `embed:""`
+
+	External   externalFlags `embed:"" group:"SGLang and vLLM"`
+	EngineArgs []string      `arg:"" optional:"" help:"After --, the arguments of SGLang or vLLM."`
 }
 
 func (c *nodeCmd) run(ctx context.Context, role cluster.Role, register func(grpc.ServiceRegistrar, *batch.Loop)) error {
+	if err := c.checkExternal(); err != nil {
+		return exitWith(exitUsage, err)
+	}
+	if c.External.Engine != "" {
+		return c.runExternal(ctx, role)
+	}
 	port, err := c.RPC.open()
 	if err != nil {
 		return err

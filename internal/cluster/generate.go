@@ -29,7 +29,9 @@ const maxFailures, maxTries = 4, 64
 
 // Request is a prompt to continue. The fields are those of pb.Start.
 type Request struct {
-	Prompt         *pb.Prompt
+	Prompt *pb.Prompt
+	// Route is what it is routed by: its tokens, or numbers that stand in for them.
+	Route          []int32
 	Sampling       *pb.Sampling
 	MaxTokens      int
 	StopTokens     []int32
@@ -56,7 +58,7 @@ type Origin struct {
 // reason or yield returned false. On return, the work is cancelled everywhere.
 func (p *Pool) Generate(ctx context.Context, req Request, yield func(*Origin, *pb.Token) bool) error {
 	g := &generation{
-		pool: p, req: req, yield: yield, prompt: route.NewPrompt(req.Prompt.GetTenant(), req.Prompt.GetCacheSalt(), req.Prompt.GetTokens().GetIds()),
+		pool: p, req: req, yield: yield, prompt: route.NewPrompt(req.Prompt.GetTenant(), req.Prompt.GetCacheSalt(), req.Route),
 		full: map[*member]bool{}, failed: map[*member]failure{},
 	}
 	for failures, tries := 0, 0; ; {
@@ -80,7 +82,10 @@ func (p *Pool) Generate(ctx context.Context, req Request, yield func(*Origin, *p
 		}
 		switch code := status.Code(err); {
 		case code == codes.InvalidArgument:
-			return fmt.Errorf("%w: %w", ErrRejected, plain(err))
+			return rejection(err)
+		case len(g.emitted) > 0 && req.Prompt.GetEngine() != nil:
+			p.metrics.failovers.Inc()
+			return fmt.Errorf("%w: %s failed, and an external engine's reply cannot go on from another: %w", ErrUnavailable, at.name, at.cause(err))
 		case code == codes.ResourceExhausted && g.origin == nil:
 			g.full[at.node] = true
 			continue
@@ -137,7 +142,7 @@ func (g *generation) place(ctx context.Context) (placement, error) {
 		p.mu.Unlock()
 
 		now, wake := time.Now(), deadline
-		at, ok := p.placeDecode(g.prompt, len(g.req.Prompt.GetTokens().GetIds())+g.req.MaxTokens, func(m *member) bool {
+		at, ok := p.placeDecode(g.prompt, g.length(), func(m *member) bool {
 			if f := g.failed[m]; f.epoch == m.epoch && now.Before(f.retryAt) {
 				if f.retryAt.Before(wake) {
 					wake = f.retryAt
@@ -161,6 +166,14 @@ func (g *generation) place(ctx context.Context) (placement, error) {
 			return at, err
 		}
 	}
+}
+
+// length is the context that the request needs. An external engine's node lowers the reply's limit itself.
+func (g *generation) length() int {
+	if g.req.Prompt.GetEngine() != nil {
+		return 0
+	}
+	return len(g.req.Route) + g.req.MaxTokens
 }
 
 // promptFor adds what the pool knows to the request's prompt.
@@ -190,6 +203,7 @@ func (g *generation) attempt(ctx context.Context, at placement) error {
 	if err := stream.Send(&pb.GenerateRequest{Event: &pb.GenerateRequest_Start{Start: start}}); err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
+	var prefillNode string
 	for parked := uint32(0); ; {
 		resp, err := stream.Recv()
 		if errors.Is(err, io.EOF) {
@@ -202,7 +216,7 @@ func (g *generation) attempt(ctx context.Context, at placement) error {
 		case *pb.GenerateResponse_NeedPrefill:
 			handoff.begin(stream, event.NeedPrefill)
 		case *pb.GenerateResponse_Started:
-			prefillNode := handoff.end()
+			prefillNode = handoff.end()
 			if g.origin == nil {
 				g.origin = &Origin{Started: event.Started, DecodeNode: at.name, Fingerprint: at.ticket.Node.Fingerprint}
 				if event.Started.GetHandedOff() {
@@ -213,11 +227,16 @@ func (g *generation) attempt(ctx context.Context, at placement) error {
 			if g.origin == nil {
 				return errors.New("it sent a token before starting")
 			}
-			if delays := event.Token.GetDelays(); delays != nil {
+			if delays := event.Token.GetDelays(); delays != nil || len(g.emitted) == 0 {
 				if len(g.emitted) == 0 {
 					g.origin.Queued = time.Duration(g.queued.Load()) + time.Duration(delays.GetQueueMicros())*time.Microsecond
 				}
 				g.origin.Parked, parked = int(g.parked.Add(int64(delays.GetParked()-parked))), delays.GetParked()
+			}
+			if found := event.Token.GetPiece().GetFound(); found != nil {
+				if g.origin.Started, g.origin.PrefillNode = found, ""; found.GetHandedOff() {
+					g.origin.PrefillNode = prefillNode
+				}
 			}
 			g.emitted = append(g.emitted, event.Token.GetId())
 			if !g.yield(g.origin, event.Token) || event.Token.GetFinish() != pb.FinishReason_FINISH_REASON_UNSPECIFIED {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,6 +47,9 @@ func (m *member) holds(tokens int) bool { return int(m.about.GetContextLength())
 
 // misfit says why a node can be in no pair whatever the others are.
 func (p *Pool) misfit(m *member) error {
+	if engine := m.about.GetEngine(); m.role != Store && engine != p.config.Engine {
+		return fmt.Errorf("its --engine is %s, and the gateway's is %s", cmp.Or(engine, "builtin"), cmp.Or(p.config.Engine, "builtin"))
+	}
 	if vocab := int(m.about.GetVocabSize()); m.role != Store && p.config.Vocab != 0 && vocab != p.config.Vocab {
 		return fmt.Errorf("its model has a vocabulary of %d tokens, and the gateway's has %d", vocab, p.config.Vocab)
 	}
@@ -96,7 +100,9 @@ func (p *Pool) placeDecode(prompt route.Prompt, tokens int, filter func(*member)
 	prefill := p.candidates(Prefill, func(*member) bool { return remoteMin > 0 })
 	at := p.placed(p.router.Decode(prompt, decode, prefill, remoteMin))
 	at.node.longest = max(at.node.longest, tokens)
-	if slices.ContainsFunc(prefill, func(n *route.Node) bool { return n.Fingerprint == at.ticket.Node.Fingerprint }) {
+	// An external engine's node does not know what is cached, so the router's guess decides.
+	wanted := p.config.Engine == "" || prompt.Tokens()-at.ticket.Cached >= remoteMin
+	if wanted && slices.ContainsFunc(prefill, func(n *route.Node) bool { return n.Fingerprint == at.ticket.Node.Fingerprint }) {
 		at.remoteMin = uint32(remoteMin)
 	}
 	return at, true
@@ -114,7 +120,11 @@ func (p *Pool) placePrefill(prompt route.Prompt, need *pb.NeedPrefill, reader pl
 	readable := func(store *member) bool {
 		return store == nil || !store.suspect && !slices.Contains(failed, store.address)
 	}
-	ticket, ok := p.router.Prefill(prompt, int(need.GetCachedTokens()), decode, p.candidates(Prefill, func(m *member) bool {
+	cached := int(need.GetCachedTokens())
+	if p.config.Engine != "" {
+		cached = reader.ticket.Cached
+	}
+	ticket, ok := p.router.Prefill(prompt, cached, decode, p.candidates(Prefill, func(m *member) bool {
 		return m.route.Fingerprint == decode.Fingerprint && reaches(decode, m) && readable(m.store) && filter(m)
 	}))
 	if !ok {

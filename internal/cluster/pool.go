@@ -43,6 +43,8 @@ type Config struct {
 	Credentials link.Credentials
 	// Vocab, if not zero, is the size of the vocabulary that nodes must have.
 	Vocab int
+	// Engine is the external one that nodes must have, or empty for the built-in one.
+	Engine string
 	// RemotePrefillMin is the fewest uncached tokens that go to a prefill node.
 	// Zero means never.
 	RemotePrefillMin int

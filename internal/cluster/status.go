@@ -43,7 +43,9 @@ type Status struct {
 	Queued        uint32 `json:"queued"`
 	QueuedTokens  uint64 `json:"queued_tokens"`
 
-	Model   string `json:"model"`
+	Model string `json:"model"`
+	// Engine is sglang or vllm, or empty for the built-in one.
+	Engine  string `json:"engine"`
 	Kernels string `json:"kernels"`
 	// GPU is nil on the CPU.
 	GPU *GPU `json:"gpu"`
@@ -79,7 +81,7 @@ func (p *Pool) Statuses() []Status {
 	all := make([]Status, len(p.members))
 	for i, m := range p.members {
 		s := Status{Name: m.name, Role: m.role, Address: m.address, Fingerprint: m.about.GetFingerprint(), ContextLength: m.about.GetContextLength(), conn: m.conn, about: m.about}
-		if s.tiers, s.Model, s.Kernels = m.tiers, m.about.GetModel().GetName(), m.about.GetKernels(); m.about.GetGpu() != "" {
+		if s.tiers, s.Engine, s.Model, s.Kernels = m.tiers, m.about.GetEngine(), m.about.GetModel().GetName(), m.about.GetKernels(); m.about.GetGpu() != "" {
 			s.GPU = &GPU{Name: m.about.GetGpu()}
 		}
 		var why error

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -34,6 +35,11 @@ type ModelConfig struct {
 	// Override is a JSON object laid over generation_config.json, or empty.
 	Override string
 	Chat     chat.Options
+}
+
+// ExternalModel is one that SGLang or vLLM serves, which checks token ids itself.
+func ExternalModel(name string) *Model {
+	return &Model{Name: name, External: true, Vocab: math.MaxInt32}
 }
 
 // LoadModel reads what the gateway needs from a model's folder.

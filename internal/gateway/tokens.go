@@ -15,7 +15,7 @@ func (s *server) countTokens(x *exchange, body []byte) error {
 		return err
 	}
 	req.Tenant = x.tenant
-	ids, err := s.service.Tokens(req)
+	ids, err := s.service.Tokens(x.req.Context(), req)
 	if err != nil {
 		return err
 	}
@@ -30,7 +30,7 @@ func (s *server) tokenize(x *exchange, body []byte) error {
 	req.Tenant = x.tenant
 	ids := []int32{}
 	if req.Prompt.Chat != nil || req.Prompt.Text != "" {
-		if ids, err = s.service.Tokens(req); err != nil {
+		if ids, err = s.service.Tokens(x.req.Context(), req); err != nil {
 			return err
 		}
 	}
@@ -47,6 +47,9 @@ func (s *server) detokenize(x *exchange, body []byte) error {
 	}
 	if err := jsonin.Decode(body, &wire); err != nil {
 		return err
+	}
+	if s.Model.External {
+		return infer.ErrExternal("/detokenize")
 	}
 	if wire.Tokens == nil {
 		return infer.Invalid("tokens", "must be an array of token ids")

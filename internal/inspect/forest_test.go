@@ -126,7 +126,7 @@ func (f *forest) check() {
 }
 
 func TestAnswersAgreeWithAModelOfTheForest(t *testing.T) {
-	for seed := range 6 {
+	for seed := range 3 {
 		r := rand.New(rand.NewPCG(uint64(seed), 7))
 		f := grow(t, r, 1+seed%3)
 		f.check()

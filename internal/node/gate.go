@@ -1,7 +1,9 @@
 package node
 
 import (
+	"context"
 	"log/slog"
+	"math"
 	"strings"
 	"sync"
 	"time"
@@ -98,4 +100,22 @@ func (g *gate) shut() <-chan struct{} {
 		close(g.empty)
 	}
 	return g.empty
+}
+
+// Base is the part of the NodeService that every engine's node has.
+type Base struct {
+	pb.UnimplementedNodeServiceServer
+	gate *gate
+}
+
+// Draining is nil unless the node is.
+func (b Base) Draining() *pb.Draining { return b.gate.state() }
+
+// Drain implements the protocol.
+func (b Base) Drain(_ context.Context, req *pb.DrainRequest) (*pb.DrainResponse, error) {
+	if req.GetUndo() {
+		return &pb.DrainResponse{}, b.gate.open()
+	}
+	b.gate.drain(time.Duration(min(req.GetMilliseconds(), math.MaxInt32)) * time.Millisecond)
+	return &pb.DrainResponse{}, nil
 }

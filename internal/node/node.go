@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/hex"
 	"errors"
-	"math"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -18,12 +17,11 @@ import (
 )
 
 type service struct {
-	pb.UnimplementedNodeServiceServer
+	Base
 	role, name string
 	life       uint64
 	started    time.Time
 	loop       *batch.Loop
-	gate       *gate
 }
 
 func (s *service) Describe(_ context.Context, req *pb.DescribeRequest) (*pb.DescribeResponse, error) {
@@ -35,20 +33,12 @@ func (s *service) Describe(_ context.Context, req *pb.DescribeRequest) (*pb.Desc
 	}
 	epoch, _ := config.Store.Attached()
 	return &pb.DescribeResponse{
-		Role: s.role, Life: s.life, StoreEpoch: epoch, Draining: s.gate.state(), Load: s.loop.Load(known),
+		Role: s.role, Life: s.life, StoreEpoch: epoch, Draining: s.Draining(), Load: s.loop.Load(known),
 		Name: s.name, Fingerprint: hex.EncodeToString(root[:]),
 		ContextLength: uint32(config.Context), VocabSize: uint32(config.Vocab),
 		Device: s.tier(), StartedUnixMillis: s.started.UnixMilli(), Model: census.ModelProto(config.Model()),
 		KvDtype: config.Layout.DType(), Kernels: config.Namespace.Kernels, Gpu: s.cardName(),
 	}, nil
-}
-
-func (s *service) Drain(_ context.Context, req *pb.DrainRequest) (*pb.DrainResponse, error) {
-	if req.GetUndo() {
-		return &pb.DrainResponse{}, s.gate.open()
-	}
-	s.gate.drain(time.Duration(min(req.GetMilliseconds(), math.MaxInt32)) * time.Millisecond)
-	return &pb.DrainResponse{}, nil
 }
 
 // Job returns the job that computes a prompt.

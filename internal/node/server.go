@@ -24,17 +24,29 @@ const lastWords = 2 * time.Second
 type Server struct {
 	*grpc.Server
 	gate *gate
-	loop *batch.Loop
+	// These are its engine's.
+	failed <-chan error
+	close  func(flush context.Context)
 }
+
+// NewBareServer returns a server that has only the health service yet.
+func NewBareServer(credentials link.Credentials) *Server {
+	s := &Server{gate: newGate(), close: func(context.Context) {}}
+	s.Server = credentials.NewServer(grpc.MaxRecvMsgSize(maxMessageBytes), grpc.StreamInterceptor(s.gate.intercept))
+	grpc_health_v1.RegisterHealthServer(s, s.gate.health)
+	return s
+}
+
+// Base returns the start of a NodeService for this server.
+func (s *Server) Base() Base { return Base{gate: s.gate} }
 
 // NewServer returns a server that owns the loop.
 func NewServer(role, name string, loop *batch.Loop, credentials link.Credentials) *Server {
 	// This waits a moment for first contact, or the store would be described as down.
 	_, _ = loop.Config().Store.Lookup(context.Background(), nil)
-	s := &Server{gate: newGate(), loop: loop}
-	s.Server = credentials.NewServer(grpc.MaxRecvMsgSize(maxMessageBytes), grpc.StreamInterceptor(s.gate.intercept))
-	grpc_health_v1.RegisterHealthServer(s, s.gate.health)
-	node := &service{role: role, name: name, life: rand.Uint64(), started: time.Now(), loop: loop, gate: s.gate}
+	s := NewBareServer(credentials)
+	s.failed, s.close = loop.Failed(), loop.Close
+	node := &service{Base: s.Base(), role: role, name: name, life: rand.Uint64(), started: time.Now(), loop: loop}
 	pb.RegisterNodeServiceServer(s, node)
 	pb.RegisterInspectServiceServer(s, node.survey())
 	return s
@@ -54,7 +66,7 @@ func (s *Server) Shutdown(drain, flush context.Context) {
 	defer time.AfterFunc(lastWords, s.Stop).Stop()
 	defer context.AfterFunc(drain, s.Stop)()
 	s.GracefulStop()
-	s.loop.Close(flush)
+	s.close(flush)
 }
 
 // Run serves until ctx ends. If the engine fails first, so do the node's
@@ -67,7 +79,7 @@ func (s *Server) Run(ctx context.Context, l net.Listener) error {
 		return nil
 	case err := <-failed:
 		return err
-	case err := <-s.loop.Failed():
+	case err := <-s.failed:
 		s.Stop()
 		return err
 	}

@@ -96,7 +96,7 @@ func (p *Printer) Nodes(nodes []cluster.Status) {
 func device(n cluster.Status) string {
 	switch g := n.GPU; {
 	case g == nil:
-		return n.Kernels
+		return cmp.Or(n.Engine, n.Kernels)
 	case g.MemoryTotalBytes == 0:
 		return g.Name
 	default:

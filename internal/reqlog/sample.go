@@ -26,8 +26,12 @@ func sample(members []cluster.Status) *pb.Sample {
 		}
 		if roles[m.Role]++; m.Role != cluster.Store {
 			about := m.About()
-			engines[fmt.Sprintf("%s on %s, %s context, %d-token pages, %s KV", cmp.Or(m.Model, "a model"), cmp.Or(about.GetGpu(), "the CPU"),
-				humanize.Comma(int64(m.ContextLength)), about.GetModel().GetPageTokens(), about.GetKvDtype())] = true
+			engine := fmt.Sprintf("%s on %s, %s context, %d-token pages", cmp.Or(m.Model, "a model"), cmp.Or(m.Engine, about.GetGpu(), "the CPU"),
+				humanize.Comma(int64(m.ContextLength)), about.GetModel().GetPageTokens())
+			if m.Engine == "" {
+				engine += ", " + about.GetKvDtype() + " KV"
+			}
+			engines[engine] = true
 		}
 		for _, t := range m.Tiers() {
 			if tiers[t.Tier] == nil {

@@ -37,3 +37,6 @@ func (p Prompt) Marks() (marks []uint64) {
 	slices.Sort(marks)
 	return slices.Compact(marks)
 }
+
+// Tokens is its length.
+func (p Prompt) Tokens() int { return p.tokens }

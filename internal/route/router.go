@@ -50,7 +50,9 @@ func (r *Router) Report(n *Node, load *pb.Load) {
 
 // Ticket is a request's stay on a node. It must be ended with Done.
 type Ticket struct {
-	Node                      *Node
+	Node *Node
+	// Cached is how many of the prompt's tokens any store is thought to have.
+	Cached                    int
 	report, toCompute, toHold int
 }
 
@@ -148,7 +150,7 @@ func (r *Router) soonest(nodes []*Node, estimate func(*Node) float64) (*Node, fl
 }
 
 func (r *Router) send(p Prompt, n *Node, toCompute int) Ticket {
-	t := Ticket{n, n.reports, toCompute, p.tokens - n.onDevice}
+	t := Ticket{n, n.anywhere, n.reports, toCompute, p.tokens - n.onDevice}
 	r.picks++
 	n.own, n.toCompute, n.toHold, n.lastPick = n.own+1, n.toCompute+t.toCompute, n.toHold+t.toHold, r.picks
 	r.index.add(n, p.Marks(), n.load.GetClock())

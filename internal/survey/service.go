@@ -59,6 +59,18 @@ type Service struct {
 // New returns the service of a process.
 func New(source Source) *Service { return &Service{source: source} }
 
+// Empty returns the service of a node whose engine keeps its device's books to itself.
+func Empty() *Service {
+	return New(Source{Lock: func(f func(Books)) { f(noBooks{}) }, Tiers: func() []*pb.TierStats { return nil }})
+}
+
+type noBooks struct{}
+
+func (noBooks) Tallies() []census.Tally                                 { return nil }
+func (noBooks) Scan(pages []census.Page, _, _ int) ([]census.Page, int) { return pages, 0 }
+func (noBooks) Peek(kvstore.Key) kvstore.Presence                       { return kvstore.Presence{} }
+func (noBooks) Evict(kvstore.Key, bool) census.Outcome                  { return census.Absent }
+
 // lock lets whoever waits for the books go first afterwards.
 func (s *Service) lock(f func(Books)) {
 	s.source.Lock(f)

@@ -83,6 +83,9 @@ type reading struct {
 
 // read takes the API that hits most, where a body fits several.
 func (e Explainer) read(ctx context.Context, pool inspect.Pool, body, api, tenant string) (best reading, err error) {
+	if e.Model.External {
+		return best, infer.Invalid("body", "cannot be turned into pages with --engine sglang or vllm, whose connector names them; give a request's id or a key")
+	}
 	apis := []string{strings.ToLower(api)}
 	if api == "" {
 		if apis, err = guessAPIs([]byte(body)); err != nil {
@@ -96,7 +99,7 @@ func (e Explainer) read(ctx context.Context, pool inspect.Pool, body, api, tenan
 		r := reading{api: api}
 		if r.req, err = e.Parsers[api]([]byte(body), infer.Caller{Model: e.Model, Tenant: tenant}); err == nil {
 			r.req.Tenant = tenant
-			r.tokens, err = e.Service.Tokens(r.req)
+			r.tokens, err = e.Service.Tokens(ctx, r.req)
 		}
 		if failure = cmp.Or(failure, err); err != nil || slices.Equal(r.tokens, best.tokens) {
 			continue

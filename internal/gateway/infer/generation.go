@@ -23,13 +23,16 @@ type generation struct {
 	req     *Request
 	work    cluster.Request
 	parsing parse.Options
-	events  chan Event
-	sketch  func() cause.Sketch
+	// fields are those of an external engine's request.
+	fields map[string]any
+	events chan Event
+	sketch func() cause.Sketch
 
 	mu         sync.Mutex // also keeps events in the order of their usage
 	usage      Usage
 	report     *Report
 	unfinished int
+	counted    bool
 	parked     [MaxChoices]int
 }
 
@@ -40,21 +43,26 @@ func (g *generation) run(ctx context.Context) {
 	defer g.metrics.inFlight.Dec()
 
 	choices := max(g.req.Choices, 1)
-	g.usage.Prompt, g.unfinished = len(g.work.Prompt.GetTokens().GetIds()), choices
+	g.unfinished = choices
+	runChoice := g.runChoice
+	if g.model.External {
+		runChoice = g.relayChoice
+	}
 	// The hashing is done while the nodes work.
 	g.sketch = sync.OnceValue(func() cause.Sketch {
-		return cause.NewSketch(g.req.Tenant, g.req.CacheSalt, g.req.Prompt.Chat, g.work.Prompt.GetTokens().GetIds())
+		return cause.NewSketch(g.req.Tenant, g.req.CacheSalt, g.req.Prompt.Chat, g.work.Route)
 	})
 	go g.sketch()
 	running, runCtx := errgroup.WithContext(ctx)
 	running.Go(func() error {
-		return g.runChoice(runCtx, 0, sync.OnceFunc(func() {
+		return runChoice(runCtx, 0, sync.OnceFunc(func() {
 			for i := 1; i < choices; i++ {
-				running.Go(func() error { return g.runChoice(runCtx, i, func() {}) })
+				running.Go(func() error { return runChoice(runCtx, i, func() {}) })
 			}
 		}))
 	})
-	if err := running.Wait(); err != nil && ctx.Err() == nil {
+	err := running.Wait()
+	if g.countPrompt(); err != nil && ctx.Err() == nil {
 		failure := AsError(err)
 		if failure.Status >= http.StatusInternalServerError {
 			slog.Error("request failed", "cause", err)
@@ -68,44 +76,77 @@ func (g *generation) runChoice(ctx context.Context, choice int, onToken func()) 
 	work.Sampling = proto.CloneOf(work.Sampling)
 	work.Sampling.Seed += uint64(choice)
 	r := &reply{
-		tokenizer: g.model.Tokenizer, decoder: g.model.Tokenizer.NewDecoder(work.Prompt.GetTokens().GetIds()),
+		tokenizer: g.model.Tokenizer, decoder: g.model.Tokenizer.NewDecoder(work.Route),
 		parser: parse.New(g.parsing), stops: newStopFilter(g.req.Params.Stop), stopTokens: work.StopTokens,
 		logprobs: g.req.Params.TopLogprobs != nil, singleCall: g.req.Tools.Single,
 	}
 	defer r.parser.Close(false)
-	var last time.Time
+	pace := g.pacer()
 	return g.pool.Generate(ctx, work, func(origin *cluster.Origin, token *pb.Token) bool {
-		if !last.IsZero() {
-			g.metrics.interToken.Observe(time.Since(last).Seconds())
+		pace(1)
+		event, more := r.next(token), Usage{Prompt: len(work.Route), Completion: 1}
+		if event.Choice = choice; len(event.Parts) > 0 && event.Parts[0].Kind == parse.Reasoning {
+			more.Reasoning = 1
 		}
-		last = time.Now()
-		event := r.next(token)
-		event.Choice = choice
-		sent := g.count(ctx, origin, event)
+		sent := g.count(ctx, origin, event, more)
 		onToken()
 		return sent && event.Finish == NotFinished
 	})
 }
 
-// count adds a token to the usage, and sends its event.
-func (g *generation) count(ctx context.Context, origin *cluster.Origin, event Event) bool {
+// pacer returns a function that measures the time between a choice's tokens, given how many have just come.
+func (g *generation) pacer() func(tokens int) {
+	var last time.Time
+	return func(tokens int) {
+		if tokens == 0 {
+			return
+		}
+		if !last.IsZero() {
+			g.metrics.interToken.Observe(time.Since(last).Seconds() / float64(tokens))
+		}
+		last = time.Now()
+	}
+}
+
+// describe makes a new report, since earlier events still have the old one.
+func (g *generation) describe(origin *cluster.Origin) {
+	r := Report{FirstToken: time.Since(g.req.Received), Queued: origin.Queued}
+	if g.report != nil {
+		r = *g.report
+	} else {
+		r.Cause = g.findCause(origin)
+		g.metrics.firstToken.Observe(r.FirstToken.Seconds())
+	}
+	r.Cached = Cached{Device: int(origin.GetDeviceTokens()), RAM: int(origin.GetRamTokens()), Disk: int(origin.GetDiskTokens()), Peer: int(origin.GetPeerTokens())}
+	g.usage.Cached = r.Cached.Device + r.Cached.RAM + r.Cached.Disk + r.Cached.Peer
+	r.Computed, r.PrefillNode, r.DecodeNode = g.usage.Prompt-g.usage.Cached, origin.PrefillNode, origin.DecodeNode
+	if r.MissReason, r.Started = miss.Name(origin.GetMissReason()), origin.Started; !miss.Parted(origin.GetMissReason()) {
+		r.Cause = nil
+	}
+	g.report = &r
+}
+
+// countPrompt adds the report to the metrics, once. An external engine may correct it until the reply ends.
+func (g *generation) countPrompt() {
+	if g.report != nil && !g.counted {
+		g.metrics.countPrompt(g.report)
+		g.counted = true
+	}
+}
+
+// count adds more tokens to the usage, and sends their event.
+func (g *generation) count(ctx context.Context, origin *cluster.Origin, event Event, more Usage) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.report == nil {
-		cached := Cached{Device: int(origin.GetDeviceTokens()), RAM: int(origin.GetRamTokens()), Disk: int(origin.GetDiskTokens()), Peer: int(origin.GetPeerTokens())}
-		g.usage.Cached = cached.Device + cached.RAM + cached.Disk + cached.Peer
-		g.report = &Report{
-			Cached: cached, Computed: g.usage.Prompt - g.usage.Cached, PrefillNode: origin.PrefillNode, DecodeNode: origin.DecodeNode,
-			MissReason: miss.Name(origin.GetMissReason()), Started: origin.Started, FirstToken: time.Since(g.req.Received), Queued: origin.Queued,
-		}
-		g.report.Cause = g.findCause(origin)
-		g.metrics.countPrompt(g.report)
-		g.metrics.firstToken.Observe(g.report.FirstToken.Seconds())
+	if g.report == nil || event.Choice == 0 && g.report.Started != origin.Started {
+		g.usage.Prompt = more.Prompt
+		g.describe(origin)
 	}
-	g.metrics.completionTokens.Inc()
-	if g.usage.Completion++; len(event.Parts) > 0 && event.Parts[0].Kind == parse.Reasoning {
-		g.usage.Reasoning++
+	if !g.model.External || event.Choice == 0 && event.Finish != NotFinished {
+		g.countPrompt()
 	}
+	g.metrics.completionTokens.Add(float64(more.Completion))
+	g.usage.Completion, g.usage.Reasoning = g.usage.Completion+more.Completion, g.usage.Reasoning+more.Reasoning
 	if event.Finish != NotFinished {
 		g.unfinished--
 	}
@@ -119,7 +160,7 @@ func (g *generation) count(ctx context.Context, origin *cluster.Origin, event Ev
 
 // findCause compares the prompt with the recent ones, and then joins them.
 func (g *generation) findCause(origin *cluster.Origin) (found *pb.Cause) {
-	if len(origin.GetLandmarks().GetKeys()) == 0 { // it is too short to be cached
+	if page := int(origin.GetLandmarks().GetPageTokens()); page == 0 || g.usage.Prompt <= page { // it is too short to be cached
 		return nil
 	}
 	sketch := g.sketch().On(origin.Fingerprint)

@@ -14,7 +14,9 @@ import (
 
 // Model is what the gateway knows about the model that it serves.
 type Model struct {
-	Name      string
+	Name string
+	// External says that the nodes have SGLang or vLLM. There is then no tokenizer or template here.
+	External  bool
 	Tokenizer *tokenizer.Tokenizer
 	// Template is nil if the model has none.
 	Template *chat.Template

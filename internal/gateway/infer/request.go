@@ -51,7 +51,7 @@ type Prompt struct {
 	Field string
 }
 
-// Event is one generated token, or the failure of the request. A stream's last
+// Event is one generated token, or what an external engine sends at once, or the failure of the request. A stream's last
 // event has Last or Err set, unless its context ended first.
 type Event struct {
 	Choice int
@@ -62,7 +62,7 @@ type Event struct {
 	Logprobs *Logprobs
 	// Usage counts every choice, up to and including this token.
 	Usage Usage
-	// Report is the same in every event.
+	// Report is the same in every event, unless an external engine corrects it in the last.
 	Report *Report
 	// Parked counts the times so far that a choice lost its pages to other requests.
 	Parked int

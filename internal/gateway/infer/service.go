@@ -36,10 +36,13 @@ func NewService(model *Model, pool *cluster.Pool, reg prometheus.Registerer) *Se
 	return &Service{Causes: cause.NewMemory(), model: model, pool: pool, metrics: newMetrics(reg)}
 }
 
-// Tokens returns the prompt that Start would send. It needs no node.
-func (s *Service) Tokens(req *Request) ([]int32, error) {
+// Tokens returns the prompt that Start would send. It needs a node only with an external engine.
+func (s *Service) Tokens(ctx context.Context, req *Request) ([]int32, error) {
 	if err := req.Tools.validate(); err != nil {
 		return nil, err
+	}
+	if s.model.External {
+		return s.tokenizeExternally(ctx, req)
 	}
 	prompt, err := s.model.encode(req, max(countLimit, s.pool.ContextLength()))
 	return prompt.IDs, err
@@ -68,6 +71,9 @@ func (s *Service) prepare(ctx context.Context, req *Request) (*generation, error
 	if err != nil {
 		return nil, err
 	}
+	if model.External {
+		return s.prepareExternal(req)
+	}
 	prompt, err := model.encode(req, contextLength)
 	if err != nil {
 		return nil, err
@@ -75,6 +81,7 @@ func (s *Service) prepare(ctx context.Context, req *Request) (*generation, error
 	room := contextLength - len(prompt.IDs)
 	g := &generation{Service: s, req: req, events: make(chan Event, eventBuffer), work: cluster.Request{
 		Prompt:     &pb.Prompt{Input: &pb.Prompt_Tokens{Tokens: &pb.TokenIds{Ids: prompt.IDs}}, Tenant: req.Tenant, CacheSalt: req.CacheSalt},
+		Route:      prompt.IDs,
 		Sampling:   params.sampling(model.Defaults),
 		MaxTokens:  min(cmp.Or(params.MaxTokens, model.Defaults.MaxTokens, params.FallbackMaxTokens, room), room),
 		StopTokens: params.StopTokenIDs,

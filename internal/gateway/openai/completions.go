@@ -41,9 +41,15 @@ func ParseCompletion(body []byte, caller infer.Caller) (*infer.Request, *Encoder
 	req.Prompt, req.Params.TopLogprobs, req.Params.FallbackMaxTokens = prompt, top, defaultCompletionTokens
 
 	form := completionForm{echo: func() string { return "" }}
-	if wire.Echo {
+	switch {
+	case !wire.Echo:
+	case prompt.Tokens == nil:
+		form.echo = func() string { return prompt.Text }
+	case caller.Model.External:
+		return nil, nil, infer.ErrExternal("echo of token ids")
+	default:
 		// Token ids are decoded only once the request has passed its checks.
-		form.echo = func() string { return prompt.Text + caller.Model.Tokenizer.Decode(prompt.Tokens) }
+		form.echo = func() string { return caller.Model.Tokenizer.Decode(prompt.Tokens) }
 	}
 	return req, newEncoder(form, caller, &wire.sharedFields, req), nil
 }

@@ -125,7 +125,7 @@ func (g *gateway) serve(b *testing.B, api api, body []byte, tenant string) (toke
 func (g *gateway) fill(b *testing.B, c *conversation, tokens int) []int32 {
 	const mostPerTurn = 2000
 	for {
-		ids, err := g.Tokens(g.parse(b, c.api, c.body(), ""))
+		ids, err := g.Tokens(context.Background(), g.parse(b, c.api, c.body(), ""))
 		check(b, err)
 		if len(ids) >= tokens {
 			return ids

@@ -86,6 +86,65 @@ func (MissReason) EnumDescriptor() ([]byte, []int) {
 	return file_terrace_v1_node_proto_rawDescGZIP(), []int{0}
 }
 
+// A call is its name, then its arguments, and then its end unless the reply is cut short.
+type PartKind int32
+
+const (
+	PartKind_PART_KIND_UNSPECIFIED PartKind = 0
+	PartKind_PART_KIND_TEXT        PartKind = 1
+	PartKind_PART_KIND_REASONING   PartKind = 2
+	PartKind_PART_KIND_CALL        PartKind = 3
+	PartKind_PART_KIND_ARGUMENTS   PartKind = 4
+	PartKind_PART_KIND_CALL_END    PartKind = 5
+)
+
+// Enum value maps for PartKind.
+var (
+	PartKind_name = map[int32]string{
+		0: "PART_KIND_UNSPECIFIED",
+		1: "PART_KIND_TEXT",
+		2: "PART_KIND_REASONING",
+		3: "PART_KIND_CALL",
+		4: "PART_KIND_ARGUMENTS",
+		5: "PART_KIND_CALL_END",
+	}
+	PartKind_value = map[string]int32{
+		"PART_KIND_UNSPECIFIED": 0,
+		"PART_KIND_TEXT":        1,
+		"PART_KIND_REASONING":   2,
+		"PART_KIND_CALL":        3,
+		"PART_KIND_ARGUMENTS":   4,
+		"PART_KIND_CALL_END":    5,
+	}
+)
+
+func (x PartKind) Enum() *PartKind {
+	p := new(PartKind)
+	*p = x
+	return p
+}
+
+func (x PartKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (PartKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_terrace_v1_node_proto_enumTypes[1].Descriptor()
+}
+
+func (PartKind) Type() protoreflect.EnumType {
+	return &file_terrace_v1_node_proto_enumTypes[1]
+}
+
+func (x PartKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use PartKind.Descriptor instead.
+func (PartKind) EnumDescriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{1}
+}
+
 type FinishReason int32
 
 const (
@@ -119,11 +178,11 @@ func (x FinishReason) String() string {
 }
 
 func (FinishReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_terrace_v1_node_proto_enumTypes[1].Descriptor()
+	return file_terrace_v1_node_proto_enumTypes[2].Descriptor()
 }
 
 func (FinishReason) Type() protoreflect.EnumType {
-	return &file_terrace_v1_node_proto_enumTypes[1]
+	return &file_terrace_v1_node_proto_enumTypes[2]
 }
 
 func (x FinishReason) Number() protoreflect.EnumNumber {
@@ -132,7 +191,7 @@ func (x FinishReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FinishReason.Descriptor instead.
 func (FinishReason) EnumDescriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{1}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{2}
 }
 
 type DescribeRequest struct {
@@ -211,7 +270,10 @@ type DescribeResponse struct {
 	KvDtype           string     `protobuf:"bytes,13,opt,name=kv_dtype,json=kvDtype,proto3" json:"kv_dtype,omitempty"`
 	Kernels           string     `protobuf:"bytes,14,opt,name=kernels,proto3" json:"kernels,omitempty"`
 	// The card's name, or empty on the CPU.
-	Gpu           string `protobuf:"bytes,15,opt,name=gpu,proto3" json:"gpu,omitempty"`
+	Gpu string `protobuf:"bytes,15,opt,name=gpu,proto3" json:"gpu,omitempty"`
+	// "sglang" or "vllm", or empty for the built-in engine. Such a node takes only an
+	// EngineRequest, and answers Describe with UNAVAILABLE while its engine does not answer.
+	Engine        string `protobuf:"bytes,16,opt,name=engine,proto3" json:"engine,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -351,6 +413,101 @@ func (x *DescribeResponse) GetGpu() string {
 	return ""
 }
 
+func (x *DescribeResponse) GetEngine() string {
+	if x != nil {
+		return x.Engine
+	}
+	return ""
+}
+
+type TokenizeRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Request       *EngineRequest         `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TokenizeRequest) Reset() {
+	*x = TokenizeRequest{}
+	mi := &file_terrace_v1_node_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TokenizeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TokenizeRequest) ProtoMessage() {}
+
+func (x *TokenizeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TokenizeRequest.ProtoReflect.Descriptor instead.
+func (*TokenizeRequest) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *TokenizeRequest) GetRequest() *EngineRequest {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+type TokenizeResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ids           []int32                `protobuf:"varint,1,rep,packed,name=ids,proto3" json:"ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TokenizeResponse) Reset() {
+	*x = TokenizeResponse{}
+	mi := &file_terrace_v1_node_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TokenizeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TokenizeResponse) ProtoMessage() {}
+
+func (x *TokenizeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TokenizeResponse.ProtoReflect.Descriptor instead.
+func (*TokenizeResponse) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *TokenizeResponse) GetIds() []int32 {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
 type RootsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Tenant        string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
@@ -361,7 +518,7 @@ type RootsRequest struct {
 
 func (x *RootsRequest) Reset() {
 	*x = RootsRequest{}
-	mi := &file_terrace_v1_node_proto_msgTypes[2]
+	mi := &file_terrace_v1_node_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -373,7 +530,7 @@ func (x *RootsRequest) String() string {
 func (*RootsRequest) ProtoMessage() {}
 
 func (x *RootsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[2]
+	mi := &file_terrace_v1_node_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -386,7 +543,7 @@ func (x *RootsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RootsRequest.ProtoReflect.Descriptor instead.
 func (*RootsRequest) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{2}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *RootsRequest) GetTenant() string {
@@ -414,7 +571,7 @@ type RootsResponse struct {
 
 func (x *RootsResponse) Reset() {
 	*x = RootsResponse{}
-	mi := &file_terrace_v1_node_proto_msgTypes[3]
+	mi := &file_terrace_v1_node_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -426,7 +583,7 @@ func (x *RootsResponse) String() string {
 func (*RootsResponse) ProtoMessage() {}
 
 func (x *RootsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[3]
+	mi := &file_terrace_v1_node_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -439,7 +596,7 @@ func (x *RootsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RootsResponse.ProtoReflect.Descriptor instead.
 func (*RootsResponse) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{3}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *RootsResponse) GetFull() []byte {
@@ -464,7 +621,7 @@ type ReadGpuRequest struct {
 
 func (x *ReadGpuRequest) Reset() {
 	*x = ReadGpuRequest{}
-	mi := &file_terrace_v1_node_proto_msgTypes[4]
+	mi := &file_terrace_v1_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -476,7 +633,7 @@ func (x *ReadGpuRequest) String() string {
 func (*ReadGpuRequest) ProtoMessage() {}
 
 func (x *ReadGpuRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[4]
+	mi := &file_terrace_v1_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -489,7 +646,7 @@ func (x *ReadGpuRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadGpuRequest.ProtoReflect.Descriptor instead.
 func (*ReadGpuRequest) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{4}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{6}
 }
 
 type ReadGpuResponse struct {
@@ -505,7 +662,7 @@ type ReadGpuResponse struct {
 
 func (x *ReadGpuResponse) Reset() {
 	*x = ReadGpuResponse{}
-	mi := &file_terrace_v1_node_proto_msgTypes[5]
+	mi := &file_terrace_v1_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -517,7 +674,7 @@ func (x *ReadGpuResponse) String() string {
 func (*ReadGpuResponse) ProtoMessage() {}
 
 func (x *ReadGpuResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[5]
+	mi := &file_terrace_v1_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -530,7 +687,7 @@ func (x *ReadGpuResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadGpuResponse.ProtoReflect.Descriptor instead.
 func (*ReadGpuResponse) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{5}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ReadGpuResponse) GetIndex() uint32 {
@@ -579,7 +736,7 @@ type Draining struct {
 
 func (x *Draining) Reset() {
 	*x = Draining{}
-	mi := &file_terrace_v1_node_proto_msgTypes[6]
+	mi := &file_terrace_v1_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -591,7 +748,7 @@ func (x *Draining) String() string {
 func (*Draining) ProtoMessage() {}
 
 func (x *Draining) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[6]
+	mi := &file_terrace_v1_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -604,7 +761,7 @@ func (x *Draining) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Draining.ProtoReflect.Descriptor instead.
 func (*Draining) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{6}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Draining) GetOverdue() bool {
@@ -625,7 +782,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_terrace_v1_node_proto_msgTypes[7]
+	mi := &file_terrace_v1_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -637,7 +794,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[7]
+	mi := &file_terrace_v1_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -650,7 +807,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{7}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *DrainRequest) GetMilliseconds() uint64 {
@@ -675,7 +832,7 @@ type DrainResponse struct {
 
 func (x *DrainResponse) Reset() {
 	*x = DrainResponse{}
-	mi := &file_terrace_v1_node_proto_msgTypes[8]
+	mi := &file_terrace_v1_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -687,7 +844,7 @@ func (x *DrainResponse) String() string {
 func (*DrainResponse) ProtoMessage() {}
 
 func (x *DrainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[8]
+	mi := &file_terrace_v1_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -700,7 +857,7 @@ func (x *DrainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainResponse.ProtoReflect.Descriptor instead.
 func (*DrainResponse) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{8}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{10}
 }
 
 // Load is what a router needs to estimate a node's time to a first token.
@@ -728,7 +885,7 @@ type Load struct {
 
 func (x *Load) Reset() {
 	*x = Load{}
-	mi := &file_terrace_v1_node_proto_msgTypes[9]
+	mi := &file_terrace_v1_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -740,7 +897,7 @@ func (x *Load) String() string {
 func (*Load) ProtoMessage() {}
 
 func (x *Load) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[9]
+	mi := &file_terrace_v1_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -753,7 +910,7 @@ func (x *Load) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Load.ProtoReflect.Descriptor instead.
 func (*Load) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{9}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Load) GetRunning() uint32 {
@@ -843,7 +1000,7 @@ type Costs struct {
 
 func (x *Costs) Reset() {
 	*x = Costs{}
-	mi := &file_terrace_v1_node_proto_msgTypes[10]
+	mi := &file_terrace_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -855,7 +1012,7 @@ func (x *Costs) String() string {
 func (*Costs) ProtoMessage() {}
 
 func (x *Costs) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[10]
+	mi := &file_terrace_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -868,7 +1025,7 @@ func (x *Costs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Costs.ProtoReflect.Descriptor instead.
 func (*Costs) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{10}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Costs) GetCompute() float32 {
@@ -917,7 +1074,7 @@ type Served struct {
 
 func (x *Served) Reset() {
 	*x = Served{}
-	mi := &file_terrace_v1_node_proto_msgTypes[11]
+	mi := &file_terrace_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -929,7 +1086,7 @@ func (x *Served) String() string {
 func (*Served) ProtoMessage() {}
 
 func (x *Served) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[11]
+	mi := &file_terrace_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -942,7 +1099,7 @@ func (x *Served) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Served.ProtoReflect.Descriptor instead.
 func (*Served) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Served) GetMarks() []uint64 {
@@ -965,6 +1122,7 @@ type Prompt struct {
 	// Types that are valid to be assigned to Input:
 	//
 	//	*Prompt_Tokens
+	//	*Prompt_Engine
 	Input     isPrompt_Input `protobuf_oneof:"input"`
 	Tenant    string         `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	CacheSalt string         `protobuf:"bytes,3,opt,name=cache_salt,json=cacheSalt,proto3" json:"cache_salt,omitempty"`
@@ -979,7 +1137,7 @@ type Prompt struct {
 
 func (x *Prompt) Reset() {
 	*x = Prompt{}
-	mi := &file_terrace_v1_node_proto_msgTypes[12]
+	mi := &file_terrace_v1_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -991,7 +1149,7 @@ func (x *Prompt) String() string {
 func (*Prompt) ProtoMessage() {}
 
 func (x *Prompt) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[12]
+	mi := &file_terrace_v1_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1004,7 +1162,7 @@ func (x *Prompt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Prompt.ProtoReflect.Descriptor instead.
 func (*Prompt) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{12}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Prompt) GetInput() isPrompt_Input {
@@ -1018,6 +1176,15 @@ func (x *Prompt) GetTokens() *TokenIds {
 	if x != nil {
 		if x, ok := x.Input.(*Prompt_Tokens); ok {
 			return x.Tokens
+		}
+	}
+	return nil
+}
+
+func (x *Prompt) GetEngine() *EngineRequest {
+	if x != nil {
+		if x, ok := x.Input.(*Prompt_Engine); ok {
+			return x.Engine
 		}
 	}
 	return nil
@@ -1059,7 +1226,13 @@ type Prompt_Tokens struct {
 	Tokens *TokenIds `protobuf:"bytes,1,opt,name=tokens,proto3,oneof"`
 }
 
+type Prompt_Engine struct {
+	Engine *EngineRequest `protobuf:"bytes,6,opt,name=engine,proto3,oneof"`
+}
+
 func (*Prompt_Tokens) isPrompt_Input() {}
+
+func (*Prompt_Engine) isPrompt_Input() {}
 
 type TokenIds struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1070,7 +1243,7 @@ type TokenIds struct {
 
 func (x *TokenIds) Reset() {
 	*x = TokenIds{}
-	mi := &file_terrace_v1_node_proto_msgTypes[13]
+	mi := &file_terrace_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1082,7 +1255,7 @@ func (x *TokenIds) String() string {
 func (*TokenIds) ProtoMessage() {}
 
 func (x *TokenIds) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[13]
+	mi := &file_terrace_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1095,7 +1268,7 @@ func (x *TokenIds) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenIds.ProtoReflect.Descriptor instead.
 func (*TokenIds) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{13}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *TokenIds) GetIds() []int32 {
@@ -1103,6 +1276,124 @@ func (x *TokenIds) GetIds() []int32 {
 		return x.Ids
 	}
 	return nil
+}
+
+// EngineRequest is for an engine that renders and parses for itself. Of Start, only
+// max_tokens counts beside it, where zero leaves that to the engine, and whether
+// remote_prefill_min is zero.
+type EngineRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It is for OpenAI's chat completions, and not for its completions.
+	Chat bool `protobuf:"varint,1,opt,name=chat,proto3" json:"chat,omitempty"`
+	// A JSON object, without the model, the limit, the salt or streaming.
+	Body            []byte `protobuf:"bytes,2,opt,name=body,proto3" json:"body,omitempty"`
+	EstimatedTokens uint32 `protobuf:"varint,3,opt,name=estimated_tokens,json=estimatedTokens,proto3" json:"estimated_tokens,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *EngineRequest) Reset() {
+	*x = EngineRequest{}
+	mi := &file_terrace_v1_node_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EngineRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EngineRequest) ProtoMessage() {}
+
+func (x *EngineRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EngineRequest.ProtoReflect.Descriptor instead.
+func (*EngineRequest) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *EngineRequest) GetChat() bool {
+	if x != nil {
+		return x.Chat
+	}
+	return false
+}
+
+func (x *EngineRequest) GetBody() []byte {
+	if x != nil {
+		return x.Body
+	}
+	return nil
+}
+
+func (x *EngineRequest) GetEstimatedTokens() uint32 {
+	if x != nil {
+		return x.EstimatedTokens
+	}
+	return 0
+}
+
+// TooLong is a detail of the INVALID_ARGUMENT for an EngineRequest that leaves no room for a reply.
+type TooLong struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tokens        uint32                 `protobuf:"varint,1,opt,name=tokens,proto3" json:"tokens,omitempty"`
+	ContextLength uint32                 `protobuf:"varint,2,opt,name=context_length,json=contextLength,proto3" json:"context_length,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TooLong) Reset() {
+	*x = TooLong{}
+	mi := &file_terrace_v1_node_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TooLong) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TooLong) ProtoMessage() {}
+
+func (x *TooLong) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TooLong.ProtoReflect.Descriptor instead.
+func (*TooLong) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *TooLong) GetTokens() uint32 {
+	if x != nil {
+		return x.Tokens
+	}
+	return 0
+}
+
+func (x *TooLong) GetContextLength() uint32 {
+	if x != nil {
+		return x.ContextLength
+	}
+	return 0
 }
 
 type PrefillRequest struct {
@@ -1116,7 +1407,7 @@ type PrefillRequest struct {
 
 func (x *PrefillRequest) Reset() {
 	*x = PrefillRequest{}
-	mi := &file_terrace_v1_node_proto_msgTypes[14]
+	mi := &file_terrace_v1_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1128,7 +1419,7 @@ func (x *PrefillRequest) String() string {
 func (*PrefillRequest) ProtoMessage() {}
 
 func (x *PrefillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[14]
+	mi := &file_terrace_v1_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1141,7 +1432,7 @@ func (x *PrefillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrefillRequest.ProtoReflect.Descriptor instead.
 func (*PrefillRequest) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{14}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *PrefillRequest) GetPrompt() *Prompt {
@@ -1171,14 +1462,16 @@ type PrefillResponse struct {
 	// are in, unless that is the decode node's own.
 	Store string `protobuf:"bytes,4,opt,name=store,proto3" json:"store,omitempty"`
 	// With `done`.
-	Delays        *Delays `protobuf:"bytes,5,opt,name=delays,proto3" json:"delays,omitempty"`
+	Delays *Delays `protobuf:"bytes,5,opt,name=delays,proto3" json:"delays,omitempty"`
+	// With `done` for an EngineRequest, in place of `reused`.
+	Found         *Started `protobuf:"bytes,6,opt,name=found,proto3" json:"found,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PrefillResponse) Reset() {
 	*x = PrefillResponse{}
-	mi := &file_terrace_v1_node_proto_msgTypes[15]
+	mi := &file_terrace_v1_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1190,7 +1483,7 @@ func (x *PrefillResponse) String() string {
 func (*PrefillResponse) ProtoMessage() {}
 
 func (x *PrefillResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[15]
+	mi := &file_terrace_v1_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1203,7 +1496,7 @@ func (x *PrefillResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrefillResponse.ProtoReflect.Descriptor instead.
 func (*PrefillResponse) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{15}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *PrefillResponse) GetStoredTokens() uint32 {
@@ -1241,6 +1534,13 @@ func (x *PrefillResponse) GetDelays() *Delays {
 	return nil
 }
 
+func (x *PrefillResponse) GetFound() *Started {
+	if x != nil {
+		return x.Found
+	}
+	return nil
+}
+
 // Delays is what has held a request up on one node so far.
 type Delays struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1254,7 +1554,7 @@ type Delays struct {
 
 func (x *Delays) Reset() {
 	*x = Delays{}
-	mi := &file_terrace_v1_node_proto_msgTypes[16]
+	mi := &file_terrace_v1_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1266,7 +1566,7 @@ func (x *Delays) String() string {
 func (*Delays) ProtoMessage() {}
 
 func (x *Delays) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[16]
+	mi := &file_terrace_v1_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1279,7 +1579,7 @@ func (x *Delays) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delays.ProtoReflect.Descriptor instead.
 func (*Delays) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{16}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Delays) GetQueueMicros() uint64 {
@@ -1309,7 +1609,7 @@ type GenerateRequest struct {
 
 func (x *GenerateRequest) Reset() {
 	*x = GenerateRequest{}
-	mi := &file_terrace_v1_node_proto_msgTypes[17]
+	mi := &file_terrace_v1_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1321,7 +1621,7 @@ func (x *GenerateRequest) String() string {
 func (*GenerateRequest) ProtoMessage() {}
 
 func (x *GenerateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[17]
+	mi := &file_terrace_v1_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1334,7 +1634,7 @@ func (x *GenerateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GenerateRequest.ProtoReflect.Descriptor instead.
 func (*GenerateRequest) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{17}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *GenerateRequest) GetEvent() isGenerateRequest_Event {
@@ -1404,7 +1704,7 @@ type Start struct {
 
 func (x *Start) Reset() {
 	*x = Start{}
-	mi := &file_terrace_v1_node_proto_msgTypes[18]
+	mi := &file_terrace_v1_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1416,7 +1716,7 @@ func (x *Start) String() string {
 func (*Start) ProtoMessage() {}
 
 func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[18]
+	mi := &file_terrace_v1_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1429,7 +1729,7 @@ func (x *Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Start.ProtoReflect.Descriptor instead.
 func (*Start) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{18}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Start) GetPrompt() *Prompt {
@@ -1506,7 +1806,7 @@ type Grammar struct {
 
 func (x *Grammar) Reset() {
 	*x = Grammar{}
-	mi := &file_terrace_v1_node_proto_msgTypes[19]
+	mi := &file_terrace_v1_node_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1518,7 +1818,7 @@ func (x *Grammar) String() string {
 func (*Grammar) ProtoMessage() {}
 
 func (x *Grammar) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[19]
+	mi := &file_terrace_v1_node_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1531,7 +1831,7 @@ func (x *Grammar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grammar.ProtoReflect.Descriptor instead.
 func (*Grammar) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{19}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Grammar) GetRule() isGrammar_Rule {
@@ -1647,7 +1947,7 @@ type GrammarList struct {
 
 func (x *GrammarList) Reset() {
 	*x = GrammarList{}
-	mi := &file_terrace_v1_node_proto_msgTypes[20]
+	mi := &file_terrace_v1_node_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1659,7 +1959,7 @@ func (x *GrammarList) String() string {
 func (*GrammarList) ProtoMessage() {}
 
 func (x *GrammarList) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[20]
+	mi := &file_terrace_v1_node_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1672,7 +1972,7 @@ func (x *GrammarList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrammarList.ProtoReflect.Descriptor instead.
 func (*GrammarList) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{20}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *GrammarList) GetItems() []*Grammar {
@@ -1693,7 +1993,7 @@ type GrammarRepeat struct {
 
 func (x *GrammarRepeat) Reset() {
 	*x = GrammarRepeat{}
-	mi := &file_terrace_v1_node_proto_msgTypes[21]
+	mi := &file_terrace_v1_node_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1705,7 +2005,7 @@ func (x *GrammarRepeat) String() string {
 func (*GrammarRepeat) ProtoMessage() {}
 
 func (x *GrammarRepeat) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[21]
+	mi := &file_terrace_v1_node_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1718,7 +2018,7 @@ func (x *GrammarRepeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrammarRepeat.ProtoReflect.Descriptor instead.
 func (*GrammarRepeat) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{21}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *GrammarRepeat) GetItem() *Grammar {
@@ -1756,7 +2056,7 @@ type Sampling struct {
 
 func (x *Sampling) Reset() {
 	*x = Sampling{}
-	mi := &file_terrace_v1_node_proto_msgTypes[22]
+	mi := &file_terrace_v1_node_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1768,7 +2068,7 @@ func (x *Sampling) String() string {
 func (*Sampling) ProtoMessage() {}
 
 func (x *Sampling) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[22]
+	mi := &file_terrace_v1_node_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1781,7 +2081,7 @@ func (x *Sampling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sampling.ProtoReflect.Descriptor instead.
 func (*Sampling) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{22}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Sampling) GetTemperature() float32 {
@@ -1868,7 +2168,7 @@ type GenerateResponse struct {
 
 func (x *GenerateResponse) Reset() {
 	*x = GenerateResponse{}
-	mi := &file_terrace_v1_node_proto_msgTypes[23]
+	mi := &file_terrace_v1_node_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1880,7 +2180,7 @@ func (x *GenerateResponse) String() string {
 func (*GenerateResponse) ProtoMessage() {}
 
 func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[23]
+	mi := &file_terrace_v1_node_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1893,7 +2193,7 @@ func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GenerateResponse.ProtoReflect.Descriptor instead.
 func (*GenerateResponse) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{23}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *GenerateResponse) GetEvent() isGenerateResponse_Event {
@@ -1967,7 +2267,7 @@ type NeedPrefill struct {
 
 func (x *NeedPrefill) Reset() {
 	*x = NeedPrefill{}
-	mi := &file_terrace_v1_node_proto_msgTypes[24]
+	mi := &file_terrace_v1_node_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1979,7 +2279,7 @@ func (x *NeedPrefill) String() string {
 func (*NeedPrefill) ProtoMessage() {}
 
 func (x *NeedPrefill) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[24]
+	mi := &file_terrace_v1_node_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1992,7 +2292,7 @@ func (x *NeedPrefill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NeedPrefill.ProtoReflect.Descriptor instead.
 func (*NeedPrefill) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{24}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *NeedPrefill) GetHeldTokens() uint32 {
@@ -2036,7 +2336,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_terrace_v1_node_proto_msgTypes[25]
+	mi := &file_terrace_v1_node_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2048,7 +2348,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[25]
+	mi := &file_terrace_v1_node_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2061,7 +2361,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{25}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Started) GetDeviceTokens() uint32 {
@@ -2132,7 +2432,7 @@ type Landmarks struct {
 
 func (x *Landmarks) Reset() {
 	*x = Landmarks{}
-	mi := &file_terrace_v1_node_proto_msgTypes[26]
+	mi := &file_terrace_v1_node_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2144,7 +2444,7 @@ func (x *Landmarks) String() string {
 func (*Landmarks) ProtoMessage() {}
 
 func (x *Landmarks) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[26]
+	mi := &file_terrace_v1_node_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2157,7 +2457,7 @@ func (x *Landmarks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Landmarks.ProtoReflect.Descriptor instead.
 func (*Landmarks) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{26}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Landmarks) GetKeys() []byte {
@@ -2183,14 +2483,16 @@ type Token struct {
 	// Set on the reply's last token.
 	Finish FinishReason `protobuf:"varint,4,opt,name=finish,proto3,enum=terrace.v1.FinishReason" json:"finish,omitempty"`
 	// Set on the first token from a node, and whenever it has changed.
-	Delays        *Delays `protobuf:"bytes,5,opt,name=delays,proto3" json:"delays,omitempty"`
+	Delays *Delays `protobuf:"bytes,5,opt,name=delays,proto3" json:"delays,omitempty"`
+	// For an EngineRequest, in place of the id.
+	Piece         *Piece `protobuf:"bytes,6,opt,name=piece,proto3" json:"piece,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_terrace_v1_node_proto_msgTypes[27]
+	mi := &file_terrace_v1_node_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2202,7 +2504,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[27]
+	mi := &file_terrace_v1_node_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2215,7 +2517,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{27}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Token) GetId() int32 {
@@ -2253,6 +2555,152 @@ func (x *Token) GetDelays() *Delays {
 	return nil
 }
 
+func (x *Token) GetPiece() *Piece {
+	if x != nil {
+		return x.Piece
+	}
+	return nil
+}
+
+// Piece is what a reply has grown by, which may be any number of tokens.
+type Piece struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Parts []*Part                `protobuf:"bytes,1,rep,name=parts,proto3" json:"parts,omitempty"`
+	// The counts so far.
+	PromptTokens     uint32 `protobuf:"varint,2,opt,name=prompt_tokens,json=promptTokens,proto3" json:"prompt_tokens,omitempty"`
+	CompletionTokens uint32 `protobuf:"varint,3,opt,name=completion_tokens,json=completionTokens,proto3" json:"completion_tokens,omitempty"`
+	ReasoningTokens  uint32 `protobuf:"varint,4,opt,name=reasoning_tokens,json=reasoningTokens,proto3" json:"reasoning_tokens,omitempty"`
+	// In the last: the stop string that ended it, and what replaces Started, if the engine has told more.
+	Stop          string   `protobuf:"bytes,5,opt,name=stop,proto3" json:"stop,omitempty"`
+	Found         *Started `protobuf:"bytes,6,opt,name=found,proto3" json:"found,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Piece) Reset() {
+	*x = Piece{}
+	mi := &file_terrace_v1_node_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Piece) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Piece) ProtoMessage() {}
+
+func (x *Piece) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Piece.ProtoReflect.Descriptor instead.
+func (*Piece) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *Piece) GetParts() []*Part {
+	if x != nil {
+		return x.Parts
+	}
+	return nil
+}
+
+func (x *Piece) GetPromptTokens() uint32 {
+	if x != nil {
+		return x.PromptTokens
+	}
+	return 0
+}
+
+func (x *Piece) GetCompletionTokens() uint32 {
+	if x != nil {
+		return x.CompletionTokens
+	}
+	return 0
+}
+
+func (x *Piece) GetReasoningTokens() uint32 {
+	if x != nil {
+		return x.ReasoningTokens
+	}
+	return 0
+}
+
+func (x *Piece) GetStop() string {
+	if x != nil {
+		return x.Stop
+	}
+	return ""
+}
+
+func (x *Piece) GetFound() *Started {
+	if x != nil {
+		return x.Found
+	}
+	return nil
+}
+
+type Part struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Kind          PartKind               `protobuf:"varint,1,opt,name=kind,proto3,enum=terrace.v1.PartKind" json:"kind,omitempty"`
+	Text          string                 `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Part) Reset() {
+	*x = Part{}
+	mi := &file_terrace_v1_node_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Part) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Part) ProtoMessage() {}
+
+func (x *Part) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Part.ProtoReflect.Descriptor instead.
+func (*Part) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *Part) GetKind() PartKind {
+	if x != nil {
+		return x.Kind
+	}
+	return PartKind_PART_KIND_UNSPECIFIED
+}
+
+func (x *Part) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
 type Alternative struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            int32                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -2263,7 +2711,7 @@ type Alternative struct {
 
 func (x *Alternative) Reset() {
 	*x = Alternative{}
-	mi := &file_terrace_v1_node_proto_msgTypes[28]
+	mi := &file_terrace_v1_node_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2275,7 +2723,7 @@ func (x *Alternative) String() string {
 func (*Alternative) ProtoMessage() {}
 
 func (x *Alternative) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[28]
+	mi := &file_terrace_v1_node_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2288,7 +2736,7 @@ func (x *Alternative) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Alternative.ProtoReflect.Descriptor instead.
 func (*Alternative) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{28}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Alternative) GetId() int32 {
@@ -2313,7 +2761,7 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"terrace.v1\x1a\x15terrace/v1/tier.proto\"H\n" +
 	"\x0fDescribeRequest\x12\x12\n" +
 	"\x04life\x18\x01 \x01(\x06R\x04life\x12!\n" +
-	"\fserved_count\x18\x02 \x01(\x04R\vservedCount\"\x82\x04\n" +
+	"\fserved_count\x18\x02 \x01(\x04R\vservedCount\"\x9a\x04\n" +
 	"\x10DescribeResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vfingerprint\x18\x02 \x01(\tR\vfingerprint\x12%\n" +
@@ -2332,7 +2780,12 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\x05model\x18\f \x01(\v2\x15.terrace.v1.PageModelR\x05model\x12\x19\n" +
 	"\bkv_dtype\x18\r \x01(\tR\akvDtype\x12\x18\n" +
 	"\akernels\x18\x0e \x01(\tR\akernels\x12\x10\n" +
-	"\x03gpu\x18\x0f \x01(\tR\x03gpu\"E\n" +
+	"\x03gpu\x18\x0f \x01(\tR\x03gpu\x12\x16\n" +
+	"\x06engine\x18\x10 \x01(\tR\x06engine\"F\n" +
+	"\x0fTokenizeRequest\x123\n" +
+	"\arequest\x18\x01 \x01(\v2\x19.terrace.v1.EngineRequestR\arequest\"$\n" +
+	"\x10TokenizeResponse\x12\x10\n" +
+	"\x03ids\x18\x01 \x03(\x05R\x03ids\"E\n" +
 	"\fRootsRequest\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x1d\n" +
 	"\n" +
@@ -2374,9 +2827,10 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\arequest\x18\x05 \x01(\x02R\arequest\"4\n" +
 	"\x06Served\x12\x14\n" +
 	"\x05marks\x18\x01 \x03(\x06R\x05marks\x12\x14\n" +
-	"\x05clock\x18\x02 \x01(\x04R\x05clock\"\xaf\x01\n" +
+	"\x05clock\x18\x02 \x01(\x04R\x05clock\"\xe4\x01\n" +
 	"\x06Prompt\x12.\n" +
-	"\x06tokens\x18\x01 \x01(\v2\x14.terrace.v1.TokenIdsH\x00R\x06tokens\x12\x16\n" +
+	"\x06tokens\x18\x01 \x01(\v2\x14.terrace.v1.TokenIdsH\x00R\x06tokens\x123\n" +
+	"\x06engine\x18\x06 \x01(\v2\x19.terrace.v1.EngineRequestH\x00R\x06engine\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1d\n" +
 	"\n" +
 	"cache_salt\x18\x03 \x01(\tR\tcacheSalt\x12\x1f\n" +
@@ -2385,17 +2839,25 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\x05marks\x18\x05 \x03(\x06R\x05marksB\a\n" +
 	"\x05input\"\x1c\n" +
 	"\bTokenIds\x12\x10\n" +
-	"\x03ids\x18\x01 \x03(\x05R\x03ids\"]\n" +
+	"\x03ids\x18\x01 \x03(\x05R\x03ids\"b\n" +
+	"\rEngineRequest\x12\x12\n" +
+	"\x04chat\x18\x01 \x01(\bR\x04chat\x12\x12\n" +
+	"\x04body\x18\x02 \x01(\fR\x04body\x12)\n" +
+	"\x10estimated_tokens\x18\x03 \x01(\rR\x0festimatedTokens\"H\n" +
+	"\aTooLong\x12\x16\n" +
+	"\x06tokens\x18\x01 \x01(\rR\x06tokens\x12%\n" +
+	"\x0econtext_length\x18\x02 \x01(\rR\rcontextLength\"]\n" +
 	"\x0ePrefillRequest\x12*\n" +
 	"\x06prompt\x18\x01 \x01(\v2\x12.terrace.v1.PromptR\x06prompt\x12\x1f\n" +
 	"\vheld_tokens\x18\x02 \x01(\rR\n" +
-	"heldTokens\"\xb6\x01\n" +
+	"heldTokens\"\xe1\x01\n" +
 	"\x0fPrefillResponse\x12#\n" +
 	"\rstored_tokens\x18\x01 \x01(\rR\fstoredTokens\x12\x12\n" +
 	"\x04done\x18\x02 \x01(\bR\x04done\x12(\n" +
 	"\x06reused\x18\x03 \x03(\x0e2\x10.terrace.v1.TierR\x06reused\x12\x14\n" +
 	"\x05store\x18\x04 \x01(\tR\x05store\x12*\n" +
-	"\x06delays\x18\x05 \x01(\v2\x12.terrace.v1.DelaysR\x06delays\"C\n" +
+	"\x06delays\x18\x05 \x01(\v2\x12.terrace.v1.DelaysR\x06delays\x12)\n" +
+	"\x05found\x18\x06 \x01(\v2\x13.terrace.v1.StartedR\x05found\"C\n" +
 	"\x06Delays\x12!\n" +
 	"\fqueue_micros\x18\x01 \x01(\x04R\vqueueMicros\x12\x16\n" +
 	"\x06parked\x18\x02 \x01(\rR\x06parked\"~\n" +
@@ -2472,13 +2934,24 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\tLandmarks\x12\x12\n" +
 	"\x04keys\x18\x01 \x01(\fR\x04keys\x12\x1f\n" +
 	"\vpage_tokens\x18\x02 \x01(\rR\n" +
-	"pageTokens\"\xba\x01\n" +
+	"pageTokens\"\xe3\x01\n" +
 	"\x05Token\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x18\n" +
 	"\alogprob\x18\x02 \x01(\x02R\alogprob\x12)\n" +
 	"\x03top\x18\x03 \x03(\v2\x17.terrace.v1.AlternativeR\x03top\x120\n" +
 	"\x06finish\x18\x04 \x01(\x0e2\x18.terrace.v1.FinishReasonR\x06finish\x12*\n" +
-	"\x06delays\x18\x05 \x01(\v2\x12.terrace.v1.DelaysR\x06delays\"7\n" +
+	"\x06delays\x18\x05 \x01(\v2\x12.terrace.v1.DelaysR\x06delays\x12'\n" +
+	"\x05piece\x18\x06 \x01(\v2\x11.terrace.v1.PieceR\x05piece\"\xeb\x01\n" +
+	"\x05Piece\x12&\n" +
+	"\x05parts\x18\x01 \x03(\v2\x10.terrace.v1.PartR\x05parts\x12#\n" +
+	"\rprompt_tokens\x18\x02 \x01(\rR\fpromptTokens\x12+\n" +
+	"\x11completion_tokens\x18\x03 \x01(\rR\x10completionTokens\x12)\n" +
+	"\x10reasoning_tokens\x18\x04 \x01(\rR\x0freasoningTokens\x12\x12\n" +
+	"\x04stop\x18\x05 \x01(\tR\x04stop\x12)\n" +
+	"\x05found\x18\x06 \x01(\v2\x13.terrace.v1.StartedR\x05found\"D\n" +
+	"\x04Part\x12(\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x14.terrace.v1.PartKindR\x04kind\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\"7\n" +
 	"\vAlternative\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x18\n" +
 	"\alogprob\x18\x02 \x01(\x02R\alogprob*\xe7\x01\n" +
@@ -2491,16 +2964,24 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\x14MISS_REASON_DIVERGED\x10\x04\x12\x17\n" +
 	"\x13MISS_REASON_EVICTED\x10\x05\x12\x1e\n" +
 	"\x1aMISS_REASON_WINDOW_EVICTED\x10\x06\x12!\n" +
-	"\x1dMISS_REASON_STORE_UNAVAILABLE\x10\a*_\n" +
+	"\x1dMISS_REASON_STORE_UNAVAILABLE\x10\a*\x97\x01\n" +
+	"\bPartKind\x12\x19\n" +
+	"\x15PART_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
+	"\x0ePART_KIND_TEXT\x10\x01\x12\x17\n" +
+	"\x13PART_KIND_REASONING\x10\x02\x12\x12\n" +
+	"\x0ePART_KIND_CALL\x10\x03\x12\x17\n" +
+	"\x13PART_KIND_ARGUMENTS\x10\x04\x12\x16\n" +
+	"\x12PART_KIND_CALL_END\x10\x05*_\n" +
 	"\fFinishReason\x12\x1d\n" +
 	"\x19FINISH_REASON_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12FINISH_REASON_STOP\x10\x01\x12\x18\n" +
-	"\x14FINISH_REASON_LENGTH\x10\x022\x94\x02\n" +
+	"\x14FINISH_REASON_LENGTH\x10\x022\xdb\x02\n" +
 	"\vNodeService\x12E\n" +
 	"\bDescribe\x12\x1b.terrace.v1.DescribeRequest\x1a\x1c.terrace.v1.DescribeResponse\x12<\n" +
 	"\x05Drain\x12\x18.terrace.v1.DrainRequest\x1a\x19.terrace.v1.DrainResponse\x12<\n" +
 	"\x05Roots\x12\x18.terrace.v1.RootsRequest\x1a\x19.terrace.v1.RootsResponse\x12B\n" +
-	"\aReadGpu\x12\x1a.terrace.v1.ReadGpuRequest\x1a\x1b.terrace.v1.ReadGpuResponse2V\n" +
+	"\aReadGpu\x12\x1a.terrace.v1.ReadGpuRequest\x1a\x1b.terrace.v1.ReadGpuResponse\x12E\n" +
+	"\bTokenize\x12\x1b.terrace.v1.TokenizeRequest\x1a\x1c.terrace.v1.TokenizeResponse2V\n" +
 	"\x0ePrefillService\x12D\n" +
 	"\aPrefill\x12\x1a.terrace.v1.PrefillRequest\x1a\x1b.terrace.v1.PrefillResponse0\x012Z\n" +
 	"\rDecodeService\x12I\n" +
@@ -2518,92 +2999,108 @@ func file_terrace_v1_node_proto_rawDescGZIP() []byte {
 	return file_terrace_v1_node_proto_rawDescData
 }
 
-var file_terrace_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_terrace_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_terrace_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_terrace_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_terrace_v1_node_proto_goTypes = []any{
 	(MissReason)(0),          // 0: terrace.v1.MissReason
-	(FinishReason)(0),        // 1: terrace.v1.FinishReason
-	(*DescribeRequest)(nil),  // 2: terrace.v1.DescribeRequest
-	(*DescribeResponse)(nil), // 3: terrace.v1.DescribeResponse
-	(*RootsRequest)(nil),     // 4: terrace.v1.RootsRequest
-	(*RootsResponse)(nil),    // 5: terrace.v1.RootsResponse
-	(*ReadGpuRequest)(nil),   // 6: terrace.v1.ReadGpuRequest
-	(*ReadGpuResponse)(nil),  // 7: terrace.v1.ReadGpuResponse
-	(*Draining)(nil),         // 8: terrace.v1.Draining
-	(*DrainRequest)(nil),     // 9: terrace.v1.DrainRequest
-	(*DrainResponse)(nil),    // 10: terrace.v1.DrainResponse
-	(*Load)(nil),             // 11: terrace.v1.Load
-	(*Costs)(nil),            // 12: terrace.v1.Costs
-	(*Served)(nil),           // 13: terrace.v1.Served
-	(*Prompt)(nil),           // 14: terrace.v1.Prompt
-	(*TokenIds)(nil),         // 15: terrace.v1.TokenIds
-	(*PrefillRequest)(nil),   // 16: terrace.v1.PrefillRequest
-	(*PrefillResponse)(nil),  // 17: terrace.v1.PrefillResponse
-	(*Delays)(nil),           // 18: terrace.v1.Delays
-	(*GenerateRequest)(nil),  // 19: terrace.v1.GenerateRequest
-	(*Start)(nil),            // 20: terrace.v1.Start
-	(*Grammar)(nil),          // 21: terrace.v1.Grammar
-	(*GrammarList)(nil),      // 22: terrace.v1.GrammarList
-	(*GrammarRepeat)(nil),    // 23: terrace.v1.GrammarRepeat
-	(*Sampling)(nil),         // 24: terrace.v1.Sampling
-	(*GenerateResponse)(nil), // 25: terrace.v1.GenerateResponse
-	(*NeedPrefill)(nil),      // 26: terrace.v1.NeedPrefill
-	(*Started)(nil),          // 27: terrace.v1.Started
-	(*Landmarks)(nil),        // 28: terrace.v1.Landmarks
-	(*Token)(nil),            // 29: terrace.v1.Token
-	(*Alternative)(nil),      // 30: terrace.v1.Alternative
-	nil,                      // 31: terrace.v1.Sampling.LogitBiasEntry
-	(*TierStats)(nil),        // 32: terrace.v1.TierStats
-	(*PageModel)(nil),        // 33: terrace.v1.PageModel
-	(Tier)(0),                // 34: terrace.v1.Tier
+	(PartKind)(0),            // 1: terrace.v1.PartKind
+	(FinishReason)(0),        // 2: terrace.v1.FinishReason
+	(*DescribeRequest)(nil),  // 3: terrace.v1.DescribeRequest
+	(*DescribeResponse)(nil), // 4: terrace.v1.DescribeResponse
+	(*TokenizeRequest)(nil),  // 5: terrace.v1.TokenizeRequest
+	(*TokenizeResponse)(nil), // 6: terrace.v1.TokenizeResponse
+	(*RootsRequest)(nil),     // 7: terrace.v1.RootsRequest
+	(*RootsResponse)(nil),    // 8: terrace.v1.RootsResponse
+	(*ReadGpuRequest)(nil),   // 9: terrace.v1.ReadGpuRequest
+	(*ReadGpuResponse)(nil),  // 10: terrace.v1.ReadGpuResponse
+	(*Draining)(nil),         // 11: terrace.v1.Draining
+	(*DrainRequest)(nil),     // 12: terrace.v1.DrainRequest
+	(*DrainResponse)(nil),    // 13: terrace.v1.DrainResponse
+	(*Load)(nil),             // 14: terrace.v1.Load
+	(*Costs)(nil),            // 15: terrace.v1.Costs
+	(*Served)(nil),           // 16: terrace.v1.Served
+	(*Prompt)(nil),           // 17: terrace.v1.Prompt
+	(*TokenIds)(nil),         // 18: terrace.v1.TokenIds
+	(*EngineRequest)(nil),    // 19: terrace.v1.EngineRequest
+	(*TooLong)(nil),          // 20: terrace.v1.TooLong
+	(*PrefillRequest)(nil),   // 21: terrace.v1.PrefillRequest
+	(*PrefillResponse)(nil),  // 22: terrace.v1.PrefillResponse
+	(*Delays)(nil),           // 23: terrace.v1.Delays
+	(*GenerateRequest)(nil),  // 24: terrace.v1.GenerateRequest
+	(*Start)(nil),            // 25: terrace.v1.Start
+	(*Grammar)(nil),          // 26: terrace.v1.Grammar
+	(*GrammarList)(nil),      // 27: terrace.v1.GrammarList
+	(*GrammarRepeat)(nil),    // 28: terrace.v1.GrammarRepeat
+	(*Sampling)(nil),         // 29: terrace.v1.Sampling
+	(*GenerateResponse)(nil), // 30: terrace.v1.GenerateResponse
+	(*NeedPrefill)(nil),      // 31: terrace.v1.NeedPrefill
+	(*Started)(nil),          // 32: terrace.v1.Started
+	(*Landmarks)(nil),        // 33: terrace.v1.Landmarks
+	(*Token)(nil),            // 34: terrace.v1.Token
+	(*Piece)(nil),            // 35: terrace.v1.Piece
+	(*Part)(nil),             // 36: terrace.v1.Part
+	(*Alternative)(nil),      // 37: terrace.v1.Alternative
+	nil,                      // 38: terrace.v1.Sampling.LogitBiasEntry
+	(*TierStats)(nil),        // 39: terrace.v1.TierStats
+	(*PageModel)(nil),        // 40: terrace.v1.PageModel
+	(Tier)(0),                // 41: terrace.v1.Tier
 }
 var file_terrace_v1_node_proto_depIdxs = []int32{
-	32, // 0: terrace.v1.DescribeResponse.device:type_name -> terrace.v1.TierStats
-	8,  // 1: terrace.v1.DescribeResponse.draining:type_name -> terrace.v1.Draining
-	11, // 2: terrace.v1.DescribeResponse.load:type_name -> terrace.v1.Load
-	33, // 3: terrace.v1.DescribeResponse.model:type_name -> terrace.v1.PageModel
-	12, // 4: terrace.v1.Load.costs:type_name -> terrace.v1.Costs
-	13, // 5: terrace.v1.Load.served:type_name -> terrace.v1.Served
-	15, // 6: terrace.v1.Prompt.tokens:type_name -> terrace.v1.TokenIds
-	14, // 7: terrace.v1.PrefillRequest.prompt:type_name -> terrace.v1.Prompt
-	34, // 8: terrace.v1.PrefillResponse.reused:type_name -> terrace.v1.Tier
-	18, // 9: terrace.v1.PrefillResponse.delays:type_name -> terrace.v1.Delays
-	20, // 10: terrace.v1.GenerateRequest.start:type_name -> terrace.v1.Start
-	17, // 11: terrace.v1.GenerateRequest.prefill:type_name -> terrace.v1.PrefillResponse
-	14, // 12: terrace.v1.Start.prompt:type_name -> terrace.v1.Prompt
-	24, // 13: terrace.v1.Start.sampling:type_name -> terrace.v1.Sampling
-	21, // 14: terrace.v1.Start.grammar:type_name -> terrace.v1.Grammar
-	22, // 15: terrace.v1.Grammar.sequence:type_name -> terrace.v1.GrammarList
-	22, // 16: terrace.v1.Grammar.choice:type_name -> terrace.v1.GrammarList
-	23, // 17: terrace.v1.Grammar.repeat:type_name -> terrace.v1.GrammarRepeat
-	21, // 18: terrace.v1.GrammarList.items:type_name -> terrace.v1.Grammar
-	21, // 19: terrace.v1.GrammarRepeat.item:type_name -> terrace.v1.Grammar
-	31, // 20: terrace.v1.Sampling.logit_bias:type_name -> terrace.v1.Sampling.LogitBiasEntry
-	26, // 21: terrace.v1.GenerateResponse.need_prefill:type_name -> terrace.v1.NeedPrefill
-	27, // 22: terrace.v1.GenerateResponse.started:type_name -> terrace.v1.Started
-	29, // 23: terrace.v1.GenerateResponse.token:type_name -> terrace.v1.Token
-	0,  // 24: terrace.v1.Started.miss_reason:type_name -> terrace.v1.MissReason
-	28, // 25: terrace.v1.Started.landmarks:type_name -> terrace.v1.Landmarks
-	30, // 26: terrace.v1.Token.top:type_name -> terrace.v1.Alternative
-	1,  // 27: terrace.v1.Token.finish:type_name -> terrace.v1.FinishReason
-	18, // 28: terrace.v1.Token.delays:type_name -> terrace.v1.Delays
-	2,  // 29: terrace.v1.NodeService.Describe:input_type -> terrace.v1.DescribeRequest
-	9,  // 30: terrace.v1.NodeService.Drain:input_type -> terrace.v1.DrainRequest
-	4,  // 31: terrace.v1.NodeService.Roots:input_type -> terrace.v1.RootsRequest
-	6,  // 32: terrace.v1.NodeService.ReadGpu:input_type -> terrace.v1.ReadGpuRequest
-	16, // 33: terrace.v1.PrefillService.Prefill:input_type -> terrace.v1.PrefillRequest
-	19, // 34: terrace.v1.DecodeService.Generate:input_type -> terrace.v1.GenerateRequest
-	3,  // 35: terrace.v1.NodeService.Describe:output_type -> terrace.v1.DescribeResponse
-	10, // 36: terrace.v1.NodeService.Drain:output_type -> terrace.v1.DrainResponse
-	5,  // 37: terrace.v1.NodeService.Roots:output_type -> terrace.v1.RootsResponse
-	7,  // 38: terrace.v1.NodeService.ReadGpu:output_type -> terrace.v1.ReadGpuResponse
-	17, // 39: terrace.v1.PrefillService.Prefill:output_type -> terrace.v1.PrefillResponse
-	25, // 40: terrace.v1.DecodeService.Generate:output_type -> terrace.v1.GenerateResponse
-	35, // [35:41] is the sub-list for method output_type
-	29, // [29:35] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	39, // 0: terrace.v1.DescribeResponse.device:type_name -> terrace.v1.TierStats
+	11, // 1: terrace.v1.DescribeResponse.draining:type_name -> terrace.v1.Draining
+	14, // 2: terrace.v1.DescribeResponse.load:type_name -> terrace.v1.Load
+	40, // 3: terrace.v1.DescribeResponse.model:type_name -> terrace.v1.PageModel
+	19, // 4: terrace.v1.TokenizeRequest.request:type_name -> terrace.v1.EngineRequest
+	15, // 5: terrace.v1.Load.costs:type_name -> terrace.v1.Costs
+	16, // 6: terrace.v1.Load.served:type_name -> terrace.v1.Served
+	18, // 7: terrace.v1.Prompt.tokens:type_name -> terrace.v1.TokenIds
+	19, // 8: terrace.v1.Prompt.engine:type_name -> terrace.v1.EngineRequest
+	17, // 9: terrace.v1.PrefillRequest.prompt:type_name -> terrace.v1.Prompt
+	41, // 10: terrace.v1.PrefillResponse.reused:type_name -> terrace.v1.Tier
+	23, // 11: terrace.v1.PrefillResponse.delays:type_name -> terrace.v1.Delays
+	32, // 12: terrace.v1.PrefillResponse.found:type_name -> terrace.v1.Started
+	25, // 13: terrace.v1.GenerateRequest.start:type_name -> terrace.v1.Start
+	22, // 14: terrace.v1.GenerateRequest.prefill:type_name -> terrace.v1.PrefillResponse
+	17, // 15: terrace.v1.Start.prompt:type_name -> terrace.v1.Prompt
+	29, // 16: terrace.v1.Start.sampling:type_name -> terrace.v1.Sampling
+	26, // 17: terrace.v1.Start.grammar:type_name -> terrace.v1.Grammar
+	27, // 18: terrace.v1.Grammar.sequence:type_name -> terrace.v1.GrammarList
+	27, // 19: terrace.v1.Grammar.choice:type_name -> terrace.v1.GrammarList
+	28, // 20: terrace.v1.Grammar.repeat:type_name -> terrace.v1.GrammarRepeat
+	26, // 21: terrace.v1.GrammarList.items:type_name -> terrace.v1.Grammar
+	26, // 22: terrace.v1.GrammarRepeat.item:type_name -> terrace.v1.Grammar
+	38, // 23: terrace.v1.Sampling.logit_bias:type_name -> terrace.v1.Sampling.LogitBiasEntry
+	31, // 24: terrace.v1.GenerateResponse.need_prefill:type_name -> terrace.v1.NeedPrefill
+	32, // 25: terrace.v1.GenerateResponse.started:type_name -> terrace.v1.Started
+	34, // 26: terrace.v1.GenerateResponse.token:type_name -> terrace.v1.Token
+	0,  // 27: terrace.v1.Started.miss_reason:type_name -> terrace.v1.MissReason
+	33, // 28: terrace.v1.Started.landmarks:type_name -> terrace.v1.Landmarks
+	37, // 29: terrace.v1.Token.top:type_name -> terrace.v1.Alternative
+	2,  // 30: terrace.v1.Token.finish:type_name -> terrace.v1.FinishReason
+	23, // 31: terrace.v1.Token.delays:type_name -> terrace.v1.Delays
+	35, // 32: terrace.v1.Token.piece:type_name -> terrace.v1.Piece
+	36, // 33: terrace.v1.Piece.parts:type_name -> terrace.v1.Part
+	32, // 34: terrace.v1.Piece.found:type_name -> terrace.v1.Started
+	1,  // 35: terrace.v1.Part.kind:type_name -> terrace.v1.PartKind
+	3,  // 36: terrace.v1.NodeService.Describe:input_type -> terrace.v1.DescribeRequest
+	12, // 37: terrace.v1.NodeService.Drain:input_type -> terrace.v1.DrainRequest
+	7,  // 38: terrace.v1.NodeService.Roots:input_type -> terrace.v1.RootsRequest
+	9,  // 39: terrace.v1.NodeService.ReadGpu:input_type -> terrace.v1.ReadGpuRequest
+	5,  // 40: terrace.v1.NodeService.Tokenize:input_type -> terrace.v1.TokenizeRequest
+	21, // 41: terrace.v1.PrefillService.Prefill:input_type -> terrace.v1.PrefillRequest
+	24, // 42: terrace.v1.DecodeService.Generate:input_type -> terrace.v1.GenerateRequest
+	4,  // 43: terrace.v1.NodeService.Describe:output_type -> terrace.v1.DescribeResponse
+	13, // 44: terrace.v1.NodeService.Drain:output_type -> terrace.v1.DrainResponse
+	8,  // 45: terrace.v1.NodeService.Roots:output_type -> terrace.v1.RootsResponse
+	10, // 46: terrace.v1.NodeService.ReadGpu:output_type -> terrace.v1.ReadGpuResponse
+	6,  // 47: terrace.v1.NodeService.Tokenize:output_type -> terrace.v1.TokenizeResponse
+	22, // 48: terrace.v1.PrefillService.Prefill:output_type -> terrace.v1.PrefillResponse
+	30, // 49: terrace.v1.DecodeService.Generate:output_type -> terrace.v1.GenerateResponse
+	43, // [43:50] is the sub-list for method output_type
+	36, // [36:43] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_terrace_v1_node_proto_init() }
@@ -2612,14 +3109,15 @@ func file_terrace_v1_node_proto_init() {
 		return
 	}
 	file_terrace_v1_tier_proto_init()
-	file_terrace_v1_node_proto_msgTypes[12].OneofWrappers = []any{
+	file_terrace_v1_node_proto_msgTypes[14].OneofWrappers = []any{
 		(*Prompt_Tokens)(nil),
+		(*Prompt_Engine)(nil),
 	}
-	file_terrace_v1_node_proto_msgTypes[17].OneofWrappers = []any{
+	file_terrace_v1_node_proto_msgTypes[21].OneofWrappers = []any{
 		(*GenerateRequest_Start)(nil),
 		(*GenerateRequest_Prefill)(nil),
 	}
-	file_terrace_v1_node_proto_msgTypes[19].OneofWrappers = []any{
+	file_terrace_v1_node_proto_msgTypes[23].OneofWrappers = []any{
 		(*Grammar_Text)(nil),
 		(*Grammar_JsonSchema)(nil),
 		(*Grammar_Until)(nil),
@@ -2627,8 +3125,8 @@ func file_terrace_v1_node_proto_init() {
 		(*Grammar_Choice)(nil),
 		(*Grammar_Repeat)(nil),
 	}
-	file_terrace_v1_node_proto_msgTypes[22].OneofWrappers = []any{}
-	file_terrace_v1_node_proto_msgTypes[23].OneofWrappers = []any{
+	file_terrace_v1_node_proto_msgTypes[26].OneofWrappers = []any{}
+	file_terrace_v1_node_proto_msgTypes[27].OneofWrappers = []any{
 		(*GenerateResponse_NeedPrefill)(nil),
 		(*GenerateResponse_Started)(nil),
 		(*GenerateResponse_Token)(nil),
@@ -2638,8 +3136,8 @@ func file_terrace_v1_node_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_terrace_v1_node_proto_rawDesc), len(file_terrace_v1_node_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   30,
+			NumEnums:      3,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   3,
 		},

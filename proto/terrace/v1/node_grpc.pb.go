@@ -23,6 +23,7 @@ const (
 	NodeService_Drain_FullMethodName    = "/terrace.v1.NodeService/Drain"
 	NodeService_Roots_FullMethodName    = "/terrace.v1.NodeService/Roots"
 	NodeService_ReadGpu_FullMethodName  = "/terrace.v1.NodeService/ReadGpu"
+	NodeService_Tokenize_FullMethodName = "/terrace.v1.NodeService/Tokenize"
 )
 
 // NodeServiceClient is the client API for NodeService service.
@@ -41,6 +42,8 @@ type NodeServiceClient interface {
 	Roots(ctx context.Context, in *RootsRequest, opts ...grpc.CallOption) (*RootsResponse, error)
 	// ReadGpu returns the readings of a node's card, which are zero where it gives none.
 	ReadGpu(ctx context.Context, in *ReadGpuRequest, opts ...grpc.CallOption) (*ReadGpuResponse, error)
+	// Tokenize is served by a node with an external engine.
+	Tokenize(ctx context.Context, in *TokenizeRequest, opts ...grpc.CallOption) (*TokenizeResponse, error)
 }
 
 type nodeServiceClient struct {
@@ -91,6 +94,16 @@ func (c *nodeServiceClient) ReadGpu(ctx context.Context, in *ReadGpuRequest, opt
 	return out, nil
 }
 
+func (c *nodeServiceClient) Tokenize(ctx context.Context, in *TokenizeRequest, opts ...grpc.CallOption) (*TokenizeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TokenizeResponse)
+	err := c.cc.Invoke(ctx, NodeService_Tokenize_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // NodeServiceServer is the server API for NodeService service.
 // All implementations must embed UnimplementedNodeServiceServer
 // for forward compatibility.
@@ -107,6 +120,8 @@ type NodeServiceServer interface {
 	Roots(context.Context, *RootsRequest) (*RootsResponse, error)
 	// ReadGpu returns the readings of a node's card, which are zero where it gives none.
 	ReadGpu(context.Context, *ReadGpuRequest) (*ReadGpuResponse, error)
+	// Tokenize is served by a node with an external engine.
+	Tokenize(context.Context, *TokenizeRequest) (*TokenizeResponse, error)
 	mustEmbedUnimplementedNodeServiceServer()
 }
 
@@ -128,6 +143,9 @@ func (UnimplementedNodeServiceServer) Roots(context.Context, *RootsRequest) (*Ro
 }
 func (UnimplementedNodeServiceServer) ReadGpu(context.Context, *ReadGpuRequest) (*ReadGpuResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReadGpu not implemented")
+}
+func (UnimplementedNodeServiceServer) Tokenize(context.Context, *TokenizeRequest) (*TokenizeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Tokenize not implemented")
 }
 func (UnimplementedNodeServiceServer) mustEmbedUnimplementedNodeServiceServer() {}
 func (UnimplementedNodeServiceServer) testEmbeddedByValue()                     {}
@@ -222,6 +240,24 @@ func _NodeService_ReadGpu_Handler(srv interface{}, ctx context.Context, dec func
 	return interceptor(ctx, in, info, handler)
 }
 
+func _NodeService_Tokenize_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TokenizeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServiceServer).Tokenize(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: NodeService_Tokenize_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServiceServer).Tokenize(ctx, req.(*TokenizeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // NodeService_ServiceDesc is the grpc.ServiceDesc for NodeService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -244,6 +280,10 @@ var NodeService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ReadGpu",
 			Handler:    _NodeService_ReadGpu_Handler,
+		},
+		{
+			MethodName: "Tokenize",
+			Handler:    _NodeService_Tokenize_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -1,0 +1,79 @@
+// Package external makes a prefill or decode node of SGLang or vLLM. The node speaks
+// OpenAI's API to the engine, whose connector keeps its pages in the store.
+package external
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Kind is sglang or vllm.
+type Kind string
+
+// The engines.
+const (
+	SGLang Kind = "sglang"
+	VLLM   Kind = "vllm"
+)
+
+// Launch describes an engine to start.
+type Launch struct {
+	Kind                  Kind
+	Model, Revision, Name string
+	Store                 string
+	Port, PageSize        int
+	// ContextLength may be zero.
+	ContextLength int
+	// Args are the user's own.
+	Args []string
+}
+
+// Command returns the engine's command line. Its connector takes credentials from the environment.
+func (l Launch) Command() ([]string, error) {
+	config := map[string]any{"store": l.Store}
+	encode := func(v any) string {
+		text, _ := json.Marshal(v)
+		return string(text)
+	}
+	var command []string
+	fixed := [][2]string{{"--host", "127.0.0.1"}, {"--port", strconv.Itoa(l.Port)}, {"--served-model-name", l.Name}}
+	// The user's arguments come last, so they can change these.
+	var usual []string
+	context := "--max-model-len"
+	if l.Kind == SGLang {
+		config["backend_name"], config["module_path"], config["class_name"] = "terrace", "terrace_kv.sglang", "TerraceStorage"
+		config["hicache_storage_pass_prefix_keys"] = true
+		command, context = []string{"python3", "-m", "sglang.launch_server"}, "--context-length"
+		fixed = append(fixed, [][2]string{
+			{"--model-path", l.Model}, {"--page-size", strconv.Itoa(l.PageSize)},
+			{"--hicache-storage-backend", "dynamic"}, {"--hicache-storage-backend-extra-config", encode(config)},
+		}...)
+		usual = strings.Fields("--enable-hierarchical-cache --enable-cache-report --hicache-write-policy write_through --hicache-storage-prefetch-policy wait_complete")
+	} else {
+		config["page_size"] = l.PageSize
+		command, usual = []string{"vllm", "serve", l.Model}, []string{"--enable-prompt-tokens-details"}
+		fixed = append(fixed, [2]string{"--kv-transfer-config", encode(map[string]any{
+			"kv_connector": "TerraceConnector", "kv_connector_module_path": "terrace_kv.vllm", "kv_role": "kv_both",
+			"kv_load_failure_policy": "recompute", "kv_connector_extra_config": config,
+		})})
+	}
+	for _, flag := range fixed {
+		if slices.ContainsFunc(l.Args, func(arg string) bool {
+			name, _, _ := strings.Cut(arg, "=")
+			return strings.ReplaceAll(name, "_", "-") == flag[0]
+		}) {
+			return nil, fmt.Errorf("the node sets the engine's %s itself; use the node's own flag, or start the engine yourself and give --engine-url", flag[0])
+		}
+		command = append(command, flag[:]...)
+	}
+	if l.Revision != "" {
+		usual = append(usual, "--revision", l.Revision)
+	}
+	if l.ContextLength > 0 {
+		usual = append(usual, context, strconv.Itoa(l.ContextLength))
+	}
+	return slices.Concat(command, usual, l.Args), nil
+}

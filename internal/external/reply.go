@@ -1,0 +1,171 @@
+package external
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"io"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
+)
+
+// chunk is an event of either engine's stream, for chat or for a completion.
+type chunk struct {
+	Error   *failure
+	Choices []struct {
+		Text  string
+		Delta struct {
+			Content, Reasoning string
+			ReasoningContent   string `json:"reasoning_content"`
+			Calls              []struct {
+				Index    int
+				Function struct{ Name, Arguments string }
+			} `json:"tool_calls"`
+		}
+		Finish string `json:"finish_reason"`
+		// Either is a stop string, a token id or null.
+		StopReason  any `json:"stop_reason"`
+		MatchedStop any `json:"matched_stop"`
+	}
+	Usage *struct {
+		Prompt     uint32 `json:"prompt_tokens"`
+		Completion uint32 `json:"completion_tokens"`
+		Details    *struct {
+			Cached uint32 `json:"cached_tokens"`
+		} `json:"prompt_tokens_details"`
+	}
+	SGLang struct {
+		Cached *struct{ Device, Host, Storage uint32 } `json:"cached_tokens_details"`
+	} `json:"sglext"`
+}
+
+// readChunks reads a stream up to its [DONE].
+func readChunks(ctx context.Context, body io.Reader, each func(*chunk) error) error {
+	lines := bufio.NewScanner(body)
+	for lines.Buffer(nil, maxAnswerBytes); lines.Scan(); {
+		data, isData := bytes.CutPrefix(lines.Bytes(), []byte("data:"))
+		if data = bytes.TrimSpace(data); !isData {
+			continue
+		} else if string(data) == "[DONE]" {
+			return nil
+		}
+		var c chunk
+		if err := json.Unmarshal(data, &c); err != nil {
+			return status.Errorf(codes.Internal, "the engine sent an event that is no chunk: %v", err)
+		}
+		if c.Error != nil {
+			return c.Error.status(0)
+		}
+		if err := each(&c); err != nil {
+			return err
+		}
+	}
+	return broken(ctx, cmp.Or(lines.Err(), io.ErrUnexpectedEOF))
+}
+
+// reply turns chunks into pieces.
+type reply struct {
+	prompt, completion, reasoning uint32
+	// cached and onDevice are what the engine has said so far of the prompt's tokens.
+	cached, onDevice uint32
+	finish, stop     string
+
+	parts []*pb.Part
+	// call is the index of the call that is open, if inCall. hasArguments says that it has had any.
+	call                 int
+	inCall, hasArguments bool
+}
+
+func (r *reply) add(kind pb.PartKind, text string) {
+	if text != "" || kind == pb.PartKind_PART_KIND_CALL_END {
+		r.parts = append(r.parts, &pb.Part{Kind: kind, Text: text})
+	}
+}
+
+func (r *reply) endCall() {
+	if r.inCall && !r.hasArguments {
+		r.add(pb.PartKind_PART_KIND_ARGUMENTS, "{}")
+	}
+	if r.inCall {
+		r.add(pb.PartKind_PART_KIND_CALL_END, "")
+	}
+	r.inCall, r.hasArguments = false, false
+}
+
+// text ends a call, unless it is only the space between two.
+func (r *reply) text(kind pb.PartKind, text string) {
+	if !r.inCall || strings.TrimSpace(text) != "" {
+		r.endCall()
+		r.add(kind, text)
+	}
+}
+
+// take returns the piece for a chunk, or nil if that has nothing to pass on.
+func (r *reply) take(c *chunk) *pb.Piece {
+	thinking, before := false, r.completion
+	for _, choice := range c.Choices[:min(len(c.Choices), 1)] {
+		thought := cmp.Or(choice.Delta.ReasoningContent, choice.Delta.Reasoning)
+		r.text(pb.PartKind_PART_KIND_REASONING, thought)
+		r.text(pb.PartKind_PART_KIND_TEXT, choice.Text+choice.Delta.Content)
+		for _, call := range choice.Delta.Calls {
+			if call.Function.Name != "" && (!r.inCall || call.Index != r.call) {
+				r.endCall()
+				r.add(pb.PartKind_PART_KIND_CALL, call.Function.Name)
+				r.inCall, r.call = true, call.Index
+			}
+			if r.inCall && call.Index == r.call {
+				r.add(pb.PartKind_PART_KIND_ARGUMENTS, call.Function.Arguments)
+				r.hasArguments = r.hasArguments || call.Function.Arguments != ""
+			}
+		}
+		thinking, r.finish = thought != "", cmp.Or(choice.Finish, r.finish)
+		for _, stop := range []any{choice.StopReason, choice.MatchedStop} {
+			if text, ok := stop.(string); ok {
+				r.stop = text
+			}
+		}
+	}
+	if u := c.Usage; u != nil {
+		if r.prompt, r.completion = max(r.prompt, u.Prompt), max(r.completion, u.Completion); u.Details != nil {
+			r.cached = u.Details.Cached
+		}
+	}
+	if split := c.SGLang.Cached; split != nil {
+		r.cached, r.onDevice = split.Device+split.Host+split.Storage, split.Device
+	}
+	if thinking {
+		r.reasoning += r.completion - before
+	}
+	if len(r.parts) == 0 && r.completion == before {
+		return nil
+	}
+	return r.piece()
+}
+
+func (r *reply) piece() *pb.Piece {
+	piece := &pb.Piece{Parts: r.parts, PromptTokens: r.prompt, CompletionTokens: r.completion, ReasoningTokens: r.reasoning}
+	r.parts = nil
+	return piece
+}
+
+// last returns the token that ends the reply, once the stream has.
+func (r *reply) last() (*pb.Token, error) {
+	finish := pb.FinishReason_FINISH_REASON_LENGTH
+	switch r.finish {
+	case "stop", "tool_calls":
+		r.endCall()
+		finish = pb.FinishReason_FINISH_REASON_STOP
+	case "length":
+	default:
+		return nil, status.Errorf(codes.Unavailable, "the engine ended the reply with the reason %.40q", r.finish)
+	}
+	token := &pb.Token{Finish: finish, Piece: r.piece()}
+	token.Piece.Stop = r.stop
+	return token, nil
+}

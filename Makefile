@@ -2,7 +2,7 @@ TEST_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 MODEL ?= $(TEST_MODEL)
 BUF ?= go tool -modfile=../tools/go.mod buf
 
-.PHONY: build run bench test sdks test-real test-clients test-llama test-pool test-ui soak test-cuda gpu-bundle lint generate check-generated
+.PHONY: build run bench test sdks test-real test-clients test-llama test-pool test-ui test-python test-connectors bench-connectors soak test-cuda gpu-bundle lint generate check-generated
 
 build:
 	go build -o bin/terrace ./cmd/terrace
@@ -58,6 +58,31 @@ test-pool:
 test-ui:
 	go test -tags browser -count 1 -timeout 5m ./internal/uitest $(ARGS)
 
+bin/uv/bin/uv:
+	python3 -m venv bin/uv && bin/uv/bin/pip install --quiet uv==0.13.15
+
+# An environment for the client alone, and one for each engine.
+.PRECIOUS: bin/python-%/ready
+bin/python-%/ready: connectors/requirements/%.txt connectors/requirements/client.txt connectors/pyproject.toml bin/uv/bin/uv
+	bin/uv/bin/uv venv --quiet --clear --python python3 $(@D)
+	bin/uv/bin/uv pip install --quiet --system-certs --python $(@D) --prerelease allow -r $< -e connectors \
+		$(addprefix --override ,$(wildcard connectors/requirements/$*-overrides.txt))
+	touch $@
+
+# $(call python,ENVIRONMENT) begins a command in it.
+python = cd connectors && TERRACE_TEST_BINARY='$(CURDIR)/bin/terrace' PATH='$(CURDIR)/bin/python-$(1)/bin':"$$PATH" python
+
+test-python: build bin/python-client/ready
+	$(call python,client) -m pytest -q tests/client $(ARGS)
+
+# Installs SGLang and a CPU build of vLLM, and downloads the model.
+test-connectors: test-python bin/python-sglang/ready bin/python-vllm/ready
+	$(call python,sglang) -m pytest -q tests/sglang $(ARGS)
+	$(call python,vllm) -m pytest -q tests/vllm $(ARGS)
+
+bench-connectors: build bin/python-sglang/ready
+	$(call python,sglang) -m bench.reads $(ARGS)
+
 soak:
 	TERRACE_TEST_SOAK=20m go test -count 1 -timeout 30m -v -run '^TestSoak' ./internal/pooltest
 
@@ -90,14 +115,14 @@ gpu-bundle:
 
 # .ci/tools.txt lists the programs that this needs.
 lint:
-	go vet ./...
 	golangci-lint run
 	$(CC) -std=c11 -D_GNU_SOURCE -Wall -Wextra -Werror -fsyntax-only internal/engine/cpu/*.c
 	cd proto && $(BUF) lint
 	cd internal/gateway/ui && biome ci --colors off --error-on-warnings && tsc
-	ruff check scripts
+	ruff check scripts connectors
 	mypy --strict --ignore-missing-imports --allow-untyped-decorators --cache-dir /dev/null scripts
-	shellcheck .ci/run scripts/gpu/run scripts/gpu/bundle.sh scripts/check_deploy.sh
+	mypy --strict --ignore-missing-imports --cache-dir /dev/null connectors/terrace_kv connectors/bench
+	shellcheck deploy/recipes/*.sh .ci/run scripts/gpu/run scripts/gpu/bundle.sh scripts/check_deploy.sh
 
 # The Python package reads descriptors, since generated code would tie it to one release of protobuf.
 PROTOCOL := connectors/terrace_kv/protocol.binpb

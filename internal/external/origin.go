@@ -16,8 +16,10 @@ const (
 	storeTimeout = 2 * time.Second
 	// noteTimeout is how long a note that was sent before a token may arrive after it.
 	noteTimeout = 250 * time.Millisecond
-	// writeTimeout is how long a prefill waits while none of its pages is written.
+	// writeTimeout is how long a prefill waits while no new page is written.
 	writeTimeout = 5 * time.Second
+	// Other requests' writes look the same, so it waits no longer than this in all.
+	longestWait = time.Minute
 )
 
 // watcher hears, through the store, what the engine's connector does for one request.
@@ -77,6 +79,7 @@ func (w *watcher) note(m *pb.WatchResponse) {
 
 // await returns when done holds, which runs under the lock, or when waiting is of no more use.
 func (w *watcher) await(patience time.Duration, done func() bool) {
+	end := time.Now().Add(longestWait)
 	for seen, deadline := -1, time.After(patience); ; {
 		w.mu.Lock()
 		ok, written := done(), len(w.written)
@@ -85,7 +88,7 @@ func (w *watcher) await(patience time.Duration, done func() bool) {
 			return
 		}
 		if written > seen {
-			seen, deadline = written, time.After(patience)
+			seen, deadline = written, time.After(min(patience, time.Until(end)))
 		}
 		select {
 		case _, more := <-w.news:

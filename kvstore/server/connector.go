@@ -53,8 +53,8 @@ func (d *desk) written(pages []index.Page, stored []bool) {
 	d.announce((*pb.WatchRequest).GetWrites, func() *pb.WatchResponse {
 		message := new(pb.WatchResponse)
 		for i, has := range stored {
-			if has {
-				message.WrittenTokens = append(message.WrittenTokens, (pages[i].Depth+1)*pages[i].Model.PageTokens)
+			if p := pages[i]; has && !p.Window && p.Model.Pool == "" { // an engine writes those of the other pools first
+				message.WrittenTokens = append(message.WrittenTokens, (p.Depth+1)*p.Model.PageTokens)
 			}
 		}
 		return message

@@ -337,7 +337,7 @@ type WatchResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Found  *Started               `protobuf:"bytes,1,opt,name=found,proto3" json:"found,omitempty"`
 	Stored bool                   `protobuf:"varint,2,opt,name=stored,proto3" json:"stored,omitempty"`
-	// For each page of a write that the store now has, the length of the prefix that ends with it.
+	// For each full page of the main pool that a write leaves in the store, the length of the prefix that ends with it.
 	WrittenTokens []uint32 `protobuf:"varint,3,rep,packed,name=written_tokens,json=writtenTokens,proto3" json:"written_tokens,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

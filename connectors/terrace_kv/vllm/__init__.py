@@ -1,0 +1,5 @@
+"""The KV connector that vLLM loads."""
+
+from .connector import TerraceConnector
+
+__all__ = ["TerraceConnector"]

@@ -1,0 +1,5 @@
+"""SGLang's HiCache storage backend."""
+
+from .storage import TerraceStorage
+
+__all__ = ["TerraceStorage"]

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -80,15 +79,11 @@ func (c *nodeCmd) launch(config *external.Config) (supervise.Process, error) {
 		return supervise.Process{}, exitWith(exitUsage, err)
 	}
 	pool := c.RPC.Cluster
-	p := supervise.Process{Name: string(config.Kind), Path: command[0], Args: command[1:], Env: []string{
+	p := supervise.Process{Name: string(config.Kind), Path: command[0], Args: command[1:], HasChildren: true, Env: []string{
 		envPrefix + "_TRANSPORT=" + c.Node.Transport, envPrefix + "_CLUSTER_TOKEN=" + pool.ClusterToken,
 		envPrefix + "_CLUSTER_CA=" + string(pool.ClusterCA), envPrefix + "_CLUSTER_CERT=" + string(pool.ClusterCert), envPrefix + "_CLUSTER_KEY=" + string(pool.ClusterKey),
 	}}
-	if config.URL = "http://" + l.Addr().String(); config.Kind == external.VLLM {
-		// Or any user of this machine could go round the gateway's keys. SGLang takes one only on its command line.
-		config.APIKey = cmp.Or(config.APIKey, rand.Text())
-		p.Env = append(p.Env, "VLLM_API_KEY="+config.APIKey)
-	}
+	config.URL = "http://" + l.Addr().String()
 	return p, nil
 }
 
@@ -108,6 +103,9 @@ func (c *nodeCmd) runExternal(ctx context.Context, role cluster.Role) error {
 		}
 		if _, err := exec.LookPath(p.Path); err != nil {
 			return fmt.Errorf("start the node in the Python environment that has %s and terrace-kv: %w", config.Kind, err)
+		}
+		if args := strings.ReplaceAll(strings.Join(c.EngineArgs, " "), "_", "-"); !strings.Contains(args, "--tool-call-parser") && !strings.Contains(args, "--config") {
+			slog.Warn("agents need tools, so give the engine a --tool-call-parser after --, and vLLM also --enable-auto-tool-choice")
 		}
 		engine = append(engine, p)
 	}

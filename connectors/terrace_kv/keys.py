@@ -30,23 +30,23 @@ class Namespace:
 def weights_id(model: str, revision: str | None = None) -> str:
     """Identifies a model by its configuration and samples of its weights, wherever they lie.
 
-    Reading all of a large model's would take minutes. One that is neither a folder nor in the
-    Hugging Face cache goes by its name and revision.
+    Reading all of a large model's would take minutes. One whose weights are neither in its
+    folder nor in the Hugging Face cache goes by its name and revision too, since a fine-tune has its base's configuration.
     """
     folder = _folder(model, revision)
     if folder is None:
         return f"{model}@{revision or ''}"
-    digest = hashlib.sha256()
+    digest, sampled = hashlib.sha256(), False
     for path in [folder] if folder.is_file() else sorted(folder.iterdir()):
-        if path.name in ("config.json", "params.json", "hf_quant_config.json"):
+        if path.name in ("config.json", "params.json", "hf_quant_config.json", "adapter_config.json"):
             digest.update(path.read_bytes())
         elif path.suffix in _WEIGHTS and path.is_file():
-            size = path.stat().st_size
+            size, sampled = path.stat().st_size, True
             digest.update(f"{path.name}:{size}:".encode())
             with path.open("rb", buffering=0) as file:
                 for offset in range(0, size, max(size // _SAMPLES, _SAMPLE_BYTES)):
                     digest.update(os.pread(file.fileno(), _SAMPLE_BYTES, offset))
-    return digest.hexdigest()
+    return digest.hexdigest() if sampled else f"{model}@{revision or ''}:{folder.name}:{digest.hexdigest()}"
 
 
 def _folder(model: str, revision: str | None) -> Path | None:

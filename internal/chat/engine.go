@@ -31,6 +31,7 @@ func (r Request) ForEngine(replyStart string) map[string]any {
 	kwargs := map[string]json.RawMessage{}
 	if string(r.Kwargs[preserveThinking]) != "false" {
 		maps.Copy(kwargs, preserving)
+		kwargs["drop_thinking"] = []byte("false") // for DeepSeek's encoders
 	}
 	if thinking := r.Kwargs[EnableThinking]; thinking != nil {
 		kwargs["thinking"] = thinking // which is DeepSeek's name for it
@@ -48,6 +49,10 @@ func (r Request) ForEngine(replyStart string) map[string]any {
 		messages = append(messages, out)
 	}
 	fields := map[string]any{"chat_template_kwargs": kwargs}
+	if opens := kwargs["add_generation_prompt"]; opens != nil { // an engine overrides the variable with its field
+		fields["add_generation_prompt"] = opens
+		delete(kwargs, "add_generation_prompt")
+	}
 	if replyStart != "" {
 		messages, fields["continue_final_message"] = append(messages, engineMessage{Role: "assistant", Content: replyStart}), true
 	}

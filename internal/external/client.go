@@ -11,6 +11,7 @@ import (
 	"maps"
 	"net/http"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"google.golang.org/grpc/codes"
@@ -168,8 +169,15 @@ type job struct {
 	maxTokens int // zero leaves it to the engine
 }
 
-// aboutLength matches both engines' refusals of a prompt, or of a reply, that is too long.
-var aboutLength = regexp.MustCompile(`context length|model length|allowed length|too large`)
+var (
+	// aboutLength matches both engines' refusals of a prompt, or of a reply, that is too long.
+	aboutLength = regexp.MustCompile(`context length|model length|max_model_len|allowed length|too large`)
+	// poolLimit is SGLang's when its KV pool is smaller than the context.
+	poolLimit = regexp.MustCompile(`allowed length \((\d+) tokens`)
+)
+
+// draftRoom covers what SGLang sets aside beside a prompt for speculative decoding.
+const draftRoom = 64
 
 // generate passes on the chunks of a reply. Clients ask for more tokens than can fit, so when
 // an engine refuses that, the prompt is counted and the limit lowered.
@@ -205,17 +213,25 @@ func (c *client) generate(ctx context.Context, m model, j job, each func(*chunk)
 			return each(ch)
 		})
 	}
-	err = try(j.maxTokens)
+	limit, length := min(j.maxTokens, m.Context-1), m.Context
+	err = try(limit)
 	if begun || status.Code(err) != codes.InvalidArgument || !aboutLength.MatchString(err.Error()) {
 		return err
 	}
+	if match := poolLimit.FindStringSubmatch(err.Error()); match != nil {
+		length, _ = strconv.Atoi(match[1])
+	}
 	ids, errCount := c.tokenize(ctx, fields)
-	switch room := m.Context - len(ids) - 1; {
+	room := length - len(ids)
+	if c.kind == SGLang {
+		room -= draftRoom
+	}
+	switch {
 	case errCount != nil:
 	case room < 1:
-		refusal, _ := status.Convert(err).WithDetails(&pb.TooLong{Tokens: uint32(len(ids)), ContextLength: uint32(m.Context)})
+		refusal, _ := status.Convert(err).WithDetails(&pb.TooLong{Tokens: uint32(len(ids)), ContextLength: uint32(min(length, len(ids)))})
 		return refusal.Err()
-	case room < j.maxTokens:
+	case room < limit:
 		return try(room)
 	}
 	return err

@@ -83,23 +83,58 @@ func TestTheEngineGetsOneNormalisedRequest(t *testing.T) {
 }
 
 func TestLimitsAreLoweredAndLongPromptsRefusedInEachAPIsWords(t *testing.T) {
-	s := start(t, external.SGLang, "decode")
-	e := s.engines[0]
-	e.does(func(c *call) {
-		if limit, _ := c.fields["max_tokens"].(float64); int(limit)+int(e.count.Load()) < contextLength {
-			c.say("fits", 0)
-			return
+	for kind, c := range map[external.Kind]struct {
+		reserved      int
+		refusal, room string
+	}{
+		external.SGLang: {8, `{"object": "error", "message": "Requested token count exceeds the model's maximum context length of 2000 tokens.", "code": 400}`, "936"},
+		external.VLLM:   {0, `{"error": {"message": "max_tokens=1999 cannot be greater than max_model_len=max_total_tokens=2000.", "code": 400}}`, "1000"},
+	} {
+		s := start(t, kind, "decode")
+		e := s.engines[0]
+		e.does(func(call *call) {
+			if limit, _ := call.fields["max_tokens"].(float64); int(limit)+int(e.count.Load())+c.reserved <= contextLength {
+				call.say("fits", 0)
+				return
+			}
+			call.w.WriteHeader(http.StatusBadRequest)
+			_, _ = fmt.Fprint(call.w, c.refusal)
+		})
+		s.expect("/v1/messages", `{"max_tokens": 128000, `+hello[1:], "200 ", "fits")
+		has(t, e.seen(), `"max_tokens":1999,`, `"max_tokens":`+c.room+",")
+		e.count.Store(2500)
+		s.expect("/v1/messages", hello, "400 ", "prompt is too long: 2500 tokens")
+		s.expect("/v1/responses", `{"input": "hi"}`, "400 ", "context_length_exceeded")
+		e.count.Store(promptTokens)
+		for message, want := range map[string]string{
+			"no such grammar": "no such grammar", "Input length (1000 tokens) exceeds the maximum allowed length (900 tokens).": "context_length_exceeded",
+		} {
+			e.does(func(c *call) { c.event(`{"error": {"message": %q, "code": 400}}`, message) })
+			s.expect(chat, hello, "400 ", want)
 		}
-		c.w.WriteHeader(http.StatusBadRequest)
-		_, _ = fmt.Fprint(c.w, `{"object": "error", "message": "over the model's context length", "code": 400}`)
+	}
+}
+
+func TestAnEnginesQuirksDoNotReachTheClient(t *testing.T) {
+	s := start(t, external.SGLang, "decode")
+	for stop, want := range map[string]string{"NaN happened": "not numbers", "<|its own|>": `"stop_reason":"end_turn"`} {
+		s.engines[0].does(func(c *call) {
+			c.delta(`"delta": {"content": "a"}, "finish_reason": "stop", "matched_stop": "` + stop + `"`)
+			c.end(0)
+		})
+		s.expect("/v1/messages", hello, want)
+	}
+	s.engines[0].does(func(c *call) {
+		c.delta(`"delta": {"tool_calls": [{"index": 0, "function": {"name": "run", "arguments": "{\"a\":"}}]}`)
+		c.delta(`"delta": {"content": "And.", "tool_calls": [{"index": 0, "function": {"arguments": "1}"}}, {"index": 1, "function": {"name": "second"}}]}, "finish_reason": "stop"`)
+		c.end(0)
 	})
-	s.expect("/v1/messages", `{"max_tokens": 128000, `+hello[1:], "200 ", "fits")
-	has(t, e.seen(), `"max_tokens":128000`, `"max_tokens":999,`)
-	e.count.Store(2500)
-	s.expect("/v1/messages", hello, "400 ", "prompt is too long: 2500 tokens")
-	s.expect("/v1/responses", `{"input": "hi"}`, "400 ", "context_length_exceeded")
-	e.does(func(c *call) { c.event(`{"error": {"message": "no such grammar", "code": 400}}`) })
-	s.expect(chat, hello, "400 ", "no such grammar")
+	body := `"tools": [{"name": "run", "input_schema": {}}], ` + hello[1:]
+	s.expect("/v1/messages", "{"+body, `"input":{"a":1}`, "And.", "second")
+	got := s.ask("plain", "/v1/messages", `{"tool_choice": {"type": "auto", "disable_parallel_tool_use": true}, `+body)
+	if has(t, got, `"input":{"a":1}`, `"stop_reason":"tool_use"`); strings.Contains(got, "second") {
+		t.Errorf("got %s", got)
+	}
 }
 
 func (s *stack) tell(c *call, found *pb.Started, stored bool) {

@@ -40,8 +40,8 @@ func (s prefillService) Prefill(req *pb.PrefillRequest, stream pb.PrefillService
 	size := uint32(s.config.PageSize)
 	needed := (max(r.prompt, 1) - 1) / size * size
 	w.await(writeTimeout, func() bool {
-		// SGLang tells its connector nothing of requests, so a write at the prompt's end is taken for this one's.
-		return w.stored || w.found == nil && s.config.Kind == SGLang && (r.cached >= needed || w.written[needed])
+		// SGLang tells its connector nothing of requests, so a write that ends where the prompt does is taken for this one's.
+		return w.stored || w.found == nil && s.config.Kind == SGLang && (r.cached >= needed || w.written[needed] || w.written[r.prompt/size*size])
 	})
 	found := s.origin(w, r)
 	stay.computed(r.prompt - min(total(found), r.prompt))

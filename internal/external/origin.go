@@ -29,7 +29,7 @@ type watcher struct {
 	mu     sync.Mutex
 	found  *pb.Started
 	stored bool
-	// written has the length of each prefix that was written, for any request.
+	// written has the length at which each write ended, for any request.
 	written map[uint32]bool
 }
 
@@ -68,9 +68,7 @@ func (w *watcher) note(m *pb.WatchResponse) {
 	if w.stored = w.stored || m.GetStored(); m.GetFound() != nil {
 		w.found = m.GetFound()
 	}
-	for _, tokens := range m.GetWrittenTokens() {
-		w.written[tokens] = true
-	}
+	w.written[m.GetWrittenTokens()] = true
 	select {
 	case w.news <- struct{}{}:
 	default:

@@ -88,6 +88,11 @@ func (r *reply) add(kind pb.PartKind, text string) {
 	}
 }
 
+func (r *reply) arguments(text string) {
+	r.add(pb.PartKind_PART_KIND_ARGUMENTS, text)
+	r.hasArguments = r.hasArguments || text != ""
+}
+
 func (r *reply) endCall() {
 	if r.inCall && !r.hasArguments {
 		r.add(pb.PartKind_PART_KIND_ARGUMENTS, "{}")
@@ -111,17 +116,21 @@ func (r *reply) take(c *chunk) *pb.Piece {
 	thinking, before := false, r.completion
 	for _, choice := range c.Choices[:min(len(c.Choices), 1)] {
 		thought := cmp.Or(choice.Delta.ReasoningContent, choice.Delta.Reasoning)
+		// A delta of several tokens may end the open call, and then have text, and then begin others.
+		calls := choice.Delta.Calls
+		for ; len(calls) > 0 && r.inCall && calls[0].Index == r.call; calls = calls[1:] {
+			r.arguments(calls[0].Function.Arguments)
+		}
 		r.text(pb.PartKind_PART_KIND_REASONING, thought)
 		r.text(pb.PartKind_PART_KIND_TEXT, choice.Text+choice.Delta.Content)
-		for _, call := range choice.Delta.Calls {
+		for _, call := range calls {
 			if call.Function.Name != "" && (!r.inCall || call.Index != r.call) {
 				r.endCall()
 				r.add(pb.PartKind_PART_KIND_CALL, call.Function.Name)
 				r.inCall, r.call = true, call.Index
 			}
 			if r.inCall && call.Index == r.call {
-				r.add(pb.PartKind_PART_KIND_ARGUMENTS, call.Function.Arguments)
-				r.hasArguments = r.hasArguments || call.Function.Arguments != ""
+				r.arguments(call.Function.Arguments)
 			}
 		}
 		thinking, r.finish = thought != "", cmp.Or(choice.Finish, r.finish)
@@ -156,6 +165,9 @@ func (r *reply) piece() *pb.Piece {
 
 // last returns the token that ends the reply, once the stream has.
 func (r *reply) last() (*pb.Token, error) {
+	if r.stop == "NaN happened" { // which SGLang reports as a stop string
+		return nil, status.Error(codes.Internal, "the model's logits are not numbers")
+	}
 	finish := pb.FinishReason_FINISH_REASON_LENGTH
 	switch r.finish {
 	case "stop", "tool_calls":

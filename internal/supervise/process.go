@@ -39,6 +39,9 @@ func spawn(spec Process, out *output) (*process, error) {
 	p.cmd.ExtraFiles = spec.Files
 	// Its own group keeps a terminal's Ctrl-C away. SIGKILL works on a frozen process too.
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	if spec.HasChildren {
+		p.cmd.SysProcAttr.Pdeathsig = syscall.SIGTERM
+	}
 	// A descendant that left the group may hold the pipes open.
 	p.cmd.WaitDelay = 2 * time.Second
 	if err := p.cmd.Start(); err != nil {

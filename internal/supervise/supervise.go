@@ -26,6 +26,8 @@ type Process struct {
 	// StopShare is the fraction of the shutdown timeout that the child gets between
 	// SIGTERM and SIGKILL. Zero means an equal share for each stage.
 	StopShare float64
+	// HasChildren gets it SIGTERM, and not SIGKILL, if the calling process dies, so that it can take them along.
+	HasChildren bool
 }
 
 // Options configures Run.

@@ -43,34 +43,23 @@ func (d *desk) Peers(context.Context, *pb.PeersRequest) (*pb.PeersResponse, erro
 }
 
 func (d *desk) Tell(_ context.Context, req *pb.TellRequest) (*pb.TellResponse, error) {
-	note := &pb.WatchResponse{Found: req.GetFound(), Stored: req.GetStored()}
-	d.announce(func(w *pb.WatchRequest) bool { return w.GetRequest() == req.GetRequest() }, func() *pb.WatchResponse { return note })
+	d.announce(func(w *pb.WatchRequest) bool { return w.GetRequest() == req.GetRequest() }, &pb.WatchResponse{Found: req.GetFound(), Stored: req.GetStored()})
 	return &pb.TellResponse{}, nil
 }
 
-// written reports the pages of a write that the store has now.
-func (d *desk) written(pages []index.Page, stored []bool) {
-	d.announce((*pb.WatchRequest).GetWrites, func() *pb.WatchResponse {
-		message := new(pb.WatchResponse)
-		for i, has := range stored {
-			if p := pages[i]; has && !p.Window && p.Model.Pool == "" { // an engine writes those of the other pools first
-				message.WrittenTokens = append(message.WrittenTokens, (p.Depth+1)*p.Model.PageTokens)
-			}
-		}
-		return message
-	})
+// written reports where a write ends. An engine writes its windows and side pools first.
+func (d *desk) written(last index.Page) {
+	if !last.Window && last.Model.Pool == "" {
+		d.announce((*pb.WatchRequest).GetWrites, &pb.WatchResponse{WrittenTokens: (last.Depth + 1) * last.Model.PageTokens})
+	}
 }
 
-func (d *desk) announce(wants func(*pb.WatchRequest) bool, compose func() *pb.WatchResponse) {
+func (d *desk) announce(wants func(*pb.WatchRequest) bool, message *pb.WatchResponse) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	var message *pb.WatchResponse
 	for inbox, w := range d.watchers {
 		if !wants(w) {
 			continue
-		}
-		if message == nil {
-			message = compose()
 		}
 		select {
 		case inbox <- message:

@@ -202,3 +202,7 @@ def test_keys_cover_every_field_and_the_weights(tmp_path):
         ids.append(weights_id(str(tmp_path / name)))
     assert ids[0] == ids[1] != ids[2]
     assert weights_id("org/absent", "a") != weights_id("org/absent", "b")
+    for name in ("base", "derived"):  # as when an engine keeps the weights elsewhere
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "config.json").write_text("{}")
+    assert weights_id(str(tmp_path / "base")) != weights_id(str(tmp_path / "derived"))

@@ -154,21 +154,24 @@ func (g *generation) relayChoice(ctx context.Context, choice int, onToken func()
 		return err
 	}
 	var before Usage
-	called, pace := false, g.pacer()
+	called, full, pace := false, false, g.pacer()
 	err = g.pool.Generate(ctx, work, func(origin *cluster.Origin, token *pb.Token) bool {
 		piece, event := token.GetPiece(), Event{Choice: choice}
 		for _, part := range piece.GetParts() {
 			kind := parse.Kind(part.GetKind() - pb.PartKind_PART_KIND_TEXT)
 			// No API could send the middle of a call without its start.
-			if called = called || kind == parse.Call; kind >= parse.Text && kind <= parse.CallEnd && (called || kind < parse.Call) {
+			if called = called || kind == parse.Call; !full && kind >= parse.Text && kind <= parse.CallEnd && (called || kind < parse.Call) {
 				event.Parts = append(event.Parts, parse.Part{Kind: kind, Text: part.GetText()})
 			}
+			full = full || kind == parse.CallEnd && g.req.Tools.Single // which SGLang does not enforce
 		}
 		switch finish := token.GetFinish(); {
 		case finish == pb.FinishReason_FINISH_REASON_UNSPECIFIED:
+		case full:
+			event.Finish = ToolCalls
 		case finish == pb.FinishReason_FINISH_REASON_LENGTH:
 			event.Finish = Length
-		case piece.GetStop() != "":
+		case slices.Contains(g.req.Params.Stop, piece.GetStop()): // an engine has stops of its own
 			event.Finish, event.Stop = StopString, piece.GetStop()
 		case called:
 			event.Finish = ToolCalls

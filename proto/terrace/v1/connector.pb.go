@@ -337,8 +337,8 @@ type WatchResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Found  *Started               `protobuf:"bytes,1,opt,name=found,proto3" json:"found,omitempty"`
 	Stored bool                   `protobuf:"varint,2,opt,name=stored,proto3" json:"stored,omitempty"`
-	// For each full page of the main pool that a write leaves in the store, the length of the prefix that ends with it.
-	WrittenTokens []uint32 `protobuf:"varint,3,rep,packed,name=written_tokens,json=writtenTokens,proto3" json:"written_tokens,omitempty"`
+	// For a write of the main pool's full pages, the length of the prefix that ends with its last.
+	WrittenTokens uint32 `protobuf:"varint,3,opt,name=written_tokens,json=writtenTokens,proto3" json:"written_tokens,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -387,11 +387,11 @@ func (x *WatchResponse) GetStored() bool {
 	return false
 }
 
-func (x *WatchResponse) GetWrittenTokens() []uint32 {
+func (x *WatchResponse) GetWrittenTokens() uint32 {
 	if x != nil {
 		return x.WrittenTokens
 	}
-	return nil
+	return 0
 }
 
 var File_terrace_v1_connector_proto protoreflect.FileDescriptor
@@ -417,7 +417,7 @@ const file_terrace_v1_connector_proto_rawDesc = "" +
 	"\rWatchResponse\x12)\n" +
 	"\x05found\x18\x01 \x01(\v2\x13.terrace.v1.StartedR\x05found\x12\x16\n" +
 	"\x06stored\x18\x02 \x01(\bR\x06stored\x12%\n" +
-	"\x0ewritten_tokens\x18\x03 \x03(\rR\rwrittenTokens2\x95\x02\n" +
+	"\x0ewritten_tokens\x18\x03 \x01(\rR\rwrittenTokens2\x95\x02\n" +
 	"\x10ConnectorService\x12H\n" +
 	"\tIntroduce\x12\x1c.terrace.v1.IntroduceRequest\x1a\x1d.terrace.v1.IntroduceResponse\x12<\n" +
 	"\x05Peers\x12\x18.terrace.v1.PeersRequest\x1a\x19.terrace.v1.PeersResponse\x129\n" +

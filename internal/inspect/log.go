@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"google.golang.org/grpc"
@@ -36,7 +37,7 @@ func (pool Pool) read(ctx context.Context, q reqlog.Query, visit func(reqlog.Ent
 		return since, fault{ErrRefused, "there is no request log; it needs a store with --request-log above 0 among the gateway's --store"}
 	}
 	if missing := pool.stores().Partial(); len(missing.Unreachable) == keeping { // or it would read as no traffic
-		return since, missing.Missing()
+		return since, fmt.Errorf("the request log is out of reach: %w", missing.Missing())
 	}
 	return since, ctx.Err()
 }

@@ -1,7 +1,4 @@
-"""Page reads on one host, beside memcpy and SGLang's file backend. From connectors/:
-
-TERRACE_TEST_BINARY=../bin/terrace python -m bench.reads
-"""
+"""Page reads on one host, beside memcpy and SGLang's file backend. `make bench-connectors` runs it."""
 
 import argparse
 import contextlib

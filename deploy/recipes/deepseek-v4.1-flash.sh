@@ -26,11 +26,11 @@ trap 'jobs -p | xargs -r kill 2>/dev/null || true; wait' EXIT
 terrace store --port 7000 --ram-cache "${ram_cache}GiB" &
 
 SGLANG_ENABLE_DSV41_ENGRAM_HOST_TABLE=1 \
-  terrace decode --engine sglang --model "$model" --served-model-name "$name" --store "$store" --port 7200 --page-size 256 -- \
+  terrace decode --engine sglang --model "$model" --served-model-name "$name" --store "$store" --port 7002 --page-size 256 -- \
   --tp-size 4 --ep-size 4 --context-length 524288 --kv-cache-dtype fp8_e4m3 --hicache-ratio 1.2 \
   --speculative-algorithm DSPARK --speculative-dspark-block-size 5 \
   --reasoning-parser deepseek-v41 --tool-call-parser deepseekv41 "$@" &
 
-terrace gateway --engine sglang --model "$name" --store "$store" --decode 127.0.0.1:7200 &
+terrace gateway --engine sglang --model "$name" --store "$store" --decode 127.0.0.1:7002 &
 
 wait -n

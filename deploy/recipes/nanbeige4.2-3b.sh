@@ -18,11 +18,11 @@ trap 'jobs -p | xargs -r kill 2>/dev/null || true; wait' EXIT
 terrace store --port 7000 --ram-cache "${RAM_CACHE:-64GiB}" &
 
 # SGLang's host pool takes another 1.2 times the GPU's KV pool: up to 150 GB beside an H200.
-terrace decode --engine sglang --model "$model" --served-model-name "$name" --store "$store" --port 7200 --page-size 64 -- \
+terrace decode --engine sglang --model "$model" --served-model-name "$name" --store "$store" --port 7002 --page-size 64 -- \
   --dtype bfloat16 --hicache-ratio 1.2 \
   --speculative-algorithm DSPARK --speculative-draft-model-path "$draft" --speculative-dspark-block-size 7 \
   --reasoning-parser nanbeige --tool-call-parser nanbeige "$@" &
 
-terrace gateway --engine sglang --model "$name" --store "$store" --decode 127.0.0.1:7200 &
+terrace gateway --engine sglang --model "$name" --store "$store" --decode 127.0.0.1:7002 &
 
 wait -n

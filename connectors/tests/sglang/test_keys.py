@@ -1,9 +1,12 @@
 """C2 and C3: pages made in any other way, or for anyone else, are misses."""
 
+import contextlib
+import dataclasses
 import functools
 
 import pytest
 import torch
+from sglang.srt.mem_cache.storage import StorageBackendFactory
 
 from .rig import mha, mla
 
@@ -47,6 +50,21 @@ def test_c2_kinds_of_fp8_differ(serve):
 def test_c2_replicated_pages_miss_with_another_shard_count(serve):
     serve(mla, rank=(0, 2)).prefill(PROMPT)
     assert (serve(mla, rank=(0, 4)).fetch(PROMPT), serve(mla, rank=(1, 2)).fetch(PROMPT)) == (0, 8)
+
+
+def test_c2_every_shard_has_its_own_pages(serve):
+    controller = serve(mla, rank=(0, 2)).controller
+    pool, slots = controller.storage_host_pool, torch.arange(64)
+    shards = [{}]
+    for rank in range(2):
+        shards += [{"pp_rank": rank, "pp_size": 2}, {"attn_cp_rank": rank, "attn_cp_size": 2}]
+        shards += [{"tp_rank": rank, "dcp_rank": rank, "dcp_size": 2, "logical_page_size": 128}]
+    for shard in shards:
+        config = dataclasses.replace(controller.storage_config, **shard)
+        with contextlib.closing(StorageBackendFactory.create_backend("dynamic", config, pool)) as backend:
+            backend.register_mem_pool_host(pool)
+            assert not backend.exists("a"), shard
+            assert backend.batch_set_v1(["a"], slots) == [True] and backend.exists("a")
 
 
 def test_c2_weights_count_and_their_name_does_not(serve, tmp_path):

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import socket
 import struct
 from collections.abc import Iterator, Sequence
@@ -36,6 +37,7 @@ class Connection:
     def __init__(self, sock: socket.socket, arena: Arena | None) -> None:
         self._sock, self._arena = sock, arena
         self._reader = io.BufferedReader(sock.makefile("rb", buffering=0), 32 << 10)
+        self._unanswered = False  # the last release
 
     def open(self, epoch: int, token: str) -> None:
         self._send(PageRequest(open={"epoch": epoch, "token": token}))
@@ -65,6 +67,9 @@ class Connection:
     def _exchange(self, request: Any) -> Iterator[None]:
         self._send(request)
         try:
+            if self._unanswered:
+                self._unanswered = False
+                self._receive()
             yield
         except BaseException:
             # Shared memory stays granted until this arrives. The socket's buffer holds it even for a frozen store.
@@ -101,28 +106,33 @@ class Connection:
         self._sock.sendall(checksum.intdigest().to_bytes(8, "little"))
 
     def read(self, keys: Sequence[bytes], spans: Sequence[Sequence[Span]], sizes: Sequence[int]) -> list[Tier]:
-        request, tiers, corrupt = PageRequest(), [], 0
+        request, corrupt = PageRequest(read={"together": self._arena is not None}), 0
         add = request.read.pages.add
         for key, size in zip(keys, sizes, strict=True):
             add(key=key, size=size)
-        sources: list[Span] = []
-        targets: list[Span] = []
         with self._exchange(request):
-            for key, page, size in zip(keys, spans, sizes, strict=True):
-                while not (grants := self._receive().grants):  # empty while the disk is at work
-                    pass
-                grant = grants[0]
-                if grant.inline:
-                    came = self._receive_payload(key, page)
-                    corrupt += not came
-                elif came := bool(granted := self._granted(grant, size)):
-                    sources += granted
-                    targets += page
-                tiers.append(_TIERS[grant.tier] if came else Tier.NONE)
-            copy(targets, sources)
+            if self._arena:
+                response = self._next_grant()
+                tiers = [_TIERS[tier] for tier in response.tiers]
+                if len(tiers) != len(keys):
+                    raise ConnectionError("the store gave the wrong number of results")
+                sources = self._granted(response.grants[0], sum(itertools.compress(sizes, tiers)))
+                copy(list(itertools.chain.from_iterable(itertools.compress(spans, tiers))), sources)
+            else:
+                tiers = []
+                for key, page in zip(keys, spans, strict=True):
+                    grant = self._next_grant().grants[0]
+                    came = grant.inline and self._receive_payload(key, page)
+                    corrupt += grant.inline and not came
+                    tiers.append(_TIERS[grant.tier] if came else Tier.NONE)
         self._send(PageRequest(release={"corrupt_pages": corrupt}))
-        self._receive()
+        self._unanswered = True  # its answer says nothing, so the next exchange takes it
         return tiers
+
+    def _next_grant(self) -> Any:
+        while not (response := self._receive()).grants:  # empty while the disk is at work
+            pass
+        return response
 
     def write(self, pages: Sequence[Page], sizes: Sequence[int], model: Any, tenant: str) -> list[bool]:
         """Returns the results of the leading pages that the store dealt with."""

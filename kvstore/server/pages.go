@@ -54,7 +54,10 @@ func (c *pageConn) exchange() error {
 	if err := c.ReadFrame(&request); err != nil {
 		return err
 	}
-	batch, serve := request.GetRead(), c.read
+	batch := request.GetRead()
+	serve := func(pages []index.Page) (*pb.PageResponse, error) {
+		return c.read(pages, batch.GetTogether() && c.unix != nil)
+	}
 	if batch == nil {
 		batch, serve = request.GetWrite(), c.write
 	}

@@ -15,7 +15,7 @@ const (
 	diskPatience = 10 * time.Second
 )
 
-func (c *pageConn) read(pages []index.Page) (*pb.PageResponse, error) {
+func (c *pageConn) read(pages []index.Page, together bool) (*pb.PageResponse, error) {
 	reads := c.tiers.startReads(pages)
 	defer c.tiers.endReads(reads)
 	var err error
@@ -25,9 +25,12 @@ func (c *pageConn) read(pages []index.Page) (*pb.PageResponse, error) {
 			err = c.await(r.load, err)
 			r.Runs = r.load.runs
 		}
-		if err == nil {
+		if err == nil && !together {
 			err = c.sendPage(r)
 		}
+	}
+	if err == nil && together {
+		err = c.WriteFrame(joinGrants(reads))
 	}
 	if err == nil {
 		err = c.Flush()
@@ -57,6 +60,24 @@ func (c *pageConn) await(l *load, err error) error {
 	}
 	<-l.done
 	return err
+}
+
+// joinGrants lists the pages' bytes in order, with neighbours as one span.
+func joinGrants(reads []reading) *pb.PageResponse {
+	tiers := make([]pb.Tier, len(reads))
+	var spans []*pb.ArenaSpan
+	for i, r := range reads {
+		left := r.Size
+		for _, run := range r.Runs {
+			n := min(run.Len, left)
+			if last := len(spans) - 1; last < 0 || spans[last].Offset+spans[last].Length != uint64(run.Start) {
+				spans = append(spans, &pb.ArenaSpan{Offset: uint64(run.Start)})
+			}
+			spans[len(spans)-1].Length += uint64(n)
+			tiers[i], left = pb.Tier(r.Tier), left-n
+		}
+	}
+	return &pb.PageResponse{Tiers: tiers, Grants: []*pb.PageGrant{{Spans: spans}}}
 }
 
 func (c *pageConn) sendPage(r *reading) error {

@@ -4,8 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
+from sglang import __version__
 from sglang.srt.environ import envs
-from sglang.srt.runtime_context import get_exec, get_model, get_serving, get_spec
+from sglang.srt.runtime_context import get_exec, get_lora, get_model, get_serving, get_spec
 
 from ..keys import weights_id
 from ..settings import Settings
@@ -23,10 +24,12 @@ def identity(config: Any, settings: Settings) -> dict[str, object]:
     model, spec, execution = get_model(), get_spec(), get_exec()
     draft, scales = spec.speculative_draft_model_path, model.quantization_param_path
     return {
-        "engine": "sglang",
+        "engine": ("sglang", __version__),
         "tenant": settings.tenant,
         "weights": weights_id(model.model_path, model.revision),
         "revision": (settings.revision, get_serving().weight_version),
+        # SGLang knows these by name and path, which stay the same when one is trained again.
+        "adapters": [weights_id(getattr(adapter, "lora_path", adapter)) for adapter in get_lora().lora_paths or ()],
         "dummy": model.load_format == "dummy",
         "overrides": model.json_model_override_args,
         "quantization": model.quantization,

@@ -63,7 +63,7 @@ def test_pages_come_back_through_a_restart(start_store, connect, eventually, tra
     client, pages = connect(store, transport=transport), some_pages(300, 40_000) | some_pages(6, 5 << 20, 2)
     assert put(client, pages, model=Model("org/m", "f" * 12, 256, pool="side"), tenant="alice") == [True] * len(pages)
     assert get(client, pages) == [Tier.RAM] * len(pages)
-    assert get(client, {"absent": b"x", "1/0": pages["1/0"] + b"longer"}) == [Tier.NONE] * 2
+    assert get(client, {"absent": b"x", "1/0": pages["1/0"] + b"longer", "1/1": pages["1/1"]}) == [Tier.NONE, Tier.NONE, Tier.RAM]
     assert arenas() == (transport == "shm")
 
     store.stop()
@@ -115,7 +115,7 @@ def test_threads_share_a_client_while_the_store_is_killed(store, connect, eventu
     assert not failures
 
 
-def test_a_bit_flipped_on_the_wire_is_a_miss(store, connect, monkeypatch):
+def test_a_bit_flipped_on_the_wire_is_a_miss(store, connect, monkeypatch, eventually):
     pages = {str(i): bytes([i]) * 100_000 for i in range(3)}
     put(connect(store), pages)
 
@@ -133,7 +133,7 @@ def test_a_bit_flipped_on_the_wire_is_a_miss(store, connect, monkeypatch):
     monkeypatch.setattr(_session.socket, "create_connection", lambda *args: Noisy(fileno=plain(*args).detach()))
     monkeypatch.setattr(Noisy, "setsockopt", lambda self, *_: self.settimeout(2))
     assert get(connect(store, transport="tcp"), pages) == [Tier.RAM, Tier.NONE, Tier.RAM]
-    assert store.metric("corrupt_pages_total", source="network") == 1
+    eventually(lambda: store.metric("corrupt_pages_total", source="network") == 1)
 
 
 def test_pages_are_found_on_the_stores_that_a_node_introduces(start_store, connect):

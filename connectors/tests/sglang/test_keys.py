@@ -26,6 +26,7 @@ CHANGES = {
     "config overrides": {"json_model_override_args": '{"rope_theta": 1}'},
     "dummy weights": {"load_format": "dummy"},
     "draft": {"speculative_draft_model_path": "other"},
+    "adapters": {"lora_paths": ["other"]},
     "tenant": {"config": {"tenant": "bob"}},
 }
 

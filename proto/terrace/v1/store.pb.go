@@ -778,8 +778,11 @@ func (x *PageOpen) GetToken() string {
 }
 
 type PageBatch struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Pages         []*PageHeader          `protobuf:"bytes,1,rep,name=pages,proto3" json:"pages,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Pages []*PageHeader          `protobuf:"bytes,1,rep,name=pages,proto3" json:"pages,omitempty"`
+	// For a read of shared memory: answer with `tiers` and one grant for all pages,
+	// which is less work for a client in a slow language.
+	Together      bool `protobuf:"varint,2,opt,name=together,proto3" json:"together,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -819,6 +822,13 @@ func (x *PageBatch) GetPages() []*PageHeader {
 		return x.Pages
 	}
 	return nil
+}
+
+func (x *PageBatch) GetTogether() bool {
+	if x != nil {
+		return x.Together
+	}
+	return false
 }
 
 // PageHeader names a page. A read needs only the key and the size.
@@ -989,7 +999,9 @@ type PageResponse struct {
 	// rest again.
 	Grants []*PageGrant `protobuf:"bytes,1,rep,name=grants,proto3" json:"grants,omitempty"`
 	// For a write's release, one entry a grant: the store has the page.
-	Stored        []bool `protobuf:"varint,2,rep,packed,name=stored,proto3" json:"stored,omitempty"`
+	Stored []bool `protobuf:"varint,2,rep,packed,name=stored,proto3" json:"stored,omitempty"`
+	// For `together`, one entry a page. The grant has the bytes of those that have a tier.
+	Tiers         []Tier `protobuf:"varint,3,rep,packed,name=tiers,proto3,enum=terrace.v1.Tier" json:"tiers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1034,6 +1046,13 @@ func (x *PageResponse) GetGrants() []*PageGrant {
 func (x *PageResponse) GetStored() []bool {
 	if x != nil {
 		return x.Stored
+	}
+	return nil
+}
+
+func (x *PageResponse) GetTiers() []Tier {
+	if x != nil {
+		return x.Tiers
 	}
 	return nil
 }
@@ -1202,9 +1221,10 @@ const file_terrace_v1_store_proto_rawDesc = "" +
 	"\x02op\"6\n" +
 	"\bPageOpen\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x06R\x05epoch\x12\x14\n" +
-	"\x05token\x18\x02 \x01(\tR\x05token\"9\n" +
+	"\x05token\x18\x02 \x01(\tR\x05token\"U\n" +
 	"\tPageBatch\x12,\n" +
-	"\x05pages\x18\x01 \x03(\v2\x16.terrace.v1.PageHeaderR\x05pages\"\xdb\x01\n" +
+	"\x05pages\x18\x01 \x03(\v2\x16.terrace.v1.PageHeaderR\x05pages\x12\x1a\n" +
+	"\btogether\x18\x02 \x01(\bR\btogether\"\xdb\x01\n" +
 	"\n" +
 	"PageHeader\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x12\n" +
@@ -1217,10 +1237,11 @@ const file_terrace_v1_store_proto_rawDesc = "" +
 	"\x05model\x18\b \x01(\v2\x15.terrace.v1.PageModelR\x05model\"L\n" +
 	"\vPageRelease\x12\x18\n" +
 	"\apublish\x18\x01 \x01(\bR\apublish\x12#\n" +
-	"\rcorrupt_pages\x18\x02 \x01(\rR\fcorruptPages\"U\n" +
+	"\rcorrupt_pages\x18\x02 \x01(\rR\fcorruptPages\"}\n" +
 	"\fPageResponse\x12-\n" +
 	"\x06grants\x18\x01 \x03(\v2\x15.terrace.v1.PageGrantR\x06grants\x12\x16\n" +
-	"\x06stored\x18\x02 \x03(\bR\x06stored\"v\n" +
+	"\x06stored\x18\x02 \x03(\bR\x06stored\x12&\n" +
+	"\x05tiers\x18\x03 \x03(\x0e2\x10.terrace.v1.TierR\x05tiers\"v\n" +
 	"\tPageGrant\x12$\n" +
 	"\x04tier\x18\x01 \x01(\x0e2\x10.terrace.v1.TierR\x04tier\x12+\n" +
 	"\x05spans\x18\x02 \x03(\v2\x15.terrace.v1.ArenaSpanR\x05spans\x12\x16\n" +
@@ -1284,25 +1305,26 @@ var file_terrace_v1_store_proto_depIdxs = []int32{
 	15, // 6: terrace.v1.PageBatch.pages:type_name -> terrace.v1.PageHeader
 	22, // 7: terrace.v1.PageHeader.model:type_name -> terrace.v1.PageModel
 	18, // 8: terrace.v1.PageResponse.grants:type_name -> terrace.v1.PageGrant
-	20, // 9: terrace.v1.PageGrant.tier:type_name -> terrace.v1.Tier
-	19, // 10: terrace.v1.PageGrant.spans:type_name -> terrace.v1.ArenaSpan
-	0,  // 11: terrace.v1.StoreService.Attach:input_type -> terrace.v1.AttachRequest
-	2,  // 12: terrace.v1.StoreService.Lookup:input_type -> terrace.v1.LookupRequest
-	4,  // 13: terrace.v1.StoreService.Lease:input_type -> terrace.v1.LeaseRequest
-	6,  // 14: terrace.v1.StoreService.Pin:input_type -> terrace.v1.PinRequest
-	8,  // 15: terrace.v1.StoreService.Demote:input_type -> terrace.v1.DemoteRequest
-	10, // 16: terrace.v1.StoreService.Stats:input_type -> terrace.v1.StatsRequest
-	1,  // 17: terrace.v1.StoreService.Attach:output_type -> terrace.v1.AttachResponse
-	3,  // 18: terrace.v1.StoreService.Lookup:output_type -> terrace.v1.LookupResponse
-	5,  // 19: terrace.v1.StoreService.Lease:output_type -> terrace.v1.LeaseResponse
-	7,  // 20: terrace.v1.StoreService.Pin:output_type -> terrace.v1.PinResponse
-	9,  // 21: terrace.v1.StoreService.Demote:output_type -> terrace.v1.DemoteResponse
-	11, // 22: terrace.v1.StoreService.Stats:output_type -> terrace.v1.StatsResponse
-	17, // [17:23] is the sub-list for method output_type
-	11, // [11:17] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	20, // 9: terrace.v1.PageResponse.tiers:type_name -> terrace.v1.Tier
+	20, // 10: terrace.v1.PageGrant.tier:type_name -> terrace.v1.Tier
+	19, // 11: terrace.v1.PageGrant.spans:type_name -> terrace.v1.ArenaSpan
+	0,  // 12: terrace.v1.StoreService.Attach:input_type -> terrace.v1.AttachRequest
+	2,  // 13: terrace.v1.StoreService.Lookup:input_type -> terrace.v1.LookupRequest
+	4,  // 14: terrace.v1.StoreService.Lease:input_type -> terrace.v1.LeaseRequest
+	6,  // 15: terrace.v1.StoreService.Pin:input_type -> terrace.v1.PinRequest
+	8,  // 16: terrace.v1.StoreService.Demote:input_type -> terrace.v1.DemoteRequest
+	10, // 17: terrace.v1.StoreService.Stats:input_type -> terrace.v1.StatsRequest
+	1,  // 18: terrace.v1.StoreService.Attach:output_type -> terrace.v1.AttachResponse
+	3,  // 19: terrace.v1.StoreService.Lookup:output_type -> terrace.v1.LookupResponse
+	5,  // 20: terrace.v1.StoreService.Lease:output_type -> terrace.v1.LeaseResponse
+	7,  // 21: terrace.v1.StoreService.Pin:output_type -> terrace.v1.PinResponse
+	9,  // 22: terrace.v1.StoreService.Demote:output_type -> terrace.v1.DemoteResponse
+	11, // 23: terrace.v1.StoreService.Stats:output_type -> terrace.v1.StatsResponse
+	18, // [18:24] is the sub-list for method output_type
+	12, // [12:18] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_terrace_v1_store_proto_init() }

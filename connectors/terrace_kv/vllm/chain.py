@@ -1,10 +1,13 @@
 """A request's keys. vLLM's own block hashes can differ between processes."""
 
+import functools
 import hashlib
 import json
 import re
+import uuid
 from array import array
 from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
 import vllm
@@ -45,6 +48,16 @@ def _portable(value: Any) -> Any:
     return {str(k): _portable(v) for k, v in value.items() if k not in ("_name_or_path", "_commit_hash", "transformers_version")}
 
 
+@functools.lru_cache(1024)
+def _adapter(loaded_as: int, path: str) -> str:
+    """Its files may change while vLLM goes on with what it loaded, so they are read once."""
+    try:
+        config = Path(path, "adapter_config.json")
+        return weights_id(path) + (config.read_bytes().hex() if config.exists() else "")
+    except OSError:
+        return uuid.uuid4().hex
+
+
 def page_key(link: bytes, lane: int, shard: int) -> bytes:
     return hashlib.sha256(b"%s%d/%d" % (link, lane, shard)).digest()
 
@@ -55,11 +68,13 @@ class Chain:
     def __init__(self, request: Any, namespace: Namespace, tenant: str, page_size: int, life: str) -> None:
         self._request, self._page_size = request, page_size
         lora = request.lora_request
+        if lora and lora.load_inplace:
+            _adapter.cache_clear()
         self._last = namespace.key(
             Namespace(
                 tenant=tenant,
                 salt=request.cache_salt or "",
-                lora=lora and (lora.lora_name, weights_id(lora.lora_path)),
+                lora=lora and (lora.lora_name, _adapter(lora.lora_int_id, lora.lora_path)),
                 life=life,
             ).key(b"")
         )

@@ -99,7 +99,7 @@ class Planner:
         state = self._states[request.request_id]
         state.device_tokens, state.running = device_tokens, False
         pages = state.chain.extend(request.num_tokens - 1)
-        if not pages or request.skip_reading_prefix_cache or state.loads >= _LOADS:
+        if not pages or state.loads >= _LOADS:
             state.match = Match.nothing(self._lanes, pages)
             return 0
         if state.lookup is None:
@@ -169,7 +169,7 @@ class Planner:
         usable = match.usable(state.device_tokens // size)
         reason = match.reason(matched, usable)
         # A load that fell short. A window that vLLM replays is less than a page.
-        if state.loads > 1 and usable < len(match.pages[0]) or tokens <= (usable - 1) * size:
+        if (state.loads > 1 and usable < len(match.pages[0])) or (state.loads and tokens <= (usable - 1) * size):
             reason = "evicted" if self._store.available() else "store_unavailable"
         pages = len(match.pages[0])
         count = min(pages, _LANDMARKS)

@@ -1,5 +1,6 @@
 """Real vLLM engines on the CPU: in this process for the tiny checkpoints, and as servers for the real model."""
 
+import functools
 import gc
 import importlib.metadata
 import os
@@ -110,8 +111,19 @@ class Engine:
         gc.unfreeze()
 
 
+@pytest.fixture(scope="session")
+def _kernels():
+    """vLLM expects to register them once in a process, and fails to do it again after drafting."""
+    from vllm.platforms.cpu import CpuPlatform
+
+    once = staticmethod(functools.cache(CpuPlatform.register_triton_kernel_overrides))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(CpuPlatform, "register_triton_kernel_overrides", once)
+        yield
+
+
 @pytest.fixture
-def engine():
+def engine(_kernels):
     """Starts an engine, after stopping the last one: vLLM keeps a worker's connector in a global."""
     running = []
 

@@ -175,10 +175,10 @@ def test_a_frozen_or_absent_store_is_a_miss(engine, store, tokens, eventually):
 
 @BOTH
 def test_preempted_requests_keep_their_answers(engine, store, tokens, kind):
-    prompts = [tokens(150 + 40 * n, n) for n in range(5)]
+    prompts = [tokens(20 + 2 * n, n) for n in range(5)]
     plain = engine(None, **kind)
     expected = [plain.ask(prompt, 140) for prompt in prompts]
-    e = engine(store, max_model_len=512, num_gpu_blocks_override=40, **kind)
+    e = engine(store, max_model_len=256, max_num_batched_tokens=64, num_gpu_blocks_override=22, **kind)
     for prompt in prompts:
         e.add(prompt, 140)
     requests = list(e.scheduler.requests.values())

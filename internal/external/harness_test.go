@@ -183,9 +183,11 @@ func has(t *testing.T, whole any, parts ...string) {
 	if !isText {
 		text = string(must(json.Marshal(whole)))
 	}
-	for rest, found := text, false; len(parts) > 0; parts = parts[1:] {
-		if _, rest, found = strings.Cut(rest, parts[0]); !found {
-			t.Fatalf("no %s in its place in\n%s", parts[0], text)
+	rest := text
+	for _, part := range parts {
+		var found bool
+		if _, rest, found = strings.Cut(rest, part); !found {
+			t.Fatalf("no %s in its place in\n%s", part, text)
 		}
 	}
 }

@@ -39,10 +39,30 @@ var ErrDevice = errors.New("the device failed")
 
 // Runner is a loaded model. It is not safe for concurrent use.
 type Runner interface {
-	// Step appends each sequence's tokens to its pages in kv. It returns a
-	// token for each sequence that has a Sample, in order.
+	// Step appends each sequence's tokens to its pages in kv. For each sequence that
+	// has a Sample it returns, in order, 1 + Drafts tokens: the one that follows the
+	// last certain token, and the one that follows each draft if that is accepted.
+	// Those after the first that differs from its draft mean nothing.
 	Step(kv device.Buffer, batch []Seq) ([]sample.Token, error)
 	Close()
+}
+
+// Drafter is a Runner that can run its program's Draft.
+type Drafter interface {
+	// Draft returns a block of guesses for each sequence, in order. A sequence's
+	// Tokens are its next token, and then the draft's Mask up to a block. Their KV
+	// lands in the draft's layers, where the next Step overwrites what it keeps.
+	// Guesses are sampled with the seed and filters of its Sample, but no penalty,
+	// bias or mask. No step may be queued.
+	Draft(kv device.Buffer, batch []Seq) ([]Guess, error)
+}
+
+// Guess is a drafted token.
+type Guess struct {
+	ID int32 // or sample.Invalid
+	// Confidence is the log-odds that it is accepted if those before it are. It is
+	// zero if the draft has no such head.
+	Confidence float32
 }
 
 // Pipeline is a Runner whose device can go on to the next decode step while the
@@ -52,7 +72,7 @@ type Pipeline interface {
 	Start(kv device.Buffer, batch []Seq) error
 	// Repeat queues one more step, in which each sequence takes the token that it
 	// sampled in the last. That must have been a step of one sampled token for
-	// each, none with a mask, and no token may start a page. At most two steps
+	// each, none with a mask or drafts, and no token may start a page. At most two steps
 	// may be queued.
 	Repeat()
 	// Finish waits for the oldest queued step.
@@ -68,8 +88,24 @@ type Seq struct {
 	// Blocks[g][p*n : (p+1)*n], where n is Layout.PageBlocks(g). Entries for
 	// pages behind the window are not read.
 	Blocks [][]int32
+	// Shared is how many leading positions lie in the same whole pages of the full
+	// group as those of the sequence before it in the batch. Attention reads them
+	// once for both. It changes no result on the CPU, and may be understated.
+	Shared int
 	// Sample, if set, asks for the token that follows.
 	Sample *sample.Request
-	// Logits, if set beside Sample, receives the logits it was picked from.
+	// Drafts is how many of the last Tokens are guesses. It needs a Sample without a
+	// mask. To take back rejected ones, start the next step at their position.
+	Drafts int
+	// Logits, if set beside Sample, receives the logits that each token or guess was
+	// picked from, one row after another.
 	Logits []float32
+}
+
+// Picks is the number of tokens that Step returns for the sequence.
+func (s Seq) Picks() int {
+	if s.Sample == nil {
+		return 0
+	}
+	return 1 + s.Drafts
 }

@@ -90,3 +90,12 @@ func (l Layout) InUse(group int, s Seq) (first int, blocks []int32) {
 	}
 	return first, s.Blocks[group][first:end]
 }
+
+// Shared is the most that Seq.Shared can be, for b after a.
+func (l Layout) Shared(a, b Seq) int {
+	n, same := l.PageBlocks(0), 0
+	for most := min(a.Pos, b.Pos) / l.PageSize * n; same < most && a.Blocks[0][same] == b.Blocks[0][same]; {
+		same++
+	}
+	return same / n * l.PageSize
+}

@@ -1,6 +1,9 @@
 package engine
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // Limits bound every step.
 type Limits struct {
@@ -8,6 +11,9 @@ type Limits struct {
 	Tokens   int // new tokens in a step
 	Seqs     int // sequences in a step
 	Context  int // tokens in a sequence
+	// Drafts is the most guesses in a step, where they count as Tokens too, or in a
+	// draft pass.
+	Drafts int
 }
 
 // CheckShape returns an error that continues a sentence about an engine.
@@ -23,8 +29,8 @@ func (l Limits) CheckShape(kv KVShape, maxHeadDim int) error {
 
 // CheckStep checks every index that a step's kernels will follow.
 func (l Limits) CheckStep(layout *Layout, batch []Seq, blocks, vocab int) error {
-	tokens := 0
-	for _, s := range batch {
+	tokens, drafts := 0, 0
+	for i, s := range batch {
 		if len(s.Tokens) == 0 || s.Pos < 0 || s.Pos+len(s.Tokens) > l.Context || len(s.Blocks) != len(layout.Groups) {
 			return fmt.Errorf("sequence has %d tokens at %d and %d page tables", len(s.Tokens), s.Pos, len(s.Blocks))
 		}
@@ -33,14 +39,29 @@ func (l Limits) CheckStep(layout *Layout, batch []Seq, blocks, vocab int) error 
 				return fmt.Errorf("page table of group %d lacks pages for position %d", group, s.Pos)
 			}
 		}
+		if s.Shared != 0 && (i == 0 || s.Shared < 0 || s.Shared > layout.Shared(batch[i-1], s)) {
+			return fmt.Errorf("sequence does not share %d positions with the one before", s.Shared)
+		}
+		if drafts += s.Drafts; s.Drafts != 0 && (s.Drafts < 0 || s.Drafts >= len(s.Tokens) || s.Sample == nil || s.Sample.Mask != nil) {
+			return fmt.Errorf("sequence of %d tokens cannot have %d drafts", len(s.Tokens), s.Drafts)
+		}
 		if tokens += len(s.Tokens); !within(s.Tokens, vocab) {
 			return fmt.Errorf("token outside the vocabulary of %d", vocab)
 		}
 	}
-	if len(batch) == 0 || len(batch) > l.Seqs || tokens > l.Tokens {
+	if len(batch) == 0 || len(batch) > l.Seqs || tokens > l.Tokens || drafts > l.Drafts {
 		return fmt.Errorf("step of %d tokens in %d sequences is outside %+v", tokens, len(batch), l)
 	}
 	return nil
+}
+
+// CheckDraft is CheckStep for a pass of the draft, which may be nil.
+func (l Limits) CheckDraft(layout *Layout, d *Draft, batch []Seq, blocks int) error {
+	if d == nil || slices.ContainsFunc(batch, func(s Seq) bool { return len(s.Tokens) != d.Block || s.Sample == nil || s.Drafts != 0 }) {
+		return fmt.Errorf("a draft pass needs a draft, and a block to sample for each sequence")
+	}
+	l.Tokens = l.Drafts
+	return l.CheckStep(layout, batch, blocks, d.Logits.Width)
 }
 
 func within(indexes []int32, n int) bool {

@@ -3,9 +3,28 @@ package engine
 // Program is a model's forward pass.
 type Program struct {
 	Ops []Op
-	// Logits is the result, with a row for each sequence that samples.
+	// Logits is the result, with a row for each token that is picked.
 	Logits *Value
 	KV     KVShape
+	// Draft may be nil. Its layers are the last of the full group, and Ops fills them.
+	Draft *Draft
+}
+
+// Draft is a pass that guesses a block of tokens at once. It shares no Value with
+// the program's own operations, but may share weights, and has the same KV heads.
+type Draft struct {
+	Block int
+	// Mask stands for each token after a block's first.
+	Mask int32
+	// Ops run over every row of the blocks, and have no Select.
+	Ops []Op
+	// Chain then runs for each position of the block in turn, with a row for each
+	// sequence, before that position's guess is picked. Its Embed takes the token
+	// before the guess. It adds to that position's rows of Logits and Confidence,
+	// and its other values are its own. It may be empty.
+	Chain []Op
+	// Confidence has one column, or is nil.
+	Logits, Confidence *Value
 }
 
 // Value is an activation: a matrix with one row for each token of the step.
@@ -42,6 +61,9 @@ type Norm struct {
 	Eps     float32
 	Add     bool
 }
+
+// Cast copies a float32 value to an operand.
+type Cast struct{ Out, In *Value }
 
 // Linear is In·Wᵀ + Bias. With Add, the result is added to Out.
 type Linear struct {
@@ -80,7 +102,8 @@ type Rope struct {
 type Slot struct{ Group, Layer int }
 
 // WriteKV splits QKV into heads, normalises and rotates queries and keys, puts
-// the queries in Q, and appends the keys and values to the pages.
+// the queries in Q, and appends the keys and values to the pages. If Q is nil,
+// QKV has no queries.
 type WriteKV struct {
 	Q, QKV       *Value
 	QNorm, KNorm []float32 // may be nil
@@ -94,15 +117,18 @@ type Attend struct {
 	Out, Q *Value
 	Scale  float32
 	Window int // as in Group
-	Slot   Slot
+	// Whole lets a token see the later ones of its step too. Window is then zero.
+	Whole bool
+	Slot  Slot
 }
 
-// Select keeps only the rows that are sampled from, in these values and for all
-// later operations. Once the last KV is written, no other row matters.
+// Select keeps only the rows that tokens are picked from, in these values and for
+// all later operations. Once the last KV is written, no other row matters.
 type Select struct{ Values []*Value }
 
 func (Embed) op()   {}
 func (Norm) op()    {}
+func (Cast) op()    {}
 func (Linear) op()  {}
 func (Gated) op()   {}
 func (WriteKV) op() {}

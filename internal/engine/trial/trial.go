@@ -82,8 +82,8 @@ func (r *Rig) poison(blocks []int32) error {
 	return r.stream.Record().Wait()
 }
 
-// Step runs all the sequences and moves them on. Pages that fall behind the
-// window become NaNs again.
+// Step runs all the sequences and moves them on, as if every draft were accepted.
+// Pages that fall behind the window become NaNs again.
 func (r *Rig) Step() ([]sample.Token, error) {
 	tokens, err := r.Runner.Step(r.KV, r.Seqs)
 	for i := range r.Seqs {

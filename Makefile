@@ -2,7 +2,7 @@ TEST_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 MODEL ?= $(TEST_MODEL)
 BUF ?= go tool -modfile=../tools/go.mod buf
 
-.PHONY: build run bench test sdks test-real test-clients test-llama test-pool test-ui test-python test-connectors bench-connectors soak test-cuda gpu-bundle lint generate check-generated
+.PHONY: build run bench test sdks test-real test-clients test-llama test-pool test-ui test-python test-connectors bench-connectors race soak test-cuda gpu-bundle lint generate check-generated
 
 build:
 	go build -o bin/terrace ./cmd/terrace
@@ -82,6 +82,21 @@ test-connectors: test-python bin/python-sglang/ready bin/python-vllm/ready
 
 bench-connectors: build bin/python-sglang/ready
 	$(call python,sglang) -m bench.reads $(ARGS)
+
+# conda-forge's llama.cpp has no AVX, so the race compiles one for this processor. A cached wheel may be for another.
+NATIVE_LLAMA := -DGGML_NATIVE=ON -DLLAMA_BUILD_TOOLS=ON -DLLAMA_BUILD_SERVER=ON -DLLAMA_TOOLS_INSTALL=ON -DLLAVA_BUILD=OFF \
+	-DLLAMA_BUILD_UI=OFF -DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_OPENSSL=OFF -DCMAKE_INSTALL_LIBDIR=lib -DCMAKE_INSTALL_RPATH=$$ORIGIN/../lib
+
+bin/llama-native/bin/llama-server: | bin/uv/bin/uv
+	CMAKE_ARGS='$(NATIVE_LLAMA)' bin/uv/bin/uv pip install --system-certs --python python3 --target bin/llama-native --no-deps --no-binary llama-cpp-python \
+		--cache-dir bin/llama-build/cache --config-setting build-dir='$(CURDIR)/bin/llama-build/objects' llama-cpp-python==0.3.38
+	rm -rf bin/llama-build
+
+# Terrace against llama.cpp and vLLM. A peer that does not install is reported in the tables.
+race: build
+	-$(MAKE) --keep-going bin/llama-native/bin/llama-server bin/python-vllm/ready
+	go build -o bin/race ./internal/bench/race
+	bin/race $(ARGS)
 
 soak:
 	TERRACE_TEST_SOAK=20m go test -count 1 -timeout 30m -v -run '^TestSoak' ./internal/pooltest

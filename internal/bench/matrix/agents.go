@@ -17,6 +17,8 @@ import (
 // AgentOptions describes the replay of a trace.
 type AgentOptions struct {
 	Trace *replay.Trace
+	// Skip leaves out the first conversations. With a Seed, it continues another run.
+	Skip int
 	// Conversations and Requests limit the whole run, unless they are zero.
 	Conversations, Requests int
 	// Concurrency is how many conversations run at once, four by default.
@@ -71,7 +73,8 @@ type Percentiles struct {
 	P99 float64 `json:"p99"`
 }
 
-func percentiles(values []float64) *Percentiles {
+// PercentilesOf sorts the values, of which there must be one at least.
+func PercentilesOf(values []float64) *Percentiles {
 	slices.Sort(values)
 	at := func(p float64) float64 { return values[int(math.Ceil(p*float64(len(values))/100))-1] }
 	return &Percentiles{at(50), at(95), at(99)}
@@ -80,7 +83,7 @@ func percentiles(values []float64) *Percentiles {
 // RunAgents replays conversations, each request as soon as the one before it is answered.
 // With an error it may also return what it had measured by then.
 func RunAgents(ctx context.Context, s Server, o AgentOptions) (*Report, error) {
-	conversations := choose(o.Trace.Conversations(), o.Conversations, o.Requests)
+	conversations := choose(o.Trace.Conversations()[o.Skip:], o.Conversations, o.Requests)
 	return measure(ctx, s, func(b *bench, r *Report) error {
 		if o.Scale == 0 {
 			o.Scale = fitScale(conversations, cmp.Or(b.ContextLength, MaxTokens))
@@ -121,7 +124,7 @@ func (a *Agents) sum(took time.Duration) {
 		}
 	}
 	if a.Answered, a.Seconds = len(firstTokens), took.Seconds(); a.Answered > 0 {
-		a.FirstToken, a.PromptPerSecond, a.CompletionPerSecond = percentiles(firstTokens), prompt/a.Seconds, completion/a.Seconds
+		a.FirstToken, a.PromptPerSecond, a.CompletionPerSecond = PercentilesOf(firstTokens), prompt/a.Seconds, completion/a.Seconds
 	}
 	if reported {
 		a.CachedShare = new(cached / prompt)

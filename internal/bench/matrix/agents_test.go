@@ -107,7 +107,7 @@ func TestPercentilesAreByNearestRank(t *testing.T) {
 	for i := range 200 {
 		values = append(values, float64(200-i))
 	}
-	if many, one := *percentiles(values), *percentiles([]float64{7}); many != (Percentiles{100, 190, 198}) || one != (Percentiles{7, 7, 7}) {
+	if many, one := *PercentilesOf(values), *PercentilesOf([]float64{7}); many != (Percentiles{100, 190, 198}) || one != (Percentiles{7, 7, 7}) {
 		t.Errorf("got %v and %v", many, one)
 	}
 }

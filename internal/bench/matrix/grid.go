@@ -168,7 +168,7 @@ func (g *grid) prefill(ctx context.Context, target Tokens, text string) (*Prefil
 		warm = append(warm, r.firstTokenSeconds())
 	}
 	seconds := cold.firstTokenSeconds()
-	return &Prefill{cold.prompt, cold.cached, float64(cold.prompt) / seconds, seconds, percentiles(warm).P50}, nil
+	return &Prefill{cold.prompt, cold.cached, float64(cold.prompt) / seconds, seconds, PercentilesOf(warm).P50}, nil
 }
 
 // cell adds to the row's prompts, if it needs more, and warms the cache with each.

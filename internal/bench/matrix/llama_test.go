@@ -4,11 +4,13 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/bench/race/gguf"
 	"github.com/terrace-kv/terrace/internal/testmodel"
 	"github.com/terrace-kv/terrace/internal/testproc"
 )
@@ -18,7 +20,8 @@ func TestLlamaServerCountsAgree(t *testing.T) {
 	if program == "" {
 		t.Skip("needs llama.cpp: run make test-llama")
 	}
-	model := writeGGUF(t, testmodel.Real(t))
+	model := filepath.Join(t.TempDir(), "model.gguf")
+	check(t, gguf.Convert(testmodel.Real(t), model, gguf.F32))
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
 	check(t, l.Close())

@@ -20,6 +20,8 @@ type Server struct {
 	// Model and ContextLength are asked of the server if they are not set.
 	Model         string
 	ContextLength int
+	// Greedy asks for temperature 0, in place of the server's own default.
+	Greedy bool
 	// Timeout is how long it may be silent or away, ten minutes by default.
 	Timeout time.Duration
 	// Progress, if set, is called by one goroutine at a time.

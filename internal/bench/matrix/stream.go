@@ -59,11 +59,15 @@ func (c *client) all(ctx context.Context, prompts []string, maxTokens int, silen
 	replies, bodies := make([]*reply, len(prompts)), map[string][]byte{}
 	for _, prompt := range prompts {
 		if bodies[prompt] == nil {
-			bodies[prompt], _ = json.Marshal(map[string]any{ // these types always encode
+			body := map[string]any{
 				"model": c.Model, "messages": []map[string]string{{"role": "user", "content": prompt}},
 				"max_tokens": maxTokens, "ignore_eos": true, "stream": true,
 				"stream_options": map[string]bool{"include_usage": true, "continuous_usage_stats": true},
-			})
+			}
+			if c.Greedy {
+				body["temperature"] = 0
+			}
+			bodies[prompt], _ = json.Marshal(body) // these types always encode
 		}
 	}
 	var streams sync.WaitGroup

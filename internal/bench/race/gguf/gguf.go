@@ -1,29 +1,38 @@
-package matrix
+// Package gguf converts SmolLM2 for llama.cpp, whose own converter needs PyTorch.
+package gguf
 
 import (
 	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"testing"
+
+	"github.com/x448/float16"
 
 	"github.com/terrace-kv/terrace/internal/safetensors"
 )
 
-var ggufNames = strings.NewReplacer(
+// Type is an element type, by GGUF's number for it.
+type Type uint32
+
+// The types that Convert writes.
+const F32, F16, BF16 Type = 0, 1, 30
+
+var names = strings.NewReplacer(
 	"model.embed_tokens", "token_embd", "model.norm", "output_norm", "model.layers", "blk",
 	"input_layernorm", "attn_norm", "post_attention_layernorm", "ffn_norm",
 	"self_attn.q_proj", "attn_q", "self_attn.k_proj", "attn_k", "self_attn.v_proj", "attn_v", "self_attn.o_proj", "attn_output",
 	"mlp.gate_proj", "ffn_gate", "mlp.up_proj", "ffn_up", "mlp.down_proj", "ffn_down",
 )
 
-type ggufWriter struct{ bytes.Buffer }
+type writer struct{ bytes.Buffer }
 
-func (w *ggufWriter) put(values ...any) {
+func (w *writer) put(values ...any) {
 	for _, v := range values {
 		if s, ok := v.(string); ok {
 			w.put(uint64(len(s)), []byte(s))
@@ -33,7 +42,7 @@ func (w *ggufWriter) put(values ...any) {
 	}
 }
 
-func (w *ggufWriter) field(key string, value any) {
+func (w *writer) field(key string, value any) {
 	const kindUint32, kindInt32, kindFloat32, kindString, kindArray uint32 = 4, 5, 6, 8, 9
 	switch w.put(key); v := value.(type) {
 	case float64:
@@ -54,8 +63,8 @@ func (w *ggufWriter) field(key string, value any) {
 	}
 }
 
-// writeGGUF converts SmolLM2 to float32 GGUF. llama.cpp's own converter needs PyTorch.
-func writeGGUF(t *testing.T, dir string) string {
+// describe returns the metadata of the model and its tokenizer.
+func describe(dir string) (fields map[string]any, headDim int, err error) {
 	var config, chat map[string]any
 	var tokenizer struct {
 		Added []struct{ ID int } `json:"added_tokens"`
@@ -66,8 +75,12 @@ func writeGGUF(t *testing.T, dir string) string {
 	}
 	for name, into := range map[string]any{"config.json": &config, "tokenizer_config.json": &chat, "tokenizer.json": &tokenizer} {
 		text, err := os.ReadFile(filepath.Join(dir, name))
-		check(t, err)
-		check(t, json.Unmarshal(text, into))
+		if err != nil {
+			return nil, 0, err
+		}
+		if err := json.Unmarshal(text, into); err != nil {
+			return nil, 0, fmt.Errorf("%s: %w", name, err)
+		}
 	}
 	const normal, control = 1, 3
 	tokens, kinds := make([]string, len(tokenizer.Model.Vocab)), slices.Repeat([]int32{normal}, len(tokenizer.Model.Vocab))
@@ -77,7 +90,7 @@ func writeGGUF(t *testing.T, dir string) string {
 	for _, added := range tokenizer.Added {
 		kinds[added.ID] = control
 	}
-	fields := map[string]any{
+	fields = map[string]any{
 		"general.architecture": "llama", "llama.context_length": config["max_position_embeddings"],
 		"llama.block_count": config["num_hidden_layers"], "llama.embedding_length": config["hidden_size"],
 		"llama.feed_forward_length": config["intermediate_size"], "llama.rope.freq_base": float32(config["rope_theta"].(float64)),
@@ -88,39 +101,67 @@ func writeGGUF(t *testing.T, dir string) string {
 		"tokenizer.ggml.tokens": tokens, "tokenizer.ggml.token_type": kinds, "tokenizer.ggml.merges": tokenizer.Model.Merges,
 		"tokenizer.ggml.bos_token_id": config["bos_token_id"], "tokenizer.ggml.eos_token_id": config["eos_token_id"],
 	}
+	return fields, int(config["hidden_size"].(float64) / config["num_attention_heads"].(float64)), nil
+}
+
+// Convert writes the BF16 checkpoint in dir to path, with its matrices in the given type.
+func Convert(dir, path string, matrices Type) error {
+	fields, headDim, err := describe(dir)
+	if err != nil {
+		return err
+	}
 	weights, err := safetensors.Open(dir)
-	check(t, err)
+	if err != nil {
+		return err
+	}
 	defer func() { _ = weights.Close() }()
 
-	var head ggufWriter
+	var head writer
 	var data []byte
 	head.put([]byte("GGUF"), uint32(3), uint64(len(weights.Names())), uint64(len(fields)))
 	for key, value := range fields {
 		head.field(key, value)
 	}
-	headDim := int(config["hidden_size"].(float64) / config["num_attention_heads"].(float64))
 	for _, name := range weights.Names() {
 		tensor, _ := weights.Tensor(name)
 		if tensor.DType != "BF16" {
-			t.Fatalf("%s is %s", name, tensor.DType)
+			return fmt.Errorf("%s is %s, not BF16", name, tensor.DType)
 		}
-		head.put(ggufNames.Replace(name), uint32(len(tensor.Shape)))
+		element := matrices
+		if len(tensor.Shape) == 1 {
+			element = F32 // llama.cpp takes norms in no other type
+		}
+		head.put(names.Replace(name), uint32(len(tensor.Shape)))
 		for _, n := range slices.Backward(tensor.Shape) {
 			head.put(uint64(n))
 		}
-		head.put(uint32(0), uint64(len(data))) // float32, at this offset
+		head.put(element, uint64(len(data)))
+		rotated := strings.Contains(name, "q_proj") || strings.Contains(name, "k_proj")
 		rows := slices.Collect(slices.Chunk(tensor.Data, 2*tensor.Shape[len(tensor.Shape)-1]))
 		for i := range rows {
 			// llama.cpp rotates neighbours, where transformers pairs the halves of a head.
-			if j := i % headDim; strings.Contains(name, "q_proj") || strings.Contains(name, "k_proj") {
+			if j := i % headDim; rotated {
 				i += j/2 + j%2*headDim/2 - j
 			}
-			for value := range slices.Chunk(rows[i], 2) {
-				data = append(data, 0, 0, value[0], value[1])
-			}
+			data = element.appendRow(data, rows[i])
+		}
+		data = align(data)
+	}
+	return os.WriteFile(path, append(align(head.Bytes()), data...), 0o666)
+}
+
+func align(b []byte) []byte { return append(b, make([]byte, -len(b)&31)...) }
+
+func (t Type) appendRow(data, bf16 []byte) []byte {
+	if t == BF16 {
+		return append(data, bf16...)
+	}
+	for value := range slices.Chunk(bf16, 2) {
+		if bits := uint32(binary.LittleEndian.Uint16(value)) << 16; t == F16 {
+			data = binary.LittleEndian.AppendUint16(data, float16.Fromfloat32(math.Float32frombits(bits)).Bits())
+		} else {
+			data = binary.LittleEndian.AppendUint32(data, bits)
 		}
 	}
-	path := filepath.Join(t.TempDir(), "smollm2.gguf")
-	check(t, os.WriteFile(path, slices.Concat(head.Bytes(), make([]byte, -head.Len()&31), data), 0o600))
-	return path
+	return data
 }

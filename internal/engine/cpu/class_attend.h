@@ -4,6 +4,8 @@
 // is the block's highest score, the sum of its weights, and its weighted values.
 // Positions the query can't see get a weight of exactly zero, so it makes no
 // difference how many of them a tile covers for the sake of its other rows.
+// Nor does it matter whose those are, so sequences that have a block in the same
+// pages read it together.
 
 // Turns one row of scores into weights, in base 2, of which [lo, hi) are seen.
 INLINE void softmax(float *scores, operand *weights, int n, int lo, int hi, float scale, float *stats) {
@@ -27,15 +29,27 @@ INLINE void softmax(float *scores, operand *weights, int n, int lo, int hi, floa
 	stats[RESULT_SUM] = lane_sum(sum);
 }
 
-// Writes the results over one block for up to SCORE_ROWS rows of a unit.
-static void attend_block(const struct engine *e, struct scratch *s, const struct unit *u, int row, int rows, int block,
-                         float *results) {
+// Rows [first, end) of a unit, which have one block in the same pages.
+struct readers {
+	int head, block, first, end;
+};
+
+static struct readers find_readers(const struct scratch *s, const struct unit *u, int block, int first) {
+	int end = first + 1;
+	while (end < u->rows && (s->seqs[end] == s->seqs[end - 1] || s->seqs[end]->shared >= (block + 1) * FOLD)) end++;
+	return (struct readers){u->head, block, first, end};
+}
+
+// Writes the results over the block for up to SCORE_ROWS of its readers.
+static void attend_block(const struct engine *e, struct scratch *s, const struct readers *all, int row, int rows, float *results) {
 	const struct op *op = e->op;
+	const struct seq *seq = s->seqs[all->first];
 	const int padded = padded_dim(e), width = result_width(e), strip_words = STRIP * padded / 2;
-	const int begin = max_int(block * FOLD, window_start(op, unit_pos(e, u, row)) / STRIP * STRIP);
-	const int end = min_int((block + 1) * FOLD, unit_pos(e, u, row + rows - 1) + 1);
+	const int next_block = (all->block + 1) * FOLD, leads = row == all->first;
+	const int begin = max_int(all->block * FOLD, window_start(op, s->last[row]) / STRIP * STRIP);
+	const int end = min_int(next_block, s->last[row + rows - 1] + 1);
 	const int64_t to_values = e->g.fp8 ? FOLD * padded / 2 : values_offset(e);
-	if (e->g.fp8 && row == 0) widen_block(e, s, u, block);
+	if (e->g.fp8 && leads) widen_block(e, s, seq, all->head, begin, min_int(next_block, s->last[all->end - 1] + 1));
 	if (begin >= end) {
 		for (int r = 0; r < rows; r++) results[r * width + padded + RESULT_SUM] = 0;
 		return;
@@ -46,11 +60,11 @@ static void attend_block(const struct engine *e, struct scratch *s, const struct
 		int pos = begin + i * STRIP;
 		if (e->g.fp8) keys[i] = s->widened + pos % FOLD * padded / 2;
 		else if (in_page) keys[i] = keys[i - 1] + strip_words;
-		else keys[i] = strip_keys(e, u->seq, u->head, pos), in_page = (e->g.page_size - pos % e->g.page_size) / STRIP;
+		else keys[i] = strip_keys(e, seq, all->head, pos), in_page = (e->g.page_size - pos % e->g.page_size) / STRIP;
 	}
 
 	struct product qk = {.a = (operand *)s->queries + row * padded, .a_stride = padded, .b_stride = STRIP,
-	                     .pairs = e->g.head_dim / 2, .sums_stride = FOLD, .from_zero = 1, .ahead = row ? 0 : to_values};
+	                     .pairs = e->g.head_dim / 2, .sums_stride = FOLD, .from_zero = 1, .ahead = leads ? to_values : 0};
 	for (int i = 0; i < strips; i += PANEL / STRIP) {
 		int n = min_int(strips - i, PANEL / STRIP);
 		for (int j = 0; j < n; j++) qk.b[j] = keys[i + j];
@@ -60,15 +74,14 @@ static void attend_block(const struct engine *e, struct scratch *s, const struct
 
 	operand *weights = (operand *)s->weights;
 	for (int r = 0; r < rows; r++) {
-		int pos = unit_pos(e, u, row + r);
+		int pos = s->last[row + r];
 		softmax(s->scores + r * FOLD, weights + r * FOLD, strips * STRIP, max_int(window_start(op, pos) - begin, 0),
 		        min_int(pos + 1, end) - begin, op->scale * LOG2_E, results + r * width + padded);
 	}
 
 	// Values are read in runs of strips that are neighbours in memory.
 	struct product pv = {.a_stride = FOLD, .b_stride = padded, .sums_stride = width};
-	if (row == 0 && !e->g.fp8 && block + 1 < u->first_block + u->blocks)
-		pv.ahead = strip_keys(e, u->seq, u->head, (block + 1) * FOLD) - (keys[0] + to_values);
+	if (leads && !e->g.fp8 && s->last[row] >= next_block) pv.ahead = strip_keys(e, seq, all->head, next_block) - (keys[0] + to_values);
 	for (int i = 0, n; i < strips; i += n) {
 		for (n = 1; i + n < strips && keys[i + n] == keys[i] + n * strip_words;) n++;
 		pv.a = weights + i * STRIP;
@@ -104,8 +117,21 @@ static void merge(const struct engine *e, float *state, const float *results, in
 
 // A unit's row within a value that has all the heads side by side.
 static operand *head_of(const struct engine *e, const struct value *v, const struct unit *u, int row) {
-	int share = e->heads / e->g.kv_heads, index = u->row + row;
-	return (operand *)row_of(v, u->seq->row + index / share) + (u->head * share + index % share) * e->g.head_dim;
+	int share = heads_per_kv(e), index = u->row + row;
+	return (operand *)row_of(v, index / share) + (u->head * share + index % share) * e->g.head_dim;
+}
+
+// Leaves one block's results for a unit in partials, or without those folds them into its state.
+static void attend_rows(const struct engine *e, struct scratch *s, const struct unit *u, int block, float *partials) {
+	const int width = result_width(e);
+	for (struct readers all = {0}; all.end < u->rows;) {
+		all = find_readers(s, u, block, all.end);
+		for (int r = all.first; r < all.end; r += SCORE_ROWS) {
+			int rows = min_int(all.end - r, SCORE_ROWS);
+			attend_block(e, s, &all, r, rows, partials ? partials + r * width : s->block);
+			if (!partials) merge(e, s->state + r * width, s->block, rows);
+		}
+	}
 }
 
 static void attend_task(void *arg, int task, int thread) {
@@ -118,21 +144,17 @@ static void attend_task(void *arg, int task, int thread) {
 	for (int r = 0; r < u->rows; r++) {
 		memcpy((operand *)s->queries + r * padded, head_of(e, &e->op->in, u, r), head_bytes);
 		s->state[r * width + padded + RESULT_SUM] = 0;
+		int token = (u->row + r) / heads_per_kv(e);
+		s->seqs[r] = e->owners[token];
+		s->last[r] = last_seen(e, token);
 	}
 	if (u->partials) {
 		int block = e->tasks[task].block;
-		for (int r = 0; r < u->rows; r += SCORE_ROWS)
-			attend_block(e, s, u, r, min_int(u->rows - r, SCORE_ROWS), u->first_block + block,
-			             u->partials + (block * u->rows + r) * width);
+		attend_rows(e, s, u, u->first_block + block, u->partials + block * u->rows * width);
 		if (atomic_fetch_sub(&u->pending, 1) > 1) return;
 		for (block = 0; block < u->blocks; block++) merge(e, s->state, u->partials + block * u->rows * width, u->rows);
 	} else {
-		for (int block = 0; block < u->blocks; block++)
-			for (int r = 0; r < u->rows; r += SCORE_ROWS) {
-				int rows = min_int(u->rows - r, SCORE_ROWS);
-				attend_block(e, s, u, r, rows, u->first_block + block, s->block);
-				merge(e, s->state + r * width, s->block, rows);
-			}
+		for (int block = 0; block < u->blocks; block++) attend_rows(e, s, u, u->first_block + block, NULL);
 	}
 	for (int r = 0; r < u->rows; r++) {
 		const float *state = s->state + r * width;

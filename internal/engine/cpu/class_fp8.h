@@ -30,11 +30,11 @@ static void widen(uint32_t *out, const uint32_t *in, int pairs) {
 	}
 }
 
-// Widens the strips of one block that a unit sees.
-static void widen_block(const struct engine *e, struct scratch *s, const struct unit *u, int block) {
-	const int pairs = padded_dim(e) / 2, end = min_int((block + 1) * FOLD, unit_pos(e, u, u->rows - 1) + 1);
-	for (int pos = max_int(block * FOLD, window_start(e->op, unit_pos(e, u, 0)) / STRIP * STRIP); pos < end; pos += STRIP) {
-		const uint32_t *keys = strip_keys(e, u->seq, u->head, pos);
+// Widens the strips that hold positions [begin, end) of one block.
+static void widen_block(const struct engine *e, struct scratch *s, const struct seq *seq, int head, int begin, int end) {
+	const int pairs = padded_dim(e) / 2;
+	for (int pos = begin; pos < end; pos += STRIP) {
+		const uint32_t *keys = strip_keys(e, seq, head, pos);
 		widen(s->widened + pos % FOLD * pairs, keys, STRIP * pairs);
 		widen(s->widened + (FOLD + pos % FOLD) * pairs, keys + values_offset(e), STRIP * pairs);
 	}

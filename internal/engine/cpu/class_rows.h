@@ -34,9 +34,9 @@ static void norm_task(void *arg, int task, int thread) {
 	for (int row = task * ROW_TASK; row < min_int((task + 1) * ROW_TASK, e->rows); row++) {
 		const float *in = row_of(&op.in, row);
 		void *out = row_of(&op.out, row);
-		float scale = inverse_rms(in, op.in.width, op.eps);
+		float scale = op.weight ? inverse_rms(in, op.in.width, op.eps) : 1;
 		for (int i = 0; i < op.in.width; i += LANES) {
-			vec y = load(in + i) * scale * load(op.weight + i);
+			vec y = op.weight ? load(in + i) * scale * load(op.weight + i) : load(in + i);
 			if (op.out.operand) put_operands((operand *)out + i, y);
 			else store((float *)out + i, op.add ? load((float *)out + i) + y : y);
 		}
@@ -110,7 +110,7 @@ static void write_kv_task(void *arg, int task, int thread) {
 
 	// A head's padding spills into the next head, which is written after it.
 	for (int t = 0; t < run->count; t++)
-		for (int h = 0; h < e->heads; h++) {
+		for (int h = 0; h < op->heads; h++) {
 			rotate(head, (float *)row_of(&op->in, row + t) + h * dim, dim, op->weight, op->eps, row_of(&op->angles, row + t));
 			for (int i = 0; i < dim; i += LANES) put_operands((operand *)row_of(&op->out, row + t) + h * dim + i, load(head + i));
 		}
@@ -123,7 +123,7 @@ static void write_kv_task(void *arg, int task, int thread) {
 			memset(values, 0, STRIP * token_words(e) * sizeof *values);
 		}
 		for (int t = 0; t < run->count; t++) {
-			const float *key = (float *)row_of(&op->in, row + t) + (e->heads + h) * dim;
+			const float *key = (float *)row_of(&op->in, row + t) + (op->heads + h) * dim;
 			rotate(head, key, dim, op->k_weight, op->eps, row_of(&op->angles, row + t));
 			if (e->g.fp8) {
 				write_fp8((uint8_t *)keys, (uint8_t *)values, first + t, head, key + kv_heads * dim, dim, padded);

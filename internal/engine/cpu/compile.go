@@ -19,8 +19,13 @@ type compiler struct {
 	memory  []byte
 	size    int
 
-	ops     []C.struct_op
-	heads   int
+	// ops are those being lowered, which have at most so many rows.
+	ops  []C.struct_op
+	rows int
+
+	step, draft, chain []C.struct_op
+
+	heads   int // the most of any layer
 	values  map[*engine.Value]C.struct_value
 	angles  map[*engine.Rope]C.struct_value
 	weights map[weight]*C.uint32_t
@@ -30,13 +35,27 @@ func (b *Backend) compile(p *engine.Program, l engine.Limits, memory []byte) *co
 	c := &compiler{
 		backend: b, program: p, limits: l, memory: memory,
 		values:  map[*engine.Value]C.struct_value{},
-		angles:  map[*engine.Rope]C.struct_value{},
 		weights: map[weight]*C.uint32_t{},
 	}
-	for _, op := range p.Ops {
-		c.lower(op)
+	c.step = c.pass(p.Ops, l.Tokens)
+	if p.Draft != nil {
+		c.draft, c.chain = c.pass(p.Draft.Ops, l.Drafts), c.pass(p.Draft.Chain, l.Drafts/p.Draft.Block)
 	}
 	return c
+}
+
+func (c *compiler) pass(ops []engine.Op, rows int) []C.struct_op {
+	c.ops, c.rows, c.angles = nil, rows, map[*engine.Rope]C.struct_value{}
+	for _, op := range ops {
+		c.lower(op)
+	}
+	return c.ops
+}
+
+func (c *compiler) headsOf(q *engine.Value) C.int32_t {
+	heads := q.Width / c.program.KV.HeadDim
+	c.heads = max(c.heads, heads)
+	return C.int32_t(heads)
 }
 
 func (c *compiler) lower(op engine.Op) {
@@ -48,6 +67,8 @@ func (c *compiler) lower(op engine.Op) {
 	case engine.Norm:
 		out = C.struct_op{kind: C.OP_NORM, out: c.value(op.Out), in: c.value(op.In), add: flag(op.Add),
 			weight: c.floats(op.Weight), eps: C.float(op.Eps)}
+	case engine.Cast:
+		out = C.struct_op{kind: C.OP_NORM, out: c.value(op.Out), in: c.value(op.In)}
 	case engine.Linear:
 		out = c.product(C.OP_LINEAR, op.Out, weight{matrix: op.W}, op.Bias)
 		out.in, out.add = c.value(op.In), flag(op.Add)
@@ -55,13 +76,15 @@ func (c *compiler) lower(op engine.Op) {
 		out = c.product(C.OP_GATED, op.Out, weight{op.W, true}, op.Bias)
 		out.in, out.gelu = c.value(op.In), flag(op.Act == engine.GELUTanh)
 	case engine.WriteKV:
-		c.heads = op.Q.Width / c.program.KV.HeadDim
-		out = C.struct_op{kind: C.OP_WRITE_KV, out: c.value(op.Q), in: c.value(op.QKV), angles: c.rope(op.Rope),
+		out = C.struct_op{kind: C.OP_WRITE_KV, in: c.value(op.QKV), angles: c.rope(op.Rope),
 			weight: c.floats(op.QNorm), k_weight: c.floats(op.KNorm), eps: C.float(op.Eps),
 			group: C.int32_t(op.Slot.Group), layer: C.int32_t(op.Slot.Layer)}
+		if op.Q != nil {
+			out.out, out.heads = c.value(op.Q), c.headsOf(op.Q)
+		}
 	case engine.Attend:
-		out = C.struct_op{kind: C.OP_ATTEND, out: c.value(op.Out), in: c.value(op.Q), scale: C.float(op.Scale),
-			group: C.int32_t(op.Slot.Group), layer: C.int32_t(op.Slot.Layer), window: C.int32_t(op.Window)}
+		out = C.struct_op{kind: C.OP_ATTEND, out: c.value(op.Out), in: c.value(op.Q), scale: C.float(op.Scale), heads: c.headsOf(op.Q),
+			group: C.int32_t(op.Slot.Group), layer: C.int32_t(op.Slot.Layer), window: C.int32_t(op.Window), whole: flag(op.Whole)}
 	case engine.Select:
 		for _, v := range op.Values {
 			c.ops = append(c.ops, C.struct_op{kind: C.OP_SELECT, out: c.value(v)})
@@ -102,9 +125,9 @@ func (c *compiler) value(v *engine.Value) C.struct_value {
 	if ok {
 		return out
 	}
-	rows, element := c.limits.Tokens, 4
+	rows, element := c.rows, 4
 	if v == c.program.Logits {
-		rows = c.limits.Seqs
+		rows = c.limits.Seqs + c.limits.Drafts
 	}
 	if v.Operand {
 		element = int(C.cpu_operand_bytes(c.backend.class.id))

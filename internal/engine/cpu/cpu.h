@@ -38,18 +38,20 @@ struct op {
 	const float *bias; // in packed column order
 	int32_t gelu;
 
-	const float *weight;   // a norm's, the queries' norm's, or the frequencies
+	const float *weight;   // a norm's (none for a cast), the queries' norm's, or the frequencies
 	const float *k_weight; // the keys' norm's
 	float eps, scale;
 
 	struct value angles; // cosines, then sines
-	int32_t group, layer, window;
+	int32_t heads;       // of queries
+	int32_t group, layer, window, whole;
 };
 
 // The step's rows [row, row + count) are the positions from pos of one sequence.
 struct seq {
 	int32_t row, count, pos;
-	int32_t sampled;
+	int32_t picks;  // its last rows, which tokens are picked from
+	int32_t shared; // leading positions in the same pages as the sequence before
 	int32_t table[2]; // where each group's page table starts in the step's blocks
 };
 
@@ -66,7 +68,7 @@ struct engine;
 int cpu_supports(int class_id);
 int cpu_operand_bytes(int class_id);
 
-// Returns NULL when memory or threads run out. heads is the number of query heads.
+// Returns NULL when memory or threads run out. heads is the most query heads of a layer.
 struct engine *cpu_new(int class_id, int threads, const struct geometry *g, int heads);
 void cpu_free(struct engine *e);
 // An upper bound on the memory that cpu_new takes, apart from its task list.

@@ -22,10 +22,9 @@ enum {
 	SCORE_ROWS = 24,  // query rows whose scores are held at once
 };
 
-// Query rows [row, row + rows) of one sequence and KV head. A row is a token and
-// one of the query heads that share the KV head.
+// The step's query rows [row, row + rows) for one KV head. A row is a token and one
+// of the query heads that share the KV head. Sequences with a common prefix share units.
 struct unit {
-	const struct seq *seq;
 	int head, row, rows;
 	int first_block, blocks;
 	// When there are too few units to keep the threads busy, each block is a
@@ -54,15 +53,19 @@ struct scratch {
 	float block[SCORE_ROWS * (MAX_HEAD_DIM + STRIP)];
 	uint32_t widened[FOLD * MAX_HEAD_DIM]; // a block's FP8 keys, then its values, as BF16
 	float state[ATTEND_ROWS * (MAX_HEAD_DIM + STRIP)];
+	// Each query row's sequence, and the last position that it sees.
+	const struct seq *seqs[ATTEND_ROWS];
+	int last[ATTEND_ROWS];
 };
 
 struct engine {
 	struct geometry g;
-	int heads, threads;
+	int threads;
 	const struct kernel_class *kernels;
 	struct pool *pool;
 	struct scratch *scratch;
 	struct run *runs;
+	const struct seq **owners; // of each row
 	struct unit *units;
 	struct attend_task *tasks;
 	float *partials;
@@ -101,8 +104,11 @@ static inline int padded_dim(const struct engine *e) { return ceil_div(e->g.head
 enum { RESULT_MAX, RESULT_SUM };
 static inline int result_width(const struct engine *e) { return padded_dim(e) + STRIP; }
 
-static inline int unit_pos(const struct engine *e, const struct unit *u, int row) {
-	return u->seq->pos + (u->row + row) / (e->heads / e->g.kv_heads);
+static inline int heads_per_kv(const struct engine *e) { return e->op->heads / e->g.kv_heads; }
+
+static inline int last_seen(const struct engine *e, int token) {
+	const struct seq *s = e->owners[token];
+	return s->pos + (e->op->whole ? s->count - 1 : token - s->row);
 }
 
 static inline int window_start(const struct op *op, int pos) {

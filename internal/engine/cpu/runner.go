@@ -29,13 +29,16 @@ func (b *Backend) Load(p *engine.Program, l engine.Limits) (engine.Runner, error
 	}
 	c := b.compile(p, l, memory.Host())
 	r := &runner{
-		layout: p.KV.Layout(l.PageSize), limits: l, memory: memory, ops: c.ops, logits: c.values[p.Logits],
+		layout: p.KV.Layout(l.PageSize), limits: l, memory: memory, ops: c.step, logits: c.values[p.Logits],
 		samplers: make([]sample.Sampler, b.threads),
+	}
+	if d := p.Draft; d != nil {
+		r.draft = draft{d, c.draft, c.chain, c.values[d.Logits], c.values[d.Confidence]}
 	}
 	g := C.struct_geometry{
 		kv_heads: C.int32_t(p.KV.Heads), head_dim: C.int32_t(p.KV.HeadDim), page_size: C.int32_t(l.PageSize),
 		block_layers: C.int32_t(r.layout.BlockLayers), layer_bytes: C.int64_t(r.layout.LayerBytes),
-		max_rows: C.int32_t(l.Tokens), max_seqs: C.int32_t(l.Seqs), fp8: flag(p.KV.FP8),
+		max_rows: C.int32_t(max(l.Tokens, l.Drafts)), max_seqs: C.int32_t(l.Seqs), fp8: flag(p.KV.FP8),
 	}
 	for group := range p.KV.Groups {
 		g.page_blocks[group] = C.int32_t(r.layout.PageBlocks(group))
@@ -62,6 +65,7 @@ type runner struct {
 	engine   *C.struct_engine
 	ops      []C.struct_op
 	logits   C.struct_value
+	draft    draft
 	samplers []sample.Sampler
 
 	// The step's input, flattened. Kept to spare the allocations.
@@ -73,17 +77,21 @@ func (r *runner) Step(kv device.Buffer, batch []engine.Seq) ([]sample.Token, err
 	if err := r.limits.CheckStep(&r.layout, batch, len(kv.Host())/r.layout.BlockBytes(), int(r.logits.width)); err != nil {
 		return nil, err
 	}
-	r.flatten(batch)
-	C.cpu_step(r.engine, &r.ops[0], C.int(len(r.ops)), (*C.char)(address(kv.Host())),
-		(*C.int32_t)(&r.tokens[0]), &r.seqs[0], C.int(len(r.seqs)), (*C.int32_t)(&r.blocks[0]))
+	r.run(r.ops, kv, batch)
 	return r.sample(batch), nil
+}
+
+func (r *runner) run(ops []C.struct_op, kv device.Buffer, batch []engine.Seq) {
+	r.flatten(batch)
+	C.cpu_step(r.engine, &ops[0], C.int(len(ops)), (*C.char)(address(kv.Host())),
+		(*C.int32_t)(&r.tokens[0]), &r.seqs[0], C.int(len(r.seqs)), (*C.int32_t)(unsafe.SliceData(r.blocks)))
 }
 
 func (r *runner) flatten(batch []engine.Seq) {
 	r.tokens, r.blocks, r.seqs = r.tokens[:0], r.blocks[:0], r.seqs[:0]
 	for _, s := range batch {
 		seq := C.struct_seq{row: C.int32_t(len(r.tokens)), count: C.int32_t(len(s.Tokens)), pos: C.int32_t(s.Pos),
-			sampled: flag(s.Sample != nil)}
+			picks: C.int32_t(s.Picks()), shared: C.int32_t(s.Shared)}
 		for group := range s.Blocks {
 			first, blocks := r.layout.InUse(group, s)
 			seq.table[group], r.blocks = C.int32_t(len(r.blocks)-first), append(r.blocks, blocks...)
@@ -95,27 +103,47 @@ func (r *runner) flatten(batch []engine.Seq) {
 
 func (r *runner) sample(batch []engine.Seq) []sample.Token {
 	var sampled []engine.Seq
+	first := []int{0}
 	for _, s := range batch {
 		if s.Sample != nil {
-			sampled = append(sampled, s)
+			sampled, first = append(sampled, s), append(first, first[len(sampled)]+s.Picks())
 		}
 	}
-	tokens := make([]sample.Token, len(sampled))
-	pick := func(worker int) {
-		for i := worker; i < len(sampled); i += len(r.samplers) {
-			row := unsafe.Add(unsafe.Pointer(r.logits.data), i*int(r.logits.row_bytes))
-			logits := unsafe.Slice((*float32)(row), r.logits.width)
-			copy(sampled[i].Logits, logits)
-			tokens[i] = r.samplers[worker].Pick(logits, sampled[i].Sample)
+	tokens := make([]sample.Token, first[len(sampled)])
+	r.eachSampler(len(sampled), func(sampler *sample.Sampler, i int) {
+		s, own := sampled[i], tokens[first[i]:first[i+1]]
+		drafts := s.Tokens[len(s.Tokens)-s.Drafts:]
+		for k := range own {
+			keepLogits(s, k, rowOf(r.logits, first[i]+k))
+		}
+		for k := 0; k == 0 || k < len(own) && own[k-1].ID == drafts[k-1]; k++ {
+			own[k] = sampler.Pick(rowOf(r.logits, first[i]+k), s.Sample, drafts[:k]...)
+		}
+	})
+	return tokens
+}
+
+// eachSampler spreads n jobs over the threads.
+func (r *runner) eachSampler(n int, job func(*sample.Sampler, int)) {
+	work := func(worker int) {
+		for i := worker; i < n; i += len(r.samplers) {
+			job(&r.samplers[worker], i)
 		}
 	}
 	var wg sync.WaitGroup
-	for worker := 1; worker < min(len(r.samplers), len(sampled)); worker++ {
-		wg.Go(func() { pick(worker) })
+	for worker := 1; worker < min(len(r.samplers), n); worker++ {
+		wg.Go(func() { work(worker) })
 	}
-	pick(0)
+	work(0)
 	wg.Wait()
-	return tokens
+}
+
+func rowOf(v C.struct_value, row int) []float32 {
+	return unsafe.Slice((*float32)(unsafe.Add(unsafe.Pointer(v.data), row*int(v.row_bytes))), v.width)
+}
+
+func keepLogits(s engine.Seq, row int, logits []float32) {
+	copy(s.Logits[min(row*len(logits), len(s.Logits)):], logits)
 }
 
 func (r *runner) Close() {

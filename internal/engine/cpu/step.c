@@ -34,15 +34,16 @@ int64_t cpu_scratch_bytes(int threads) {
 struct engine *cpu_new(int class_id, int threads, const struct geometry *g, int heads) {
 	struct engine *e = malloc(sizeof *e);
 	if (!e) return NULL;
-	*e = (struct engine){.g = *g, .heads = heads, .threads = threads, .kernels = kernels_of(class_id)};
+	*e = (struct engine){.g = *g, .threads = threads, .kernels = kernels_of(class_id)};
 	size_t units = (size_t)g->max_rows * heads / ATTEND_ROWS + (size_t)(g->max_seqs + 1) * g->kv_heads;
 	e->scratch = aligned_alloc(64, threads * sizeof *e->scratch);
 	e->runs = calloc(g->max_rows, sizeof *e->runs);
+	e->owners = calloc(g->max_rows, sizeof *e->owners);
 	e->units = calloc(units, sizeof *e->units);
 	e->tasks = calloc(units + PARTIAL_FLOATS / result_width(e), sizeof *e->tasks);
 	e->partials = aligned_alloc(64, PARTIAL_FLOATS * sizeof(float));
 	e->pool = pool_new(threads);
-	if (e->scratch && e->runs && e->units && e->tasks && e->partials && e->pool) return e;
+	if (e->scratch && e->runs && e->owners && e->units && e->tasks && e->partials && e->pool) return e;
 	cpu_free(e);
 	return NULL;
 }
@@ -51,6 +52,7 @@ void cpu_free(struct engine *e) {
 	if (e->pool) pool_free(e->pool);
 	free(e->scratch);
 	free(e->runs);
+	free(e->owners);
 	free(e->units);
 	free(e->tasks);
 	free(e->partials);
@@ -64,57 +66,74 @@ static void plan_runs(struct engine *e) {
 		for (int first = 0, count; first < s->count; first += count) {
 			count = min_int(STRIP - (s->pos + first) % STRIP, s->count - first);
 			e->runs[e->nruns++] = (struct run){s, first, count};
+			for (int i = 0; i < count; i++) e->owners[s->row + first + i] = s;
 		}
 }
 
-// Returns the number of tasks.
-static int plan_attention(struct engine *e) {
+// Returns the number of units.
+static int plan_units(struct engine *e) {
+	const int share = heads_per_kv(e);
 	int nunits = 0;
-	for (const struct seq *s = e->seqs; s < e->seqs + e->nseqs; s++) {
-		int rows = s->count * (e->heads / e->g.kv_heads);
+	for (const struct seq *s = e->seqs, *end = e->seqs + e->nseqs, *next; s < end; s = next) {
+		for (next = s + 1; next < end && next->shared >= FOLD && !e->op->window && !e->op->group;) next++;
+		int rows = (next[-1].row + next[-1].count) * share;
 		for (int head = 0; head < e->g.kv_heads; head++)
-			for (int row = 0; row < rows; row += ATTEND_ROWS) {
+			for (int row = s->row * share; row < rows; row += ATTEND_ROWS) {
 				struct unit *u = &e->units[nunits++];
-				*u = (struct unit){.seq = s, .head = head, .row = row, .rows = min_int(rows - row, ATTEND_ROWS)};
-				u->first_block = window_start(e->op, unit_pos(e, u, 0)) / FOLD;
-				u->blocks = unit_pos(e, u, u->rows - 1) / FOLD + 1 - u->first_block;
+				*u = (struct unit){.head = head, .row = row, .rows = min_int(rows - row, ATTEND_ROWS)};
+				u->first_block = window_start(e->op, last_seen(e, row / share)) / FOLD;
+				for (int token = row / share; token <= (row + u->rows - 1) / share; token++)
+					u->blocks = max_int(u->blocks, last_seen(e, token) / FOLD + 1 - u->first_block);
 			}
 	}
+	return nunits;
+}
+
+// Runs the units, in as many waves as it takes for their partial results to fit.
+static void attend(struct engine *e) {
+	const int nunits = plan_units(e), split = e->threads > 1 && nunits < e->threads * UNITS_PER_THREAD;
 	int ntasks = 0;
 	int64_t used = 0;
-	int split = e->threads > 1 && nunits < e->threads * UNITS_PER_THREAD;
 	for (struct unit *u = e->units; u < e->units + nunits; u++) {
 		int64_t floats = (int64_t)u->blocks * u->rows * result_width(e);
-		if (!split || u->blocks == 1 || used + floats > PARTIAL_FLOATS) {
+		if (!split || u->blocks == 1 || floats > PARTIAL_FLOATS) {
 			e->tasks[ntasks++] = (struct attend_task){u, 0};
 			continue;
+		}
+		if (used + floats > PARTIAL_FLOATS) {
+			pool_run(e->pool, e->kernels->attend, e, ntasks);
+			used = ntasks = 0;
 		}
 		u->partials = e->partials + used;
 		atomic_store_explicit(&u->pending, u->blocks, memory_order_relaxed);
 		used += floats;
 		for (int block = 0; block < u->blocks; block++) e->tasks[ntasks++] = (struct attend_task){u, block};
 	}
-	return ntasks;
+	pool_run(e->pool, e->kernels->attend, e, ntasks);
 }
 
-// Moves each sampled sequence's last row to the front.
+// Moves the rows that tokens are picked from to the front.
 static void select_rows(struct engine *e, const struct value *v) {
 	int row = 0;
-	for (const struct seq *s = e->seqs; s < e->seqs + e->nseqs; s++)
-		if (s->sampled) memmove(row_of(v, row++), row_of(v, s->row + s->count - 1), v->row_bytes);
+	for (const struct seq *s = e->seqs; s < e->seqs + e->nseqs; row += s++->picks)
+		memmove(row_of(v, row), row_of(v, s->row + s->count - s->picks), s->picks * v->row_bytes);
 }
 
 static void select_seqs(struct engine *e) {
-	int kept = 0;
+	int kept = 0, shared = 0;
+	e->rows = 0;
 	for (int i = 0; i < e->nseqs; i++) {
 		struct seq s = e->seqs[i];
-		if (!s.sampled) continue;
-		s.pos += s.count - 1;
-		s.count = 1;
-		s.row = kept;
+		shared = s.shared = min_int(shared, s.shared);
+		if (!s.picks) continue;
+		s.pos += s.count - s.picks;
+		s.count = s.picks;
+		s.row = e->rows;
+		e->rows += s.count;
 		e->seqs[kept++] = s;
+		shared = INT32_MAX;
 	}
-	e->nseqs = e->rows = kept;
+	e->nseqs = kept;
 	plan_runs(e);
 }
 
@@ -139,7 +158,7 @@ void cpu_step(struct engine *e, const struct op *ops, int nops, char *kv, const 
 		case OP_GATED: pool_run(e->pool, k->product, e, op->panels * ceil_div(e->rows, PRODUCT_ROWS)); break;
 		case OP_ANGLES: pool_run(e->pool, k->angles, e, e->nruns); break;
 		case OP_WRITE_KV: pool_run(e->pool, k->write_kv, e, e->nruns); break;
-		case OP_ATTEND: pool_run(e->pool, k->attend, e, plan_attention(e)); break;
+		case OP_ATTEND: attend(e); break;
 		case OP_SELECT:
 			// One operation for each value, and an empty one to finish.
 			if (op->out.data) select_rows(e, &op->out);

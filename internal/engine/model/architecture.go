@@ -27,10 +27,7 @@ type architecture struct {
 var architectures = []architecture{
 	{name: "LlamaForCausalLM", modelType: "llama", defaults: llamaDefaults},
 	{name: "Qwen2ForCausalLM", modelType: "qwen2", defaults: qwenDefaults, slides: qwenSlides, qkvBias: true},
-	{
-		name: "Qwen3ForCausalLM", modelType: "qwen3", slides: qwenSlides, qkNorms: true,
-		defaults: func(c *Config) { qwenDefaults(c); c.HeadDim = 128 },
-	},
+	{name: "Qwen3ForCausalLM", modelType: "qwen3", defaults: qwen3Defaults, slides: qwenSlides, qkNorms: true},
 	{
 		name: "Gemma3ForCausalLM", modelType: "gemma3_text", defaults: gemmaDefaults, qkNorms: true, gemma: true,
 		slides:      func(c *Config, layer int) bool { return c.Pattern > 0 && (layer+1)%c.Pattern != 0 },
@@ -50,6 +47,8 @@ var activations = map[string]engine.Activation{"silu": engine.SiLU, "swish": eng
 func llamaDefaults(c *Config) { c.MaxPositions = 2048 }
 
 func qwenDefaults(c *Config) { c.MaxPositions, c.Window, c.FirstWindow = 32768, new(4096), 28 }
+
+func qwen3Defaults(c *Config) { qwenDefaults(c); c.HeadDim = 128 }
 
 func qwenSlides(c *Config, layer int) bool {
 	return c.UseWindow && c.Window != nil && layer >= c.FirstWindow

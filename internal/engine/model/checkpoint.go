@@ -18,6 +18,7 @@ import (
 // checkpoint reads weights from safetensors files. It keeps the first error, so
 // that the forward pass reads as a description of the model.
 type checkpoint struct {
+	dir   string
 	files *safetensors.Checkpoint
 	used  []string
 	err   error
@@ -36,6 +37,11 @@ func (c *checkpoint) tensor(name string, shape ...int) safetensors.Tensor {
 	}
 	c.used = append(c.used, name)
 	return t
+}
+
+func (c *checkpoint) has(name string) bool {
+	_, ok := c.files.Tensor(name)
+	return ok
 }
 
 func (c *checkpoint) matrix(name string, rows, cols int) *engine.Matrix {

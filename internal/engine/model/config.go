@@ -71,28 +71,36 @@ const (
 
 // ReadConfig reads dir's config.json. It refuses by name any architecture or
 // option that the engine would compute wrongly.
-func ReadConfig(dir string) (*Config, error) {
+func ReadConfig(dir string) (c *Config, err error) {
+	err = readConfig(dir, func(data []byte) (err error) {
+		c, err = parseConfig(data, architectures)
+		return err
+	})
+	return c, err
+}
+
+func readConfig(dir string, parse func([]byte) error) error {
 	path := filepath.Join(dir, "config.json")
 	data, err := os.ReadFile(path)
 	if err != nil {
-		return nil, fmt.Errorf("read the model's configuration: %w", err)
+		return fmt.Errorf("read the model's configuration: %w", err)
 	}
-	c, err := parseConfig(bytes.TrimPrefix(data, []byte("\ufeff")))
+	err = parse(bytes.TrimPrefix(data, []byte("\ufeff")))
 	if wrong := (*json.UnmarshalTypeError)(nil); errors.As(err, &wrong) && wrong.Field != "" {
 		err = fmt.Errorf("%s can't be the %s given", wrong.Field, wrong.Value)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return fmt.Errorf("%s: %w", path, err)
 	}
-	return c, nil
+	return nil
 }
 
-func parseConfig(data []byte) (*Config, error) {
+func parseConfig(data []byte, architectures []architecture) (*Config, error) {
 	var fields map[string]any
 	if err := json.Unmarshal(data, &fields); err != nil {
 		return nil, fmt.Errorf("not a JSON object: %w", err)
 	}
-	arch, err := findArchitecture(data)
+	arch, err := findArchitecture(data, architectures)
 	if err != nil {
 		return nil, err
 	}
@@ -182,7 +190,7 @@ func (c *Config) resolveWindows() error {
 	return nil
 }
 
-func findArchitecture(data []byte) (*architecture, error) {
+func findArchitecture(data []byte, architectures []architecture) (*architecture, error) {
 	var head struct {
 		Architectures []string `json:"architectures"`
 		ModelType     string   `json:"model_type"`

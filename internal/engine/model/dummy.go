@@ -15,6 +15,8 @@ const dummyVersion = "dummy/1"
 // dummy draws weights from their names, so that every node makes the same ones.
 type dummy struct{}
 
+func (dummy) has(string) bool { return false }
+
 func (dummy) matrix(name string, rows, cols int) *engine.Matrix {
 	// A variance of 1/cols keeps activations near 1 through any depth.
 	seed, scale := xxh3.HashString(name), float32(math.Sqrt(3/float64(cols))/(1<<15))

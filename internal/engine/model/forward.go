@@ -10,6 +10,8 @@ import (
 
 // weights hands out tensors by their checkpoint names.
 type weights interface {
+	// has reports whether a tensor that may be left out is there.
+	has(name string) bool
 	matrix(name string, rows, cols int) *engine.Matrix
 	// vector returns the values of a norm or a bias, which a random model draws
 	// around neutral.
@@ -36,8 +38,8 @@ type builder struct {
 	rotations                                         map[ropeConfig]*engine.Rope
 }
 
-func (c *Config) program(w weights) *engine.Program {
-	b := &builder{
+func newBuilder(c *Config, w weights) *builder {
+	return &builder{
 		Config: c, w: w, rotations: map[ropeConfig]*engine.Rope{},
 		residual: &engine.Value{Width: c.Hidden},
 		branch:   &engine.Value{Width: c.Hidden},
@@ -47,6 +49,11 @@ func (c *Config) program(w weights) *engine.Program {
 		attended: &engine.Value{Width: c.Heads * c.HeadDim, Operand: true},
 		gated:    &engine.Value{Width: c.Intermediate, Operand: true},
 	}
+}
+
+// program builds the forward pass, for a draft too unless that is nil.
+func (c *Config) program(w weights, draft *drafter) *engine.Program {
+	b := newBuilder(c, w)
 	b.p.Logits = &engine.Value{Width: c.Vocab}
 	b.p.KV = engine.KVShape{Heads: c.KVHeads, HeadDim: c.HeadDim, Groups: []engine.Group{{}}}
 
@@ -63,17 +70,31 @@ func (c *Config) program(w weights) *engine.Program {
 		head = w.matrix("lm_head.weight", c.Vocab, c.Hidden)
 	}
 
+	var slots []engine.Slot
+	for i := range c.Loops * c.Layers {
+		slots = append(slots, b.slot(c.windows[i%c.Layers]))
+	}
+	if full := &b.p.KV.Groups[0]; draft != nil {
+		draft.firstLayer, full.Layers = full.Layers, full.Layers+draft.Layers
+		b.p.Draft = draft.pass(embed, head)
+	}
+
 	b.emit(embed)
-	for loop := range c.Loops {
-		if loop > 0 && !c.SkipLoopNorm {
+	draft.tap(b, -1)
+	for i, slot := range slots {
+		l := layers[i%c.Layers]
+		attend := b.writeKV(l, c.windows[i%c.Layers], slot)
+		if i == len(slots)-1 && !draft.waits(i) {
+			b.emit(engine.Select{Values: []*engine.Value{b.residual, b.q}})
+		}
+		b.finishLayer(l, attend)
+		if next := i + 1; next < len(slots) && next%c.Layers == 0 && !c.SkipLoopNorm {
 			b.emit(engine.Norm{Out: b.residual, In: b.residual, Weight: finalNorm, Eps: c.Eps})
 		}
-		for i, l := range layers {
-			b.attention(l, c.windows[i], loop == c.Loops-1 && i == c.Layers-1)
-			b.emit(engine.Norm{Out: b.normed, In: b.residual, Weight: l.mlpNorm, Eps: c.Eps},
-				engine.Gated{Out: b.gated, In: b.normed, W: l.gateUp, Bias: l.gateUpBias, Act: activations[c.Act]})
-			b.project(b.gated, l.down, l.downBias, l.afterMLP)
-		}
+		draft.tap(b, i)
+	}
+	if draft.waits(len(slots) - 1) {
+		b.emit(engine.Select{Values: []*engine.Value{b.residual}})
 	}
 	b.emit(engine.Norm{Out: b.normed, In: b.residual, Weight: finalNorm, Eps: c.Eps},
 		engine.Linear{Out: b.p.Logits, In: b.normed, W: head})
@@ -82,8 +103,9 @@ func (c *Config) program(w weights) *engine.Program {
 
 func (b *builder) emit(ops ...engine.Op) { b.p.Ops = append(b.p.Ops, ops...) }
 
-func (b *builder) attention(l layer, window int, last bool) {
-	slot, rope, scalar := b.slot(window), b.ropes[fullLayer], float64(b.HeadDim)
+// writeKV starts a layer, and returns the attention that comes next.
+func (b *builder) writeKV(l layer, window int, slot engine.Slot) engine.Attend {
+	rope, scalar := b.ropes[fullLayer], float64(b.HeadDim)
 	if window > 0 {
 		rope = b.ropes[slidingLayer]
 	}
@@ -96,11 +118,15 @@ func (b *builder) attention(l layer, window int, last bool) {
 	b.emit(engine.Norm{Out: b.normed, In: b.residual, Weight: l.attentionNorm, Eps: b.Eps},
 		engine.Linear{Out: b.qkv, In: b.normed, W: l.qkv, Bias: l.qkvBias},
 		engine.WriteKV{Q: b.q, QKV: b.qkv, QNorm: l.qNorm, KNorm: l.kNorm, Eps: b.Eps, Rope: b.rotations[rope], Slot: slot})
-	if last {
-		b.emit(engine.Select{Values: []*engine.Value{b.residual, b.q}})
-	}
-	b.emit(engine.Attend{Out: b.attended, Q: b.q, Scale: float32(1 / math.Sqrt(scalar)), Window: window, Slot: slot})
+	return engine.Attend{Out: b.attended, Q: b.q, Scale: float32(1 / math.Sqrt(scalar)), Window: window, Slot: slot}
+}
+
+func (b *builder) finishLayer(l layer, attend engine.Attend) {
+	b.emit(attend)
 	b.project(b.attended, l.out, l.outBias, l.afterAttention)
+	b.emit(engine.Norm{Out: b.normed, In: b.residual, Weight: l.mlpNorm, Eps: b.Eps},
+		engine.Gated{Out: b.gated, In: b.normed, W: l.gateUp, Bias: l.gateUpBias, Act: activations[b.Act]})
+	b.project(b.gated, l.down, l.downBias, l.afterMLP)
 }
 
 // slot gives a layer its place in a page group. Prefixes are matched along the

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -15,30 +16,67 @@ type Model struct {
 	Config  *Config
 	Program *engine.Program
 
-	checkpoint *checkpoint // nil for random weights
+	taps        []int
+	checkpoints []*checkpoint // none for random weights
 }
 
 // Open checks the checkpoint in dir against its configuration, reading little
 // more than headers. With random set, it needs only config.json.
-func Open(dir string, random bool) (*Model, error) {
+func Open(dir string, random bool) (*Model, error) { return OpenWithDraft(dir, "", 0, random) }
+
+// OpenWithDraft is Open for a model with the DSpark checkpoint in draftDir, unless
+// that is empty. A block of zero is the checkpoint's own.
+func OpenWithDraft(dir, draftDir string, block int, random bool) (*Model, error) {
 	config, err := ReadConfig(dir)
 	if err != nil {
 		return nil, err
 	}
+	m := &Model{Config: config}
+	if err := m.build(dir, draftDir, block, random); err != nil {
+		m.Close()
+		return nil, err
+	}
+	return m, nil
+}
+
+func (m *Model) build(dir, draftDir string, block int, random bool) error {
+	w, err := m.weights(dir, random)
+	if err != nil {
+		return err
+	}
+	var draft *drafter
+	if draftDir != "" {
+		config, err := ReadDraftConfig(draftDir, m.Config)
+		if err != nil {
+			return err
+		}
+		w, err := m.weights(draftDir, random)
+		if err != nil {
+			return err
+		}
+		config.Block = cmp.Or(block, config.Block)
+		draft, m.taps = newDrafter(config, w), config.Taps
+	}
+	m.Program = m.Config.program(w, draft)
+	for _, c := range m.checkpoints {
+		if c.err != nil {
+			return fmt.Errorf("%s: %w", c.dir, c.err)
+		}
+	}
+	return nil
+}
+
+func (m *Model) weights(dir string, random bool) (weights, error) {
 	if random {
-		return &Model{Config: config, Program: config.program(dummy{})}, nil
+		return dummy{}, nil
 	}
 	files, err := safetensors.Open(dir)
 	if err != nil {
 		return nil, err
 	}
-	c := &checkpoint{files: files}
-	m := &Model{Config: config, Program: config.program(c), checkpoint: c}
-	if c.err != nil {
-		m.Close()
-		return nil, fmt.Errorf("%s: %w", dir, c.err)
-	}
-	return m, nil
+	c := &checkpoint{dir: dir, files: files}
+	m.checkpoints = append(m.checkpoints, c)
+	return c, nil
 }
 
 // Digest identifies what the model computes. It reads every weight, and covers
@@ -46,13 +84,17 @@ func Open(dir string, random bool) (*Model, error) {
 // number leaves the cache valid.
 func (m *Model) Digest() string {
 	h := sha256.New()
-	if m.checkpoint != nil {
-		m.checkpoint.digest(h)
-	} else {
+	for _, c := range m.checkpoints {
+		c.digest(h)
+	}
+	if m.checkpoints == nil {
 		_, _ = io.WriteString(h, dummyVersion)
 	}
 	put := func(fields ...any) { _, _ = fmt.Fprintln(h, fields...) }
 	put(m.Config.arch.name, m.Program.KV.Heads, m.Program.KV.HeadDim)
+	if m.taps != nil {
+		put("draft", m.taps)
+	}
 	for _, op := range m.Program.Ops {
 		switch op := op.(type) {
 		case engine.Embed:
@@ -74,7 +116,7 @@ func (m *Model) Digest() string {
 
 // Close lets go of the checkpoint's files.
 func (m *Model) Close() {
-	if m.checkpoint != nil {
-		_ = m.checkpoint.files.Close() // unmapping read-only files loses nothing
+	for _, c := range m.checkpoints {
+		_ = c.files.Close() // unmapping read-only files loses nothing
 	}
 }

@@ -68,6 +68,11 @@ func (r *Request) Accept(id int32) {
 	}
 }
 
+// Unadjusted returns the request without its penalties, bias, mask and logprobs.
+func (r *Request) Unadjusted() *Request {
+	return &Request{Params: Params{Temperature: r.Temperature, TopK: r.TopK, TopP: r.TopP, MinP: r.MinP, Seed: r.Seed}, pos: r.pos}
+}
+
 // Invalid is the ID picked from logits that are not numbers.
 const Invalid = -1
 
@@ -87,15 +92,15 @@ type Token struct {
 // Sampler holds working memory. It is not safe for concurrent use.
 type Sampler struct{ adjusted, weights, ranked []float32 }
 
-// Pick samples the request's next token.
-func (s *Sampler) Pick(logits []float32, r *Request) Token {
-	adjusted := s.adjust(logits, r)
+// Pick samples the request's next token, or the one that would follow these drafts.
+func (s *Sampler) Pick(logits []float32, r *Request, drafts ...int32) Token {
+	adjusted := s.adjust(logits, r, drafts)
 	id := argmax(adjusted)
 	if best := float64(adjusted[id]); math.IsNaN(best) || math.IsInf(best, 0) {
 		return Token{Choice: Choice{ID: Invalid}}
 	}
 	if r.Temperature > 0 {
-		id = s.draw(adjusted, id, r)
+		id = s.draw(adjusted, id, r, r.pos+len(drafts))
 	}
 	if !r.Logprobs {
 		return Token{Choice: Choice{ID: int32(id)}}
@@ -104,8 +109,8 @@ func (s *Sampler) Pick(logits []float32, r *Request) Token {
 }
 
 // adjust applies the bias, penalties and mask to a copy, if there are any.
-func (s *Sampler) adjust(logits []float32, r *Request) []float32 {
-	if len(r.Bias) == 0 && len(r.counts) == 0 && r.Mask == nil {
+func (s *Sampler) adjust(logits []float32, r *Request, drafts []int32) []float32 {
+	if len(r.Bias) == 0 && r.counts == nil && r.Mask == nil {
 		return logits
 	}
 	s.adjusted = append(s.adjusted[:0], logits...)
@@ -114,16 +119,16 @@ func (s *Sampler) adjust(logits []float32, r *Request) []float32 {
 		out[id] += bias
 	}
 	for id, uses := range r.counts {
-		switch {
-		case r.Repetition == 0:
-		case out[id] > 0:
-			out[id] = min(out[id]/r.Repetition, math.MaxFloat32)
-		default:
-			out[id] = max(out[id]*r.Repetition, -math.MaxFloat32)
+		out[id] = r.penalise(out[id], uses)
+	}
+	for i := 0; r.counts != nil && i < len(drafts); i++ {
+		id, uses := drafts[i], r.counts[drafts[i]]
+		for _, other := range drafts {
+			if other == id {
+				uses++
+			}
 		}
-		if uses > 0 {
-			out[id] -= float32(r.Frequency*float32(uses)) + r.Presence
-		}
+		out[id] = r.penalise(logits[id]+r.Bias[id], uses)
 	}
 	for i, word := range r.Mask {
 		for barred := ^word; barred != 0; barred &= barred - 1 {
@@ -135,8 +140,22 @@ func (s *Sampler) adjust(logits []float32, r *Request) []float32 {
 	return out
 }
 
+func (r *Request) penalise(logit float32, uses int32) float32 {
+	switch {
+	case r.Repetition == 0:
+	case logit > 0:
+		logit = min(logit/r.Repetition, math.MaxFloat32)
+	default:
+		logit = max(logit*r.Repetition, -math.MaxFloat32)
+	}
+	if uses > 0 {
+		logit -= float32(r.Frequency*float32(uses)) + r.Presence
+	}
+	return logit
+}
+
 // draw filters in the order of transformers: top-k, top-p, then min-p.
-func (s *Sampler) draw(logits []float32, best int, r *Request) int {
+func (s *Sampler) draw(logits []float32, best int, r *Request, pos int) int {
 	s.weights = append(s.weights[:0], logits...)
 	weights, top := s.weights, logits[best]
 	scale := min(1/r.Temperature, math.MaxFloat32)
@@ -163,7 +182,7 @@ func (s *Sampler) draw(logits []float32, best int, r *Request) int {
 	}
 	floor = max(floor, r.MinP) // the best token's weight is 1
 
-	left := float64(uniform(r.Seed, r.pos) * sumFrom(weights, floor))
+	left := float64(uniform(r.Seed, pos) * sumFrom(weights, floor))
 	for i, w := range weights {
 		if w >= floor {
 			if left -= float64(w); left < 0 {

@@ -1,0 +1,91 @@
+package model
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// MaxDraftBlock is the most tokens that a draft guesses at once.
+const MaxDraftBlock = 32
+
+// draftArchitectures are DSpark's, as DeepSpec defines it: a few Qwen3 layers that
+// attend to a projection of the target's hidden states. SGLang has a second name
+// for it, and options that DeepSpec lacks.
+var draftArchitectures = []architecture{dspark("Qwen3DSparkModel"), dspark("DSparkDraftModel")}
+
+func dspark(name string) architecture {
+	return architecture{
+		name: name, modelType: name, defaults: qwen3Defaults, slides: qwenSlides, qkNorms: true,
+		unsupported: []string{"is_causal", "attention_sink_bias", "use_gemma_norm"},
+	}
+}
+
+// DraftConfig is a DSpark checkpoint's config.json.
+type DraftConfig struct {
+	*Config `json:"-"`
+
+	Block int `json:"block_size"`
+	// Taps are the target's layers whose outputs the draft sees. The embedding is -1.
+	Taps             []int  `json:"target_layer_ids"`
+	Mask             int32  `json:"mask_token_id"`
+	MarkovRank       int    `json:"markov_rank"`
+	MarkovType       string `json:"markov_head_type"`
+	Confidence       bool   `json:"enable_confidence_head"`
+	MarkovConfidence bool   `json:"confidence_head_with_markov"`
+	FromAnchor       bool   `json:"sample_from_anchor"`
+}
+
+// ReadDraftConfig reads dir's config.json, and checks that the draft fits the target.
+func ReadDraftConfig(dir string, target *Config) (*DraftConfig, error) {
+	d := &DraftConfig{Mask: -1, MarkovType: "vanilla", FromAnchor: true}
+	return d, readConfig(dir, func(data []byte) (err error) {
+		if d.Config, err = parseConfig(data, draftArchitectures); err != nil {
+			return err
+		}
+		// Checkpoints made for SGLang may have these fields in sections.
+		sections := struct {
+			DFlash *DraftConfig `json:"dflash_config"`
+			DSpark *DraftConfig `json:"dspark_config"`
+		}{d, d}
+		if err := cmp.Or(json.Unmarshal(data, d), json.Unmarshal(data, &sections)); err != nil {
+			return err
+		}
+		return d.check(target)
+	})
+}
+
+func (d *DraftConfig) check(target *Config) error {
+	for _, f := range []struct {
+		name        string
+		own, theirs int
+	}{
+		{"hidden_size", d.Hidden, target.Hidden}, {"vocab_size", d.Vocab, target.Vocab},
+		{"num_key_value_heads", d.KVHeads, target.KVHeads}, {"head_dim", d.HeadDim, target.HeadDim},
+	} {
+		if f.own != f.theirs {
+			return fmt.Errorf("the draft's %s is %d and the model's is %d, but they must be equal", f.name, f.own, f.theirs)
+		}
+	}
+	switch layers := target.Layers * target.Loops; {
+	case len(d.Taps) == 0 || d.Taps[0] < -1 || d.Taps[len(d.Taps)-1] >= layers || !slices.IsSorted(d.Taps) || len(slices.Compact(slices.Clone(d.Taps))) < len(d.Taps):
+		return fmt.Errorf("target_layer_ids %v must ascend from -1 to at most %d, the model's last layer", d.Taps, layers-1)
+	case d.Block < 1 || d.Block > MaxDraftBlock:
+		return fmt.Errorf("block_size must be given, from 1 to %d; it is %d", MaxDraftBlock, d.Block)
+	case d.Mask < 0 || int(d.Mask) >= d.Vocab:
+		return fmt.Errorf("mask_token_id must be given, and be in the vocabulary of %d", d.Vocab)
+	case d.MarkovRank < 0 || d.MarkovRank > d.Vocab:
+		return fmt.Errorf("markov_rank must be from 0 to %d, not %d", d.Vocab, d.MarkovRank)
+	case d.MarkovRank > 0 && d.MarkovType != "vanilla":
+		return fmt.Errorf("markov_head_type %q is not supported; vanilla is", d.MarkovType)
+	case d.Confidence && d.MarkovConfidence && d.MarkovRank == 0:
+		return errors.New("confidence_head_with_markov is set, but markov_rank is 0")
+	case !d.FromAnchor:
+		return errors.New("sample_from_anchor is false, which is not supported")
+	case slices.Max(d.windows) > 0:
+		return errors.New("a draft with sliding-window layers is not supported")
+	}
+	return nil
+}

@@ -112,7 +112,7 @@ func params(s *pb.Sampling) (*sample.Params, error) {
 }
 
 func tokenEvent(t batch.Token) *pb.GenerateResponse {
-	token := &pb.Token{Id: t.ID, Logprob: t.Logprob}
+	token := &pb.Token{Id: t.ID, Logprob: t.Logprob, Drafted: uint32(t.Drafted), Accepted: uint32(t.Accepted)}
 	switch t.Finish {
 	case batch.Stop:
 		token.Finish = pb.FinishReason_FINISH_REASON_STOP

@@ -21,7 +21,7 @@ type benchEngineCmd struct {
 }
 
 func (c *benchEngineCmd) Run(ctx context.Context) error {
-	m, _, err := c.Model.open(ctx)
+	m, _, err := c.Model.open(ctx, &speculativeFlags{})
 	if err != nil {
 		return err
 	}

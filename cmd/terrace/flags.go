@@ -44,13 +44,17 @@ func (f modelFlags) resolve(ctx context.Context, weights bool) (string, *model.C
 	return dir, config, err
 }
 
-// open returns the model, which the caller closes, and its folder.
-func (f modelFlags) open(ctx context.Context) (*model.Model, string, error) {
+// open returns the model, which the caller closes, and its folder. It replaces the
+// draft's name with its folder.
+func (f modelFlags) open(ctx context.Context, s *speculativeFlags) (*model.Model, string, error) {
+	if err := s.resolveDraft(ctx, f); err != nil {
+		return nil, "", err
+	}
 	dir, _, err := f.resolve(ctx, true)
 	if err != nil {
 		return nil, "", err
 	}
-	m, err := model.Open(dir, f.dummy())
+	m, err := model.OpenWithDraft(dir, s.SpeculativeDraftModelPath, s.SpeculativeDSparkBlockSize, f.dummy())
 	return m, dir, err
 }
 
@@ -87,15 +91,17 @@ func (f engineFlags) options() node.Options {
 }
 
 type nodeFlags struct {
-	Engine             engineFlags   `embed:""`
-	DeviceCache        *machine.Size `placeholder:"SIZE" help:"Each node's own page memory (default: from free memory)."`
-	MemFractionStatic  float64       `default:"0.9" aliases:"gpu-memory-utilization" help:"The share of a GPU's memory that may be in use, which sizes --device-cache there."`
-	WatchdogTimeout    time.Duration `placeholder:"TIME" help:"A node exits when a step takes this long (default: 2m on a GPU, else 1h)."`
-	ContextLength      int           `aliases:"max-model-len" placeholder:"N" help:"Most tokens in a prompt and its reply (default: the model's, if that fits)."`
-	MaxPrefillTokens   int           `placeholder:"N" help:"Most prompt tokens in a step that also advances running streams (default: 512 on a GPU, else 64)."`
-	MaxRunningRequests int           `placeholder:"N" help:"Most requests that a node runs at once (default: 128 on a GPU, else 64)."`
-	MaxQueuedRequests  int           `placeholder:"N" help:"Most requests that wait on a node (default: 1024)."`
-	Transport          string        `enum:"auto,shm,tcp" default:"auto" help:"How pages reach the store: shm, tcp, or auto for shm where it works."`
+	Engine             engineFlags      `embed:""`
+	DeviceCache        *machine.Size    `placeholder:"SIZE" help:"Each node's own page memory (default: from free memory)."`
+	MemFractionStatic  float64          `default:"0.9" aliases:"gpu-memory-utilization" help:"The share of a GPU's memory that may be in use, which sizes --device-cache there."`
+	WatchdogTimeout    time.Duration    `placeholder:"TIME" help:"A node exits when a step takes this long (default: 2m on a GPU, else 1h)."`
+	ContextLength      int              `aliases:"max-model-len" placeholder:"N" help:"Most tokens in a prompt and its reply (default: the model's, if that fits)."`
+	MaxPrefillTokens   int              `placeholder:"N" help:"Most prompt tokens in a step that also advances running streams (default: 512 on a GPU, else 64)."`
+	MaxRunningRequests int              `placeholder:"N" help:"Most requests that a node runs at once (default: 128 on a GPU, else 64)."`
+	MaxQueuedRequests  int              `placeholder:"N" help:"Most requests that wait on a node (default: 1024)."`
+	Speculative        speculativeFlags `embed:""`
+	DisableCascadeAttn bool             `help:"Let each stream read a prefix that it shares with others by itself."`
+	Transport          string           `enum:"auto,shm,tcp" default:"auto" help:"How pages reach the store: shm, tcp, or auto for shm where it works."`
 }
 
 func (f nodeFlags) Validate() error {
@@ -114,6 +120,7 @@ func (f nodeFlags) options() node.Options {
 	o := f.Engine.options()
 	o.Context, o.Limits.SharedChunk, o.Watchdog = f.ContextLength, f.MaxPrefillTokens, f.WatchdogTimeout
 	o.Limits.Running, o.Limits.Queued = f.MaxRunningRequests, f.MaxQueuedRequests
+	o.Ngram, o.Unshared = f.Speculative.is("NGRAM"), f.DisableCascadeAttn
 	return o
 }
 

@@ -60,7 +60,7 @@ func (c *nodeCmd) run(ctx context.Context, role cluster.Role, register func(grpc
 	}
 	// Loading can't be interrupted, and leaves nothing to save.
 	loading := context.AfterFunc(ctx, func() { os.Exit(0) })
-	config, err := c.load(ctx, port.registry)
+	config, err := c.load(ctx, role, port.registry)
 	loading()
 	if err != nil {
 		return err
@@ -96,13 +96,17 @@ func (c *nodeCmd) run(ctx context.Context, role cluster.Role, register func(grpc
 	return store.Close()
 }
 
-func (c *nodeCmd) load(ctx context.Context, registry *prometheus.Registry) (batch.Config, error) {
-	m, dir, err := c.Model.open(ctx)
+func (c *nodeCmd) load(ctx context.Context, role cluster.Role, registry *prometheus.Registry) (batch.Config, error) {
+	m, dir, err := c.Model.open(ctx, &c.Node.Speculative)
 	if err != nil {
 		return batch.Config{}, err
 	}
 	defer m.Close()
-	plan, err := c.Node.Engine.Where.plan(m, c.Node.options())
+	o := c.Node.options()
+	if role == cluster.Prefill { // it still writes a draft's KV, but guesses nothing
+		m.Program.Draft, o.Ngram = nil, false
+	}
+	plan, err := c.Node.Engine.Where.plan(m, o)
 	if err != nil {
 		return batch.Config{}, err
 	}

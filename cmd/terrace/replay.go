@@ -118,7 +118,7 @@ func replayRows(results []replay.Result) [][]string {
 func (c *replayCmd) shape(ctx context.Context) (replay.Shape, error) {
 	s, window := replay.Shape{PageBytes: int64(c.PageBytes), WindowPageBytes: int64(c.WindowPageBytes)}, c.WindowTokens
 	if c.PageBytes == 0 {
-		m, _, err := modelFlags{Model: c.Model, LoadFormat: "dummy"}.open(ctx)
+		m, _, err := modelFlags{Model: c.Model, LoadFormat: "dummy"}.open(ctx, &speculativeFlags{})
 		if err != nil {
 			return s, err
 		}

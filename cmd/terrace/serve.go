@@ -91,7 +91,7 @@ func (c *serveCmd) settle(ctx context.Context) ([]nodeFlags, error) {
 	if err != nil {
 		return nil, err
 	}
-	m, dir, err := c.Model.open(ctx)
+	m, dir, err := c.Model.open(ctx, &c.Node.Speculative)
 	if err != nil {
 		return nil, err
 	}

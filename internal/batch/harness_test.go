@@ -20,7 +20,7 @@ import (
 	"github.com/terrace-kv/terrace/transfer"
 )
 
-const pageSize, vocab = 16, 1000
+const pageSize, vocab, longest = 16, 1000, 200
 
 // prefixHash stands for the KV of a prefix's last token.
 func prefixHash(before, token int32) int32 {
@@ -42,8 +42,8 @@ func wantReply(prompt []int32, n int) (reply []int32) {
 // checker is an engine whose KV is each token and the hash of its prefix. It
 // fails a step that would attend to anything else.
 type checker struct {
-	layout engine.Layout
-	tokens atomic.Int64
+	layout         engine.Layout
+	tokens, shared atomic.Int64
 	// gate, if not nil, lets one step through for each value.
 	gate chan struct{}
 }
@@ -52,13 +52,12 @@ func (c *checker) Step(kv device.Buffer, batch []engine.Seq) (sampled []sample.T
 	if c.gate != nil {
 		<-c.gate
 	}
-	words := device.View[int32](kv.Host())
+	if err := checkerLimits.CheckStep(&c.layout, batch, len(kv.Host())/c.layout.BlockBytes(), vocab); err != nil {
+		return nil, err
+	}
 	for _, s := range batch {
-		// Each page ends in its last block, which has two words for each token.
-		cell := func(g, pos int) *[2]int32 {
-			block := s.Blocks[g][(pos/pageSize+1)*c.layout.PageBlocks(g)-1]
-			return (*[2]int32)(words[int(block)*c.layout.BlockBytes()/4+pos%pageSize*2:])
-		}
+		cell := func(g, pos int) *[2]int32 { return c.cell(kv, s, g, pos) }
+		c.shared.Add(int64(s.Shared))
 		var h int32
 		for pos := range s.Pos + len(s.Tokens) {
 			token := cell(0, pos)[0]
@@ -73,16 +72,38 @@ func (c *checker) Step(kv device.Buffer, batch []engine.Seq) (sampled []sample.T
 					return nil, errors.New("a page holds another prefix")
 				}
 			}
-		}
-		if c.tokens.Add(int64(len(s.Tokens))); s.Sample != nil {
-			id := h % vocab
-			for mask := s.Sample.Mask; mask != nil && mask[id/32]>>(id%32)&1 == 0; id = h % vocab {
-				h = prefixHash(h, 0)
+			if pos >= s.Pos+len(s.Tokens)-s.Picks() {
+				id := h % vocab
+				for mask, h := s.Sample.Mask, h; mask != nil && mask[id/32]>>(id%32)&1 == 0; id = h % vocab {
+					h = prefixHash(h, 0)
+				}
+				sampled = append(sampled, sample.Token{Choice: sample.Choice{ID: id}})
 			}
-			sampled = append(sampled, sample.Token{Choice: sample.Choice{ID: id}})
 		}
+		c.tokens.Add(int64(len(s.Tokens)))
 	}
 	return sampled, nil
+}
+
+var checkerLimits = engine.Limits{Tokens: 1000, Seqs: 200, Context: longest, Drafts: 50}
+
+// cell is a token's KV. Each page ends in its last block, which has two words for each token.
+func (c *checker) cell(kv device.Buffer, s engine.Seq, g, pos int) *[2]int32 {
+	block := s.Blocks[g][(pos/pageSize+1)*c.layout.PageBlocks(g)-1]
+	return (*[2]int32)(device.View[int32](kv.Host())[int(block)*c.layout.BlockBytes()/4+pos%pageSize*2:])
+}
+
+// Draft is sure of every guess, and wrong in one of twelve. It spoils the KV of its block.
+func (c *checker) Draft(kv device.Buffer, batch []engine.Seq) (guesses []engine.Guess, _ error) {
+	for _, s := range batch {
+		h := prefixHash(c.cell(kv, s, 0, s.Pos-1)[1], s.Tokens[0])
+		for i := range s.Tokens {
+			*c.cell(kv, s, 0, s.Pos+i) = [2]int32{}
+			guesses = append(guesses, engine.Guess{ID: (h + 1 - min(h/vocab%12, 1)) % vocab, Confidence: 9})
+			h = prefixHash(h, h%vocab)
+		}
+	}
+	return guesses, nil
 }
 
 func (*checker) Close() {}
@@ -139,18 +160,21 @@ type testLoop struct {
 }
 
 // newLoop has room for so many longest sequences. At the end it must hold nothing.
-// The test's name says whether its engine is pipelined.
+// The test's name says whether its engine is pipelined, and whether it drafts.
 func newLoop(t *testing.T, store peers.Store, window, sequences int, limits Limits) testLoop {
-	const longest = 200
 	c := &checker{layout: shape(window)}
 	var runner engine.Runner = c
 	if strings.HasSuffix(t.Name(), "pipelined") {
 		runner = &pipelined{checker: c}
 	}
+	var speculation Speculation
+	if strings.Contains(t.Name(), "drafting") {
+		speculation = Speculation{Block: 20, Most: checkerLimits.Drafts}
+	}
 	l, err := New(Config{
 		Runner: runner, Device: device.Host{}, Layout: c.layout, Blocks: sequences * Blocks(&c.layout, longest, limits.Chunk),
 		Context: longest, Vocab: vocab, Limits: limits, Store: store, Namespace: kvstore.Namespace{PageSize: window},
-		Tokenizer: byteTokenizer,
+		Tokenizer: byteTokenizer, Speculation: speculation,
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -184,6 +208,8 @@ type result struct {
 	loaded int
 	origin []kvstore.Tier
 	miss   miss.Reason
+
+	drafted, accepted int
 }
 
 func (l testLoop) generate(ctx context.Context, prompt []int32, n int) (result, error) {
@@ -201,7 +227,7 @@ func (l testLoop) run(ctx context.Context, job Job) (out result, err error) {
 		var tokens []Token
 		tokens, err = r.Next(ctx)
 		for _, token := range tokens {
-			out.reply = append(out.reply, token.ID)
+			out.reply, out.drafted, out.accepted = append(out.reply, token.ID), out.drafted+token.Drafted, out.accepted+token.Accepted
 		}
 	}
 	out.origin, out.miss = r.Origin()

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/terrace-kv/terrace/internal/engine"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
@@ -42,18 +41,6 @@ func (c cost) each(now time.Time) float32 {
 
 // costs are those of pb.Costs.
 type costs struct{ compute, load, peerLoad, stream, request cost }
-
-func (c *costs) step(batch []engine.Seq, took time.Duration) {
-	tokens := 0
-	for _, s := range batch {
-		tokens += len(s.Tokens)
-	}
-	if tokens == len(batch) {
-		c.stream.add(took, tokens)
-	} else {
-		c.compute.add(took, tokens)
-	}
-}
 
 // serve notes that a sequence's pages are on the device now, or are about to be.
 func (sc *scheduler) serve(s *seq) {

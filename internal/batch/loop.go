@@ -48,6 +48,9 @@ type Config struct {
 	Blocks         int
 	Context, Vocab int
 	Limits         Limits
+	Speculation    Speculation
+	// Unshared makes each stream read a common prefix by itself.
+	Unshared bool
 	// Namespace lacks the group, tenant and salt.
 	Namespace kvstore.Namespace
 	// ModelName is only shown.
@@ -110,7 +113,8 @@ func New(c Config) (*Loop, error) {
 	// first hit that wait.
 	host := l.kv.Host()
 	clear(host[:min(len(host), warmBytes, Blocks(&c.Layout, c.Context, c.Limits.Chunk)*c.Layout.BlockBytes())])
-	l.sched = scheduler{layout: &l.config.Layout, limits: c.Limits, pool: devicetier.New(c.Blocks)}
+	l.sched = scheduler{layout: &l.config.Layout, limits: c.Limits, pool: devicetier.New(c.Blocks), unshared: c.Unshared}
+	l.sched.drafts.Speculation = c.Speculation
 	l.metrics = newMetrics(c.Metrics, l)
 	ctx, cancel := context.WithCancel(context.Background())
 	l.cancelWrites = cancel

@@ -25,7 +25,7 @@ func newStore(t *testing.T) *kvstore.Client {
 
 func eachShape(t *testing.T, test func(t *testing.T, window int)) {
 	for _, window := range []int{0, 1, 17, 40} {
-		for _, kind := range []string{"plain", "pipelined"} {
+		for _, kind := range []string{"plain", "pipelined", "drafting", "drafting,pipelined"} {
 			t.Run(fmt.Sprintf("window=%d,%s", window, kind), func(t *testing.T) { test(t, window) })
 		}
 	}
@@ -178,7 +178,7 @@ func TestAStreamThatStopsDisturbsNoOther(t *testing.T) {
 			})
 		}
 		streams.Wait()
-		if p, ok := l.config.Runner.(*pipelined); ok && p.repeats.Load() == 0 {
+		if p, ok := l.config.Runner.(*pipelined); ok && p.repeats.Load() == 0 && l.config.Speculation.Block == 0 {
 			t.Error("no step was queued ahead")
 		}
 	})

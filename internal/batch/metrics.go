@@ -8,7 +8,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/kvstore"
 	"github.com/terrace-kv/terrace/kvstore/devicetier"
 )
@@ -80,10 +79,8 @@ func newMetrics(registry prometheus.Registerer, l *Loop) *metrics {
 	}
 }
 
-func (m *metrics) step(batch []engine.Seq, sampled int, took time.Duration) {
-	for _, s := range batch {
-		m.computed.Add(float64(len(s.Tokens)))
-	}
+func (m *metrics) step(computed, sampled int, took time.Duration) {
+	m.computed.Add(float64(computed))
 	m.sampled.Add(float64(sampled))
 	m.steps.Observe(took.Seconds())
 }

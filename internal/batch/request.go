@@ -12,6 +12,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/grammar"
 	"github.com/terrace-kv/terrace/internal/miss"
 	"github.com/terrace-kv/terrace/internal/peers"
+	"github.com/terrace-kv/terrace/internal/speculate"
 	"github.com/terrace-kv/terrace/internal/transport"
 	"github.com/terrace-kv/terrace/kvstore"
 )
@@ -145,6 +146,9 @@ func (r *Request) Start() {
 		r.startedAt = time.Now()
 	}
 	r.dropCopies()
+	if r.loop.config.Speculation.Ngram && s.sample != nil && s.sample.Mask == nil && s.ngram == nil {
+		s.ngram = speculate.NewNgram(s.tokens)
+	}
 	r.loop.update(func() {
 		// Device hits that the store lacks, after its restart or an eviction.
 		end := s.computed / s.layout.PageSize

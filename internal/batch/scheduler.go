@@ -6,6 +6,7 @@ import (
 
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/engine/sample"
+	"github.com/terrace-kv/terrace/internal/speculate"
 	"github.com/terrace-kv/terrace/kvstore/devicetier"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
@@ -32,6 +33,9 @@ type scheduler struct {
 	layout *engine.Layout
 	limits Limits
 	pool   *devicetier.Pool
+	drafts speculator
+	// unshared turns shared-prefix attention off.
+	unshared bool
 
 	arrivals int
 	// prefilled counts the prompt tokens of all steps, and is the clock of deadlines.
@@ -51,8 +55,12 @@ type scheduler struct {
 
 // part is a sequence's share of a step.
 type part struct {
-	seq    *seq
-	tokens int
+	seq     *seq
+	tokens  int
+	samples bool
+	// The first drafts of the guesses follow its tokens.
+	guesses []speculate.Guess
+	drafts  int
 }
 
 // start makes a loaded sequence runnable.
@@ -76,7 +84,7 @@ func (sc *scheduler) plan() []part {
 					sc.prefilled += p.tokens
 				}
 			}
-			return parts
+			return sc.byPrefix(parts)
 		}
 		for _, s := range slices.Backward(sc.active) {
 			if s.state == running {
@@ -107,7 +115,7 @@ func (sc *scheduler) tryPlan() (parts []part, starved bool) {
 		switch {
 		case tokens == 0:
 		case sc.grow(s, tokens):
-			parts = append(parts, part{s, tokens})
+			parts = append(parts, part{seq: s, tokens: tokens, samples: s.sample != nil && tokens == s.pending()})
 		case sc.pool.Stats().Draining == 0:
 			return nil, true
 		}
@@ -158,33 +166,29 @@ func (sc *scheduler) canRepeat(parts []part) bool {
 	}
 	return others == 0 && !slices.ContainsFunc(parts, func(p part) bool {
 		s := p.seq
-		return s.state != running || s.leaving || s.sample == nil || s.sample.Mask != nil || s.pending() != 1 ||
+		return s.state != running || s.leaving || s.sample == nil || s.sample.Mask != nil || s.pending() != 1 || p.drafts > 0 ||
 			len(s.tokens)+1 >= s.maxLength || (s.computed+1)%sc.layout.PageSize == 0
-	})
+	}) && !sc.wouldDraft(parts)
 }
 
 // commit records a finished step. If it is repeated, the engine still has the
 // pages, and a stream that stops here gets a token too many, which is dropped.
 func (sc *scheduler) commit(parts []part, sampled []sample.Token, err error, repeated bool) {
-	for _, p := range parts {
+	for i, p := range parts {
 		s := p.seq
-		s.stepping = repeated
+		s.stepping, parts[i].guesses = repeated, nil
+		var own []sample.Token
+		if err == nil && p.samples {
+			own, sampled = sampled[:1+p.drafts], sampled[1+p.drafts:]
+		}
 		switch {
 		case s.state == ended:
-			sampled = sampled[min(1, len(sampled)):]
 		case err != nil:
 			s.state, s.err = ended, err
 		default:
 			from := s.computed
 			s.computed += p.tokens
-			if s.sample != nil && s.pending() == 0 {
-				if sampled[0].ID == sample.Invalid {
-					s.state, s.err = ended, errNotANumber
-				} else {
-					s.accept(sampled[0])
-				}
-				sampled = sampled[1:]
-			}
+			sc.verify(p, own)
 			sc.publishComputed(s, from)
 			sc.settle(s)
 		}

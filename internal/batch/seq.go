@@ -8,6 +8,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/engine/sample"
 	"github.com/terrace-kv/terrace/internal/peers"
+	"github.com/terrace-kv/terrace/internal/speculate"
 	"github.com/terrace-kv/terrace/kvstore"
 	"github.com/terrace-kv/terrace/kvstore/devicetier"
 )
@@ -40,6 +41,9 @@ const (
 type Token struct {
 	sample.Token
 	Finish Finish
+	// On the first token of a step that verified guesses: their number, and the
+	// tokens that the step gave after this one.
+	Drafted, Accepted int
 }
 
 // chain is a sequence's pages in one group.
@@ -100,6 +104,7 @@ type seq struct {
 	out        []Token // not yet collected
 	// maskDue keeps it out of steps until its request has replaced the sample's mask.
 	maskDue bool
+	ngram   *speculate.Ngram // nil unless it guesses that way
 
 	checkpoints checkpoint.Set
 	// seen is how many leading pages were on the device when it last waited.

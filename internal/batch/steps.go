@@ -23,11 +23,12 @@ func (l *Loop) fail(err error) {
 func (l *Loop) runSteps() {
 	for {
 		var parts []part
-		var batch []engine.Seq
+		var blocks []engine.Seq
+		var drafted []*part
 		l.apply(func() {
 			if !l.closed {
 				parts = l.sched.plan()
-				batch = engineBatch(parts)
+				blocks, drafted = l.sched.draftPass(parts, l.config.Context)
 			}
 			for _, p := range parts {
 				if p.seq.firstStep.IsZero() {
@@ -43,14 +44,41 @@ func (l *Loop) runSteps() {
 				return
 			}
 		}
-		if p, ok := l.config.Runner.(engine.Pipeline); ok {
+		batch, err := l.speculate(parts, blocks, drafted)
+		if err != nil {
+			l.apply(func() { l.sched.commit(parts, nil, err, false) })
+		} else if p, ok := l.config.Runner.(engine.Pipeline); ok {
 			l.runAhead(p, parts, batch)
 		} else {
-			sampled, err := l.watch(batch, func() ([]sample.Token, error) { return l.config.Runner.Step(l.kv, batch) })
-			l.apply(func() { l.sched.commit(parts, sampled, err, false) })
+			var sampled []sample.Token
+			took, err := l.watch(func() (err error) {
+				sampled, err = l.config.Runner.Step(l.kv, batch)
+				return err
+			})
+			l.finish(parts, sampled, took, err, false)
 		}
 		l.awaitMasks(parts)
 	}
+}
+
+// speculate runs the draft pass, if there is one, and returns the step's batch.
+func (l *Loop) speculate(parts []part, blocks []engine.Seq, drafted []*part) (batch []engine.Seq, err error) {
+	var guesses []engine.Guess
+	var took time.Duration
+	if len(blocks) > 0 {
+		took, err = l.watch(func() (err error) {
+			guesses, err = l.config.Runner.(engine.Drafter).Draft(l.kv, blocks)
+			return err
+		})
+		if took = max(took, 1); err != nil {
+			return nil, err
+		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.sched.takeGuesses(drafted, guesses)
+	l.sched.addDrafts(parts, took)
+	return l.sched.engineBatch(parts), nil
 }
 
 // runAhead runs a step. For as long as the same streams can simply go on, it
@@ -58,51 +86,56 @@ func (l *Loop) runSteps() {
 func (l *Loop) runAhead(p engine.Pipeline, parts []part, batch []engine.Seq) {
 	for started, again := false, true; again; started = true {
 		again = false
-		sampled, err := l.watch(batch, func() ([]sample.Token, error) {
+		var sampled []sample.Token
+		took, err := l.watch(func() (err error) {
 			if !started {
 				if err := p.Start(l.kv, batch); err != nil {
-					return nil, err
+					return err
 				}
 			}
 			if l.apply(func() { again = !l.closed && l.sched.canRepeat(parts) }); again {
 				p.Repeat()
 			}
-			return p.Finish()
+			sampled, err = p.Finish()
+			return err
 		})
-		l.apply(func() { l.sched.commit(parts, sampled, err, again) })
+		l.finish(parts, sampled, took, err, again)
 	}
 }
 
-// watch runs one step under the watchdog.
-func (l *Loop) watch(batch []engine.Seq, step func() ([]sample.Token, error)) ([]sample.Token, error) {
+// watch times a call to the engine, under the watchdog.
+func (l *Loop) watch(call func() error) (time.Duration, error) {
 	if limit := l.config.Watchdog; limit > 0 {
 		defer time.AfterFunc(limit, func() { l.fail(fmt.Errorf("a step has hung for the --watchdog-timeout of %s", limit)) }).Stop()
 	}
 	start := time.Now()
-	sampled, err := step()
-	took := time.Since(start)
-	l.metrics.step(batch, len(sampled), took)
-	l.mu.Lock()
-	l.costs.step(batch, took)
-	l.mu.Unlock()
+	err := call()
 	if errors.Is(err, engine.ErrDevice) {
 		l.fail(err)
 		err = fmt.Errorf("%w: %w", ErrClosed, err) // so that another node takes the requests
 	}
-	return sampled, err
+	return time.Since(start), err
 }
 
-func engineBatch(parts []part) []engine.Seq {
-	batch := make([]engine.Seq, len(parts))
-	for i, p := range parts {
-		s := p.seq
-		batch[i] = engine.Seq{Tokens: s.tokens[s.computed:][:p.tokens], Pos: s.computed}
-		for _, c := range s.chains {
-			batch[i].Blocks = append(batch[i].Blocks, c.blocks)
-		}
-		if p.tokens == s.pending() {
-			batch[i].Sample = s.sample
+// finish commits a step, and accounts for it.
+func (l *Loop) finish(parts []part, sampled []sample.Token, took time.Duration, err error, repeated bool) {
+	tokens, drafts, replies := 0, 0, 0
+	for _, p := range parts {
+		if tokens, drafts = tokens+p.tokens, drafts+p.drafts; p.samples && err == nil {
+			replies++
 		}
 	}
-	return batch
+	l.apply(func() {
+		before := l.sched.drafts.accepted
+		l.sched.commit(parts, sampled, err, repeated)
+		accepted := l.sched.drafts.accepted - before
+		l.metrics.step(tokens+accepted, replies+accepted, took)
+		if tokens == len(parts) {
+			l.costs.stream.add(took, tokens+accepted)
+			l.sched.drafts.pacer.Observe(tokens, drafts, took.Seconds())
+		} else {
+			l.costs.compute.add(took, tokens+drafts)
+			l.sched.drafts.pacer.Observe(0, 0, 0)
+		}
+	})
 }

@@ -133,7 +133,7 @@ type response struct {
 	body   string
 }
 
-func read(t *testing.T, r *http.Response, err error) response {
+func read(t testing.TB, r *http.Response, err error) response {
 	t.Helper()
 	if err != nil {
 		t.Error(err)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -21,10 +22,11 @@ func (c completion) expect(t *testing.T, want completion, path string, args ...a
 	}
 }
 
-// everyPath computes a prompt locally, and wants that answer from every other path.
+// everyPath computes a prompt locally and without speculation, and wants that answer from every other path.
 func everyPath(t *testing.T, model string, prompt any, pageSize int, flags ...string) {
 	flags = append(flags, fmt.Sprint("--page-size=", pageSize))
-	local := serve(t, model, t.TempDir(), append(flags, "--prefill=0", "--chunked-prefill-size=100")...)
+	plain := slices.DeleteFunc(slices.Clone(flags), func(flag string) bool { return strings.HasPrefix(flag, "--speculative") })
+	local := serve(t, model, t.TempDir(), append(plain, "--prefill=0", "--chunked-prefill-size=100")...)
 	want := local.complete(prompt)
 	local.stop()
 	n := want.Terrace.Computed

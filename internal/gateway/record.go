@@ -28,6 +28,7 @@ func (s *server) record(x *exchange, route string, r route) {
 	record.DeviceTokens, record.RamTokens = uint32(seen.Cached.Device), uint32(seen.Cached.RAM)
 	record.DiskTokens, record.PeerTokens = uint32(seen.Cached.Disk), uint32(seen.Cached.Peer)
 	record.MissReason, record.Cause, record.Parked = seen.Started.GetMissReason(), seen.Cause, uint32(x.last.Parked)
+	record.DraftSteps, record.DraftedTokens, record.AcceptedTokens = uint32(usage.Drafts.Steps), uint32(usage.Drafts.Drafted), uint32(usage.Drafts.Accepted)
 	record.MatchedTokens = max(seen.Started.GetMatchedTokens(), uint32(usage.Cached))
 	record.PrefillNode, record.DecodeNode = reqlog.Name(seen.PrefillNode), reqlog.Name(seen.DecodeNode)
 	s.Log.Add(x.id, record, seen.Started.GetLandmarks())

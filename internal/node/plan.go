@@ -29,6 +29,10 @@ type Options struct {
 	Watchdog          time.Duration
 	PageSize, Context int
 	Limits            batch.Limits
+	// Ngram turns on that kind of speculation. A model that has a draft uses it.
+	Ngram bool
+	// Unshared turns shared-prefix attention off.
+	Unshared bool
 }
 
 // Plan is a model on a backend, before any memory is taken.
@@ -43,6 +47,8 @@ type Plan struct {
 
 	contextGiven bool
 	watchdog     time.Duration
+	speculation  batch.Speculation
+	unshared     bool
 }
 
 // NewPlan checks the options against the model and picks the backend.
@@ -53,11 +59,12 @@ func NewPlan(m *model.Model, o Options) (*Plan, error) {
 	m.Program.KV.FP8 = o.FP8
 	p := &Plan{
 		Model: m, GPU: o.GPU, Layout: m.Program.KV.Layout(o.PageSize),
-		Context: cmp.Or(o.Context, m.Config.MaxPositions), contextGiven: o.Context > 0,
+		Context: cmp.Or(o.Context, m.Config.MaxPositions), contextGiven: o.Context > 0, unshared: o.Unshared,
 	}
 	usual, watchdog := batch.Limits{Chunk: 8192, SharedChunk: 512, Running: 128}, 2*time.Minute
+	guesses := 64 // in a step; past these, it is long bound by arithmetic
 	if o.GPU != nil {
-		p.Backend = cuda.New(o.GPU)
+		p.Backend, guesses = cuda.New(o.GPU), 512
 	} else {
 		backend, err := cpu.New(cmp.Or(o.CPUKernels, "auto"), cmp.Or(o.CPUThreads, machine.Cores()))
 		if err != nil {
@@ -69,11 +76,19 @@ func NewPlan(m *model.Model, o Options) (*Plan, error) {
 		Chunk: cmp.Or(o.Limits.Chunk, usual.Chunk), SharedChunk: cmp.Or(o.Limits.SharedChunk, usual.SharedChunk),
 		Running: cmp.Or(o.Limits.Running, usual.Running), Queued: cmp.Or(o.Limits.Queued, 1024),
 	}
+	if d := m.Program.Draft; d != nil {
+		p.speculation = batch.Speculation{Block: d.Block, Mask: d.Mask, Most: guesses}
+	} else if o.Ngram {
+		p.speculation = batch.Speculation{Ngram: true, Most: guesses}
+	}
 	return p, nil
 }
 
 func (p *Plan) engineLimits() engine.Limits {
-	return engine.Limits{PageSize: p.Layout.PageSize, Tokens: p.Limits.Chunk + p.Limits.Running, Seqs: p.Limits.Running, Context: p.Context}
+	return engine.Limits{
+		PageSize: p.Layout.PageSize, Tokens: p.Limits.Chunk + p.Limits.Running + p.speculation.Most, Seqs: p.Limits.Running,
+		Context: p.Context, Drafts: p.speculation.Most,
+	}
 }
 
 // Footprint is the memory of the weights and the working buffers.
@@ -127,6 +142,7 @@ func (p *Plan) Load() (batch.Config, error) {
 	return batch.Config{
 		Runner: runner, Device: p.Backend.Device(), Layout: p.Layout, Blocks: p.Blocks,
 		Context: p.Context, Vocab: p.Model.Config.Vocab, Limits: p.Limits, Watchdog: p.watchdog,
+		Speculation: p.speculation, Unshared: p.unshared,
 		Namespace: kvstore.Namespace{
 			Model: p.Model.Digest(), DType: p.Layout.DType(), Layout: p.Backend.PageFormat(),
 			PageSize: p.Layout.PageSize, Kernels: p.Backend.Kernels(),

@@ -85,6 +85,10 @@ func (g *generation) runChoice(ctx context.Context, choice int, onToken func()) 
 	return g.pool.Generate(ctx, work, func(origin *cluster.Origin, token *pb.Token) bool {
 		pace(1)
 		event, more := r.next(token), Usage{Prompt: len(work.Route), Completion: 1}
+		if drafted := int(token.GetDrafted()); drafted > 0 {
+			more.Drafts = Drafts{1, drafted, int(token.GetAccepted())}
+			g.metrics.countDrafts(more.Drafts)
+		}
 		if event.Choice = choice; len(event.Parts) > 0 && event.Parts[0].Kind == parse.Reasoning {
 			more.Reasoning = 1
 		}
@@ -147,6 +151,7 @@ func (g *generation) count(ctx context.Context, origin *cluster.Origin, event Ev
 	}
 	g.metrics.completionTokens.Add(float64(more.Completion))
 	g.usage.Completion, g.usage.Reasoning = g.usage.Completion+more.Completion, g.usage.Reasoning+more.Reasoning
+	g.usage.Drafts.add(more.Drafts)
 	if event.Finish != NotFinished {
 		g.unfinished--
 	}

@@ -1,6 +1,8 @@
 package infer
 
 import (
+	"sync"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
@@ -12,6 +14,9 @@ type metrics struct {
 	missReasons      *prometheus.CounterVec
 	firstToken       prometheus.Histogram
 	interToken       prometheus.Histogram
+
+	mu     sync.Mutex
+	drafts Drafts
 }
 
 func newMetrics(reg prometheus.Registerer) *metrics {
@@ -44,8 +49,36 @@ func newMetrics(reg prometheus.Registerer) *metrics {
 			Buckets: prometheus.ExponentialBuckets(0.001, 2, 15),
 		}),
 	}
+	m.describeDrafts(with)
 	m.countSources(&Report{}) // so that a hit rate has all its terms from the start
 	return m
+}
+
+func (m *metrics) describeDrafts(with promauto.Factory) {
+	ratio := func(terms func(Drafts) (part, whole int)) func() float64 {
+		return func() float64 {
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			part, whole := terms(m.drafts)
+			return float64(part) / float64(max(whole, 1))
+		}
+	}
+	with.NewCounterFunc(prometheus.CounterOpts{Name: "terrace_gateway_draft_steps_total", Help: "Steps of a stream that verified guesses."},
+		ratio(func(d Drafts) (int, int) { return d.Steps, 1 }))
+	with.NewCounterFunc(prometheus.CounterOpts{Name: "terrace_gateway_drafted_tokens_total", Help: "Guesses that were verified."},
+		ratio(func(d Drafts) (int, int) { return d.Drafted, 1 }))
+	with.NewCounterFunc(prometheus.CounterOpts{Name: "terrace_gateway_accepted_tokens_total", Help: "Guesses that were accepted."},
+		ratio(func(d Drafts) (int, int) { return d.Accepted, 1 }))
+	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "terrace_gateway_draft_accept_length", Help: "Mean tokens from a step that verified guesses, since the start."},
+		ratio(func(d Drafts) (int, int) { return d.Accepted + d.Steps, d.Steps }))
+	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "terrace_gateway_draft_accept_rate", Help: "The share of verified guesses that was accepted, since the start."},
+		ratio(func(d Drafts) (int, int) { return d.Accepted, d.Drafted }))
+}
+
+func (m *metrics) countDrafts(more Drafts) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.drafts.add(more)
 }
 
 func (m *metrics) countPrompt(r *Report) {

@@ -104,6 +104,14 @@ type Candidate struct {
 // Usage counts tokens. Cached ones are part of the prompt, and Reasoning of the completion.
 type Usage struct {
 	Prompt, Cached, Completion, Reasoning int
+	Drafts                                Drafts
+}
+
+// Drafts counts the steps that verified guesses, those guesses, and the accepted ones.
+type Drafts struct{ Steps, Drafted, Accepted int }
+
+func (d *Drafts) add(more Drafts) {
+	*d = Drafts{d.Steps + more.Steps, d.Drafted + more.Drafted, d.Accepted + more.Accepted}
 }
 
 // Report is the `terrace` object of a response.

@@ -2485,7 +2485,10 @@ type Token struct {
 	// Set on the first token from a node, and whenever it has changed.
 	Delays *Delays `protobuf:"bytes,5,opt,name=delays,proto3" json:"delays,omitempty"`
 	// For an EngineRequest, in place of the id.
-	Piece         *Piece `protobuf:"bytes,6,opt,name=piece,proto3" json:"piece,omitempty"`
+	Piece *Piece `protobuf:"bytes,6,opt,name=piece,proto3" json:"piece,omitempty"`
+	// On the first token of a step that verified guesses: their number, and how many were accepted.
+	Drafted       uint32 `protobuf:"varint,7,opt,name=drafted,proto3" json:"drafted,omitempty"`
+	Accepted      uint32 `protobuf:"varint,8,opt,name=accepted,proto3" json:"accepted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2560,6 +2563,20 @@ func (x *Token) GetPiece() *Piece {
 		return x.Piece
 	}
 	return nil
+}
+
+func (x *Token) GetDrafted() uint32 {
+	if x != nil {
+		return x.Drafted
+	}
+	return 0
+}
+
+func (x *Token) GetAccepted() uint32 {
+	if x != nil {
+		return x.Accepted
+	}
+	return 0
 }
 
 // Piece is what a reply has grown by, which may be any number of tokens.
@@ -2934,14 +2951,16 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\tLandmarks\x12\x12\n" +
 	"\x04keys\x18\x01 \x01(\fR\x04keys\x12\x1f\n" +
 	"\vpage_tokens\x18\x02 \x01(\rR\n" +
-	"pageTokens\"\xe3\x01\n" +
+	"pageTokens\"\x99\x02\n" +
 	"\x05Token\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x18\n" +
 	"\alogprob\x18\x02 \x01(\x02R\alogprob\x12)\n" +
 	"\x03top\x18\x03 \x03(\v2\x17.terrace.v1.AlternativeR\x03top\x120\n" +
 	"\x06finish\x18\x04 \x01(\x0e2\x18.terrace.v1.FinishReasonR\x06finish\x12*\n" +
 	"\x06delays\x18\x05 \x01(\v2\x12.terrace.v1.DelaysR\x06delays\x12'\n" +
-	"\x05piece\x18\x06 \x01(\v2\x11.terrace.v1.PieceR\x05piece\"\xeb\x01\n" +
+	"\x05piece\x18\x06 \x01(\v2\x11.terrace.v1.PieceR\x05piece\x12\x18\n" +
+	"\adrafted\x18\a \x01(\rR\adrafted\x12\x1a\n" +
+	"\baccepted\x18\b \x01(\rR\baccepted\"\xeb\x01\n" +
 	"\x05Piece\x12&\n" +
 	"\x05parts\x18\x01 \x03(\v2\x10.terrace.v1.PartR\x05parts\x12#\n" +
 	"\rprompt_tokens\x18\x02 \x01(\rR\fpromptTokens\x12+\n" +

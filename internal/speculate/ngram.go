@@ -1,0 +1,125 @@
+package speculate
+
+import "math/bits"
+
+const (
+	// NgramGuesses is the most tokens that Ngram guesses for a step.
+	NgramGuesses = 23
+	// A match of longMatch tokens is followed without looking for a better one.
+	longMatch = 32
+	// candidates bounds the earlier places of a pair that are compared.
+	candidates = 48
+	// A copy is a match of at least copyLength. After an edit it tends to resume
+	// within editLength tokens, and a match there counts as resumeBonus longer.
+	copyLength, editLength, resumeBonus = 8, 16, 2
+)
+
+// priors are the chances that a match goes on, by the bits of its length, until a
+// sequence has shown its own.
+var priors = [...]float64{0, 0.1, 0.3, 0.55, 0.75, 0.88, 0.95}
+
+// Ngram guesses that a sequence goes on as it did where its last tokens came before.
+// It checks its first guess against every token, used or not, so it learns for
+// nothing how far to trust a match.
+type Ngram struct {
+	// newest has, for the hash of a pair of tokens, the last position that follows
+	// such a pair. older links each position to the one before. Zero ends a list.
+	newest, older []int32
+	// source is the position of the next guess, and length that of its match, or zero.
+	source, length int
+	// edit is where the last copy broke off.
+	edit int
+
+	hits, tries [len(priors)]float64
+}
+
+// NewNgram indexes a sequence, in time and memory linear in its length.
+func NewNgram(tokens []int32) *Ngram {
+	n := &Ngram{newest: make([]int32, 1<<bits.Len(uint(len(tokens)/2+2048))), older: make([]int32, 0, len(tokens)+1024)}
+	for range tokens {
+		n.index(tokens)
+	}
+	n.search(tokens)
+	return n
+}
+
+func (n *Ngram) list(tokens []int32, pos int) *int32 {
+	pair := uint64(uint32(tokens[pos-2]))<<32 | uint64(uint32(tokens[pos-1]))
+	return &n.newest[(pair*0x9e3779b97f4a7c15)>>(64-bits.Len(uint(len(n.newest)-1)))]
+}
+
+// index adds the next position.
+func (n *Ngram) index(tokens []int32) {
+	var older int32
+	if pos := len(n.older); pos >= 2 {
+		list := n.list(tokens, pos)
+		older, *list = *list, int32(pos)
+	}
+	n.older = append(n.older, older)
+}
+
+// Extend takes in the tokens that the sequence has grown by.
+func (n *Ngram) Extend(tokens []int32) {
+	for pos := len(n.older); pos < len(tokens); pos++ {
+		if n.length > 0 {
+			n.check(tokens[n.source] == tokens[pos])
+		}
+		if n.index(tokens); n.length < longMatch {
+			n.search(tokens[:pos+1])
+		}
+	}
+}
+
+func (n *Ngram) check(hit bool) {
+	const kept = 1 - 1.0/64
+	c := class(n.length)
+	if n.hits[c], n.tries[c] = kept*n.hits[c], kept*n.tries[c]+1; hit {
+		n.hits[c], n.source, n.length = n.hits[c]+1, n.source+1, n.length+1
+		return
+	}
+	if n.length >= copyLength {
+		n.edit = n.source
+	}
+	n.length = 0
+}
+
+// search moves to a longer match, if it finds one.
+func (n *Ngram) search(tokens []int32) {
+	end := len(tokens)
+	try := func(source, bonus int) {
+		length := 0
+		for length < min(source, longMatch) && tokens[source-1-length] == tokens[end-1-length] {
+			length++
+		}
+		if length > 0 && length+bonus > n.length {
+			n.source, n.length = source, length+bonus
+		}
+	}
+	for source := n.edit + 1; n.edit > 0 && source < min(n.edit+editLength, end); source++ {
+		try(source, resumeBonus)
+	}
+	if end < 2 {
+		return
+	}
+	for source, left := *n.list(tokens, end), candidates; source > 0 && left > 0 && n.length < longMatch; source, left = n.older[source], left-1 {
+		try(int(source), 0)
+	}
+}
+
+func class(length int) int { return min(bits.Len(uint(length)), len(priors)-1) }
+
+// Guesses returns up to most tokens that may follow those that Extend last saw.
+func (n *Ngram) Guesses(tokens []int32, most int) (guesses []Guess) {
+	const priorTries = 4
+	for i := 0; n.length > 0 && i < min(most, NgramGuesses); i++ {
+		c := class(n.length + i)
+		guess := Guess{Chance: (n.hits[c] + priorTries*priors[c]) / (n.tries[c] + priorTries)}
+		if from := n.source + i; from < len(tokens) {
+			guess.ID = tokens[from]
+		} else { // the text repeats with a short period
+			guess.ID = guesses[from-len(tokens)].ID
+		}
+		guesses = append(guesses, guess)
+	}
+	return guesses
+}

@@ -42,6 +42,13 @@ func (s Shape) String() string {
 	return fmt.Sprintf("%d/%d heads of %d, %s", s.Heads, s.KVHeads, s.HeadDim, s.kv(0).DType())
 }
 
+func (s Shape) tolerance() float64 {
+	if s.FP8 {
+		return fp8Tolerance
+	}
+	return tolerance
+}
+
 // kv has more than one block in a page, and more than one layer in a block.
 func (s Shape) kv(window int) engine.KVShape {
 	kv := engine.KVShape{Heads: s.KVHeads, HeadDim: s.HeadDim, FP8: s.FP8, Groups: []engine.Group{{Layers: 2}}}
@@ -81,25 +88,22 @@ func Kernels(b engine.Backend, shapes ...Shape) []Check {
 		rowwise("GELU gate", gated(engine.GELUTanh, true)),
 	}
 	for _, s := range shapes {
-		checks = append(checks, attention(b, s, 0), attention(b, s, 70))
+		checks = append(checks, attention(b, s, 0), attention(b, s, 70), verification(b, s))
 	}
-	return append(checks, Check{"sampling", func() (string, error) { return sampling(b, first) }})
+	return append(checks, Check{"sampling", func() (string, error) { return sampling(b, first) }}, draft(b, first))
 }
 
-// attention has whole and split tiles of both kernels, over more than one page.
+// attention has whole and split tiles of each kernel, over more than one page.
 func attention(b engine.Backend, s Shape, window int) Check {
 	p := trial.NewBuilder(s.kv(window), hidden, vocab)
 	op := p.Attention(s.Heads)
 	p.Emit(op)
-	name, allowed := "attention, "+s.String(), tolerance
+	name := "attention, " + s.String()
 	if window > 0 {
 		name = "windowed " + name
 	}
-	if s.FP8 {
-		allowed = fp8Tolerance
-	}
 	return compare(b, name, p.Finish(op.Out), trial.Setup{PageSize: s.PageSize, Chunk: 150, Others: 1},
-		[]int{0, 2, 40, 41, 133, 255, 256, 257, 258, 259, 290, 300, 301}, allowed)
+		[]int{0, 2, 40, 41, 133, 255, 256, 257, 258, 259, 290, 300, 301}, s.tolerance())
 }
 
 func compare(b engine.Backend, name string, p *engine.Program, setup trial.Setup, positions []int, allowed float64) Check {
@@ -108,7 +112,7 @@ func compare(b engine.Backend, name string, p *engine.Program, setup trial.Setup
 		for i := range tokens {
 			tokens[i] = int32((i*i*7 + i) % vocab)
 		}
-		reference, err := cpu.New("portable", min(machine.Cores(), 8))
+		reference, err := newReference()
 		if err != nil {
 			return "", err
 		}
@@ -120,10 +124,16 @@ func compare(b engine.Backend, name string, p *engine.Program, setup trial.Setup
 		if err != nil {
 			return "", err
 		}
-		distance := trial.Distance(got, want)
-		if !(distance <= allowed) {
-			return "", fmt.Errorf("differs from the CPU's portable kernels by %.2g, and %.2g is allowed", distance, allowed)
-		}
-		return fmt.Sprintf("relative error %.2g", distance), nil
+		return judge(got, want, allowed)
 	}}
+}
+
+func newReference() (engine.Backend, error) { return cpu.New("portable", min(machine.Cores(), 8)) }
+
+func judge(got, want [][]float32, allowed float64) (string, error) {
+	distance := trial.Distance(got, want)
+	if !(distance <= allowed) {
+		return "", fmt.Errorf("differs from the CPU's portable kernels by %.2g, and %.2g is allowed", distance, allowed)
+	}
+	return fmt.Sprintf("relative error %.2g", distance), nil
 }

@@ -20,14 +20,15 @@ var samplingCases = []sample.Params{
 }
 
 // sampling wants the tokens that package sample picks from the backend's own
-// logits, with masks and without, and then the same ones from steps that follow
-// each other unaided.
+// logits, with masks and without, then the same ones from steps that follow each
+// other unaided, and last those that follow drafts.
 func sampling(b engine.Backend, s Shape) (string, error) {
-	const words, steps = 2500, 4
+	const words, steps = 2500, 3
 	builder := trial.NewBuilder(s.kv(0), hidden, words)
 	op := builder.Attention(s.Heads)
 	builder.Emit(op)
-	rig, err := trial.New(b, builder.Finish(op.Out), engine.Limits{PageSize: s.PageSize, Tokens: len(samplingCases), Seqs: len(samplingCases), Context: steps})
+	n := len(samplingCases)
+	rig, err := trial.New(b, builder.Finish(op.Out), engine.Limits{PageSize: s.PageSize, Tokens: n + 4, Seqs: n, Context: 2 * steps, Drafts: 4})
 	if err != nil {
 		return "", err
 	}
@@ -81,7 +82,44 @@ func sampling(b engine.Backend, s Shape) (string, error) {
 			}
 		}
 	}
-	return fmt.Sprintf("%d tokens agree", 2*steps*len(samplingCases)), nil
+	restart()
+	// The cases with penalties get a draft to accept and one to reject. The next step shows which were counted.
+	for i := n - 2; i < n; i++ {
+		seq, right := &rig.Seqs[i], want[0][i].ID
+		seq.Tokens, seq.Drafts = append(seq.Tokens, right, right), 2
+	}
+	for range 2 {
+		if err := verify(rig, words); err != nil {
+			return "", err
+		}
+	}
+	return fmt.Sprintf("%d tokens agree", (2*steps+2)*n+4), nil
+}
+
+// verify checks the picks of a step that count, and moves the sequences past them.
+func verify(rig *trial.Rig, words int) error {
+	for i := range rig.Seqs {
+		rig.Seqs[i].Logits = make([]float32, rig.Seqs[i].Picks()*words)
+	}
+	picks, err := rig.Runner.Step(rig.KV, rig.Seqs)
+	if err != nil {
+		return err
+	}
+	for i := range rig.Seqs {
+		seq := &rig.Seqs[i]
+		own, drafts := picks[:seq.Picks()], seq.Tokens[1:]
+		for k, got := range own {
+			if right := new(sample.Sampler).Pick(seq.Logits[k*words:][:words], seq.Sample); got.ID == sample.Invalid || !sameToken(got, right) {
+				return fmt.Errorf("with %+v it picked %v after %d drafts, not %v", samplingCases[i], got, k, right)
+			}
+			seq.Sample.Accept(got.ID)
+			if seq.Pos, seq.Tokens, seq.Drafts = seq.Pos+1, []int32{got.ID}, 0; k < len(drafts) && got.ID != drafts[k] {
+				break
+			}
+		}
+		picks = picks[len(own):]
+	}
+	return nil
 }
 
 // someTokens returns in turn no mask, and masks of many, of few and of one token.

@@ -6,112 +6,230 @@ import "C"
 import (
 	"slices"
 
-	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/nvidia"
 )
 
+// spareWaves bounds the items that splitting adds, in fills of the card.
+const spareWaves = 3
+
 // attention cuts a step's attention into items that fill the card evenly.
 type attention struct {
-	heads, kvHeads int
-	windows        []int // of the program's layers
+	// share is the heads that have one KV head.
+	heads, share int
 	// For each kernel: a block's queries, the fewest keys that are worth a part,
 	// and the items that the card runs at once.
-	queries, partKeys, resident [2]int
+	queries, partKeys, resident [kinds]int
 }
 
-func newAttention(p *engine.Program, v variant, card nvidia.Card) attention {
-	a := attention{kvHeads: p.KV.Heads, heads: p.KV.Heads}
-	for _, op := range p.Ops {
-		switch op := op.(type) {
-		case engine.WriteKV:
-			a.heads = op.Q.Width / p.KV.HeadDim
-		case engine.Attend:
-			if !slices.Contains(a.windows, op.Window) {
-				a.windows = append(a.windows, op.Window)
-			}
-		}
-	}
-	a.partKeys = [2]int{prefill: 4 * v.keys, decode: v.keys}
-	for kind := range a.queries {
-		// Each block costs 1 KiB more, and a processor has registers for 256 such threads.
+func newAttention(heads, kvHeads int, v variant, card nvidia.Card) attention {
+	a := attention{heads: heads, share: heads / kvHeads, partKeys: [kinds]int{decode: v.keys, verify: 2 * v.keys, prefill: 4 * v.keys}}
+	for kind := range kinds {
+		// Each block costs 1 KiB more, and a processor has registers for 256 threads that take all they may.
 		threads, queries, sharedBytes := v.block(kind)
-		blocks := min(card.SharedBytes/(sharedBytes+1024), 256/threads)
-		a.queries[kind], a.resident[kind] = queries, max(card.Processors*blocks/a.kvHeads, 1)
+		blocks := 256 / threads
+		if kind == verify {
+			blocks = v.verifyBlocks
+		}
+		blocks = min(blocks, card.SharedBytes/(sharedBytes+1024))
+		a.queries[kind], a.resident[kind] = queries, max(card.Processors*blocks/kvHeads, 1)
 	}
 	return a
 }
 
-func (a *attention) windowIndex(window int) int { return slices.Index(a.windows, window) }
-
-// budget is the most items that so many tiles are split into. Decode tiles get
-// several each, since one may have a hundred times the keys of the others.
-func (a *attention) budget(kind, tiles int) int {
-	if kind == decode {
-		tiles *= 4
-	}
-	return max(a.resident[kind], tiles)
-}
-
-// most returns the most items of a kernel in a step, and the most that leave
-// partial results.
-func (a *attention) most(kind int, l engine.Limits) (items, partials int) {
-	share := a.heads / a.kvHeads
-	if kind == decode {
-		items = a.budget(decode, l.Seqs*ceilDiv(share, band))
-		return items, items
-	}
-	return a.budget(prefill, l.Tokens*share/a.queries[prefill]+l.Seqs), a.resident[prefill]
+// view is how some of a program's layers see the keys. They have one plan.
+type view struct {
+	window int
+	// whole is that of engine.Attend, and shares says that Seq.Shared applies.
+	whole, shares bool
 }
 
 // run is one sequence's rows in a phase.
-type run struct{ row, count, pos int }
-
-// work is one launch of an attention kernel, and the merge that follows it.
-type work struct {
-	items        address
-	count, tiles int
-	// mergeQueries is the most queries in a tile that is split.
-	mergeQueries int
+type run struct {
+	row, count, pos int
+	shared          int // with the run before
+	// chunk marks a piece of a prompt. It fills tiles by itself, and joins no family.
+	chunk bool
 }
 
-// plan lists one kernel's items. If fixed, the launches depend on nothing but
-// the number of runs, so that a graph can replay them for any lengths.
-func (a *attention) plan(kind int, runs []run, window int, fixed bool) (items []C.struct_item, w work) {
-	share, total := a.heads/a.kvHeads, 0
-	var keys []int
-	for _, r := range runs {
-		queries := r.count * share
-		if narrow := r.count == 1 || queries <= band; narrow != (kind == decode) {
-			continue
+// segment is neighbouring queries over one range of keys: a family's, or one tile
+// of a run's. Its item has all of them, and refers to its outer segment by index.
+type segment struct {
+	item              C.struct_item
+	kind, tiles, keys int
+	shared, chunk     bool
+}
+
+// plan is the input of a view's kernels. The items are in order of kernel.
+type plan struct {
+	items  []C.struct_item
+	counts [kinds]int
+	joins  []C.struct_join
+}
+
+// work is a plan on the card.
+type work struct {
+	items, joins address
+	counts       [kinds]int
+	joinCount    int
+}
+
+// splitSlots is the room for the partial results of segments that are split.
+func (a *attention) splitSlots() (slots int) {
+	for kind := range kinds {
+		slots += spareWaves * a.resident[kind] * a.queries[kind]
+	}
+	return slots
+}
+
+// mostSlots is the most partial results when so many rows may be in families.
+func (a *attention) mostSlots(rows int) int { return a.splitSlots() + (1+maxNesting)*rows*a.share }
+
+func (a *attention) mostItems(rows, seqs int) int {
+	items := (1 + maxNesting) * (rows*a.share/a.queries[prefill] + seqs)
+	for _, resident := range a.resident {
+		items += (spareWaves + 1) * resident
+	}
+	return items
+}
+
+// kindFor returns the smallest kernel that takes so many queries at once, or the largest.
+func (a *attention) kindFor(queries int) (kind int) {
+	for kind < prefill && queries > a.queries[kind] {
+		kind++
+	}
+	return kind
+}
+
+func (a *attention) segments(v view, runs []run) (segments []segment) {
+	// Each run's own keys start where its innermost family's end.
+	inner := slices.Repeat([]C.struct_item{{outer: -1}}, len(runs))
+	if v.shares {
+		for i, f := range findFamilies(runs) {
+			row := runs[f.first].row
+			count := (runs[f.last].row + runs[f.last].count - row) * a.share
+			kind := a.kindFor(count)
+			segments = append(segments, segment{
+				item: C.struct_item{row: C.int(row), count: C.int(count), begin: C.int(f.begin), end: C.int(f.end), outer: C.int(f.outer)},
+				kind: kind, tiles: ceilDiv(count, a.queries[kind]), keys: f.end - f.begin, shared: true,
+			})
+			for j := f.first; j <= f.last; j++ {
+				inner[j] = C.struct_item{begin: C.int(f.end), outer: C.int(i)}
+			}
 		}
+	}
+	for i, r := range runs {
+		queries := r.count * a.share
+		kind := a.kindFor(queries)
 		// The last queries see the most keys, so they start first.
 		for first := (queries - 1) / a.queries[kind] * a.queries[kind]; first >= 0; first -= a.queries[kind] {
-			count := min(queries-first, a.queries[kind])
-			seen := r.pos + (first+count-1)/share + 1
-			if window > 0 {
-				seen = min(seen, window+count/share)
+			item, count := inner[i], min(queries-first, a.queries[kind])
+			item.row, item.first, item.count = C.int(r.row), C.int(first), C.int(count)
+			begin, end := int(item.begin), r.pos+(first+count-1)/a.share+1
+			if v.window > 0 {
+				begin = max(r.pos+first/a.share-v.window+1, 0)
 			}
-			items = append(items, C.struct_item{row: C.int(r.row), first: C.int(first), count: C.int(count)})
-			keys, total = append(keys, seen), total+seen
+			if v.whole && r.count > 1 {
+				end = r.pos + r.count
+				item.end = C.int(end)
+			}
+			segments = append(segments, segment{item: item, kind: kind, tiles: 1, keys: end - begin, chunk: r.chunk && kind == prefill})
 		}
 	}
-	if w.tiles = len(items); w.tiles == 0 {
-		return nil, w
-	}
-	budget, slot := a.budget(kind, w.tiles), 0
-	for i, seen := range keys {
-		parts := min(1+(budget-w.tiles)*seen/total, ceilDiv(seen, a.partKeys[kind]))
-		items[i].parts, items[i].slot = C.int(parts), C.int(slot)
-		if parts > 1 || fixed {
-			w.mergeQueries, slot = max(w.mergeQueries, int(items[i].count)), slot+parts
+	return segments
+}
+
+// split gives each segment parts in proportion to its keys, and slots if it needs
+// them. It returns the most items that each kernel could have had, whatever the keys.
+func (a *attention) split(segments []segment) (budgets [kinds]int) {
+	var tiles, uneven, keys [kinds]int
+	for _, s := range segments {
+		tiles[s.kind], keys[s.kind] = tiles[s.kind]+s.tiles, keys[s.kind]+s.tiles*s.keys
+		if !s.chunk {
+			uneven[s.kind] += s.tiles
 		}
-		for part := items[i]; int(part.part)+1 < parts; items = append(items, part) {
-			part.part++
+	}
+	for kind, resident := range a.resident {
+		// A chunk's tiles are much alike. Another may have a hundred times the keys of the rest.
+		if uneven[kind] > 0 {
+			budgets[kind] = ceilDiv(tiles[kind]+spareWaves*min(uneven[kind], resident), resident) * resident
+		} else if tiles[kind] > 0 {
+			budgets[kind] = max(tiles[kind], resident)
 		}
 	}
-	if fixed {
-		items = append(items, make([]C.struct_item, budget-len(items))...)
+	slot, room := 0, a.splitSlots()
+	for i, s := range segments {
+		item, count := &segments[i].item, int(s.item.count)
+		parts := max(min(1+(budgets[s.kind]-tiles[s.kind])*s.keys/keys[s.kind], ceilDiv(s.keys, a.partKeys[s.kind]), room/count), 1)
+		if s.tiles > 1 {
+			parts = fullestWaves(s.tiles, parts, a.resident[s.kind])
+		}
+		if item.parts, item.slot, item.stride = C.int(parts), -1, item.count; parts > 1 {
+			room -= parts * count
+		}
+		if parts > 1 || s.shared || item.outer >= 0 {
+			item.slot, slot = C.int(slot), slot+parts*count
+		}
 	}
-	w.count = len(items)
-	return items, w
+	return budgets
+}
+
+// fullestWaves returns the parts, up to most, with which equal tiles end soonest.
+func fullestWaves(tiles, most, resident int) int {
+	best := most
+	for parts := most - 1; parts > 0; parts-- {
+		if ceilDiv(tiles*parts, resident)*best < ceilDiv(tiles*best, resident)*parts {
+			best = parts
+		}
+	}
+	return best
+}
+
+// plan lists the items of some runs. With padded its sizes seldom depend on their
+// lengths, so that a graph can be replayed. It stays right as runs of one row move on.
+func (a *attention) plan(v view, runs []run, padded bool) (p plan) {
+	segments := a.segments(v, runs)
+	budgets, firstItem, queries := a.split(segments), make([]C.int, len(segments)), 0
+	for kind, tile := range a.queries {
+		before := len(p.items)
+		for i, s := range segments {
+			if s.kind == kind {
+				firstItem[i], p.items = C.int(len(p.items)), s.appendItems(p.items, C.int(tile))
+			}
+		}
+		if padded {
+			p.items = append(p.items, slices.Repeat([]C.struct_item{{outer: -1}}, before+budgets[kind]-len(p.items))...)
+		}
+		p.counts[kind] = len(p.items) - before
+	}
+	for i, item := range p.items {
+		if item.outer >= 0 {
+			p.items[i].outer = firstItem[item.outer]
+		}
+	}
+	for i, s := range segments {
+		if s.shared {
+			continue
+		}
+		queries += int(s.item.count)
+		for query := C.int(0); query < s.item.count && s.item.slot >= 0; query++ {
+			p.joins = append(p.joins, C.struct_join{item: firstItem[i], query: query})
+		}
+	}
+	if padded {
+		p.joins = append(p.joins, slices.Repeat([]C.struct_join{{item: -1}}, queries-len(p.joins))...)
+	}
+	return p
+}
+
+// appendItems keeps the tiles of a part together. They then run at the same time,
+// and all but one find its keys in the L2 cache.
+func (s segment) appendItems(items []C.struct_item, tile C.int) []C.struct_item {
+	for part := range s.item.parts {
+		for first := C.int(0); first < s.item.count; first += tile {
+			item := s.item
+			item.part, item.first, item.slot, item.count = part, item.first+first, item.slot+first, min(item.count-first, tile)
+			items = append(items, item)
+		}
+	}
+	return items
 }

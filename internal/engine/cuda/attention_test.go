@@ -1,66 +1,145 @@
 package cuda
 
 import (
+	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/terrace-kv/terrace/internal/engine"
-	"github.com/terrace-kv/terrace/internal/engine/trial"
 	"github.com/terrace-kv/terrace/internal/nvidia"
 )
 
-func onH100(heads, kvHeads int) attention {
-	kv := engine.KVShape{Heads: kvHeads, HeadDim: 128, Groups: []engine.Group{{Layers: 1}}}
-	b := trial.NewBuilder(kv, 16, 16)
-	return newAttention(b.Finish(b.Attention(heads).Out), variantOf(kv, 256), nvidia.Card{Processors: 132, SharedBytes: 228 << 10})
+func onH100(heads int) attention {
+	return newAttention(heads, 8, variantOf(engine.KVShape{HeadDim: 128}, 256), nvidia.Card{Processors: 132, SharedBytes: 228 << 10})
 }
 
-func TestPlansCoverEveryQueryAndFitTheirBuffers(t *testing.T) {
-	random, limits := rand.New(rand.NewPCG(1, 1)), engine.Limits{Tokens: 4096, Seqs: 40}
-	for range 2000 {
-		share := []int{1, 6, 20}[random.IntN(3)]
-		a := onH100(8*share, 8)
+// onOnePrompt returns streams that each have a few keys of their own.
+func onOnePrompt(streams, tokens, prompt int) (runs []run) {
+	for i := range streams {
+		runs = append(runs, run{row: i * tokens, count: tokens, pos: prompt + 100, shared: min(i, 1) * prompt})
+	}
+	return runs
+}
+
+func TestPlansCoverEveryKeyOnceAndFitTheirBuffers(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	for range 500 {
+		a, padded := onH100(8*[]int{1, 6, 20}[random.IntN(3)]), random.IntN(2) == 0
+		v := []view{{shares: true}, {shares: true, whole: true}, {window: 500}}[random.IntN(3)]
 		var runs []run
-		rows, fixed := 0, random.IntN(2) == 0
-		for range 1 + random.IntN(limits.Seqs) {
-			r := run{rows, 1, random.IntN(1 << random.IntN(19))}
-			if !fixed {
-				r.count = min(1+random.IntN(1<<random.IntN(12)), limits.Tokens-limits.Seqs-rows+len(runs)+1)
+		rows, generating := 0, 0
+		for i := range 1 + random.IntN(40) {
+			r := run{row: rows, count: 1 + random.IntN(2)*random.IntN(17), pos: random.IntN(1 << (8 + random.IntN(11)))}
+			if i > 0 {
+				r.shared = min(r.pos, runs[i-1].pos) >> random.IntN(3) / 256 * 256
+			}
+			if r.chunk = !padded && random.IntN(8) == 0; r.chunk {
+				r.count = 2 + random.IntN(1<<random.IntN(10))
+			} else {
+				generating += r.count
 			}
 			runs, rows = append(runs, r), rows+r.count
 		}
-		queries := 0
-		for kind := range a.queries {
-			items, w := a.plan(kind, runs, random.IntN(2)*500, fixed)
-			mostItems, mostPartials := a.most(kind, limits)
-			slots := map[int]bool{}
-			for i, item := range items {
-				if slot := int(item.slot + item.part); item.parts > 1 {
-					if slots[slot] || slot >= mostPartials || int(item.count) > w.mergeQueries {
-						t.Fatalf("item %+v of %v has a bad slot or is not merged", item, runs)
-					}
-					slots[slot] = true
-				}
-				if i < w.tiles {
-					queries += int(item.count)
-				}
-			}
-			if len(items) > mostItems {
-				t.Fatalf("%d items for %v", len(items), runs)
-			}
-		}
-		if queries != rows*share {
-			t.Fatalf("%d queries for %v", queries, runs)
+		p := a.plan(v, runs, padded)
+		if err := checkPlan(&a, p, rows, a.mostSlots(generating)); err != nil || len(p.items) > a.mostItems(rows, len(runs)) || len(p.joins) > rows*a.share {
+			t.Fatalf("%d items and %d joins for %+v: %v", len(p.items), len(p.joins), runs, err)
 		}
 	}
 }
 
-func TestOneLongSequenceAmongShortOnesFillsTheCard(t *testing.T) {
-	a, runs := onH100(48, 8), []run{{0, 1, 128000}}
-	for row := 1; row < 32; row++ {
-		runs = append(runs, run{row, 1, 300})
+// checkPlan follows the kernels: each query's result is stored or joined once, from
+// ranges that meet, and every partial result is written once and read once.
+func checkPlan(a *attention, p plan, rows, mostSlots int) error {
+	results, writer := make([]int, rows*a.share), slices.Repeat([]int{-1}, mostSlots)
+	for _, item := range p.items {
+		for q := range int(item.count) {
+			query, slot := int(item.row)*a.share+int(item.first)+q, int(item.slot+item.part*item.stride)+q
+			switch {
+			case item.slot < 0 && item.parts == 1 && item.begin == 0:
+				results[query]++
+			case item.slot < 0 || slot >= mostSlots || writer[slot] >= 0:
+				return fmt.Errorf("item %+v has a bad slot", item)
+			default:
+				writer[slot] = query
+			}
+		}
 	}
-	if items, _ := a.plan(decode, runs, 0, true); int(items[0].parts) < a.resident[decode] {
-		t.Errorf("it has %d parts, and the card runs %d", items[0].parts, a.resident[decode])
+	for _, j := range p.joins {
+		if j.item < 0 {
+			continue
+		}
+		item := p.items[j.item]
+		query := int(item.row)*a.share + int(item.first+j.query)
+		for results[query]++; ; item = p.items[item.outer] {
+			for part := range item.parts {
+				slot := int(item.slot+part*item.stride-item.first) + query - int(item.row)*a.share
+				if writer[slot] != query {
+					return fmt.Errorf("query %d reads slot %d of query %d", query, slot, writer[slot])
+				}
+				writer[slot] = -1
+			}
+			if item.outer < 0 && item.begin == 0 {
+				break
+			} else if item.outer < 0 || p.items[item.outer].end != item.begin {
+				return fmt.Errorf("no range ends where %+v begins", item)
+			}
+		}
+	}
+	if slices.Min(results) != 1 || slices.Max(results) != 1 || slices.Max(writer) >= 0 {
+		return fmt.Errorf("queries have from %d to %d results, and query %d has an unread part", slices.Min(results), slices.Max(results), slices.Max(writer))
+	}
+	return nil
+}
+
+func TestOneLongSequenceAmongShortOnesFillsTheCard(t *testing.T) {
+	a, runs := onH100(48), []run{{count: 1, pos: 128000}}
+	for row := 1; row < 32; row++ {
+		runs = append(runs, run{row: row, count: 1, pos: 300})
+	}
+	if p := a.plan(view{}, runs, true); int(p.items[0].parts) < a.resident[decode] {
+		t.Errorf("it has %d parts, and the card runs %d", p.items[0].parts, a.resident[decode])
+	}
+}
+
+func TestAPromptIsReadOnceForEachTileAndFillsTheCard(t *testing.T) {
+	a := onH100(48)
+	for streams := 1; streams <= 128; streams *= 2 {
+		for _, tokens := range []int{1, min(8, 1024/streams), min(17, 1024/streams)} {
+			queries, tiles, blocks := streams*tokens*6, 0, 0
+			for _, item := range a.plan(view{shares: true}, onOnePrompt(streams, tokens, 128<<10), true).items {
+				if item.count > 0 && item.begin == 0 {
+					if blocks++; item.part == 0 {
+						tiles++
+					}
+				}
+			}
+			resident := a.resident[a.kindFor(queries)]
+			if busy := float64(blocks) / float64(ceilDiv(blocks, resident)*resident); tiles != ceilDiv(queries, 128) || busy < 0.8 {
+				t.Errorf("%d streams of %d tokens read it %d times, and keep %.2f of the card busy", streams, tokens, tiles, busy)
+			}
+		}
+	}
+}
+
+func TestFamilies(t *testing.T) {
+	for name, c := range map[string]struct {
+		shared []int // -1 is a chunk
+		want   []family
+	}{
+		"none":                 {[]int{0, 0, 0}, nil},
+		"too short":            {[]int{0, 256, 256}, nil},
+		"side by side":         {[]int{0, 4096, 4096, 0, 0, 2048}, []family{{0, 2, 0, 4096, -1}, {4, 5, 0, 2048, -1}}},
+		"nested":               {[]int{0, 8192, 10240, 8192}, []family{{0, 3, 0, 8192, -1}, {1, 2, 8192, 10240, 0}}},
+		"under a short prefix": {[]int{0, 256, 9216, 256}, []family{{1, 2, 0, 9216, -1}}},
+		"round a chunk":        {[]int{0, 4096, -1, 4096, 4096}, []family{{0, 1, 0, 4096, -1}, {3, 4, 0, 4096, -1}}},
+	} {
+		var runs []run
+		for _, shared := range c.shared {
+			runs = append(runs, run{shared: max(shared, -4096*shared), chunk: shared < 0})
+		}
+		if got := findFamilies(runs); !slices.Equal(got, c.want) {
+			t.Errorf("%s: got %v", name, got)
+		}
 	}
 }

@@ -1,8 +1,8 @@
 // Package cuda runs models on an NVIDIA GPU: cuBLASLt for the products, and the
 // kernels of its folder for the rest.
 //
-// A step's input is one copy to the card and its tokens one copy back. Decode
-// steps replay a graph, and can follow each other without the host.
+// A step's input is one copy to the card and its tokens one copy back. Steps that
+// only generate replay a graph, and plain ones can follow each other without the host.
 package cuda
 
 import (

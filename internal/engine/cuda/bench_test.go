@@ -64,14 +64,89 @@ func timeOp(b *testing.B, backend *Backend, hidden, tokens, pos int, emit func(*
 			must(rig.Step())
 		}
 		seq.Tokens, seq.Sample = ids[:tokens], &sample.Request{}
-		var times []time.Duration
-		for begun := time.Now(); len(times) < 3 || time.Since(begun) < 200*time.Millisecond; {
-			start := time.Now()
-			must(rig.Runner.Step(rig.KV, rig.Seqs))
-			times = append(times, time.Since(start))
-		}
-		slices.Sort(times)
-		return times[len(times)/2]
+		return medianTime(func() { must(rig.Runner.Step(rig.KV, rig.Seqs)) })
 	}
 	b.ReportMetric(float64(median(opCopies)-median(0))/opCopies, "ns/op")
+}
+
+// medianTime has enough runs for most of them to replay a graph.
+func medianTime(f func()) time.Duration {
+	var times []time.Duration
+	for begun := time.Now(); len(times) < 5 || time.Since(begun) < 200*time.Millisecond; {
+		start := time.Now()
+		f()
+		times = append(times, time.Since(start))
+	}
+	slices.Sort(times)
+	return times[len(times)/2]
+}
+
+// BenchmarkStreams times what speculation and shared prefixes add: one layer's
+// attention for streams by tokens on one prompt, and a draft's chain and picks.
+// It uses a small prompt under the emulator, where it shows only that it runs.
+func BenchmarkStreams(b *testing.B) {
+	backend, prompt, vocab := New(testgpu.Device(b)), 131072, 166144
+	kv := engine.KVShape{Heads: 8, HeadDim: 128, Groups: []engine.Group{{Layers: opCopies}}}
+	if !testgpu.Real() {
+		prompt, vocab, kv.Heads = 256, 100, 1
+	}
+	for _, c := range []struct {
+		name            string
+		streams, tokens int
+	}{{"verify", 1, 8}, {"verify", 1, 17}, {"apart", 16, 1}, {"shared", 16, 1}, {"shared", 16, 8}, {"shared", 128, 1}} {
+		b.Run(fmt.Sprintf("%s_%dx%d_at_%d", c.name, c.streams, c.tokens, prompt), func(b *testing.B) {
+			median := func(copies int) time.Duration {
+				return timeStreams(backend, kv, copies, c.streams, c.tokens, prompt, c.name == "shared")
+			}
+			b.ReportMetric(float64(median(opCopies)-median(1))/(opCopies-1), "ns/op")
+		})
+	}
+	for _, streams := range []int{1, 16} {
+		b.Run(fmt.Sprintf("draft_picks_%dx7", streams), func(b *testing.B) {
+			p := trial.NewBuilder(kv, 64, vocab)
+			p.Draft(kv.Heads, 7)
+			s := must(trial.NewStreams(backend, p.Finish(p.Normed), 256, make([]int, streams)))
+			defer s.Close()
+			for i := range s.Seqs {
+				s.Seqs[i].Tokens, s.Seqs[i].Sample = make([]int32, 7), &sample.Request{Params: sample.Params{Temperature: 1, TopP: 0.95}}
+			}
+			b.ReportMetric(float64(medianTime(func() { must(s.Runner.(engine.Drafter).Draft(s.KV, s.Seqs)) })), "ns/op")
+		})
+	}
+}
+
+// timeStreams times a step with so many copies of attention. They follow the
+// Select, so the prompt is quick to read.
+func timeStreams(backend *Backend, kv engine.KVShape, copies, streams, tokens, prompt int, shared bool) time.Duration {
+	const pageSize, chunk = 256, 8192
+	p := trial.NewBuilder(kv, 64, 256)
+	var ops []engine.Attend
+	for layer := range opCopies {
+		ops = append(ops, p.AttentionAt(6*kv.Heads, layer))
+	}
+	program := p.FinishWith(ops[:copies]...)
+
+	// One sequence's pages serve all: the prompt's, and then one for each stream.
+	limits := engine.Limits{PageSize: pageSize, Tokens: chunk, Seqs: 1, Context: prompt + streams*pageSize}
+	rig := must(trial.New(backend, program, limits))
+	defer rig.Close()
+	ids := make([]int32, chunk)
+	for i := range ids {
+		ids[i] = int32(i * 31 % 251)
+	}
+	for seq := &rig.Seqs[0]; seq.Pos < prompt; must(rig.Step()) {
+		seq.Tokens = ids[:min(chunk, prompt-seq.Pos)]
+	}
+	limits.Seqs, limits.Drafts = streams, streams*(tokens-1)
+	runner := must(backend.Load(program, limits))
+	defer runner.Close()
+	batch, pages := make([]engine.Seq, streams), rig.Seqs[0].Blocks[0]
+	for i := range batch {
+		own := append(slices.Clone(pages[:prompt/pageSize]), pages[prompt/pageSize+i])
+		batch[i] = engine.Seq{Tokens: ids[i:][:tokens], Pos: prompt, Blocks: [][]int32{own}, Sample: &sample.Request{}, Drafts: tokens - 1}
+		if shared && i > 0 {
+			batch[i].Shared = prompt
+		}
+	}
+	return medianTime(func() { must(runner.Step(rig.KV, batch)) })
 }

@@ -23,7 +23,7 @@ func TestKernelsCompileWithoutSpills(t *testing.T) {
 				options := append(variantOf(kv, 256).options(arch), "--ptxas-options=-v", "--no-cache")
 				image, log, err := compiler.Compile("all.cu", sourceFiles(), options)
 				found := spills.FindAllStringSubmatch(log, -1)
-				if err != nil || len(image) == 0 || len(found) != 3 || strings.Contains(log, "warning") {
+				if err != nil || len(image) == 0 || len(found) != kinds+1 || strings.Contains(log, "warning") {
 					t.Fatalf("%v\n%s", err, log)
 				}
 				for _, f := range found {

@@ -93,8 +93,8 @@ func TestGraphsServeSequencesOfAnyLength(t *testing.T) {
 			}
 			must(rig.Step())
 		}
-		if r, ok := rig.Runner.(*runner); ok && r.graphs.Len() != 1 {
-			t.Errorf("%d graphs were captured", r.graphs.Len())
+		if r, ok := rig.Runner.(*runner); ok && r.graphs.kept.Len() != 1 {
+			t.Errorf("%d graphs were captured", r.graphs.kept.Len())
 		}
 		return logits
 	}

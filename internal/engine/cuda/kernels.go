@@ -24,9 +24,9 @@ var sources embed.FS
 const (
 	warp = 32
 	// band is the queries in one matrix instruction, and in a decode block.
-	band         = 16
-	prefillWarps = 4
-	maxHeadDim   = 256
+	band       = 16
+	blockWarps = 4
+	maxHeadDim = 256
 )
 
 // variant is what the kernels are compiled for.
@@ -35,12 +35,14 @@ type variant struct {
 	fp8 bool
 	// keys is the positions in a tile, and bands what a prefill warp takes.
 	keys, bands int
+	// verifyBlocks have the registers of one processor between them.
+	verifyBlocks int
 }
 
 func variantOf(kv engine.KVShape, pageSize int) variant {
-	v := variant{dim: pad(kv.HeadDim), fp8: kv.FP8, keys: 64, bands: 2}
+	v := variant{dim: pad(kv.HeadDim), fp8: kv.FP8, keys: 64, bands: 2, verifyBlocks: 3}
 	if v.dim > 128 { // to fit in registers, and in sm_120's shared memory
-		v.keys, v.bands = 32, 1
+		v.keys, v.bands, v.verifyBlocks = 32, 1, 2
 	}
 	for v.keys > C.STRIP && pageSize%v.keys != 0 {
 		v.keys /= 2
@@ -52,18 +54,19 @@ func pad(n int) int { return ceilDiv(n, C.STRIP) * C.STRIP }
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
 
-// The two attention kernels.
+// The attention kernels, by the queries in a block.
 const (
-	prefill = iota
-	decode
+	decode = iota
+	verify
+	prefill
+	kinds
 )
 
 // block returns an attention kernel's threads, queries and shared memory, as
 // attend.cu lays that out.
 func (v variant) block(kind int) (threads, queries, sharedBytes int) {
-	if threads, queries = warp, band; kind == prefill {
-		threads, queries = prefillWarps*warp, prefillWarps*v.bands*band
-	}
+	threads = [kinds]int{warp, blockWarps * warp, blockWarps * warp}[kind]
+	queries = [kinds]int{band, blockWarps * band, blockWarps * v.bands * band}[kind]
 	if sharedBytes = (queries + 2*v.keys) * (2*v.dim + 16); v.fp8 {
 		sharedBytes += v.keys * v.dim
 	}
@@ -74,7 +77,8 @@ func (v variant) options(arch int) []string {
 	return []string{
 		fmt.Sprint("--gpu-architecture=sm_", arch), "--std=c++17",
 		fmt.Sprint("-DDIM=", v.dim), fmt.Sprint("-DFP8=", flag(v.fp8)),
-		fmt.Sprint("-DKEYS=", v.keys), fmt.Sprint("-DPREFILL_WARPS=", prefillWarps), fmt.Sprint("-DPREFILL_BANDS=", v.bands),
+		fmt.Sprint("-DKEYS=", v.keys), fmt.Sprint("-DBLOCK_WARPS=", blockWarps),
+		fmt.Sprint("-DPREFILL_BANDS=", v.bands), fmt.Sprint("-DVERIFY_BLOCKS=", v.verifyBlocks),
 	}
 }
 
@@ -126,9 +130,10 @@ func cubin(compiler *nvidia.Compiler, arch int, v variant) ([]byte, error) {
 
 // kernels is the loaded module.
 type kernels struct {
-	embed, norm, bias, gate, gather, advance nvidia.Kernel
-	angles, writeKV, merge, sample, copy     nvidia.Kernel
-	attend                                   [2]nvidia.Kernel
+	embed, norm, cast, bias, gate, gather, copy nvidia.Kernel
+	sample, countPicks, advance, noteGuess      nvidia.Kernel
+	angles, writeKV, merge, smallMerge          nvidia.Kernel
+	attend                                      [kinds]nvidia.Kernel
 }
 
 func findKernels(m *nvidia.Module, v variant) (k kernels, err error) {
@@ -141,10 +146,14 @@ func findKernels(m *nvidia.Module, v variant) (k kernels, err error) {
 	k.gate, k.gather = find("gate", C.ROW_THREADS, 0), find("gather", C.ROW_THREADS, 0)
 	k.angles, k.writeKV = find("angles", C.ROW_THREADS, 0), find("write_kv", C.ROW_THREADS, 0)
 	k.norm, k.advance = find("rms_norm", C.ROW_THREADS, C.REDUCE_BYTES), find("advance", warp, 0)
-	k.merge = find("attend_merge", C.ROW_THREADS, C.REDUCE_BYTES+C.ROW_THREADS/warp*v.dim*4)
-	k.copy = find("copy_words", C.ROW_THREADS, 0)
+	merge := func(threads int) nvidia.Kernel {
+		return find("attend_merge", threads, C.REDUCE_BYTES+C.ROW_THREADS/warp*v.dim*4)
+	}
+	k.merge, k.smallMerge = merge(C.ROW_THREADS), merge(2*warp)
+	k.cast, k.copy = find("cast", C.ROW_THREADS, 0), find("copy_words", C.ROW_THREADS, 0)
+	k.countPicks, k.noteGuess = find("count_picks", warp, 0), find("note_guess", warp, 0)
 	k.sample = find("sample", C.SAMPLE_THREADS, C.REDUCE_BYTES+4)
-	for kind, name := range [...]string{prefill: "attend_prefill", decode: "attend_decode"} {
+	for kind, name := range [...]string{decode: "attend_decode", verify: "attend_verify", prefill: "attend_prefill"} {
 		threads, _, sharedBytes := v.block(kind)
 		k.attend[kind] = find(name, threads, sharedBytes)
 	}

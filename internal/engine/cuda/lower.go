@@ -5,6 +5,7 @@ import "C"
 
 import (
 	"math"
+	"slices"
 
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/gpu"
@@ -22,13 +23,23 @@ type value struct {
 	element int // in bytes
 }
 
-// lowering turns a program's operations into launches.
+// pass is the program's own operations, or its draft's, ready to queue.
+type pass struct {
+	attention attention
+	// rows is the most in each phase.
+	rows     [2]int
+	launches [2][]launch
+	views    [2][]view
+	logits   value
+}
+
+// lowering turns a pass's operations into launches.
 type lowering struct {
 	*runner
-	phase   int
-	values  map[*engine.Value]value
-	weights map[*engine.Matrix]address
-	angles  map[*engine.Rope]address
+	*pass
+	phase  int
+	values map[*engine.Value]value
+	angles map[*engine.Rope]address
 	// products holds a gated layer's product, by its width.
 	products map[int]*engine.Value
 	// WriteKV reads its input in BF16 and adds that product's bias itself. Its
@@ -37,22 +48,43 @@ type lowering struct {
 	qkvBias    address
 }
 
-func (r *runner) lower(p *engine.Program) {
+func (r *runner) newLowering(ops []engine.Op, rows [2]int) *lowering {
 	l := &lowering{
-		runner: r, values: map[*engine.Value]value{}, weights: map[*engine.Matrix]address{}, angles: map[*engine.Rope]address{},
+		runner: r, values: map[*engine.Value]value{}, angles: map[*engine.Rope]address{},
 		products: map[int]*engine.Value{}, isQKV: map[*engine.Value]bool{}, isQ: map[*engine.Value]bool{},
 	}
-	for _, op := range p.Ops {
+	heads := r.layout.Heads
+	for _, op := range ops {
 		if op, ok := op.(engine.WriteKV); ok {
-			l.isQKV[op.QKV], l.isQ[op.Q] = true, true
+			if l.isQKV[op.QKV] = true; op.Q != nil {
+				l.isQ[op.Q], heads = true, op.Q.Width/r.layout.HeadDim
+			}
 		}
 	}
-	for _, op := range p.Ops {
+	l.pass = &pass{rows: rows, attention: newAttention(heads, r.layout.Heads, r.variant, r.card)}
+	return l
+}
+
+func (r *runner) lowerProgram(p *engine.Program) *pass {
+	l := r.newLowering(p.Ops, [2]int{allRows: r.limits.Tokens, sampledRows: r.mostPicks()})
+	l.lower(p.Ops)
+	l.logits = l.value(p.Logits)
+	l.pick(l.logits)
+	l.emit(func(s *step, p *phase) {
+		r.queue.Launch(r.kernels.countPicks, [3]int{p.count}, r.sampler.args(s, r.target.logits))
+	})
+	return l.pass
+}
+
+func (l *lowering) lower(ops []engine.Op) {
+	for _, op := range ops {
 		switch op := op.(type) {
 		case engine.Embed:
 			l.embed(op)
 		case engine.Norm:
 			l.norm(op)
+		case engine.Cast:
+			l.cast(op)
 		case engine.Linear:
 			l.linear(op)
 		case engine.Gated:
@@ -65,7 +97,6 @@ func (r *runner) lower(p *engine.Program) {
 			l.gather(op)
 		}
 	}
-	r.logits = l.value(p.Logits)
 }
 
 func (l *lowering) emit(f launch) { l.launches[l.phase] = append(l.launches[l.phase], f) }
@@ -82,7 +113,7 @@ func (l *lowering) value(v *engine.Value) value {
 	if l.isQ[v] {
 		out.stride = l.attention.heads * l.variant.dim
 	}
-	out.buffer = l.memory.buffer([...]int{allRows: l.limits.Tokens, sampledRows: l.limits.Seqs}[l.phase] * out.stride * out.element)
+	out.buffer = l.memory.buffer(l.rows[l.phase] * out.stride * out.element)
 	out.at = addressOf(out.buffer)
 	l.values[v] = out
 	return out
@@ -116,6 +147,12 @@ func (l *lowering) norm(op engine.Norm) {
 		args.mode = C.NORM_ADD
 	}
 	l.emit(func(_ *step, p *phase) { r.queue.Launch(r.kernels.norm, [3]int{p.count}, &args) })
+}
+
+func (l *lowering) cast(op engine.Cast) {
+	r, in := l.runner, l.value(op.In)
+	args := C.struct_cast_args{out: l.value(op.Out).at, in: in.at, stride: C.int(in.stride)}
+	l.emit(func(_ *step, p *phase) { r.queue.Launch(r.kernels.cast, [3]int{p.count}, &args) })
 }
 
 func (l *lowering) product(out, in value, w address, add bool) {
@@ -158,7 +195,7 @@ func (l *lowering) rope(rope *engine.Rope) address {
 	if _, ok := l.angles[rope]; !ok {
 		r, half := l.runner, len(rope.InvFreq)
 		args := C.struct_angles_args{
-			out: l.memory.take(l.limits.Tokens * half * 8), frequencies: l.memory.floats(rope.InvFreq, 1), half: C.int(half), scale: C.float(rope.Scale),
+			out: l.memory.take(l.rows[allRows] * half * 8), frequencies: l.memory.floats(rope.InvFreq, 1), half: C.int(half), scale: C.float(rope.Scale),
 		}
 		l.angles[rope] = args.out
 		l.emit(func(_ *step, p *phase) {
@@ -178,9 +215,12 @@ func (r *runner) pages(s *step, slot engine.Slot) C.struct_pages {
 }
 
 func (l *lowering) writeKV(op engine.WriteKV) {
-	r, qkv, heads := l.runner, l.value(op.QKV), l.attention.heads
+	r, qkv, q, heads := l.runner, l.value(op.QKV), value{}, 0
+	if op.Q != nil {
+		q, heads = l.value(op.Q), l.attention.heads
+	}
 	args := C.struct_write_kv_args{
-		q: l.value(op.Q).at, qkv: qkv.at, bias: l.qkvBias, q_norm: l.memory.floats(op.QNorm, 1), k_norm: l.memory.floats(op.KNorm, 1),
+		q: q.at, qkv: qkv.at, bias: l.qkvBias, q_norm: l.memory.floats(op.QNorm, 1), k_norm: l.memory.floats(op.KNorm, 1),
 		angles: l.rope(op.Rope), qkv_stride: C.int(qkv.stride), eps: C.float(op.Eps),
 		heads: C.int(heads), kv_heads: C.int(l.layout.Heads), head_dim: C.int(l.layout.HeadDim),
 	}
@@ -191,21 +231,32 @@ func (l *lowering) writeKV(op engine.WriteKV) {
 }
 
 func (l *lowering) attend(op engine.Attend) {
-	r, out, window := l.runner, l.value(op.Out), l.attention.windowIndex(op.Window)
+	r, out, views := l.runner, l.value(op.Out), &l.views[l.phase]
+	v := view{window: op.Window, whole: op.Whole, shares: op.Slot.Group == 0 && op.Window == 0}
+	if !slices.Contains(*views, v) {
+		*views = append(*views, v)
+	}
+	index := slices.Index(*views, v)
 	args := C.struct_attend_args{
 		out: out.at, q: l.value(op.Q).at, out_stride: C.int(out.stride), window: C.int(op.Window),
 		heads: C.int(l.attention.heads), kv_heads: C.int(l.layout.Heads), head_dim: C.int(l.layout.HeadDim), scale: C.float(op.Scale * math.Log2E),
 	}
 	l.emit(func(s *step, p *phase) {
-		args.pages, args.rows, args.partials = r.pages(s, op.Slot), p.rows, r.partials
-		for kind, w := range p.work[window] {
-			args.items, args.tile_queries = w.items, C.int(r.attention.queries[kind])
-			if w.count > 0 {
-				r.queue.Launch(r.kernels.attend[kind], [3]int{w.count, r.layout.Heads}, &args)
+		w := p.work[index]
+		args.pages, args.rows, args.partials, args.items = r.pages(s, op.Slot), p.rows, r.partials, w.items
+		for kind, count := range w.counts {
+			if count > 0 {
+				r.queue.Launch(r.kernels.attend[kind], [3]int{count, r.layout.Heads}, &args)
 			}
-			if w.mergeQueries > 0 {
-				r.queue.Launch(r.kernels.merge, [3]int{w.tiles, r.layout.Heads, w.mergeQueries}, &args)
-			}
+			args.items += address(count * sizeOf[C.struct_item]())
+		}
+		// Many queries have few parts each, and would leave most of a large block idle.
+		merge := r.kernels.merge
+		if w.joinCount*r.layout.Heads > 64*r.card.Processors {
+			merge = r.kernels.smallMerge
+		}
+		if args.items, args.joins = w.items, w.joins; w.joinCount > 0 {
+			r.queue.Launch(merge, [3]int{w.joinCount, r.layout.Heads}, &args)
 		}
 	})
 }
@@ -215,11 +266,27 @@ func (l *lowering) gather(op engine.Select) {
 	r, before := l.runner, l.values
 	l.phase, l.values = sampledRows, map[*engine.Value]value{}
 	for _, v := range op.Values {
-		out := l.value(v)
-		args := C.struct_gather_args{out: out.at, in: before[v].at, words: C.int(out.stride * out.element / 4)}
-		l.emit(func(s *step, p *phase) {
-			args.from = s.sampledFrom
-			r.queue.Launch(r.kernels.gather, [3]int{p.count}, &args)
-		})
+		some, all := l.value(v), before[v]
+		l.emit(func(s *step, _ *phase) { r.moveRows(s, some, all, 0, false) })
 	}
+}
+
+// moveRows copies the sampled rows of all, or those so many further on, to some or back.
+func (r *runner) moveRows(s *step, some, all value, further int, back bool) {
+	bytes := some.stride * some.element
+	r.queue.Launch(r.kernels.gather, [3]int{s.phases[sampledRows].count, ceilDiv(bytes, 16*C.ROW_THREADS)}, &C.struct_gather_args{
+		some: some.at, all: all.at + address(further*bytes), from: s.sampledFrom, words: C.int(bytes / 4), back: flag(back),
+	})
+}
+
+// pick samples every row, as many at a time as there is working memory for.
+func (l *lowering) pick(logits value) {
+	r := l.runner
+	l.emit(func(s *step, p *phase) {
+		args := r.sampler.args(s, logits)
+		for first := 0; first < p.count; first += r.sampler.atOnce {
+			args.first = C.int(first)
+			r.queue.Launch(r.kernels.sample, [3]int{min(p.count-first, r.sampler.atOnce)}, args)
+		}
+	})
 }

@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"unsafe"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
-
 	"github.com/terrace-kv/terrace/internal/device"
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/engine/sample"
@@ -18,16 +16,9 @@ import (
 )
 
 const (
-	// keptGraphs bounds the batch sizes whose graph is kept.
-	keptGraphs = 128
 	// depth is how many steps may be queued.
 	depth = 2
 )
-
-type graphKey struct {
-	kv   address
-	seqs int
-}
 
 // queued is a step whose tokens have yet to be collected.
 type queued struct {
@@ -36,15 +27,17 @@ type queued struct {
 }
 
 type runner struct {
-	layout    engine.Layout
-	limits    engine.Limits
-	variant   variant
-	attention attention
-	vocab     int
+	layout  engine.Layout
+	limits  engine.Limits
+	variant variant
+	card    nvidia.Card
+	vocab   int
+	draft   *engine.Draft
 
-	memory              memory
-	launches            [2][]launch
-	logits              value
+	memory  memory
+	weights map[*engine.Matrix]address
+	// drafter is nil if there is no draft, or the limits allow it no block.
+	target, drafter     *pass
 	partials, workspace address
 	sampler             sampler
 	input               input
@@ -53,30 +46,37 @@ type runner struct {
 	queue      *nvidia.Stream
 	kernels    kernels
 	multiplier *nvidia.Multiplier
-	graphs     *simplelru.LRU[graphKey, nvidia.Graph]
+	graphs     graphs
 	closers    []func()
 
 	last    *step
+	sampled []engine.Seq           // of the last step
+	guesses []C.struct_guess       // pinned
 	picks   [depth][]C.struct_pick // pinned, and used in turn
 	turn    int
 	pending []queued
 }
 
 func (b *Backend) newRunner(p *engine.Program, l engine.Limits) *runner {
-	v := variantOf(p.KV, l.PageSize)
-	return &runner{layout: p.KV.Layout(l.PageSize), limits: l, variant: v, attention: newAttention(p, v, b.gpu.Card), vocab: p.Logits.Width}
+	return &runner{
+		layout: p.KV.Layout(l.PageSize), limits: l, variant: variantOf(p.KV, l.PageSize), card: b.gpu.Card,
+		vocab: p.Logits.Width, draft: p.Draft, weights: map[*engine.Matrix]address{},
+	}
 }
+
+func (r *runner) mostPicks() int { return r.limits.Seqs + r.limits.Drafts }
 
 // build takes all the card's memory that the runner needs.
 func (r *runner) build(p *engine.Program) {
-	r.lower(p)
-	floats := 0
-	for kind, queries := range r.attention.queries {
-		_, partials := r.attention.most(kind, r.limits)
-		floats = max(floats, partials*r.layout.Heads*queries*(r.variant.dim+2))
+	r.target = r.lowerProgram(p)
+	slots := r.target.attention.mostSlots(r.mostPicks())
+	if r.input.size = r.inputBytes(r.target); p.Draft != nil && r.limits.Drafts >= p.Draft.Block {
+		r.drafter = r.lowerDraft(p.Draft)
+		slots, r.input.size = max(slots, r.drafter.attention.mostSlots(r.limits.Drafts)), max(r.input.size, r.inputBytes(r.drafter))
 	}
-	r.partials, r.workspace, r.input.at = r.memory.take(4*floats), r.memory.take(nvidia.WorkspaceBytes), r.memory.take(r.inputBytes())
-	r.sampler = newSampler(&r.memory, r.limits.Seqs, r.vocab)
+	r.partials = r.memory.take(slots * r.layout.Heads * (r.variant.dim + 2) * 4)
+	r.workspace, r.input.at = r.memory.take(nvidia.WorkspaceBytes), r.memory.take(r.input.size)
+	r.sampler = newSampler(&r.memory, r.limits.Seqs, r.mostPicks(), r.vocab, r.card)
 }
 
 func (r *runner) open(d *gpu.Device, p *engine.Program) error {
@@ -108,20 +108,21 @@ func (r *runner) open(d *gpu.Device, p *engine.Program) error {
 		return err
 	}
 
-	pickBytes := r.limits.Seqs * sizeOf[C.struct_pick]()
-	pinned, err := context.AllocPinned(depth*pickBytes + r.inputBytes())
+	pickBytes, guessBytes := r.mostPicks()*sizeOf[C.struct_pick](), r.limits.Drafts*sizeOf[C.struct_guess]()
+	pinned, err := context.AllocPinned(depth*pickBytes + guessBytes + r.input.size)
 	if err != nil {
 		return err
 	}
-	r.input.host, r.closers = pinned[depth*pickBytes:], append(r.closers, func() { context.FreePinned(pinned) })
+	r.input.host, r.closers = pinned[depth*pickBytes+guessBytes:], append(r.closers, func() { context.FreePinned(pinned) })
 	for i := range r.picks {
-		r.picks[i] = unsafe.Slice((*C.struct_pick)(unsafe.Pointer(&pinned[i*pickBytes])), r.limits.Seqs)
+		r.picks[i] = unsafe.Slice((*C.struct_pick)(unsafe.Pointer(&pinned[i*pickBytes])), r.mostPicks())
 	}
+	r.guesses = unsafe.Slice((*C.struct_guess)(unsafe.Pointer(&pinned[depth*pickBytes])), r.limits.Drafts)
 	if r.multiplier, err = d.Host.BLAS.NewMultiplier(r.queue, raw(r.workspace)); err != nil {
 		return err
 	}
-	r.graphs, _ = simplelru.NewLRU(keptGraphs, func(_ graphKey, g nvidia.Graph) { g.Close() })
-	r.closers = append(r.closers, r.multiplier.Close, r.graphs.Purge)
+	r.graphs = newGraphs()
+	r.closers = append(r.closers, r.multiplier.Close, r.graphs.kept.Purge)
 	return nil
 }
 
@@ -146,8 +147,7 @@ func (r *runner) Start(kv device.Buffer, batch []engine.Seq) error {
 	if err := r.limits.CheckStep(&r.layout, batch, pool.Size/r.layout.BlockBytes(), r.vocab); err != nil {
 		return err
 	}
-	r.last = r.prepare(addressOf(pool), batch)
-	r.copy(r.input.at, pinnedAt(r.input.host), r.input.used)
+	r.last, r.sampled = r.prepare(&step{kv: addressOf(pool)}, batch)
 	r.run()
 	return nil
 }
@@ -155,31 +155,21 @@ func (r *runner) Start(kv device.Buffer, batch []engine.Seq) error {
 func (r *runner) Repeat() {
 	s := r.last
 	args := C.struct_advance_args{rows: s.phases[allRows].rows, sampled_rows: s.phases[sampledRows].rows, picks: r.sampler.picks}
-	r.queue.Launch(r.kernels.advance, [3]int{len(s.sampled)}, &args)
+	r.queue.Launch(r.kernels.advance, [3]int{len(r.sampled)}, &args)
 	r.sampler.repeat()
 	r.run()
 }
 
 // run queues the last step's kernels, and the copy of its tokens.
 func (r *runner) run() {
-	s := r.last
-	key := graphKey{s.kv, len(s.sampled)}
-	graph, replay := r.graphs.Get(key)
-	if replay = replay && s.decoding; replay {
-		r.queue.Replay(graph)
-	} else {
-		r.launchAll(s)
-	}
 	r.turn = (r.turn + 1) % depth
-	picks := r.picks[r.turn][:len(s.sampled)]
+	picks := r.picks[r.turn][:r.last.phases[sampledRows].count]
+	capture := r.launch(r.last)
 	if len(picks) > 0 {
 		r.copy(pinnedAt(picks), r.sampler.picks, len(bytesOf(picks)))
 	}
-	r.pending = append(r.pending, queued{r.queue.Record(s.decoding), picks})
-	// A size is captured while it first runs, when cuBLASLt has loaded all it needs.
-	if s.decoding && !replay {
-		r.graphs.Add(key, r.queue.Capture(func() { r.launchAll(s) }))
-	}
+	r.pending = append(r.pending, queued{r.queue.Record(r.last.generating), picks})
+	capture()
 }
 
 // copy moves whole words with a kernel. The card's copy engines take one copy at
@@ -191,35 +181,34 @@ func (r *runner) copy(to, from address, bytes int) {
 // pinnedAt returns the address of pinned memory, which is the same on the card.
 func pinnedAt[T any](values []T) address { return address(uintptr(unsafe.Pointer(&values[0]))) }
 
-func (r *runner) launchAll(s *step) {
-	for i := range s.phases {
-		if s.phases[i].count == 0 {
-			return
-		}
-		for _, launch := range r.launches[i] {
-			launch(s, &s.phases[i])
-		}
-	}
-	r.queue.Launch(r.kernels.sample, [3]int{len(s.sampled)}, &C.struct_sample_args{
-		picks: r.sampler.picks, logits: r.logits.at, rows: s.phases[sampledRows].rows, draws: s.draws,
-		histories: addressOf(r.sampler.histories), scratch: r.sampler.scratch, vocab: C.int(r.vocab), stride: C.int(r.logits.stride),
-	})
-}
-
 func (r *runner) Finish() ([]sample.Token, error) {
 	q := r.pending[0]
 	r.pending = r.pending[1:]
 	err := q.done.Wait()
-	tokens := make([]sample.Token, len(q.picks))
-	for i, seq := range r.last.sampled {
-		if tokens[i] = r.sampler.token(&q.picks[i], seq.Sample); seq.Logits != nil && err == nil {
-			stream := r.memory.stream
-			stream.ToHost(bytesOf(seq.Logits), device.Span{Buffer: r.logits.buffer, Off: 4 * i * r.logits.stride, Len: 4 * r.vocab})
-			err = stream.Record().Wait()
+	tokens := make([]sample.Token, 0, len(q.picks))
+	for _, seq := range r.sampled {
+		row := len(tokens)
+		for i := range seq.Picks() {
+			tokens = append(tokens, r.sampler.token(&q.picks[row+i], seq.Sample))
+		}
+		if r.sampler.accept(seq, tokens[row:]); err == nil {
+			err = r.readLogits(seq.Logits, row, seq.Picks())
 		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", engine.ErrDevice, err)
 	}
 	return tokens, nil
+}
+
+// readLogits does nothing if dst is nil.
+func (r *runner) readLogits(dst []float32, first, rows int) error {
+	if dst == nil {
+		return nil
+	}
+	stream, logits := r.memory.stream, r.target.logits
+	for i := range rows {
+		stream.ToHost(bytesOf(dst[i*r.vocab:][:r.vocab]), device.Span{Buffer: logits.buffer, Off: 4 * (first + i) * logits.stride, Len: 4 * r.vocab})
+	}
+	return stream.Record().Wait()
 }

@@ -4,9 +4,12 @@ package cuda
 import "C"
 
 import (
+	"slices"
+
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/engine/sample"
 	"github.com/terrace-kv/terrace/internal/gpu"
+	"github.com/terrace-kv/terrace/internal/nvidia"
 )
 
 // sampler is the host's side of sample.cu. A request with a bias or penalties
@@ -17,6 +20,7 @@ type sampler struct {
 	vocab          int
 	histories      *gpu.Buffer
 	scratch, picks address
+	atOnce         int // the rows that scratch is for
 
 	slots []slot
 	steps int
@@ -29,15 +33,32 @@ type slot struct {
 	pos, lastStep int
 }
 
-func newSampler(m *memory, seqs, vocab int) sampler {
+func newSampler(m *memory, seqs, picks, vocab int, card nvidia.Card) sampler {
+	atOnce := min(picks, max(seqs, 2*card.Processors))
 	return sampler{
-		memory: m, vocab: vocab, slots: make([]slot, seqs),
+		memory: m, vocab: vocab, atOnce: atOnce, slots: make([]slot, seqs),
 		histories: m.buffer(seqs * vocab * sizeOf[C.struct_history]()),
-		scratch:   m.take(seqs * 2 * pad(vocab) * 4), picks: m.take(seqs * sizeOf[C.struct_pick]()),
+		scratch:   m.take(atOnce * 2 * pad(vocab) * 4), picks: m.take(picks * sizeOf[C.struct_pick]()),
 	}
 }
 
-// draws describes a step's sampling, and queues the histories that the card lacks.
+func (s *sampler) args(step *step, logits value) *C.struct_sample_args {
+	p := &step.phases[sampledRows]
+	return &C.struct_sample_args{
+		picks: s.picks, logits: logits.at, rows: p.rows, draws: step.draws, histories: addressOf(s.histories), scratch: s.scratch,
+		vocab: C.int(s.vocab), stride: C.int(logits.stride), count: C.int(p.count),
+	}
+}
+
+// plainDraw has only a request's seed and filters.
+func (s *sampler) plainDraw(r *sample.Request) C.struct_draw {
+	return C.struct_draw{
+		seed: C.ulonglong(r.Seed), history: -1, top_k: C.int(min(r.TopK, s.vocab)), alternatives: -1,
+		temperature: C.float(r.Temperature), top_p: C.float(r.TopP), min_p: C.float(r.MinP),
+	}
+}
+
+// draws describes each row's sampling, and queues the histories that the card lacks.
 func (s *sampler) draws(sampled []engine.Seq) []C.struct_draw {
 	s.steps++
 	held := map[*sample.Request]int{}
@@ -52,30 +73,45 @@ func (s *sampler) draws(sampled []engine.Seq) []C.struct_draw {
 			s.slots[i].lastStep = s.steps
 		}
 	}
-	draws := make([]C.struct_draw, len(sampled))
-	for i, seq := range sampled {
+	var draws []C.struct_draw
+	for _, seq := range sampled {
 		r := seq.Sample
-		draws[i] = C.struct_draw{
-			seed: C.ulonglong(r.Seed), history: -1, top_k: C.int(min(r.TopK, s.vocab)), alternatives: -1,
-			temperature: C.float(r.Temperature), top_p: C.float(r.TopP), min_p: C.float(r.MinP),
-			presence: C.float(r.Presence), frequency: C.float(r.Frequency), repetition: C.float(r.Repetition),
-		}
+		d := s.plainDraw(r)
+		d.presence, d.frequency, d.repetition = C.float(r.Presence), C.float(r.Frequency), C.float(r.Repetition)
 		if r.Logprobs {
-			draws[i].alternatives = C.int(s.alternatives(r))
+			d.alternatives = C.int(s.alternatives(r))
 		}
-		if len(r.Bias) == 0 && r.Counts() == nil {
-			continue
+		if hasHistory(r) {
+			at, ok := held[r]
+			if !ok {
+				at = s.oldest()
+			}
+			if !ok || s.slots[at].pos != r.Pos() {
+				s.upload(at, r)
+			}
+			s.slots[at], d.history = slot{r, r.Pos() + 1, s.steps}, C.int(at)
 		}
-		at, ok := held[r]
-		if !ok {
-			at = s.oldest()
+		for ; int(d.drafts) <= seq.Drafts; d.drafts++ {
+			draws = append(draws, d)
 		}
-		if !ok || s.slots[at].pos != r.Pos() {
-			s.upload(at, r)
-		}
-		s.slots[at], draws[i].history = slot{r, r.Pos() + 1, s.steps}, C.int(at)
 	}
 	return draws
+}
+
+func hasHistory(r *sample.Request) bool { return len(r.Bias) > 0 || r.Counts() != nil }
+
+// accept notes the drafts that the card has counted, given a sequence's picks.
+func (s *sampler) accept(seq engine.Seq, picks []sample.Token) {
+	if seq.Drafts == 0 || !hasHistory(seq.Sample) {
+		return
+	}
+	at := slices.IndexFunc(s.slots, func(s slot) bool { return s.request == seq.Sample })
+	for i, draft := range seq.Tokens[len(seq.Tokens)-seq.Drafts:] {
+		if picks[i].ID != draft {
+			return
+		}
+		s.slots[at].pos++
+	}
 }
 
 // repeat notes that the last step's requests pick one more token.

@@ -5,7 +5,8 @@ import "C"
 
 import "github.com/terrace-kv/terrace/internal/engine"
 
-// A step's phases: its operations before the program's Select, and after it.
+// A step's phases: its operations before the program's Select, and after it. A
+// draft's chain is the second phase of its pass.
 const (
 	allRows = iota
 	sampledRows
@@ -14,24 +15,33 @@ const (
 type phase struct {
 	count int
 	rows  address
-	work  [][2]work // by window, then by kernel
+	work  []work // by view
 }
 
-// step says where on the card the parts of a step's input are.
+// step says where on the card the parts of a step's input are. It is all that
+// launches depend on, so equal steps can replay one graph.
 type step struct {
 	phases                         [2]phase
 	kv, sampledFrom, draws, blocks address
-	// decoding says that every sequence has one token, and samples. The addresses
-	// and launches then depend only on kv and on the number of sequences.
-	decoding bool
-	sampled  []engine.Seq
+	// generating says that no sequence has prompt left. The step is then laid out so
+	// that others are likely to equal it.
+	generating bool
+	// drafting marks a pass of the draft, and keepsLogits one whose logits are wanted.
+	drafting, keepsLogits bool
+}
+
+func (r *runner) passOf(s *step) *pass {
+	if s.drafting {
+		return r.drafter
+	}
+	return r.target
 }
 
 // input is a step's input in pinned memory, and its place on the card.
 type input struct {
-	host []byte
-	at   address
-	used int
+	host       []byte
+	at         address
+	size, used int
 }
 
 const inputAlign = 16
@@ -43,21 +53,20 @@ func put[T any](in *input, values []T) address {
 }
 
 // inputBytes is the most that prepare writes.
-func (r *runner) inputBytes() int {
+func (r *runner) inputBytes(p *pass) int {
 	l, bytes := r.limits, 0
 	part := func(n int) { bytes += n + inputAlign }
-	part(l.Tokens * sizeOf[C.struct_row]())
-	part(l.Seqs * sizeOf[C.struct_row]())
-	part(l.Seqs * sizeOf[C.struct_draw]())
-	part(l.Seqs * 4)
+	for i, rows := range p.rows {
+		part(rows * sizeOf[C.struct_row]())
+		for range p.views[i] {
+			part(p.attention.mostItems(rows, l.Seqs) * sizeOf[C.struct_item]())
+			part(rows * p.attention.share * sizeOf[C.struct_join]())
+		}
+	}
+	part(p.rows[sampledRows] * sizeOf[C.struct_draw]())
+	part(p.rows[sampledRows] * 4)
 	for range l.Seqs {
 		part(ceilDiv(r.vocab, 32) * 4)
-	}
-	for range 2 * len(r.attention.windows) {
-		for kind := range r.attention.queries {
-			items, _ := r.attention.most(kind, l)
-			part(items * sizeOf[C.struct_item]())
-		}
 	}
 	for group := range r.layout.Groups {
 		part(l.Seqs * r.layout.Pages(l.Context) * r.layout.PageBlocks(group) * 4)
@@ -65,52 +74,76 @@ func (r *runner) inputBytes() int {
 	return bytes
 }
 
-// prepare lays out a step's input. The page tables and masks come last, since
-// only their sizes change between decode steps.
-func (r *runner) prepare(kv address, batch []engine.Seq) *step {
-	s := &step{kv: kv, decoding: true}
-	var rows [2][]C.struct_row
-	var runs [2][]run
-	var from []int32
+// listing is a batch as rows.
+type listing struct {
+	rows [2][]C.struct_row
+	runs [2][]run
+	// from has each sampled row's place among all.
+	from    []int32
+	sampled []engine.Seq
+}
+
+// list also gathers the batch's page tables in r.blocks.
+func (r *runner) list(batch []engine.Seq, drafting bool) (l listing) {
 	r.blocks = r.blocks[:0]
+	sharedWithSampled := 0
 	for _, seq := range batch {
 		var row C.struct_row
 		for group := range seq.Blocks {
 			first, blocks := r.layout.InUse(group, seq)
 			row.table[group], r.blocks = C.int(len(r.blocks)-first), append(r.blocks, blocks...)
 		}
-		runs[allRows] = append(runs[allRows], run{len(rows[allRows]), len(seq.Tokens), seq.Pos})
+		start, count := len(l.rows[allRows]), len(seq.Tokens)
+		l.runs[allRows] = append(l.runs[allRows], run{start, count, seq.Pos, seq.Shared, !drafting && count > 1+seq.Drafts})
 		for i, token := range seq.Tokens {
 			row.token, row.pos = C.int(token), C.int(seq.Pos+i)
-			rows[allRows] = append(rows[allRows], row)
+			l.rows[allRows] = append(l.rows[allRows], row)
 		}
-		if s.decoding = s.decoding && len(seq.Tokens) == 1 && seq.Sample != nil; seq.Sample != nil {
-			runs[sampledRows] = append(runs[sampledRows], run{len(from), 1, int(row.pos)})
-			rows[sampledRows], from, s.sampled = append(rows[sampledRows], row), append(from, int32(len(rows[allRows])-1)), append(s.sampled, seq)
+		if sharedWithSampled = min(sharedWithSampled, seq.Shared); seq.Sample == nil {
+			continue
 		}
+		first := count - seq.Picks()
+		if drafting { // the chain starts from the block's first token
+			first = 0
+		}
+		l.runs[sampledRows] = append(l.runs[sampledRows], run{len(l.from), seq.Picks(), seq.Pos + first, sharedWithSampled, false})
+		for i := start + first; i < start+first+seq.Picks(); i++ {
+			l.rows[sampledRows], l.from = append(l.rows[sampledRows], l.rows[allRows][i]), append(l.from, int32(i))
+		}
+		l.sampled, sharedWithSampled = append(l.sampled, seq), seq.Pos
 	}
+	return l
+}
 
-	in := &r.input
-	in.used = 0
+// prepare completes a step and queues the copy of its input. It also returns the
+// sequences that sample. The page tables and masks come last, since their sizes
+// change the most often.
+func (r *runner) prepare(s *step, batch []engine.Seq) (*step, []engine.Seq) {
+	l, pass, in := r.list(batch, s.drafting), r.passOf(s), &r.input
+	s.generating, in.used = s.drafting || len(l.from) == len(l.rows[allRows]), 0
 	for i := range s.phases {
-		p := &s.phases[i]
-		*p = phase{count: len(rows[i]), rows: put(in, rows[i]), work: make([][2]work, len(r.attention.windows))}
-		for at, window := range r.attention.windows {
-			for kind := range p.work[at] {
-				items, w := r.attention.plan(kind, runs[i], window, s.decoding)
-				w.items = put(in, items)
-				p.work[at][kind] = w
-			}
+		p := phase{count: len(l.rows[i]), rows: put(in, l.rows[i])}
+		for _, v := range pass.views[i] {
+			plan := pass.attention.plan(v, l.runs[i], s.generating)
+			p.work = append(p.work, work{put(in, plan.items), put(in, plan.joins), plan.counts, len(plan.joins)})
 		}
+		s.phases[i] = p
 	}
-	draws := r.sampler.draws(s.sampled)
-	s.sampledFrom, s.draws = put(in, from), put(in, draws)
-	s.blocks = put(in, r.blocks)
-	for i, seq := range s.sampled {
-		if mask := seq.Sample.Mask; mask != nil {
-			draws[i].mask = C.int((put(in, mask) - s.draws) / 4)
+	var draws []C.struct_draw
+	if s.drafting {
+		for _, seq := range batch {
+			draws = append(draws, r.sampler.plainDraw(seq.Sample))
+		}
+	} else {
+		draws = r.sampler.draws(l.sampled)
+	}
+	s.sampledFrom, s.draws, s.blocks = put(in, l.from), put(in, draws), put(in, r.blocks)
+	for i, seq := range l.sampled {
+		if mask := seq.Sample.Mask; mask != nil && !s.drafting {
+			draws[l.runs[sampledRows][i].row].mask = C.int((put(in, mask) - s.draws) / 4)
 		}
 	}
 	copy(in.host[s.draws-in.at:], bytesOf(draws))
-	return s
+	r.copy(in.at, pinnedAt(in.host), in.used)
+	return s, l.sampled
 }

@@ -69,20 +69,67 @@ func (b *Builder) AttentionAt(heads, layer int) engine.Attend {
 	slot := engine.Slot{Group: len(kv.Groups) - 1, Layer: layer}
 	qkv := &engine.Value{Width: (heads + 2*kv.Heads) * kv.HeadDim}
 	q := &engine.Value{Width: heads * kv.HeadDim, Operand: true}
-	rope := &engine.Rope{Scale: 1.1}
-	for i := range kv.HeadDim / 2 {
-		rope.InvFreq = append(rope.InvFreq, float32(math.Pow(1e4, -2*float64(i)/float64(kv.HeadDim))))
-	}
 	b.Emit(engine.Linear{Out: qkv, In: b.Normed, W: b.Matrix(qkv.Width, b.Normed.Width), Bias: b.Vector(qkv.Width, 0)},
-		engine.WriteKV{Q: q, QKV: qkv, QNorm: b.Vector(kv.HeadDim, 1), KNorm: b.Vector(kv.HeadDim, 1), Eps: 1e-5, Rope: rope, Slot: slot})
+		engine.WriteKV{Q: q, QKV: qkv, QNorm: b.Vector(kv.HeadDim, 1), KNorm: b.Vector(kv.HeadDim, 1), Eps: 1e-5, Rope: b.rope(), Slot: slot})
 	// A sharp softmax, since an even one would hide a wrong key.
 	scale := float32(1.5 / math.Sqrt(float64(kv.HeadDim)))
 	return engine.Attend{Out: &engine.Value{Width: q.Width, Operand: true}, Q: q, Scale: scale, Window: kv.Groups[slot.Group].Window, Slot: slot}
 }
 
+func (b *Builder) rope() *engine.Rope {
+	rope, dim := &engine.Rope{Scale: 1.1}, b.program.KV.HeadDim
+	for i := range dim / 2 {
+		rope.InvFreq = append(rope.InvFreq, float32(math.Pow(1e4, -2*float64(i)/float64(dim))))
+	}
+	return rope
+}
+
+// Draft gives the program a draft of one layer with both heads, and writes that
+// layer's KV from the residual. The program must have no window group.
+func (b *Builder) Draft(heads, block int) {
+	const rank = 20
+	kv, hidden := b.program.KV, b.Residual.Width
+	d := NewBuilder(kv, hidden, b.vocab)
+	attend := d.Attention(heads)
+	attend.Whole = true
+
+	tap, context := &engine.Value{Width: hidden, Operand: true}, &engine.Value{Width: 2 * kv.Heads * kv.HeadDim}
+	b.Emit(engine.Cast{Out: tap, In: b.Residual}, engine.Linear{Out: context, In: tap, W: b.Matrix(context.Width, hidden)},
+		engine.WriteKV{QKV: context, KNorm: b.Vector(kv.HeadDim, 1), Eps: 1e-5, Rope: b.rope(), Slot: attend.Slot})
+
+	logits, confidence := &engine.Value{Width: b.vocab}, &engine.Value{Width: 1}
+	d.Emit(attend, engine.Linear{Out: logits, In: attend.Out, W: b.Matrix(b.vocab, attend.Out.Width)},
+		engine.Linear{Out: confidence, In: attend.Out, W: b.Matrix(1, attend.Out.Width), Bias: b.Vector(1, 1)})
+	latent, operand := &engine.Value{Width: rank}, &engine.Value{Width: rank, Operand: true}
+	b.program.Draft = &engine.Draft{Block: block, Ops: d.program.Ops, Logits: logits, Confidence: confidence, Chain: []engine.Op{
+		engine.Embed{Out: latent, Table: b.Matrix(b.vocab, rank), Scale: 2}, engine.Cast{Out: operand, In: latent},
+		engine.Linear{Out: logits, In: operand, W: b.Matrix(b.vocab, rank), Add: true},
+		engine.Linear{Out: confidence, In: operand, W: b.Matrix(1, rank), Add: true},
+	}}
+}
+
+// FinishWith is Finish for the last of some attentions that only the sampled rows
+// go through, which makes a long prompt cheap.
+func (b *Builder) FinishWith(ops ...engine.Attend) *engine.Program {
+	var queries []*engine.Value
+	for _, op := range ops {
+		queries = append(queries, op.Q)
+	}
+	b.Emit(engine.Select{Values: queries})
+	for _, op := range ops {
+		b.Emit(op)
+	}
+	return b.project(ops[len(ops)-1].Out)
+}
+
 // Finish returns the program, whose logits are a product of an operand.
 func (b *Builder) Finish(operand *engine.Value) *engine.Program {
+	b.Emit(engine.Select{Values: []*engine.Value{operand}})
+	return b.project(operand)
+}
+
+func (b *Builder) project(operand *engine.Value) *engine.Program {
 	b.program.Logits = &engine.Value{Width: b.vocab}
-	b.Emit(engine.Select{Values: []*engine.Value{operand}}, engine.Linear{Out: b.program.Logits, In: operand, W: b.Matrix(b.vocab, operand.Width)})
+	b.Emit(engine.Linear{Out: b.program.Logits, In: operand, W: b.Matrix(b.vocab, operand.Width)})
 	return &b.program
 }

@@ -83,14 +83,14 @@ func (r *Rig) poison(blocks []int32) error {
 }
 
 // Step runs all the sequences and moves them on, as if every draft were accepted.
-// Pages that fall behind the window become NaNs again.
+// Pages that fall behind the window, even if none is, become NaNs again.
 func (r *Rig) Step() ([]sample.Token, error) {
 	tokens, err := r.Runner.Step(r.KV, r.Seqs)
 	for i := range r.Seqs {
 		s := &r.Seqs[i]
 		for g := 0; g < len(s.Blocks) && err == nil; g++ {
 			n := r.layout.PageBlocks(g)
-			err = r.poison(s.Blocks[g][r.layout.FirstPage(g, s.Pos)*n : r.layout.FirstPage(g, s.Pos+len(s.Tokens))*n])
+			err = r.poison(s.Blocks[g][r.layout.FirstPage(g, s.Pos)*n : r.layout.FirstPage(g, s.Pos+len(s.Tokens)-s.Drafts)*n])
 		}
 		s.Pos += len(s.Tokens)
 	}

@@ -48,6 +48,12 @@ struct norm_args {
 	float eps;
 };
 
+struct cast_args {
+	PTR(bf16) out;
+	PTR(const float) in;
+	int stride;
+};
+
 struct bias_args {
 	PTR(float) out;
 	PTR(const float) bias;
@@ -62,11 +68,12 @@ struct gate_args {
 	int stride, gelu;
 };
 
+// Copies the listed rows of `all` to `some`, or back.
 struct gather_args {
-	PTR(unsigned) out;
-	PTR(const unsigned) in;
+	PTR(unsigned) some;
+	PTR(unsigned) all;
 	PTR(const int) from;
-	int words;
+	int words, back;
 };
 
 struct angles_args {
@@ -91,12 +98,25 @@ struct write_kv_args {
 };
 
 // A query is a token and one of the heads that share a KV head. An item is some
-// neighbouring queries of a sequence, and one part of the keys that they see.
+// neighbouring queries, and one part of a range of keys. The queries are those of
+// one sequence, or of several that have the same pages in that range.
 struct item {
-	int row;          // the sequence's first row in the step
+	int row;          // the first sequence's first row in the step
 	int first, count; // its queries; none if count is zero
+	// If `end` is zero, each query sees the keys up to its own position, which the
+	// host need not know.
+	int begin, end;
 	int part, parts;
-	int slot; // where part 0 leaves its partial result, if there are several
+	// Query q of part p leaves a partial result in slot + p * stride + q. With a
+	// slot of -1 the result is final.
+	int slot, stride;
+	int outer; // the first item of the shared range that ends at `begin`, or -1
+};
+
+// A query whose partial results have to be merged.
+struct join {
+	int item; // of its own keys, or -1 for nothing to do
+	int query;
 };
 
 struct attend_args {
@@ -104,11 +124,11 @@ struct attend_args {
 	PTR(bf16) out;
 	PTR(const bf16) q;
 	PTR(const struct row) rows;
-	PTR(const struct item) items; // every part 0 comes first
+	PTR(const struct item) items; // of one kernel, or of all for the merge
+	PTR(const struct join) joins;
 	PTR(float) partials;
 	int out_stride, heads, kv_heads, head_dim, window;
-	int tile_queries; // for merge
-	float scale;      // for scores in base 2
+	float scale; // for scores in base 2
 };
 
 // What a sequence has made of one token so far.
@@ -125,6 +145,7 @@ struct draw {
 	int alternatives; // -1 for no logprobs
 	float temperature, top_p, min_p, presence, frequency, repetition;
 	int mask; // in words from the first draw, or 0 for none
+	int drafts; // how many rows, up to this one, are its sequence's drafts
 };
 
 struct choice {
@@ -142,8 +163,9 @@ struct sample_args {
 	PTR(const struct row) rows;
 	PTR(const struct draw) draws;
 	PTR(struct history) histories;
-	PTR(float) scratch; // two rows for each
+	PTR(float) scratch; // two rows for each block
 	int vocab, stride;
+	int first, count; // the row of block 0, and the rows of the step
 };
 
 // Either side may be pinned host memory.
@@ -158,6 +180,20 @@ struct advance_args {
 	PTR(struct row) rows;
 	PTR(struct row) sampled_rows;
 	PTR(const struct pick) picks;
+};
+
+struct guess {
+	int id;
+	float confidence;
+};
+
+// Notes one position's guesses, and turns the chain's input into the next one's.
+struct guess_args {
+	PTR(struct guess) guesses; // of that position, in pinned host memory
+	PTR(struct row) rows;
+	PTR(const struct pick) picks;
+	PTR(const float) confidence; // may be null
+	int block;
 };
 
 #endif

@@ -1,12 +1,12 @@
 // Flash attention over page tables, on tensor cores.
 //
 // A block takes one item for one KV head, so it reads those keys and values once
-// for all the query heads that share them. Prefill blocks have many queries.
-// Decode blocks are one warp with 16, and many of them split a sequence's keys;
-// `merge` then joins their partial results.
+// for all its queries. The three kernels differ only in how many those are. Where
+// items are few, many blocks split their keys, and `merge` joins the partial
+// results. It joins those of a shared prefix and of a sequence's own keys alike.
 //
-// The host defines KEYS, the positions in a tile, and the prefill block's shape:
-// PREFILL_WARPS, each with PREFILL_BANDS bands of 16 queries.
+// The host defines KEYS, the positions in a tile; BLOCK_WARPS; PREFILL_BANDS, the
+// bands of 16 queries in a prefill warp; and VERIFY_BLOCKS, which share a processor.
 
 #include "tiles.cuh"
 
@@ -17,22 +17,26 @@ enum { BAND = 16, PARTIAL = DIM + 2, HEADROOM = 8 };
 // The highest score before any key. It is finite, so that differences stay numbers.
 #define UNSEEN (-1e30f)
 
-// The keys that an item's queries see between them, and how many go to a part.
-struct Span {
-	int begin, end, part_keys;
-};
-
 DEVICE int window_start(const attend_args& a, int pos) { return a.window ? max(pos - a.window + 1, 0) : 0; }
 
-DEVICE Span span_of(const attend_args& a, const item& it) {
-	const int share = a.heads / a.kv_heads, pos = a.rows[it.row].pos;
-	const int begin = window_start(a, pos + it.first / share) / KEYS * KEYS, end = pos + (it.first + it.count - 1) / share + 1;
-	const int tiles = (end - begin + KEYS - 1) / KEYS;
-	return {begin, end, (tiles + it.parts - 1) / it.parts * KEYS};
+DEVICE int last_key(const attend_args& a, const item& it, int query) {
+	return it.end ? it.end - 1 : a.rows[it.row].pos + (it.first + query) / (a.heads / a.kv_heads);
 }
 
-DEVICE float* partial_of(const attend_args& a, const item& it, int part, int head, int query, int tile_queries) {
-	return a.partials + (((long long)(it.slot + part) * a.kv_heads + head) * tile_queries + query) * PARTIAL;
+struct Span {
+	int begin, end;
+};
+
+// The keys of an item's part. The host makes no more parts than there are tiles.
+DEVICE Span span_of(const attend_args& a, const item& it) {
+	const int begin = max(it.begin, window_start(a, last_key(a, it, 0)) / KEYS * KEYS), end = last_key(a, it, it.count - 1) + 1;
+	const int tiles = (end - begin + KEYS - 1) / KEYS, each = tiles / it.parts, longer = tiles % it.parts;
+	const int from = begin + (it.part * each + min(it.part, longer)) * KEYS;
+	return {from, min(from + (each + (it.part < longer)) * KEYS, end)};
+}
+
+DEVICE float* partial_of(const attend_args& a, const item& it, int part, int head, int query) {
+	return a.partials + ((long long)(it.slot + part * it.stride + query) * a.kv_heads + head) * PARTIAL;
 }
 
 DEVICE bf16* output_of(const attend_args& a, const item& it, int head, int query) {
@@ -85,7 +89,7 @@ template <int BANDS> struct Fold {
 	__device__ __forceinline__ void mask(const attend_args& a, const item& it, int first, int tile) {
 		const unsigned lane = thread_index() % WARP, seen = a.window ? a.window : 0x7fffffff;
 		UNROLL for (int q = 0; q < 2 * BANDS; q++) {
-			const int own = a.rows[it.row].pos - tile + (it.first + first + q * 8 + (int)lane / 4) / (a.heads / a.kv_heads) - (int)(lane % 4 * 2);
+			const int own = last_key(a, it, first + q * 8 + (int)lane / 4) - tile - (int)(lane % 4 * 2);
 			UNROLL for (int i = 0; i < KEYS / 4; i++) {
 				// A key from the future wraps around to a great age.
 				if ((unsigned)(own - i / 2 * 8 - i % 2) >= seen) scores[q / 2][i / 2][q % 2 * 2 + i % 2] = LOWEST;
@@ -144,19 +148,19 @@ template <int BANDS> struct Fold {
 		}
 	}
 
-	__device__ __forceinline__ void store(const attend_args& a, const item& it, int head, int first, int tile_queries) {
+	__device__ __forceinline__ void store(const attend_args& a, const item& it, int head, int first) {
 		const int lane = thread_index() % WARP, column = lane % 4 * 2;
 		UNROLL for (int q = 0; q < 2 * BANDS; q++) {
 			const int b = q / 2, h = q % 2, query = first + q * 8 + lane / 4;
 			const float sum = across_lanes<4>(sums[b][h], Sum());
-			if (query < it.count && it.parts == 1) {
+			if (query < it.count && it.slot < 0) {
 				bf16* to = output_of(a, it, head, query) + column;
 				const float share = __fdividef(1, sum);
 				UNROLL for (int d = 0; d < DIM / 8; d++) {
 					if (d * 8 + column < a.head_dim) *(unsigned*)(to + d * 8) = pack_bf16(out[b][d][2 * h] * share, out[b][d][2 * h + 1] * share);
 				}
 			} else if (query < it.count) {
-				float* to = partial_of(a, it, it.part, head, query, tile_queries);
+				float* to = partial_of(a, it, it.part, head, query);
 				UNROLL for (int d = 0; d < DIM / 8; d++) *(float2*)(to + d * 8 + column) = make_float2(out[b][d][2 * h], out[b][d][2 * h + 1]);
 				if (column == 0) *(float2*)(to + DIM) = make_float2(highest[b][h], sum);
 			}
@@ -170,8 +174,7 @@ template <int WARPS, int BANDS> DEVICE void attend(const attend_args& a) {
 	const item& it = a.items[blockIdx.x];
 	if (it.count == 0) return;
 	const Span span = span_of(a, it);
-	const int begin = uniform(span.begin + it.part * span.part_keys), end = uniform(min(begin + span.part_keys, span.end));
-	if (begin >= end) return;
+	const int begin = uniform(span.begin), end = uniform(span.end);
 
 	char* memory = (char*)shared;
 	const unsigned base = shared_address(memory);
@@ -182,63 +185,76 @@ template <int WARPS, int BANDS> DEVICE void attend(const attend_args& a) {
 	reader.start(a.pages, false, end - begin, base + KEYS_AT, base + RAW_AT);
 
 	// Every query sees all of a tile that starts in [clear_from, clear_to].
-	const int clear_from = uniform(window_start(a, span.end - 1));
-	const int clear_to = uniform(a.rows[it.row].pos + it.first / (a.heads / a.kv_heads) + 1 - KEYS);
+	const int clear_from = uniform(window_start(a, last_key(a, it, it.count - 1)));
+	const int clear_to = uniform(last_key(a, it, 0) + 1 - KEYS);
+	// A warp without queries only helps to copy. Prefill has no register to spare for that.
+	const bool busy = WARPS == 1 || BANDS > 1 || uniform(own_first() < it.count);
 	Fold<BANDS> fold;
 	// Values arrive while keys are used, and the next keys while values are.
 	for (int pos = begin; pos < end; pos += KEYS) {
 		reader.finish(memory + KEYS_AT, memory + RAW_AT);
 		reader.start(a.pages, true, end - pos, base + VALUES_AT, base + RAW_AT);
-		fold.score(base + own_first() * PITCH, base + KEYS_AT);
-		if (pos < clear_from || pos > clear_to) fold.mask(a, a.items[block_index()], own_first(), pos);
-		fold.soften(a.scale);
+		if (busy) {
+			fold.score(base + own_first() * PITCH, base + KEYS_AT);
+			if (pos < clear_from || pos > clear_to) fold.mask(a, a.items[block_index()], own_first(), pos);
+			fold.soften(a.scale);
+		}
 		reader.finish(memory + VALUES_AT, memory + RAW_AT);
 		if (pos + KEYS < end) {
 			reader.next(a.pages, head);
 			reader.start(a.pages, false, end - pos - KEYS, base + KEYS_AT, base + RAW_AT);
 		}
-		fold.weigh(base + VALUES_AT);
+		if (busy) fold.weigh(base + VALUES_AT);
 	}
-	fold.store(a, a.items[block_index()], head, own_first(), QUERIES);
+	fold.store(a, a.items[block_index()], head, own_first());
 }
 
-KERNEL(attend_prefill, attend_args, PREFILL_WARPS* WARP, 1) { attend<PREFILL_WARPS, PREFILL_BANDS>(a); }
+KERNEL(attend_prefill, attend_args, BLOCK_WARPS* WARP, 1) { attend<BLOCK_WARPS, PREFILL_BANDS>(a); }
+
+KERNEL(attend_verify, attend_args, BLOCK_WARPS* WARP, VERIFY_BLOCKS) { attend<BLOCK_WARPS, 1>(a); }
 
 KERNEL(attend_decode, attend_args, WARP, 1) { attend<1, 1>(a); }
 
-// A block joins the parts of one query. Its warps share them out.
+// A block joins the parts of one query. Its warps, however many, share them out.
 KERNEL(attend_merge, attend_args, ROW_THREADS) {
-	enum { WARPS = ROW_THREADS / WARP, PAIRS = (DIM / 2 + WARP - 1) / WARP };
-	const item it = a.items[blockIdx.x];
-	const int head = blockIdx.y, query = blockIdx.z, warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
-	if (query >= it.count || it.parts == 1) return;
-	const Span span = span_of(a, it);
-	const int parts = (span.end - span.begin + span.part_keys - 1) / span.part_keys;
+	enum { PAIRS = (DIM / 2 + WARP - 1) / WARP };
+	const join j = a.joins[blockIdx.x];
+	if (j.item < 0) return;
+	const int head = blockIdx.y, warps = blockDim.x / WARP, warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+	const item own = a.items[j.item];
+	const auto query_in = [&](const item& it) { return (own.row - it.row) * (a.heads / a.kv_heads) + own.first - it.first + j.query; };
 
 	float top = LOWEST;
-	for (int part = lane; part < parts; part += WARP) top = fmaxf(top, partial_of(a, it, part, head, query, a.tile_queries)[DIM]);
+	for (item it = own;; it = a.items[it.outer]) {
+		for (int part = lane; part < it.parts; part += WARP) top = fmaxf(top, partial_of(a, it, part, head, query_in(it))[DIM]);
+		if (it.outer < 0) break;
+	}
 	top = across_lanes(top, Max());
 
 	float2 out[PAIRS] = {};
 	float sum = 0;
-	_Pragma("unroll 4") for (int part = warp; part < parts; part += WARPS) {
-		const float2* from = (const float2*)partial_of(a, it, part, head, query, a.tile_queries);
-		const float2 stats = from[DIM / 2];
-		const float fade = fast_exp2(stats.x - top);
-		sum += stats.y * fade;
-		UNROLL for (int p = 0; p < PAIRS; p++) {
-			if (p * WARP + lane >= DIM / 2) continue;
-			const float2 x = from[p * WARP + lane];
-			out[p].x += x.x * fade, out[p].y += x.y * fade;
+	for (item it = own;; it = a.items[it.outer]) {
+		_Pragma("unroll 4") for (int part = warp; part < it.parts; part += warps) {
+			const float2* from = (const float2*)partial_of(a, it, part, head, query_in(it));
+			const float2 stats = from[DIM / 2];
+			const float fade = fast_exp2(stats.x - top);
+			sum += stats.y * fade;
+			UNROLL for (int p = 0; p < PAIRS; p++) {
+				if (p * WARP + lane >= DIM / 2) continue;
+				const float2 x = from[p * WARP + lane];
+				out[p].x += x.x * fade, out[p].y += x.y * fade;
+			}
 		}
+		if (it.outer < 0) break;
 	}
 	float2* each = (float2*)((char*)shared + REDUCE_BYTES);
 	UNROLL for (int p = 0; p < PAIRS; p++) {
 		if (p * WARP + lane < DIM / 2) each[warp * (DIM / 2) + p * WARP + lane] = out[p];
 	}
 	const float share = __fdividef(1, across_lanes(from_warps(sum, 0.0f), Sum()));
-	if (2 * (int)threadIdx.x >= a.head_dim) return;
-	float2 total = {};
-	UNROLL for (int w = 0; w < WARPS; w++) total.x += each[w * (DIM / 2) + threadIdx.x].x, total.y += each[w * (DIM / 2) + threadIdx.x].y;
-	((unsigned*)output_of(a, it, head, query))[threadIdx.x] = pack_bf16(total.x * share, total.y * share);
+	for (int i = threadIdx.x; 2 * i < a.head_dim; i += blockDim.x) {
+		float2 total = {};
+		for (int w = 0; w < warps; w++) total.x += each[w * (DIM / 2) + i].x, total.y += each[w * (DIM / 2) + i].y;
+		((unsigned*)output_of(a, own, head, j.query))[i] = pack_bf16(total.x * share, total.y * share);
+	}
 }

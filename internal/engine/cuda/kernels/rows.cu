@@ -35,6 +35,14 @@ KERNEL(rms_norm, norm_args, ROW_THREADS) {
 	}
 }
 
+KERNEL(cast, cast_args, ROW_THREADS) {
+	const long long first = (long long)blockIdx.x * (a.stride / 4);
+	for (int i = threadIdx.x; i < a.stride / 4; i += ROW_THREADS) {
+		const float4 x = ((const float4*)a.in)[first + i];
+		((uint2*)a.out)[first + i] = make_uint2(pack_bf16(x.x, x.y), pack_bf16(x.z, x.w));
+	}
+}
+
 KERNEL(add_bias, bias_args, ROW_THREADS) {
 	for (int i = threadIdx.x; i < a.stride; i += ROW_THREADS) a.out[(long long)blockIdx.x * a.stride + i] += a.bias[i];
 }
@@ -62,9 +70,14 @@ KERNEL(gate, gate_args, ROW_THREADS) {
 	    make_uint4(pack_bf16(y[0], y[1]), pack_bf16(y[2], y[3]), pack_bf16(y[4], y[5]), pack_bf16(y[6], y[7]));
 }
 
+// Each thread moves four words, since a row of logits is too long for one block.
 KERNEL(gather, gather_args, ROW_THREADS) {
-	const unsigned* in = a.in + (long long)a.from[blockIdx.x] * a.words;
-	for (int i = threadIdx.x; i < a.words; i += ROW_THREADS) a.out[(long long)blockIdx.x * a.words + i] = in[i];
+	const int at = (blockIdx.y * ROW_THREADS + threadIdx.x) * 4;
+	if (at >= a.words) return;
+	uint4* some = (uint4*)(a.some + (long long)blockIdx.x * a.words + at);
+	uint4* all = (uint4*)(a.all + (long long)a.from[blockIdx.x] * a.words + at);
+	if (a.back) *all = *some;
+	else *some = *all;
 }
 
 KERNEL(copy_words, copy_args, ROW_THREADS) {
@@ -77,4 +90,12 @@ KERNEL(advance, advance_args, WARP) {
 	a.rows[blockIdx.x].token = max(a.picks[blockIdx.x].token.id, 0);
 	a.rows[blockIdx.x].pos++;
 	a.sampled_rows[blockIdx.x].pos++;
+}
+
+KERNEL(note_guess, guess_args, WARP) {
+	if (threadIdx.x > 0) return;
+	const int id = a.picks[blockIdx.x].token.id;
+	a.guesses[blockIdx.x * a.block] = {id, a.confidence ? a.confidence[blockIdx.x * STRIP] : 0};
+	a.rows[blockIdx.x].token = max(id, 0);
+	a.rows[blockIdx.x].pos++;
 }

@@ -135,31 +135,55 @@ DEVICE void add_logprobs(pick* out, int id, const float* logits, int n, int alte
 	}
 }
 
+// Counts the drafts into the adjusted logits. The history itself cannot have them,
+// since other rows are reading it and they may be rejected.
+DEVICE void adjust_for_drafts(float* values, const float* logits, const history* past, const draw& d, const row* drafts) {
+	__syncthreads();
+	EACH(i, d.drafts) {
+		const int id = drafts[i].token;
+		history h = past[id];
+		h.uses = max(h.uses, 0);
+		for (int j = 0; j < d.drafts; j++) h.uses += drafts[j].token == id;
+		values[id] = adjusted(logits[id], h, d);
+	}
+	__syncthreads();
+}
+
 KERNEL(sample, sample_args, SAMPLE_THREADS) {
-	const draw d = a.draws[blockIdx.x];
-	const float *logits = a.logits + (long long)blockIdx.x * a.stride, *values = logits;
+	const int at = a.first + blockIdx.x;
+	const draw d = a.draws[at];
+	const float *logits = a.logits + (long long)at * a.stride, *values = logits;
 	float* scratch = a.scratch + 2LL * blockIdx.x * a.stride;
-	history* past = d.history < 0 ? nullptr : a.histories + (long long)d.history * a.vocab;
+	const history* past = d.history < 0 ? nullptr : a.histories + (long long)d.history * a.vocab;
 	const unsigned* mask = d.mask ? (const unsigned*)a.draws + d.mask : nullptr;
 	if (past || mask) {
 		EACH(i, a.vocab) {
 			const float value = past ? adjusted(logits[i], past[i], d) : logits[i];
 			scratch[i] = !mask || (mask[i / 32] >> i % 32 & 1) ? value : BARRED;
 		}
+		if (d.drafts) adjust_for_drafts(scratch, logits, past, d, a.rows + at + 1 - d.drafts);
 		values = scratch;
 	}
 	const u64 best = best_below(values, a.vocab, ~0ull);
 	const float top = values[best ? id_of(best) : 0];
-	pick* out = a.picks + blockIdx.x;
+	pick* out = a.picks + at;
 	if (!(fabsf(top) <= LARGEST)) {
 		if (threadIdx.x == 0) out->token = {-1, 0};
 		return;
 	}
 	int id = id_of(best);
-	if (d.temperature > 0) id = draw_token(values, top, d, a.rows[blockIdx.x].pos + 1, a.vocab, scratch, scratch + a.stride);
-	if (threadIdx.x == 0) {
-		out->token = {id, 0};
-		if (past) past[id].uses = max(past[id].uses, 0) + 1;
-	}
+	if (d.temperature > 0) id = draw_token(values, top, d, a.rows[at].pos + 1, a.vocab, scratch, scratch + a.stride);
+	if (threadIdx.x == 0) out->token = {id, 0};
 	if (d.alternatives >= 0) add_logprobs(out, id, logits, a.vocab, d.alternatives);
+}
+
+// Adds a sequence's picks to its history, up to the first that differs from its draft.
+KERNEL(count_picks, sample_args, WARP) {
+	const draw& d = a.draws[blockIdx.x];
+	if (threadIdx.x > 0 || d.history < 0 || d.drafts > 0) return;
+	history* past = a.histories + (long long)d.history * a.vocab;
+	for (int at = blockIdx.x, id; (id = a.picks[at].token.id) >= 0;) {
+		past[id].uses = max(past[id].uses, 0) + 1;
+		if (++at == a.count || a.draws[at].drafts == 0 || a.rows[at].token != id) return;
+	}
 }

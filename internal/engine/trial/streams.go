@@ -1,0 +1,124 @@
+package trial
+
+import (
+	"math/rand/v2"
+	"slices"
+
+	"github.com/terrace-kv/terrace/internal/device"
+	"github.com/terrace-kv/terrace/internal/engine"
+	"github.com/terrace-kv/terrace/internal/engine/sample"
+)
+
+// MostDrafts is the most that one of Streams may verify or guess at once.
+const MostDrafts = 16
+
+// Streams is a rig whose sequences have read prompts with common prefixes. Their
+// tokens are random, and the same on every backend.
+type Streams struct {
+	*Rig
+	program *engine.Program
+	random  *rand.Rand
+}
+
+// NewStreams takes the positions that each stream shares with the one before, and
+// rounds them up to whole pages. The streams have room for about 200 more.
+func NewStreams(b engine.Backend, p *engine.Program, pageSize int, shared []int) (*Streams, error) {
+	n, context := len(shared), slices.Max(shared)+pageSize+256
+	rig, err := New(b, p, engine.Limits{PageSize: pageSize, Tokens: context + n*MostDrafts, Seqs: n, Context: context, Drafts: n * MostDrafts})
+	if err != nil {
+		return nil, err
+	}
+	s := &Streams{rig, p, rand.New(rand.NewPCG(3, 4))}
+	for i := range s.Seqs {
+		s.Seqs[i].Shared = s.layout.Pages(shared[i]) * pageSize
+	}
+	for i := 0; i < n && err == nil; i++ {
+		err = s.prompt(i)
+	}
+	for i := 0; i < n && err == nil; i++ {
+		for g := 1; g < len(s.layout.Groups) && err == nil; g++ {
+			err = s.poison(s.Seqs[i].Blocks[g][:s.layout.FirstPage(g, s.Seqs[i].Pos)*s.layout.PageBlocks(g)])
+		}
+	}
+	if err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// prompt takes a stream's prefix from the one before, and goes on past what the next takes.
+func (s *Streams) prompt(i int) error {
+	seq, block := &s.Seqs[i], make([]byte, len(s.nans))
+	for g, own := range seq.Blocks {
+		for j := range seq.Shared / s.layout.PageSize * s.layout.PageBlocks(g) {
+			theirs := s.Seqs[i-1].Blocks[g][j]
+			if g == 0 {
+				own[j] = theirs
+				continue
+			}
+			// Window pages are copied, since each stream poisons them as it leaves them.
+			s.stream.ToHost(block, device.Span{Buffer: s.KV, Off: int(theirs) * len(block), Len: len(block)})
+			if err := s.stream.Record().Wait(); err != nil {
+				return err
+			}
+			s.stream.ToDevice(device.Span{Buffer: s.KV, Off: int(own[j]) * len(block), Len: len(block)}, block)
+		}
+	}
+	if err := s.stream.Record().Wait(); err != nil {
+		return err
+	}
+	if seq.Pos = max(seq.Shared, s.Seqs[min(i+1, len(s.Seqs)-1)].Shared) + i*13%40; seq.Pos == seq.Shared {
+		return nil
+	}
+	_, err := s.Runner.Step(s.KV, []engine.Seq{{Tokens: s.tokens(seq.Pos - seq.Shared), Pos: seq.Shared, Blocks: seq.Blocks}})
+	return err
+}
+
+func (s *Streams) tokens(n int) []int32 {
+	tokens := make([]int32, n)
+	for i := range tokens {
+		tokens[i] = int32(s.random.IntN(s.program.Logits.Width))
+	}
+	return tokens
+}
+
+// rows gives a sequence room for so many rows of logits, and returns them.
+func (s *Streams) rows(seq *engine.Seq, n int) [][]float32 {
+	seq.Logits = make([]float32, n*s.program.Logits.Width)
+	return slices.Collect(slices.Chunk(seq.Logits, s.program.Logits.Width))
+}
+
+// Verify runs a step, takes back some of its drafts and returns every row of
+// logits. The streams' numbers of drafts go round the list. A negative one stands
+// for so many tokens of prompt, which sample nothing.
+func (s *Streams) Verify(drafts ...int) (logits [][]float32, err error) {
+	for i := range s.Seqs {
+		seq, n := &s.Seqs[i], drafts[i%len(drafts)]
+		if n < 0 {
+			seq.Tokens, seq.Drafts, seq.Sample, seq.Logits = s.tokens(-n), 0, nil, nil
+			continue
+		}
+		seq.Tokens, seq.Drafts, seq.Sample = s.tokens(1+n), n, &sample.Request{}
+		logits = append(logits, s.rows(seq, 1+n)...)
+	}
+	_, err = s.Step()
+	for i := range s.Seqs {
+		s.Seqs[i].Pos -= s.random.IntN(1 + s.Seqs[i].Drafts)
+	}
+	return logits, err
+}
+
+// Draft runs the draft, with the streams' parameters going round the list. It
+// returns the guesses, and a row of logits for each.
+func (s *Streams) Draft(params ...sample.Params) (guesses []engine.Guess, logits [][]float32, err error) {
+	d := s.program.Draft
+	for i := range s.Seqs {
+		seq := &s.Seqs[i]
+		seq.Tokens, seq.Drafts = append(s.tokens(1), slices.Repeat([]int32{d.Mask}, d.Block-1)...), 0
+		seq.Sample = sample.NewRequest(params[i%len(params)], make([]int32, seq.Pos+1))
+		logits = append(logits, s.rows(seq, d.Block)...)
+	}
+	guesses, err = s.Runner.(engine.Drafter).Draft(s.KV, s.Seqs)
+	return guesses, logits, err
+}

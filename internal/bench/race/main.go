@@ -95,6 +95,6 @@ func (o *options) run(ctx context.Context) error {
 		}
 	}
 	err = r.run(ctx)
-	_, printErr := os.Stdout.WriteString(r.markdown(strings.NewReplacer(weights, "MODEL", o.Folder, "FOLDER")))
+	_, printErr := os.Stdout.WriteString(r.markdown(strings.NewReplacer(weights, "MODEL", o.Folder, "FOLDER", o.VLLM, "VENV")))
 	return errors.Join(err, printErr)
 }

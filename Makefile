@@ -136,7 +136,7 @@ lint:
 	cd internal/gateway/ui && biome ci --colors off --error-on-warnings && tsc
 	ruff check scripts connectors
 	mypy --strict --ignore-missing-imports --allow-untyped-decorators --cache-dir /dev/null scripts
-	mypy --strict --ignore-missing-imports --cache-dir /dev/null connectors/terrace_kv connectors/bench
+	cd connectors && mypy --cache-dir /dev/null terrace_kv bench
 	shellcheck deploy/recipes/*.sh .ci/run scripts/gpu/run scripts/gpu/bundle.sh scripts/check_deploy.sh
 
 # The Python package reads descriptors, since generated code would tie it to one release of protobuf.

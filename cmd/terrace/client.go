@@ -38,8 +38,9 @@ func reads(path string) endpoint   { return endpoint{http.MethodGet, path, false
 func queries(path string) endpoint { return endpoint{http.MethodPost, path, false} }
 func changes(path string) endpoint { return endpoint{http.MethodPost, path, true} }
 
-func (f clientFlags) base() string {
-	base := strings.TrimSuffix(strings.TrimSuffix(strings.TrimRight(strings.TrimSpace(f.Addr), "/"), "/v1"), "/ui")
+// baseURL takes a server's address in the forms that people paste.
+func baseURL(addr string) string {
+	base := strings.TrimSuffix(strings.TrimSuffix(strings.TrimRight(strings.TrimSpace(addr), "/"), "/v1"), "/ui")
 	if !strings.Contains(base, "://") {
 		base = "http://" + base
 	}
@@ -48,7 +49,7 @@ func (f clientFlags) base() string {
 
 // call sends q as a query or as a body.
 func (f clientFlags) call(ctx context.Context, e endpoint, q, into any) (err error) {
-	address, timeout := f.base()+e.path, time.Minute
+	address, timeout := baseURL(f.Addr)+e.path, time.Minute
 	var body []byte
 	if e.method == http.MethodGet {
 		values, encoder := url.Values{}, schema.NewEncoder()
@@ -66,14 +67,14 @@ func (f clientFlags) call(ctx context.Context, e endpoint, q, into any) (err err
 	request.Header.Set("X-Api-Key", strings.TrimSpace(cmp.Or(f.AdminAPIKey, f.APIKey)))
 	response, err := (&http.Client{Timeout: timeout}).Do(request)
 	if err != nil {
-		return cmp.Or(ctx.Err(), exitWith(exitNoGateway, fmt.Errorf("no gateway answers at %s; start one with terrace serve, or set --addr: %w", f.base(), errors.Unwrap(err))))
+		return cmp.Or(ctx.Err(), exitWith(exitNoGateway, fmt.Errorf("no gateway answers at %s; start one with terrace serve, or set --addr: %w", baseURL(f.Addr), errors.Unwrap(err))))
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode != http.StatusOK {
 		return f.refusal(e, response)
 	}
 	if err := jsonv2.UnmarshalRead(response.Body, into); err != nil {
-		return exitWith(exitNoGateway, fmt.Errorf("%s did not answer as a Terrace gateway: %w", f.base()+e.path, err))
+		return exitWith(exitNoGateway, fmt.Errorf("%s did not answer as a Terrace gateway: %w", baseURL(f.Addr)+e.path, err))
 	}
 	return nil
 }
@@ -83,11 +84,11 @@ func (f clientFlags) refusal(e endpoint, response *http.Response) error {
 	_ = json.NewDecoder(response.Body).Decode(&failure) // it may be no gateway
 	switch status, message := response.StatusCode, failure.Error.Message; {
 	case (status == http.StatusUnauthorized || status == http.StatusForbidden) && e.changes:
-		return exitWith(exitKey, fmt.Errorf("the gateway at %s must have an --admin-api-key for this, and be given it", f.base()))
+		return exitWith(exitKey, fmt.Errorf("the gateway at %s must have an --admin-api-key for this, and be given it", baseURL(f.Addr)))
 	case status == http.StatusUnauthorized || status == http.StatusForbidden:
-		return exitWith(exitKey, fmt.Errorf("the gateway at %s needs its --admin-api-key, or if it has none its --api-key", f.base()))
+		return exitWith(exitKey, fmt.Errorf("the gateway at %s needs its --admin-api-key, or if it has none its --api-key", baseURL(f.Addr)))
 	case message == "" || strings.HasPrefix(message, "there is no route"):
-		return exitWith(exitNoGateway, fmt.Errorf("%s answered %s; is --addr a Terrace gateway of this release?", f.base()+e.path, response.Status))
+		return exitWith(exitNoGateway, fmt.Errorf("%s answered %s; is --addr a Terrace gateway of this release?", baseURL(f.Addr)+e.path, response.Status))
 	case status == http.StatusBadRequest || status == http.StatusRequestEntityTooLarge:
 		return exitWith(exitUsage, errors.New(message))
 	case status == http.StatusNotFound:

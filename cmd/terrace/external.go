@@ -43,7 +43,7 @@ type externalFlags struct {
 
 func (c *nodeCmd) checkExternal() error {
 	f := c.External
-	switch u, err := url.Parse(f.url()); {
+	switch u, err := url.Parse(baseURL(f.EngineURL)); {
 	case f.Engine == "" && (f != externalFlags{} || len(c.EngineArgs) > 0):
 		return errors.New("--engine-url, --engine-api-key, --print-engine-command and arguments after -- need --engine sglang or vllm")
 	case f.EngineURL != "" && len(c.EngineArgs) > 0:
@@ -54,16 +54,10 @@ func (c *nodeCmd) checkExternal() error {
 		return errors.New("--load-format, --device-cache, --kv-cache-dtype and the prefill sizes are the built-in engine's; give the engine its own after --")
 	case f.Engine != "" && (c.Node.Speculative != speculativeFlags{} || c.Node.DisableCascadeAttn):
 		return errors.New("the --speculative flags and --disable-cascade-attn are the built-in engine's; give the engine its own after --")
+	case f.Engine != "" && len(c.Node.Engine.Where.GPU) > 0:
+		return errors.New("--gpu is the built-in engine's; choose the engine's cards with CUDA_VISIBLE_DEVICES")
 	}
 	return nil
-}
-
-func (f externalFlags) url() string {
-	base := strings.TrimSuffix(strings.TrimRight(strings.TrimSpace(f.EngineURL), "/"), "/v1")
-	if !strings.Contains(base, "://") {
-		return "http://" + base
-	}
-	return base
 }
 
 // launch returns the engine to start, and fills in how to reach it.
@@ -91,7 +85,7 @@ func (c *nodeCmd) launch(config *external.Config) (supervise.Process, error) {
 
 func (c *nodeCmd) runExternal(ctx context.Context, role cluster.Role) error {
 	config := external.Config{
-		Kind: external.Kind(c.External.Engine), Role: string(role), Name: c.Name, URL: c.External.url(), APIKey: c.External.EngineAPIKey, Revision: c.Model.Revision,
+		Kind: external.Kind(c.External.Engine), Role: string(role), Name: c.Name, URL: baseURL(c.External.EngineURL), APIKey: c.External.EngineAPIKey, Revision: c.Model.Revision,
 		PageSize: c.Node.Engine.PageSize, MaxRequests: cmp.Or(c.Node.MaxRunningRequests, 128) + cmp.Or(c.Node.MaxQueuedRequests, 1024),
 	}
 	var engine []supervise.Process

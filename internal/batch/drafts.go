@@ -30,7 +30,14 @@ type speculator struct {
 	calibration speculate.Calibration
 	// accepted counts the guesses that were right.
 	accepted int
+	// pass is the time of the draft pass before the step under way.
+	pass time.Duration
+	// pipelined is set if a step without guesses lets the next be queued behind it.
+	pipelined bool
 }
+
+// worthwhile is the speed that guesses must promise before they stop that.
+const worthwhile = 1.05
 
 // guessable is the most guesses that s could use. A mask is good for only one token.
 func (s *seq) guessable() int {
@@ -81,7 +88,7 @@ func (sc *scheduler) takeGuesses(drafted []*part, guesses []engine.Guess) {
 			if g.ID == sample.Invalid {
 				break
 			}
-			p.guesses = append(p.guesses, speculate.Guess{ID: g.ID, Chance: sc.drafts.calibration.Chance(g.Confidence)})
+			p.guesses = append(p.guesses, sc.drafts.calibration.Guess(g.ID, g.Confidence))
 		}
 	}
 }
@@ -99,7 +106,7 @@ func (s *seq) ngramGuesses() []speculate.Guess {
 // was one, took so long.
 func (sc *scheduler) addDrafts(parts []part, pass time.Duration) {
 	d := &sc.drafts
-	if !d.Ngram && pass == 0 {
+	if d.pass = pass; !d.Ngram && pass == 0 {
 		return
 	}
 	guesses := make([][]speculate.Guess, len(parts))
@@ -112,6 +119,8 @@ func (sc *scheduler) addDrafts(parts []part, pass time.Duration) {
 	counts, speed := d.pacer.Choose(guesses, d.Most, pass.Seconds())
 	if pass > 0 {
 		d.pacer.Drafted(speed)
+	} else if d.pipelined && speed <= worthwhile {
+		return
 	}
 	for i, count := range counts {
 		parts[i].drafts = sc.reach(parts[i].seq, 1+count) - 1
@@ -133,8 +142,6 @@ func (sc *scheduler) wouldDraft(parts []part) bool {
 			guesses[i] = own[1:]
 		}
 	}
-	// Running ahead is worth something too.
-	const worthwhile = 1.05
 	_, speed := d.pacer.Choose(guesses, d.Most, 0)
 	return speed > worthwhile
 }

@@ -115,6 +115,7 @@ func New(c Config) (*Loop, error) {
 	clear(host[:min(len(host), warmBytes, Blocks(&c.Layout, c.Context, c.Limits.Chunk)*c.Layout.BlockBytes())])
 	l.sched = scheduler{layout: &l.config.Layout, limits: c.Limits, pool: devicetier.New(c.Blocks), unshared: c.Unshared}
 	l.sched.drafts.Speculation = c.Speculation
+	_, l.sched.drafts.pipelined = c.Runner.(engine.Pipeline)
 	l.metrics = newMetrics(c.Metrics, l)
 	ctx, cancel := context.WithCancel(context.Background())
 	l.cancelWrites = cancel

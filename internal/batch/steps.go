@@ -126,16 +126,18 @@ func (l *Loop) finish(parts []part, sampled []sample.Token, took time.Duration, 
 		}
 	}
 	l.apply(func() {
-		before := l.sched.drafts.accepted
+		d := &l.sched.drafts
+		before := d.accepted
 		l.sched.commit(parts, sampled, err, repeated)
-		accepted := l.sched.drafts.accepted - before
-		l.metrics.step(tokens+accepted, replies+accepted, took)
+		accepted, whole := d.accepted-before, took+d.pass
+		d.pass = 0
+		l.metrics.step(tokens+accepted, replies+accepted, whole)
 		if tokens == len(parts) {
-			l.costs.stream.add(took, tokens+accepted)
-			l.sched.drafts.pacer.Observe(tokens, drafts, took.Seconds())
+			l.costs.stream.add(whole, tokens+accepted)
+			d.pacer.Observe(tokens, drafts, took.Seconds())
 		} else {
 			l.costs.compute.add(took, tokens+drafts)
-			l.sched.drafts.pacer.Observe(0, 0, 0)
+			d.pacer.Observe(0, 0, 0)
 		}
 	})
 }

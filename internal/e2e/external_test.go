@@ -19,6 +19,7 @@ func TestANodeSaysWhyItCannotRunAnEngine(t *testing.T) {
 		"--|--tp-size=2":                                   "need --engine",
 		"--engine=vllm|--|--kv_transfer_config={}":         "sets the engine's --kv-transfer-config itself",
 		"--engine=sglang|--kv-cache-dtype=fp8":             "give the engine its own after --",
+		"--engine=vllm|--gpu=1":                            "with CUDA_VISIBLE_DEVICES",
 		"--engine=sglang|--engine-url=ftp://a":             "must be like http://",
 	} {
 		args := append([]string{"decode", "--model=org/m", "--store=unix:" + bin + "/none", "--port=0"}, strings.Split(flags, "|")...)

@@ -23,7 +23,7 @@ type Draft struct {
 	// before the guess. It adds to that position's rows of Logits and Confidence,
 	// and its other values are its own. It may be empty.
 	Chain []Op
-	// Confidence has one column, or is nil.
+	// Logits is as wide as the program's. Confidence has one column, or is nil.
 	Logits, Confidence *Value
 }
 

@@ -90,7 +90,7 @@ func (s *server) drain(x *exchange, body []byte) error {
 	node, err := s.Pool.Drain(x.req.Context(), r.Node, time.Duration(seconds*float64(time.Second)), r.Undo)
 	switch {
 	case errors.Is(err, cluster.ErrNoSuchNode):
-		return &infer.Error{Status: http.StatusNotFound, Param: "node", Message: err.Error()}
+		return &infer.Error{Status: http.StatusNotFound, Code: "not_found", Param: "node", Message: err.Error()}
 	case err != nil:
 		return &infer.Error{Status: http.StatusBadGateway, Message: err.Error()}
 	}

@@ -8,6 +8,8 @@ import "math"
 type Guess struct {
 	ID     int32
 	Chance float64
+	// confidence is a draft model's own, in log-odds.
+	confidence float32
 }
 
 // maxRest is the most steps between passes of a draft model that does not pay.
@@ -119,8 +121,12 @@ func (p *Pacer) Rests() bool {
 // since that was trained on other text and settings, or may be absent.
 type Calibration struct{ offset float64 }
 
-// Chance takes log-odds.
-func (c *Calibration) Chance(confidence float32) float64 {
+// Guess takes a confidence in log-odds.
+func (c *Calibration) Guess(id int32, confidence float32) Guess {
+	return Guess{id, c.chance(confidence), confidence}
+}
+
+func (c *Calibration) chance(confidence float32) float64 {
 	chance := 1 / (1 + math.Exp(-float64(confidence)-c.offset))
 	if math.IsNaN(chance) {
 		return 0
@@ -128,10 +134,11 @@ func (c *Calibration) Chance(confidence float32) float64 {
 	return chance
 }
 
-// Learn notes whether a guess was right, given that those before it were.
+// Learn notes whether a guess was right, given that those before it were. It takes the
+// chance afresh, or the many guesses of one step would all correct the same error.
 func (c *Calibration) Learn(g Guess, right bool) {
 	const rate = 0.15
-	if c.offset -= rate * g.Chance; right {
+	if c.offset -= rate * c.chance(g.confidence); right {
 		c.offset += rate
 	}
 }

@@ -92,7 +92,7 @@ func TestADraftModelRestsWhileItIsWrong(t *testing.T) {
 				pacer.Observe(1, 0, 1)
 				continue
 			}
-			guesses := slices.Repeat([]Guess{{Chance: calibration.Chance(1)}}, 7)
+			guesses := slices.Repeat([]Guess{calibration.Guess(0, 1)}, 7)
 			counts, speed := pacer.Choose([][]Guess{guesses}, 64, 0.3)
 			pacer.Drafted(speed)
 			pacer.Observe(1, counts[0], 1+0.1*float64(counts[0]))
@@ -106,5 +106,18 @@ func TestADraftModelRestsWhileItIsWrong(t *testing.T) {
 	}
 	if passes(1000, true); passes(100, true) < 100 {
 		t.Error("a draft that has become right still rests")
+	}
+}
+
+func TestCalibrationIsSteadyWithManyGuessesAStep(t *testing.T) {
+	var calibration Calibration
+	for step := range 50 {
+		guess := calibration.Guess(0, 0)
+		if step > 0 && (guess.Chance < 0.7 || guess.Chance > 0.8) {
+			t.Fatalf("three in four are right, and at step %d the chance is %g", step, guess.Chance)
+		}
+		for i := range 256 {
+			calibration.Learn(guess, i%4 > 0)
+		}
 	}
 }

@@ -94,7 +94,8 @@ func (s setting) vllm(environment, more string) *contestant {
 	c.command = func(l load) command {
 		length, tokens := contextLength, streams*streamTokens
 		if l == conversing {
-			length, tokens = agentContext, agentKVTokens
+			// It has one tier, which gets the memory of the others' two.
+			length, tokens = agentContext, agentKVTokens+ramMiB<<20/tokenBytes
 		}
 		// By default it would keep a core out of its engine.
 		return command{[]string{"PYTHONPATH=" + imports, "LD_PRELOAD=" + preloads(environment)}, []string{"serve", s.weights}}.

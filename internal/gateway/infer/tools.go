@@ -19,10 +19,10 @@ const (
 
 // Tool is a function that the model may call.
 type Tool struct {
-	Name        string `json:"name"`
-	Description string `json:"description"`
+	Name        string
+	Description string
 	// Schema is that of its arguments, if it has one.
-	Schema json.RawMessage `json:"parameters"`
+	Schema json.RawMessage
 }
 
 // JSON returns the tool in OpenAI's form, which templates take.

@@ -7,26 +7,33 @@
 // Nor does it matter whose those are, so sequences that have a block in the same
 // pages read it together.
 
-// Turns one row of scores into weights, in base 2, of which [lo, hi) are seen.
-INLINE void softmax(float *scores, operand *weights, int n, int lo, int hi, float scale, float *stats) {
-	if (lo >= hi) {
-		memset(weights, 0, n * sizeof *weights);
-		stats[RESULT_MAX] = MASKED;
-		stats[RESULT_SUM] = 0;
-		return;
-	}
+// Masks a row of scores, of which [lo, hi) are seen, and returns the highest.
+INLINE float highest_score(float *scores, int n, int lo, int hi) {
 	for (int i = 0; i < lo; i++) scores[i] = MASKED;
 	for (int i = hi; i < n; i++) scores[i] = MASKED;
-	vec highest = splat(MASKED), sum = {0};
-	for (int i = 0; i < n; i += LANES) highest = larger(highest, load(scores + i));
-	float max = lane_max(highest) * scale;
-	for (int i = 0; i < n; i += LANES) {
-		vec w = exp2_vec(fused(load(scores + i), splat(scale), splat(-max)));
-		sum += w;
-		put_operands(weights + i, w);
+	vec highest = splat(MASKED);
+	if (n == FOLD) {
+		UNROLL for (int i = 0; i < FOLD; i += 2 * LANES) highest = larger(highest, larger(load(scores + i), load(scores + i + LANES)));
+	} else {
+		for (int i = 0; i < n; i += LANES) highest = larger(highest, load(scores + i));
 	}
-	stats[RESULT_MAX] = max;
-	stats[RESULT_SUM] = lane_sum(sum);
+	return lane_max(highest);
+}
+
+// Turns a row of scores into weights, in base 2, and returns their sum.
+INLINE float softmax(const float *scores, operand *weights, int n, float scale, float max) {
+	vec sum = {0}, w[EXP_VECS];
+	int i = 0;
+	for (; i + EXP_VECS * LANES <= n; i += EXP_VECS * LANES) {
+		UNROLL for (int v = 0; v < EXP_VECS; v++) w[v] = fused(load(scores + i + v * LANES), splat(scale), splat(-max));
+		exp2_vecs(w, EXP_VECS);
+		UNROLL for (int v = 0; v < EXP_VECS; v++) sum += w[v], put_operands(weights + i + v * LANES, w[v]);
+	}
+	for (; i < n; i += LANES) {
+		sum += w[0] = exp2_vec(fused(load(scores + i), splat(scale), splat(-max)));
+		put_operands(weights + i, w[0]);
+	}
+	return lane_sum(sum);
 }
 
 // Rows [first, end) of a unit, which have one block in the same pages.
@@ -73,10 +80,18 @@ static void attend_block(const struct engine *e, struct scratch *s, const struct
 	}
 
 	operand *weights = (operand *)s->weights;
+	const float scale = op->scale * LOG2_E;
+	// Every row's highest comes first, so that no row waits for its own.
 	for (int r = 0; r < rows; r++) {
-		int pos = s->last[row + r];
-		softmax(s->scores + r * FOLD, weights + r * FOLD, strips * STRIP, max_int(window_start(op, pos) - begin, 0),
-		        min_int(pos + 1, end) - begin, op->scale * LOG2_E, results + r * width + padded);
+		int pos = s->last[row + r], lo = max_int(window_start(op, pos) - begin, 0), hi = min_int(pos + 1, end) - begin;
+		float *stats = results + r * width + padded;
+		stats[RESULT_SUM] = lo < hi;
+		if (lo < hi) stats[RESULT_MAX] = highest_score(s->scores + r * FOLD, strips * STRIP, lo, hi) * scale;
+	}
+	for (int r = 0; r < rows; r++) {
+		float *stats = results + r * width + padded;
+		if (stats[RESULT_SUM] == 0) memset(weights + r * FOLD, 0, strips * STRIP * sizeof *weights);
+		else stats[RESULT_SUM] = softmax(s->scores + r * FOLD, weights + r * FOLD, strips * STRIP, scale, stats[RESULT_MAX]);
 	}
 
 	// Values are read in runs of strips that are neighbours in memory.

@@ -3,7 +3,7 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 32")
 
-enum { STRIP_VECS = STRIP / LANES };
+enum { STRIP_VECS = STRIP / LANES, EXP_VECS = 4 };
 
 #define LOG2_E 1.44269504f
 // Lower than any score, but finite, so that differences stay numbers.
@@ -40,18 +40,21 @@ INLINE float lane_max(vec v) {
 
 // 2^x for x <= 127, to a relative error of 4e-6. It is exactly 1 at zero and
 // exactly 0 from -127 down, so masked positions add nothing to a sum.
-INLINE vec exp2_vec(vec x) {
+// Several vectors go through it in step, since one alone waits on its own latency.
+INLINE void exp2_vecs(vec *x, const int n) {
 	const vec round = splat(0x1.8p23f + 127); // leaves the biased exponent in the low bits
-	x = larger(x, splat(-127));
-	vec shifted = x + round;
-	vec f = x - (shifted - round);
-	vec p = fused(f, splat(1.33335581e-3f), splat(9.61812911e-3f));
-	p = fused(f, p, splat(5.55041087e-2f));
-	p = fused(f, p, splat(2.40226507e-1f));
-	p = fused(f, p, splat(6.93147181e-1f));
-	p = fused(f, p, splat(1));
-	return p * (vec)((uvec)shifted << 23);
+	const float terms[] = {9.61812911e-3f, 5.55041087e-2f, 2.40226507e-1f, 6.93147181e-1f, 1};
+	vec shifted[EXP_VECS], p[EXP_VECS];
+	UNROLL for (int i = 0; i < n; i++) x[i] = larger(x[i], splat(-127));
+	UNROLL for (int i = 0; i < n; i++) shifted[i] = x[i] + round, p[i] = splat(1.33335581e-3f);
+	UNROLL for (int i = 0; i < n; i++) x[i] -= shifted[i] - round;
+	UNROLL for (int t = 0; t < 5; t++) {
+		UNROLL for (int i = 0; i < n; i++) p[i] = fused(x[i], p[i], splat(terms[t]));
+	}
+	UNROLL for (int i = 0; i < n; i++) x[i] = p[i] * (vec)((uvec)shifted[i] << 23);
 }
+
+INLINE vec exp2_vec(vec x) { return exp2_vecs(&x, 1), x; }
 
 // x / (1 + e^-t)
 INLINE vec times_sigmoid(vec x, vec t) { return x / (1 + exp2_vec(-larger(t * LOG2_E, splat(-126)))); }

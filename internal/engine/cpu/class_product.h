@@ -13,6 +13,9 @@ struct product {
 	int from_zero;
 	// The first tiles fetch the memory that lies this many words on from b.
 	int64_t ahead;
+	// Each tile's rows of this, where the sums are bound, are fetched while it runs.
+	const char *bound;
+	int64_t bound_stride, bound_bytes;
 };
 
 INLINE void tile(const int rows, const int strips, const struct product *p, int row, int strip) {
@@ -57,13 +60,17 @@ INLINE void tile_strips(const int rows, const struct product *p, int row, int st
 }
 
 static void multiply(const struct product *p, int rows, int strips) {
-	for (int row = 0; row < rows; row += TILE_ROWS) switch (rows - row) {
+	for (int row = 0; row < rows; row += TILE_ROWS) {
+		for (int at = 0; at < p->bound_bytes; at += 64)
+			for (int r = row; r < min_int(row + TILE_ROWS, rows); r++) __builtin_prefetch(p->bound + r * p->bound_stride + at, 1, 2);
+		switch (rows - row) {
 		case 1: tile_strips(1, p, row, strips); break;
 		case 2: tile_strips(2, p, row, strips); break;
 		case 3: tile_strips(3, p, row, strips); break;
 		case 4: tile_strips(4, p, row, strips); break;
 		case 5: tile_strips(5, p, row, strips); break;
 		default: tile_strips(6, p, row, strips); break;
+		}
 	}
 }
 
@@ -85,16 +92,21 @@ static void finish_gated(const struct op *op, const float *sums, int row, int ro
 	}
 }
 
-// A thread's tasks go down the rows and then on to the next panel, which it
+// A thread's tasks go down its band and then on to the next panel, which it
 // fetches from memory while it works on this one.
 static void product_task(void *arg, int task, int thread) {
 	const struct engine *e = arg;
 	const struct op *op = e->op;
-	int row_tasks = ceil_div(e->rows, PRODUCT_ROWS), panel = task / row_tasks, part = task % row_tasks;
-	int row = part * PRODUCT_ROWS, rows = min_int(e->rows - row, PRODUCT_ROWS);
+	const struct bands bands = bands_of(e);
+	int part = task % bands.parts, panel = task / bands.parts % op->panels, band = task / bands.parts / op->panels;
+	int row = band * bands.rows + part * PRODUCT_ROWS, rows = min_int(min_int(e->rows, (band + 1) * bands.rows) - row, PRODUCT_ROWS);
+	if (rows <= 0) return;
 	float *sums = e->scratch[thread].sums;
 
 	struct product p = {.a_stride = op->in.row_bytes / sizeof(operand), .b_stride = STRIP, .sums = sums, .sums_stride = PANEL};
+	p.bound_bytes = op->kind == OP_GATED ? PANEL / 2 * sizeof(operand) : PANEL * sizeof(float);
+	p.bound = (char *)row_of(&op->out, row) + panel * p.bound_bytes;
+	p.bound_stride = op->out.row_bytes;
 	if (part == 0) p.ahead = rows <= TILE_ROWS ? STREAM_AHEAD : (int64_t)op->pairs * STRIP;
 	if (op->bias)
 		for (int r = 0; r < rows; r++) memcpy(sums + r * PANEL, op->bias + panel * PANEL, PANEL * sizeof(float));

@@ -11,6 +11,7 @@
 enum {
 	TILE_ROWS = 6,      // rows whose sums stay in registers
 	PRODUCT_ROWS = 96,  // rows in one task of a product
+	BAND_ROWS = 128,    // the fewest rows for which a thread reads all of a weight
 	PRODUCT_PAIRS = 1024, // pairs summed in one pass, so that a panel stays in L2
 	STREAM_AHEAD = 256, // words that a product of one tile fetches ahead of its reads
 	ROW_TASK = 16,      // rows in one task of a row-wise operation
@@ -96,6 +97,17 @@ static inline void *row_of(const struct value *v, int row) { return v->data + ro
 
 static inline const uint32_t *weight_strip(const struct op *op, int panel, int strip) {
 	return op->packed + ((int64_t)strip * op->panels + panel) * op->pairs * STRIP;
+}
+
+// A product's rows are cut into bands, a thread's each if there are enough. A row then
+// stays in one core's cache from operation to operation.
+struct bands {
+	int count, rows, parts;
+};
+
+static inline struct bands bands_of(const struct engine *e) {
+	int count = max_int(min_int(e->threads, e->rows / BAND_ROWS), 1), rows = ceil_div(e->rows, count);
+	return (struct bands){count, rows, ceil_div(rows, PRODUCT_ROWS)};
 }
 
 static inline int padded_dim(const struct engine *e) { return ceil_div(e->g.head_dim, STRIP) * STRIP; }

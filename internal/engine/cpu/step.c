@@ -150,12 +150,13 @@ void cpu_step(struct engine *e, const struct op *ops, int nops, char *kv, const 
 	const struct kernel_class *k = e->kernels;
 	pool_wake(e->pool);
 	for (const struct op *op = ops; op < ops + nops && e->rows; op++) {
+		const struct bands bands = bands_of(e);
 		e->op = op;
 		switch (op->kind) {
 		case OP_EMBED: pool_run(e->pool, k->embed, e, ceil_div(e->rows, ROW_TASK)); break;
 		case OP_NORM: pool_run(e->pool, k->norm, e, ceil_div(e->rows, ROW_TASK)); break;
 		case OP_LINEAR:
-		case OP_GATED: pool_run(e->pool, k->product, e, op->panels * ceil_div(e->rows, PRODUCT_ROWS)); break;
+		case OP_GATED: pool_run(e->pool, k->product, e, op->panels * bands.count * bands.parts); break;
 		case OP_ANGLES: pool_run(e->pool, k->angles, e, e->nruns); break;
 		case OP_WRITE_KV: pool_run(e->pool, k->write_kv, e, e->nruns); break;
 		case OP_ATTEND: attend(e); break;

@@ -53,11 +53,11 @@ type measure struct {
 }
 
 var measures = []measure{
-	{"prefill-2k", prefilling, false, []figure{{"Cold prefill, 2,048 tokens", tokensPerSecond, 1.3}}, prefill(2048, 2)},
+	{"prefill-2k", prefilling, false, []figure{{"Cold prefill, 2,048 tokens", tokensPerSecond, 1.3}}, prefill(2048, 5)},
 	{"prefill-8k", prefilling, false, []figure{{"Cold prefill, 7,700 tokens", tokensPerSecond, 1.3}}, prefill(7700, 1)},
 	{"decode", oneStream, false, []figure{{"Decode after 2K, one stream", tokensPerSecond, 1}}, decode(2048, 1, false)},
-	{"shared", manyStreams, true, []figure{{"Decode after 1K, 16 streams of one prompt", tokensPerSecond, 1.5}}, decode(1024, streams, false)},
-	{"distinct", manyStreams, true, []figure{{"Decode after 1K, 16 distinct prompts", tokensPerSecond, 1.5}}, decode(1024, streams, true)},
+	{"shared", manyStreams, false, []figure{{"Decode after 1K, 16 streams of one prompt", tokensPerSecond, 1.5}}, decode(1024, streams, false)},
+	{"distinct", manyStreams, false, []figure{{"Decode after 1K, 16 distinct prompts", tokensPerSecond, 1.5}}, decode(1024, streams, true)},
 	{"agents", conversing, true, agentFigures, converse},
 }
 

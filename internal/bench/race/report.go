@@ -133,7 +133,7 @@ func (r *race) markdown(paths *strings.Replacer) string {
 
 func describeAgents() string {
 	return fmt.Sprintf("%d conversations open cold with %d to %d tokens, and then take %d turns in all that each add %d to %d, one request at a time. "+
-		"Each server has KV memory for %d tokens, and Terrace and llama.cpp a RAM cache of %d MiB. It restarts halfway, so %d of the turns resume after that.\n\n",
+		"Each server has KV memory for %d tokens, and a RAM cache of %d MiB, which for vLLM is more KV memory. It restarts halfway, so %d of the turns resume after that.\n\n",
 		conversations, leastOpening, mostOpening, conversations*laps*burst, leastSuffix, mostSuffix, agentKVTokens, ramMiB, conversations)
 }
 

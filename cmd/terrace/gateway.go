@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/terrace-kv/terrace/internal/chat"
 	"github.com/terrace-kv/terrace/internal/chat/parse"
@@ -22,6 +23,7 @@ type gatewayFlags struct {
 	ServedModelName          string        `placeholder:"NAME" help:"The model's name in responses (default: --model)."`
 	Security                 securityFlags `embed:"" group:"Security"`
 	RemotePrefillMin         int           `default:"512" help:"Fewest uncached tokens that go to a prefill node, or 0 for never."`
+	RestartWait              time.Duration `default:"8s" help:"How long a request waits while no decode node is ready."`
 	OverrideGenerationConfig string        `placeholder:"JSON" help:"Sampling defaults to lay over generation_config.json."`
 	ChatTemplate             homePath      `placeholder:"FILE" help:"A Jinja file to use in place of the model's chat template."`
 	ReasoningParser          string        `default:"auto" placeholder:"NAME" help:"How replies hold reasoning: auto, from the template, think or none."`
@@ -56,6 +58,9 @@ func (f gatewayFlags) Validate() error {
 	_, err := f.chat()
 	if f.MaxBodySize < 1<<10 || f.MaxBodySize > 1<<30 {
 		return fmt.Errorf("--max-body-size must be from 1KiB to 1GiB, not %s", f.MaxBodySize)
+	}
+	if f.RestartWait <= 0 || f.RestartWait > time.Hour {
+		return fmt.Errorf("--restart-wait must be above 0 and at most 1h, not %s", f.RestartWait)
 	}
 	return errors.Join(err, within("remote-prefill-min", f.RemotePrefillMin, 0, 1<<30))
 }
@@ -121,7 +126,7 @@ func (c *gatewayCmd) Run(ctx context.Context) error {
 	registry := newRegistry()
 	pool, err := cluster.New(cluster.Config{
 		Prefill: c.Prefill, Decode: c.Decode, Stores: c.Store, Etcd: etcd, Credentials: credentials,
-		Vocab: vocab, Engine: string(c.Engine), RemotePrefillMin: c.Gateway.RemotePrefillMin, Metrics: registry,
+		Vocab: vocab, Engine: string(c.Engine), RemotePrefillMin: c.Gateway.RemotePrefillMin, RestartWait: c.Gateway.RestartWait, Metrics: registry,
 	})
 	if err != nil {
 		return err

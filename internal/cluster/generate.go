@@ -105,7 +105,9 @@ func (p *Pool) Generate(ctx context.Context, req Request, yield func(*Origin, *p
 		if failures == maxFailures || tries == maxTries {
 			return fmt.Errorf("%w: %d attempts failed, the last on %s: %w", ErrUnavailable, tries, at.name, at.cause(err))
 		}
-		g.failed[at.node] = failure{epoch: at.epoch, retryAt: time.Now().Add(p.config.RestartWait / (maxFailures - 1))}
+		// More patience for a restart must not slow the retry on a node that is up.
+		pause := min(p.config.RestartWait, defaultRestartWait) / (maxFailures - 1)
+		g.failed[at.node] = failure{epoch: at.epoch, retryAt: time.Now().Add(pause)}
 	}
 }
 

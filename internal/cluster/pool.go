@@ -55,6 +55,9 @@ type Config struct {
 	Metrics prometheus.Registerer
 }
 
+// A stream has its own HTTP status only in its first ten seconds.
+const defaultRestartWait = 8 * time.Second
+
 // Pool tracks processes as they come and go, and runs requests on them. It is safe
 // for concurrent use.
 type Pool struct {
@@ -82,7 +85,7 @@ func New(c Config) (*Pool, error) {
 	if c.RemotePrefillMin < 0 {
 		return nil, fmt.Errorf("the remote prefill minimum must not be negative, got %d", c.RemotePrefillMin)
 	}
-	c.RemotePrefillMin, c.RestartWait = min(c.RemotePrefillMin, 1<<31-1), cmp.Or(c.RestartWait, 8*time.Second)
+	c.RemotePrefillMin, c.RestartWait = min(c.RemotePrefillMin, 1<<31-1), cmp.Or(c.RestartWait, defaultRestartWait)
 	p := &Pool{config: c, router: route.New(), changed: make(chan struct{})}
 	p.ctx, p.stop = context.WithCancel(context.Background())
 	p.metrics = newMetrics(c.Metrics, p)

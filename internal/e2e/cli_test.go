@@ -96,6 +96,7 @@ func TestErrorsNameTheCauseAndLoseNothing(t *testing.T) {
 		"--tool-call-parser=mistral":                "--tool-call-parser must be one of",
 		"--chat-template=/no/such.jinja":            "--chat-template /no/such.jinja",
 		"--api-key-file=/no/such":                   "--api-key-file /no/such",
+		"--restart-wait=0s":                         "--restart-wait must be above 0",
 		"--ssl-keyfile=key.pem":                     "go together",
 		"--device=tpu":                              `--device must be one of`,
 		`--override-generation-config={"heat": 1}`:  "heat",
@@ -117,8 +118,9 @@ func TestRolesRunByThemselves(t *testing.T) {
 	model := "--model=" + testmodel.Dir("qwen3")
 	address := func(args ...string) string { return start(t, append(args, "--port=0")...).await(`grpc=(\S+) `) }
 	store := "--store=" + address("store", "--ram-cache=8MiB", "--disk-cache=8MiB")
-	gateway := start(t, "gateway", model, store, "--port=0",
-		"--prefill="+address("prefill", model, store, "--name=east"), "--decode="+address("decode", model, store))
+	decode := start(t, "decode", model, store, "--port=0")
+	gateway := start(t, "gateway", model, store, "--port=0", "--restart-wait=50ms",
+		"--prefill="+address("prefill", model, store, "--name=east"), "--decode="+decode.await(`grpc=(\S+) `))
 	gateway.url = gateway.await(`url=(\S+)\n`)
 	gateway.awaitHealth()
 	if got := gateway.complete(tokens(600, 1)).Terrace; got.PrefillNode != "east" {
@@ -130,6 +132,11 @@ func TestRolesRunByThemselves(t *testing.T) {
 			t.Errorf("no row like %s in\n%s", row, out)
 		}
 	}
+	decode.stop()
+	eventually(t, "a request is refused after the wait", func() bool {
+		r := post(t, gateway.url+"/v1/completions", `{"prompt": "x"}`)
+		return r.status == http.StatusServiceUnavailable && strings.Contains(r.body, "none became ready within 50ms")
+	})
 	gateway.stop()
 	if out, code := run(t, "cache", "stats", "--addr", gateway.url); code == 0 || !strings.Contains(out, "no gateway answers") {
 		t.Errorf("exit code %d, and %s", code, out)

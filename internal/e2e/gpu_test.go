@@ -125,7 +125,7 @@ func TestGPUNodesGoRoundTheVisibleCards(t *testing.T) {
 func TestGPUFaultsRestartTheNodeAndFailNoRequest(t *testing.T) {
 	t.Parallel()
 	flags, inject := faulty(t)
-	p := serve(t, testmodel.Dir("llama"), t.TempDir(), append(flags, "--watchdog-timeout=3s")...)
+	p := serve(t, testmodel.Dir("llama"), t.TempDir(), append(flags, "--watchdog-timeout=3s", "--restart-wait=1m")...)
 	if strings.Contains(p.log(), "prefill-0") {
 		t.Error("one GPU got a prefill node")
 	}

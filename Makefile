@@ -14,8 +14,9 @@ run: build
 bench: build
 	bin/terrace bench engine --model '$(MODEL)' $(ARGS)
 
-# The two SDKs that the tests use take minutes to optimise.
-test sdks lint: export GOFLAGS += '-gcflags=github.com/openai/...=-N -l' '-gcflags=github.com/anthropics/...=-N -l'
+# The two SDKs that the tests use take minutes to optimise and instrument.
+QUICKLY := -N -l -dwarf=false -race=false
+test sdks lint: export GOFLAGS += '-gcflags=github.com/openai/...=$(QUICKLY)' '-gcflags=github.com/anthropics/...=$(QUICKLY)'
 
 # Results are not cached, since Go cannot see that internal/e2e builds and runs the binary.
 test:

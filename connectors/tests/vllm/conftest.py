@@ -21,6 +21,8 @@ os.environ.update(
     GLOO_SOCKET_IFNAME="lo",
     VLLM_CPU_OMP_THREADS_BIND="nobind",
     OMP_NUM_THREADS="1",
+    # Drafting starts Numba, which would change that count. Later engines then answer wrongly, even without a connector.
+    NUMBA_NUM_THREADS="1",
     # Servers would otherwise spend a third of their start on importing vLLM for one more process.
     VLLM_ENABLE_V1_MULTIPROCESSING="0",
     PATH=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),

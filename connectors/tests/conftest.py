@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import signal
 import subprocess
 import time
@@ -76,6 +77,8 @@ def start_store(tmp_path_factory):
     yield start
     for store in started:
         store.stop(signal.SIGKILL)
+        # pytest keeps the folders of three runs, and a store reserves its disk space.
+        shutil.rmtree(store.data_dir, ignore_errors=True)
 
 
 @pytest.fixture

@@ -91,6 +91,25 @@ type Gated struct {
 	Act     Activation
 }
 
+// Experts is a routed mixture of gated feed-forward layers. The softmax of
+// In·Routerᵀ weighs the experts for each token, and the Active heaviest are chosen,
+// the lower index first among equals. Their weighted results are summed in a fixed
+// order and added to Out.
+type Experts struct {
+	// Out is in float32, and In is an operand.
+	Out, In *Value
+	// Router has a row for each expert.
+	Router *Matrix
+	// GateUp has each expert's rows in turn: its gate's, and then its up projection's.
+	GateUp *Matrix
+	// Down has each expert's rows in turn.
+	Down   *Matrix
+	Active int
+	// Normalize scales the chosen experts' weights so that they add up to one.
+	Normalize bool
+	Act       Activation
+}
+
 // Rope is a rotary embedding that pairs each element with the one half a head on.
 type Rope struct {
 	InvFreq []float32
@@ -131,6 +150,7 @@ func (Norm) op()    {}
 func (Cast) op()    {}
 func (Linear) op()  {}
 func (Gated) op()   {}
+func (Experts) op() {}
 func (WriteKV) op() {}
 func (Attend) op()  {}
 func (Select) op()  {}

@@ -9,6 +9,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/terrace-kv/terrace/internal/transport"
 )
 
 // Memory is registered a segment at a time, with pauses, since a call holds up
@@ -56,6 +58,14 @@ func (p *pinnedSet) change(segment []byte, add bool) {
 	}
 }
 
+// back puts memory under a segment that is about to be pinned.
+func back(segment []byte) {
+	// Huge pages come first, since the kernel cannot collapse pinned ones.
+	transport.BackHuge(segment)
+	// The driver would fault the rest in itself, while it holds its locks.
+	_ = unix.Madvise(segment, unix.MADV_POPULATE_WRITE)
+}
+
 // Register lets the card reach host memory by DMA. Copies are staged for any
 // part that the system refuses, or that is not registered yet.
 func (d *Device) Register(host []byte) (unregister func(), err error) {
@@ -73,8 +83,7 @@ func (d *Device) Register(host []byte) (unregister func(), err error) {
 				return
 			case <-time.After(segmentPause):
 			}
-			// The driver would fault the pages in itself, while it holds its locks.
-			_ = unix.Madvise(segment, unix.MADV_POPULATE_WRITE)
+			back(segment)
 			if err := c.Register(segment); err != nil {
 				slog.Warn("cannot pin all of the store's RAM, so some copies to and from the GPU are staged",
 					"pinned_mib", len(segments)*(segmentBytes>>20), "error", err)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"runtime"
 	"time"
 	"unsafe"
 
@@ -59,11 +60,28 @@ func Unmap(b []byte) { _ = unix.MunmapPtr(unsafe.Pointer(unsafe.SliceData(b)), u
 // HugePage is the size of a huge page, with base pages of 4 KiB.
 const HugePage = 2 << 20
 
-// BackHuge asks for one huge page under an aligned part of an arena, and keeps its
-// bytes. Shared memory gets none by default, and direct I/O is slow without them.
-func BackHuge(part []byte) {
-	_ = unix.Madvise(part[:1], unix.MADV_POPULATE_READ) // an empty range is not collapsed
-	_ = unix.Madvise(part, unix.MADV_COLLAPSE)
+// collapseTries bounds the tries at one huge page. The kernel gives up on a range
+// that another process is touching, as nodes that start together do.
+const collapseTries = 5
+
+// BackHuge asks for a huge page under each aligned HugePage of b, and keeps its bytes.
+// Shared memory gets none by default, and direct I/O is slow without them.
+func BackHuge(b []byte) {
+	lead := int(-uintptr(unsafe.Pointer(unsafe.SliceData(b))) % HugePage)
+	for start := lead; start+HugePage <= len(b); start += HugePage {
+		collapse(b[start:][:HugePage])
+	}
+}
+
+func collapse(page []byte) {
+	_ = unix.Madvise(page[:1], unix.MADV_POPULATE_READ) // an empty range is not collapsed
+	for range collapseTries {
+		err := unix.Madvise(page, unix.MADV_COLLAPSE)
+		if !errors.Is(err, unix.EAGAIN) {
+			return
+		}
+		runtime.Gosched()
+	}
 }
 
 // SendArena passes the arena to the peer, on the connection's first byte.

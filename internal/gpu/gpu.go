@@ -36,8 +36,8 @@ func Open(dirs []string) (h *Host, err error) {
 		return nil, err
 	}
 	var compilerErr, blasErr error
-	h.Compiler, compilerErr = nvidia.OpenCompiler(dirs, h.Driver.Version)
-	h.BLAS, blasErr = nvidia.OpenBLAS(dirs, h.Driver.Version)
+	h.Compiler, compilerErr = nvidia.OpenCompiler(dirs, h.Driver.Version, h.Cards...)
+	h.BLAS, blasErr = nvidia.OpenBLAS(dirs, h.Driver.Version, h.Cards...)
 	path, err := nvidia.FindNVML(dirs)
 	if err == nil {
 		h.nvml = nvml.New(nvml.WithLibraryPath(path))
@@ -81,6 +81,10 @@ func (h *Host) Device(index int) (*Device, error) {
 	d := &Device{Card: h.Cards[index], Host: h, RegisterWait: time.Second}
 	if d.Arch < minArch {
 		return nil, fmt.Errorf("GPU %d (%s) is sm_%d, and Terrace needs sm_%d or newer", index, d.Name, d.Arch, minArch)
+	}
+	err := errors.Join(h.Compiler.Supports(d.Card), h.BLAS.Supports(d.Card))
+	if err != nil {
+		return nil, err
 	}
 	d.Context = sync.OnceValues(func() (*nvidia.Context, error) { return h.Driver.Open(d.Card) })
 	// NVML ignores CUDA_VISIBLE_DEVICES and has an order of its own.

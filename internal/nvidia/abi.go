@@ -14,6 +14,9 @@ const (
 	CU_MEMHOSTALLOC_PORTABLE                                 = 1
 	CU_MEMHOSTREGISTER_PORTABLE                              = 1
 
+	MAJOR_VERSION = 0
+	MINOR_VERSION = 1
+
 	CUDA_R_32F                                 = 0
 	CUDA_R_16BF                                = 14
 	CUBLAS_OP_T                                = 1

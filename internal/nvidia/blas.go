@@ -1,6 +1,7 @@
 package nvidia
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -14,14 +15,33 @@ const WorkspaceBytes = 32 << 20
 const plannedShapes = 4096
 
 // BLAS is cuBLASLt.
-type BLAS struct{ library }
-
-// OpenBLAS loads a cuBLASLt that the driver can run.
-func OpenBLAS(dirs []string, driverVersion int) (*BLAS, error) {
-	l, err := findToolkit(dirs, driverVersion, "libcublasLt", "nvidia-cublas")
-	l.explain = func(status int32) string { return l.statusText("cublasLtGetStatusName", status) }
-	return &BLAS{l}, err
+type BLAS struct {
+	library
+	// Version is its own version, which follows CUDA's, such as 12080 for 12.8.
+	Version int
 }
+
+var cublasLt = toolkitPart{title: "cuBLASLt", file: "libcublasLt", pipName: "nvidia-cublas", version: cublasLtVersion}
+
+func cublasLtVersion(l *library) (int, error) {
+	l.explain = func(status int32) string { return l.statusText("cublasLtGetStatusName", status) }
+	var major, minor int32
+	err := cmp.Or(l.call("cublasLtGetProperty", MAJOR_VERSION, &major), l.call("cublasLtGetProperty", MINOR_VERSION, &minor))
+	return int(1000*major + 10*minor), err
+}
+
+// OpenBLAS loads a cuBLASLt that the driver can run. It is the first that knows all of
+// the cards, or else the newest.
+func OpenBLAS(dirs []string, driverVersion int, cards ...Card) (*BLAS, error) {
+	l, version, err := cublasLt.find(dirs, driverVersion, cards)
+	if err != nil {
+		return nil, err
+	}
+	return &BLAS{library: l, Version: version}, nil
+}
+
+// Supports returns an error if the library is too old for a card.
+func (b *BLAS) Supports(card Card) error { return cublasLt.supports(b.path, b.Version, card) }
 
 // Path returns the file that was loaded.
 func (l *library) Path() string { return l.path }

@@ -16,22 +16,30 @@ type Compiler struct {
 	Version int
 }
 
-// OpenCompiler loads an NVRTC whose output the driver can run.
-func OpenCompiler(dirs []string, driverVersion int) (*Compiler, error) {
-	l, err := findToolkit(dirs, driverVersion, "libnvrtc", "nvidia-cuda-nvrtc")
+var nvrtc = toolkitPart{title: "NVRTC", file: "libnvrtc", pipName: "nvidia-cuda-nvrtc", version: nvrtcVersion}
+
+func nvrtcVersion(l *library) (int, error) {
+	l.explain = func(status int32) string { return l.statusText("nvrtcGetErrorString", status) }
+	var major, minor int32
+	err := l.call("nvrtcVersion", &major, &minor)
+	return int(1000*major + 10*minor), err
+}
+
+// OpenCompiler loads an NVRTC whose output the driver can run. It is the first that
+// knows all of the cards, or else the newest.
+func OpenCompiler(dirs []string, driverVersion int, cards ...Card) (*Compiler, error) {
+	l, version, err := nvrtc.find(dirs, driverVersion, cards)
 	if err != nil {
 		return nil, err
 	}
-	c := &Compiler{library: l}
-	c.explain = func(status int32) string { return l.statusText("nvrtcGetErrorString", status) }
-	var major, minor int32
-	err = c.call("nvrtcVersion", &major, &minor)
-	c.Version = int(1000*major + 10*minor)
 	// NVRTC opens this by its bare name, which finds it outside the system's
 	// folders only if it is loaded already.
-	_, _ = dlopen(filepath.Join(filepath.Dir(l.path), fmt.Sprintf("libnvrtc-builtins.so.%d.%d", major, minor)))
-	return c, err
+	_, _ = dlopen(filepath.Join(filepath.Dir(l.path), "libnvrtc-builtins.so."+VersionText(version)))
+	return &Compiler{library: l, Version: version}, nil
 }
+
+// Supports returns an error if the compiler is too old for a card.
+func (c *Compiler) Supports(card Card) error { return nvrtc.supports(c.path, c.Version, card) }
 
 // Compile turns one of the files, which may include the others, into a cubin.
 func (c *Compiler) Compile(main string, files map[string]string, options []string) (cubin []byte, log string, err error) {

@@ -1,9 +1,11 @@
 package nvidia
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -11,33 +13,44 @@ import (
 	"time"
 )
 
-// find loads the first of some files that it can. It looks in the operator's
-// folders, then where the system does, then where toolkits and pip put them.
+// find loads the first of some files that it can.
 func find(dirs []string, names ...string) (library, error) {
 	var broken error
-	for _, places := range []func() []string{
-		func() []string { return dirs }, func() []string { return []string{""} }, toolkitDirs, pipDirs,
-	} {
-		for _, dir := range places() {
-			for _, name := range names {
-				path := filepath.Join(dir, name)
-				if dir != "" {
-					path, _ = filepath.Abs(path) // a bare name would be searched for
-				}
-				l, err := dlopen(path)
-				if err == nil {
-					return l, nil
-				}
-				if !strings.HasPrefix(err.Error(), path+": cannot open shared object file: No such file") {
-					broken = errors.Join(broken, err)
+	for l, err := range installed(dirs, names) {
+		if err == nil {
+			return l, nil
+		}
+		broken = errors.Join(broken, err)
+	}
+	return library{}, cmp.Or(broken, notFound(names))
+}
+
+func notFound(names []string) error {
+	return fmt.Errorf("%s was not found", strings.Join(names, " or "))
+}
+
+// installed loads each file that has one of the names, or says why it cannot. It looks in
+// the operator's folders, then where the system does, then where toolkits and pip put them.
+func installed(dirs, names []string) iter.Seq2[library, error] {
+	return func(yield func(library, error) bool) {
+		for _, places := range []func() []string{
+			func() []string { return dirs }, func() []string { return []string{""} }, toolkitDirs, pipDirs,
+		} {
+			for _, dir := range places() {
+				for _, name := range names {
+					path := filepath.Join(dir, name)
+					if dir != "" {
+						path, _ = filepath.Abs(path) // a bare name would be searched for
+					}
+					l, err := dlopen(path)
+					absent := err != nil && strings.HasPrefix(err.Error(), path+": cannot open shared object file: No such file")
+					if !absent && !yield(l, err) {
+						return
+					}
 				}
 			}
 		}
 	}
-	if broken != nil {
-		return library{}, broken
-	}
-	return library{}, fmt.Errorf("%s was not found", strings.Join(names, " or "))
 }
 
 func toolkitDirs() []string {
@@ -64,20 +77,6 @@ func pipDirs() (dirs []string) {
 		}
 	}
 	return dirs
-}
-
-// findToolkit loads a library of the CUDA toolkit. A driver runs the toolkits of
-// its own major version and older ones.
-func findToolkit(dirs []string, driverVersion int, name, pipName string) (library, error) {
-	names, suffix := []string{name + ".so.12"}, "-cu12"
-	if driverVersion >= 13000 {
-		names, suffix = []string{name + ".so.13", names[0]}, ""
-	}
-	l, err := find(dirs, names...)
-	if err != nil {
-		err = fmt.Errorf("%w; install the CUDA toolkit, or run pip install %s%s, or give its folder in --cuda-lib-dir", err, pipName, suffix)
-	}
-	return l, err
 }
 
 // FindNVML returns the name under which the driver's management library loads.

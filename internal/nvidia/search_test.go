@@ -9,14 +9,16 @@ import (
 
 func TestAMissingLibrarySaysWhatToInstall(t *testing.T) {
 	dir := t.TempDir()
-	_, err := findToolkit([]string{dir}, 12040, "libabsent", "nvidia-absent")
+	absent := toolkitPart{file: "libabsent", pipName: "nvidia-absent"}
+	_, _, err := absent.find([]string{dir}, 12040, nil)
 	if err == nil || !strings.Contains(err.Error(), "libabsent.so.12 was not found") || !strings.Contains(err.Error(), "pip install nvidia-absent-cu12") {
 		t.Errorf("got %v", err)
 	}
 	if err := os.WriteFile(filepath.Join(dir, "libabsent.so.13"), []byte("cut short"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := findToolkit([]string{dir}, 13000, "libabsent", "nvidia-absent"); err == nil || !strings.Contains(err.Error(), dir) {
+	_, _, err = absent.find([]string{dir}, 13000, nil)
+	if err == nil || !strings.Contains(err.Error(), dir) {
 		t.Errorf("a damaged file gave %v", err)
 	}
 }
@@ -31,7 +33,8 @@ func TestFindsPipsFolders(t *testing.T) {
 		t.Fatal("cannot lay out the package")
 	}
 	t.Setenv("PYTHONPATH", filepath.Join(lib, "..", "..", ".."))
-	if l, err := findToolkit(nil, 13000, "libfrompip", ""); err != nil || filepath.Dir(l.Path()) != lib {
+	l, _, err := toolkitPart{file: "libfrompip", version: nvrtcVersion}.find(nil, 13000, nil)
+	if err != nil || filepath.Dir(l.Path()) != lib {
 		t.Errorf("got %s, %v", l.Path(), err)
 	}
 }

@@ -30,6 +30,7 @@ const Layout& layout(cublasLtMatrixLayout_t l) { return *(const Layout*)l; }
 #define OK(...) { __VA_ARGS__; return CUBLAS_STATUS_SUCCESS; }
 
 const char* cublasLtGetStatusName(cublasStatus_t) { return "EMULATED_ERROR"; }
+cublasStatus_t cublasLtGetProperty(libraryPropertyType type, int* value) OK(*value = type == MAJOR_VERSION ? 13 : 0)
 cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) OK(require_context(); *handle = (cublasLtHandle_t) new int)
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) OK(delete (int*)handle)
 cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t d) OK(delete (Operation*)d)

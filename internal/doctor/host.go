@@ -29,15 +29,18 @@ func Host(dir string) []Check {
 			return fmt.Sprintf("%s free of %s, and %d cores", humanize.IBytes(uint64(free)), humanize.IBytes(uint64(total)), machine.Cores()), err
 		}},
 		{"disk", func() (string, error) { return disk(dir) }},
-		{"open files", func() (string, error) {
-			var limit unix.Rlimit
-			err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
-			if err == nil && limit.Cur < minOpenFiles {
-				err = fmt.Errorf("the limit is %d; raise it to %d or more with ulimit -n", limit.Cur, minOpenFiles)
-			}
-			return fmt.Sprint("up to ", limit.Cur), err
-		}},
+		{"open files", openFiles},
 	}
+}
+
+// openFiles judges the hard limit. Go raises the soft one by itself, to one below that.
+func openFiles() (string, error) {
+	var limit unix.Rlimit
+	err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
+	if err == nil && limit.Max < minOpenFiles {
+		err = fmt.Errorf("the hard limit is %d; raise it to %d or more with ulimit -Hn", limit.Max, minOpenFiles)
+	}
+	return fmt.Sprint("up to ", limit.Max), err
 }
 
 // disk tries the folder, or the nearest one above it that exists, and leaves nothing.
@@ -62,9 +65,10 @@ func disk(dir string) (string, error) {
 func Card(d *gpu.Device) Check {
 	return Check{"card", func() (string, error) {
 		total, free, err := d.Memory()
-		return fmt.Sprintf("%s, sm_%d, %s free of %s; driver for CUDA %s, NVRTC %s (%s), %s", d.Name, d.Arch,
+		return fmt.Sprintf("%s, sm_%d, %s free of %s; driver for CUDA %s, NVRTC %s (%s), cuBLASLt %s (%s)", d.Name, d.Arch,
 			humanize.IBytes(uint64(free)), humanize.IBytes(uint64(total)), nvidia.VersionText(d.Host.Driver.Version),
-			nvidia.VersionText(d.Host.Compiler.Version), d.Host.Compiler.Path(), d.Host.BLAS.Path()), err
+			nvidia.VersionText(d.Host.Compiler.Version), d.Host.Compiler.Path(),
+			nvidia.VersionText(d.Host.BLAS.Version), d.Host.BLAS.Path()), err
 	}}
 }
 

@@ -1,0 +1,60 @@
+package model_test
+
+import (
+	"testing"
+
+	"github.com/terrace-kv/terrace/internal/engine/model"
+	"github.com/terrace-kv/terrace/internal/testmodel"
+)
+
+// A digest is part of every page key, so a change to one of these empties users' caches.
+func TestReleasedDigestsDoNotChange(t *testing.T) {
+	for _, c := range []struct {
+		model, options, draft string
+		dummy                 bool
+		want                  string
+	}{
+		{model: "llama", want: "52b303f7c5d5815844b57e2a01e2ff6e6981bd645cc1589edebc8cbba6d52433"},
+		{model: "qwen2", want: "fc670280d4d11a16b4639522fb81b64aefb57ed856397d8e3a239da69cae4684"},
+		{model: "qwen3", want: "e249625ab8e9b5b7dd9361f1642ffa0cd30ebcf4e2668a5569095b7b488fc863"},
+		{model: "gemma3", want: "c0da282e8479d4863dae530fbb71dabe87b81010cd27212eebfdc6d2fb9b1a4f"},
+		{model: "nanbeige", want: "cfc68c48e8e0afeef4450d82d5fc89ae9b561095bbdb91153980d5812b2d7110"},
+		{model: "qwen3", draft: "qwen3-dspark", want: "523e9d64eaf3206f30aee46ce761ddd99c6578a067696aec777631ecf601f9dc"},
+		{model: "llama", dummy: true, want: "2881f3020d5d802709fbfc9da1674ec3ab18989a4e6b9e5c0e826100f6076c14"},
+		{model: "qwen2", dummy: true, want: "0eaaf10a9e4a0bc893a40ca970c6432f67bbc3f691b2a6804798429d34d7fdb5"},
+		{model: "qwen3", dummy: true, want: "565117dc9b76810739145bc69850d2c0cec4cac5b4fed1f8b8ee30ce6286e8b0"},
+		{model: "gemma3", dummy: true, want: "ea2184beb4a60f141faec58e22b665604f4a8d2d82d7d3d96962dd325dca8c2e"},
+		{model: "nanbeige", dummy: true, want: "3b0f29a36fd92c06eb9ae2df5436e21ec6ebf9127a5b2bd42c6cfcbbbcaef43d"},
+		{model: "qwen3", draft: "qwen3-dspark", dummy: true, want: "03081fa17c4490bac3ddfb61effae1da348b152ddf9709c2ab86fd636fb8e113"},
+		{model: "llama", dummy: true, options: `"attention_bias": true, "mlp_bias": true`,
+			want: "65b8b860c904ec1d45da79c1e2a1fd0ce17af0726a0071779502f05bbc3bedee"},
+		{model: "qwen2", dummy: true, options: `"use_sliding_window": true`,
+			want: "1c963ca1c220b8b154c49f0290ef7b5ed7ca679981c121ca7a66376662beb10e"},
+		{model: "qwen2", dummy: true, options: `"use_sliding_window": true, "max_window_layers": 0`,
+			want: "7c94e4b805d04073abae81c47d5a439d9f43a350aa7897d4942f8447e78539cc"},
+		{model: "qwen3", dummy: true, options: `"attention_bias": true`,
+			want: "eb63e4d719969abcdc5bf4feb97b65ae6831e8e28ef3937d0f404883a489f585"},
+		{model: "gemma3", dummy: true, options: `"attention_bias": true, "tie_word_embeddings": false`,
+			want: "78175fb80636f66e42ff0e3c37e5de190f1a51a845ee27b0641316da3b3c6888"},
+		{model: "nanbeige", dummy: true, options: `"qk_layernorm": true, "skip_loop_final_norm": true`,
+			want: "11cc8406399bd88f05c69e4cfbc28a6af0e4689498fdedf441a5762a47f36938"},
+	} {
+		dir := testmodel.Dir(c.model)
+		if c.options != "" {
+			dir = with(t, c.model, c.options)
+		}
+		draftDir := ""
+		if c.draft != "" {
+			draftDir = testmodel.Dir(c.draft)
+		}
+		m, err := model.OpenWithDraft(dir, draftDir, 0, c.dummy)
+		if err != nil {
+			t.Fatal(err)
+		}
+		got := m.Digest()
+		m.Close()
+		if got != c.want {
+			t.Errorf("%+v: the digest is %s", c, got)
+		}
+	}
+}

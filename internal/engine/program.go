@@ -1,5 +1,7 @@
 package engine
 
+import "io"
+
 // Program is a model's forward pass.
 type Program struct {
 	Ops []Op
@@ -44,8 +46,11 @@ type Matrix struct {
 	Read func(row int, dst []uint16)
 }
 
-// Op is one of the operations below.
-type Op interface{ op() }
+// Op is one of the operations below. A backend refuses at load any that it cannot run.
+type Op interface {
+	// Digest writes the settings that decide the operation's result, apart from its weights.
+	Digest(w io.Writer)
+}
 
 // Embed sets Out to each token's row of Table, times Scale.
 type Embed struct {
@@ -144,13 +149,3 @@ type Attend struct {
 // Select keeps only the rows that tokens are picked from, in these values and for
 // all later operations. Once the last KV is written, no other row matters.
 type Select struct{ Values []*Value }
-
-func (Embed) op()   {}
-func (Norm) op()    {}
-func (Cast) op()    {}
-func (Linear) op()  {}
-func (Gated) op()   {}
-func (Experts) op() {}
-func (WriteKV) op() {}
-func (Attend) op()  {}
-func (Select) op()  {}

@@ -4,6 +4,7 @@ package cpu
 import "C"
 
 import (
+	"fmt"
 	"unsafe"
 
 	"github.com/terrace-kv/terrace/internal/device"
@@ -18,6 +19,8 @@ type compiler struct {
 	limits  engine.Limits
 	memory  []byte
 	size    int
+	// err names an operation that could not be lowered.
+	err error
 
 	// ops are those being lowered, which have at most so many rows.
 	ops  []C.struct_op
@@ -90,6 +93,9 @@ func (c *compiler) lower(op engine.Op) {
 			c.ops = append(c.ops, C.struct_op{kind: C.OP_SELECT, out: c.value(v)})
 		}
 		out.kind = C.OP_SELECT
+	default:
+		c.err = fmt.Errorf("the CPU engine can't run the operation %T", op)
+		return
 	}
 	c.ops = append(c.ops, out)
 }

@@ -23,7 +23,11 @@ func (b *Backend) Load(p *engine.Program, l engine.Limits) (engine.Runner, error
 	if err := l.CheckShape(p.KV, C.MAX_HEAD_DIM); err != nil {
 		return nil, fmt.Errorf("the CPU engine %w", err)
 	}
-	memory, err := b.Device().Alloc(b.compile(p, l, nil).size)
+	sized := b.compile(p, l, nil)
+	if sized.err != nil {
+		return nil, sized.err
+	}
+	memory, err := b.Device().Alloc(sized.size)
 	if err != nil {
 		return nil, err
 	}

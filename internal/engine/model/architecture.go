@@ -1,63 +1,61 @@
 package model
 
 import (
+	"encoding/json"
 	"fmt"
-
-	"github.com/terrace-kv/terrace/internal/engine"
+	"slices"
+	"strings"
 )
 
-// architecture is how a family departs from Llama.
+// family is one kind of model. Each is a struct that embeds Config and adds its own
+// fields of config.json.
+type family interface {
+	shared() *Config
+	// resolve checks the fields, and works out what follows from them.
+	resolve() error
+	// network reads the weights into parts. Tensors enter the digest in the order in
+	// which they are read, so a released family must keep its order.
+	network(r reader) *network
+}
+
+// architecture is a family under the names that config.json knows it by.
 type architecture struct {
 	name, modelType string
-	defaults        func(*Config)
-	// slides tells which layers have a window when layer_types is absent.
-	slides func(c *Config, layer int) bool
-
-	qkvBias bool // always, and never on the output projection
-	qkNorms bool
-	// gemma has norms after attention and the MLP too, norm weights stored less
-	// one, scaled embeddings, and a second rotary base for sliding layers.
-	gemma bool
-	// looped runs its layers num_loops times, with new KV each time.
-	looped bool
+	// defaults returns the family with the values that transformers gives absent fields.
+	defaults func() family
 	// unsupported options change the arithmetic when they are on.
 	unsupported []string
 }
 
 var architectures = []architecture{
-	{name: "LlamaForCausalLM", modelType: "llama", defaults: llamaDefaults},
-	{name: "Qwen2ForCausalLM", modelType: "qwen2", defaults: qwenDefaults, slides: qwenSlides, qkvBias: true},
-	{name: "Qwen3ForCausalLM", modelType: "qwen3", defaults: qwen3Defaults, slides: qwenSlides, qkNorms: true},
-	{
-		name: "Gemma3ForCausalLM", modelType: "gemma3_text", defaults: gemmaDefaults, qkNorms: true, gemma: true,
-		slides:      func(c *Config, layer int) bool { return c.Pattern > 0 && (layer+1)%c.Pattern != 0 },
-		unsupported: []string{"attn_logit_softcapping", "final_logit_softcapping", "use_bidirectional_attention"},
-	},
-	{
-		name: "NanbeigeForCausalLM", modelType: "nanbeige", defaults: llamaDefaults, looped: true,
-		unsupported: []string{
-			"enable_double_loop_split", "loop_share_kv", "enable_hyper_connection", "enable_mhc", "enable_depth_attention",
-			"ngram_insert_all_layers", "insert_ngram_layer_idx", "emb_neighbor_num", "emb_split_num", "ngram_vocab_size_ratio",
-		},
-	},
+	llamaArchitecture,
+	qwen2Architecture,
+	qwen3Architecture,
+	qwen3MoeArchitecture,
+	gemma3Architecture,
+	graniteMoeArchitecture,
+	nanbeigeArchitecture,
+	smolLM3Architecture,
 }
 
-var activations = map[string]engine.Activation{"silu": engine.SiLU, "swish": engine.SiLU, "gelu_pytorch_tanh": engine.GELUTanh}
-
-func llamaDefaults(c *Config) { c.MaxPositions = 2048 }
-
-func qwenDefaults(c *Config) { c.MaxPositions, c.Window, c.FirstWindow = 32768, new(4096), 28 }
-
-func qwen3Defaults(c *Config) { qwenDefaults(c); c.HeadDim = 128 }
-
-func qwenSlides(c *Config, layer int) bool {
-	return c.UseWindow && c.Window != nil && layer >= c.FirstWindow
-}
-
-func gemmaDefaults(c *Config) {
-	c.Vocab, c.Heads, c.KVHeads, c.HeadDim, c.MaxPositions = 262208, 8, 4, 256, 131072
-	c.GemmaAct, c.Tied, c.QueryScalar = "gelu_pytorch_tanh", true, 256
-	c.Window, c.Pattern, c.Theta, c.LocalTheta = new(4096), 6, 1e6, 1e4
+func findArchitecture(data []byte, architectures []architecture) (*architecture, error) {
+	var head struct {
+		Architectures []string `json:"architectures"`
+		ModelType     string   `json:"model_type"`
+	}
+	if err := json.Unmarshal(data, &head); err != nil {
+		return nil, err
+	}
+	var supported []string
+	for i := range architectures {
+		a := &architectures[i]
+		if slices.Contains(head.Architectures, a.name) || (len(head.Architectures) == 0 && head.ModelType == a.modelType) {
+			return a, nil
+		}
+		supported = append(supported, a.name)
+	}
+	return nil, fmt.Errorf("architecture %q (model_type %q) is not supported; Terrace runs %s",
+		strings.Join(head.Architectures, ", "), head.ModelType, strings.Join(supported, ", "))
 }
 
 func (a *architecture) refuseOptions(fields map[string]any) error {

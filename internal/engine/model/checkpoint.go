@@ -16,7 +16,7 @@ import (
 )
 
 // checkpoint reads weights from safetensors files. It keeps the first error, so
-// that the forward pass reads as a description of the model.
+// that a family's file reads as a description of the model.
 type checkpoint struct {
 	dir   string
 	files *safetensors.Checkpoint
@@ -44,8 +44,9 @@ func (c *checkpoint) has(name string) bool {
 	return ok
 }
 
-func (c *checkpoint) matrix(name string, rows, cols int) *engine.Matrix {
-	t := c.tensor(name, rows, cols)
+func (c *checkpoint) matrix(name string, shape ...int) *engine.Matrix {
+	t := c.tensor(name, shape...)
+	rows, cols := matrixShape(shape)
 	return &engine.Matrix{Rows: rows, Cols: cols, Read: func(row int, dst []uint16) {
 		if t.DType == "BF16" {
 			copy(unsafe.Slice((*byte)(unsafe.Pointer(&dst[0])), 2*cols), t.Data[2*row*cols:])

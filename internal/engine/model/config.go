@@ -1,8 +1,12 @@
 // Package model turns a Hugging Face checkpoint into an engine program.
+//
+// Each family has a file that reads its options and puts a network together from shared
+// parts: attention, and a dense or routed feed-forward. The network writes the program.
 package model
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,10 +14,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/terrace-kv/terrace/internal/engine"
 )
 
-// Config is a model's config.json, with the defaults that transformers gives
-// its architecture.
+// Config is the part of config.json that every family has, with the defaults that
+// transformers gives that family.
 type Config struct {
 	Hidden       int      `json:"hidden_size"`
 	Intermediate int      `json:"intermediate_size"`
@@ -24,35 +30,23 @@ type Config struct {
 	Vocab        int      `json:"vocab_size"`
 	MaxPositions int      `json:"max_position_embeddings"`
 	EOS          tokenIDs `json:"eos_token_id"`
+	Eps          float32  `json:"rms_norm_eps"`
+	Act          string   `json:"hidden_act"`
+	Tied         bool     `json:"tie_word_embeddings"`
 
-	Eps             float32 `json:"rms_norm_eps"`
-	Act             string  `json:"hidden_act"`
-	GemmaAct        string  `json:"hidden_activation"`
-	Tied            bool    `json:"tie_word_embeddings"`
-	AttentionBias   bool    `json:"attention_bias"`
-	MLPBias         bool    `json:"mlp_bias"`
-	QueryScalar     float64 `json:"query_pre_attn_scalar"`
-	Loops           int     `json:"num_loops"`
-	SkipLoopNorm    bool    `json:"skip_loop_final_norm"`
-	NanbeigeQKNorms bool    `json:"qk_layernorm"`
-	// LoopWeights has an entry for each pass but the last, and overrides Loops.
-	LoopWeights []float64 `json:"loop_loss_weights"`
-
-	Window      *int     `json:"sliding_window"`
-	UseWindow   bool     `json:"use_sliding_window"`
-	FirstWindow int      `json:"max_window_layers"`
-	Pattern     int      `json:"sliding_window_pattern"`
-	LayerTypes  []string `json:"layer_types"`
-
-	Theta          float64         `json:"rope_theta"`
-	LocalTheta     float64         `json:"rope_local_base_freq"`
-	RopeScaling    json.RawMessage `json:"rope_scaling"`
-	RopeParameters json.RawMessage `json:"rope_parameters"`
-
-	arch    *architecture
-	windows []int // by layer; 0 for full attention
-	ropes   map[string]ropeConfig
+	architecture string
+	family       family
+	// depth is how many layers a token goes through, which is more than Layers if they loop.
+	depth int
 }
+
+func defaultConfig(positions int) Config {
+	return Config{MaxPositions: positions, Eps: 1e-6, Act: "silu"}
+}
+
+func (c *Config) shared() *Config { return c }
+
+var activations = map[string]engine.Activation{"silu": engine.SiLU, "swish": engine.SiLU, "gelu_pytorch_tanh": engine.GELUTanh}
 
 // tokenIDs is one id or a list of them.
 type tokenIDs []int32
@@ -63,11 +57,6 @@ func (t *tokenIDs) UnmarshalJSON(b []byte) error {
 	}
 	return json.Unmarshal(b, (*[]int32)(t))
 }
-
-const (
-	fullLayer    = "full_attention"
-	slidingLayer = "sliding_attention"
-)
 
 // ReadConfig reads dir's config.json. It refuses by name any architecture or
 // option that the engine would compute wrongly.
@@ -86,8 +75,11 @@ func readConfig(dir string, parse func([]byte) error) error {
 		return fmt.Errorf("read the model's configuration: %w", err)
 	}
 	err = parse(bytes.TrimPrefix(data, []byte("\ufeff")))
-	if wrong := (*json.UnmarshalTypeError)(nil); errors.As(err, &wrong) && wrong.Field != "" {
-		err = fmt.Errorf("%s can't be the %s given", wrong.Field, wrong.Value)
+	var wrong *json.UnmarshalTypeError
+	if errors.As(err, &wrong) && wrong.Field != "" {
+		// The path starts with the names of embedded structs, which mean nothing to a user.
+		field := wrong.Field[strings.LastIndex(wrong.Field, ".")+1:]
+		err = fmt.Errorf("%s can't be the %s given", field, wrong.Value)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
@@ -107,105 +99,71 @@ func parseConfig(data []byte, architectures []architecture) (*Config, error) {
 	if err := arch.refuseOptions(fields); err != nil {
 		return nil, err
 	}
-	c := &Config{arch: arch, Eps: 1e-6, Act: "silu", Theta: 10000, Loops: 1}
-	arch.defaults(c)
-	if err := json.Unmarshal(data, c); err != nil {
+	f := arch.defaults()
+	if err := json.Unmarshal(data, f); err != nil {
 		return nil, err
 	}
-	if arch.gemma {
-		c.Act = c.GemmaAct
-	}
-	if !arch.looped {
-		c.Loops, c.NanbeigeQKNorms = 1, false
-	} else if len(c.LoopWeights) > 0 {
-		c.Loops = len(c.LoopWeights) + 1
-	}
-	if c.KVHeads == 0 {
+	c := f.shared()
+	c.architecture = arch.name
+	c.family = f
+	// A null asks for a KV head for each query head, whatever the family's default is.
+	kvHeads, given := fields["num_key_value_heads"]
+	if given && kvHeads == nil {
 		c.KVHeads = c.Heads
 	}
-	if c.HeadDim == 0 && c.Heads > 0 {
-		c.HeadDim = c.Hidden / c.Heads
-	}
-	for _, step := range []func() error{c.checkShape, c.resolveWindows, c.resolveRopes} {
-		if err := step(); err != nil {
-			return nil, err
-		}
+	if err := f.resolve(); err != nil {
+		return nil, err
 	}
 	return c, nil
 }
 
-func (c *Config) checkShape() error {
-	for _, f := range []struct {
-		name       string
-		value, max int
-	}{
-		{"hidden_size", c.Hidden, 1 << 17}, {"intermediate_size", c.Intermediate, 1 << 20},
-		{"num_hidden_layers", c.Layers, 1024}, {"num_attention_heads", c.Heads, 1024},
-		{"num_key_value_heads", c.KVHeads, 1024}, {"head_dim", c.HeadDim, 512}, {"vocab_size", c.Vocab, 1 << 22},
-		{"max_position_embeddings", c.MaxPositions, 1 << 24}, {"num_loops", c.Loops, 64},
-	} {
-		if f.value < 1 || f.value > f.max {
-			return fmt.Errorf("%s must be given, from 1 to %d; it is %d", f.name, f.max, f.value)
-		}
+// resolveShape fills in the sizes that follow from others, and checks them all.
+func (c *Config) resolveShape() error {
+	c.depth = c.Layers
+	c.KVHeads = cmp.Or(c.KVHeads, c.Heads)
+	if c.HeadDim == 0 && c.Heads > 0 {
+		c.HeadDim = c.Hidden / c.Heads
 	}
+	err := cmp.Or(
+		checkSize("hidden_size", c.Hidden, 1<<17),
+		checkSize("intermediate_size", c.Intermediate, maxIntermediate),
+		checkSize("num_hidden_layers", c.Layers, 1024),
+		checkSize("num_attention_heads", c.Heads, 1024),
+		checkSize("num_key_value_heads", c.KVHeads, 1024),
+		checkSize("head_dim", c.HeadDim, 512),
+		checkSize("vocab_size", c.Vocab, 1<<22),
+		checkSize("max_position_embeddings", c.MaxPositions, maxPositions),
+		checkPositive("rms_norm_eps", float64(c.Eps)),
+	)
 	_, known := activations[c.Act]
 	switch {
+	case err != nil:
+		return err
 	case c.Heads%c.KVHeads != 0:
 		return fmt.Errorf("num_attention_heads (%d) is not a multiple of num_key_value_heads (%d)", c.Heads, c.KVHeads)
 	case c.HeadDim%2 != 0:
 		return fmt.Errorf("head_dim (%d) must be even", c.HeadDim)
-	case c.Eps <= 0:
-		return fmt.Errorf("rms_norm_eps (%g) must be positive", c.Eps)
-	case c.arch.gemma && c.QueryScalar <= 0:
-		return fmt.Errorf("query_pre_attn_scalar (%g) must be positive", c.QueryScalar)
 	case !known:
 		return fmt.Errorf("activation %q is not supported; silu and gelu_pytorch_tanh are", c.Act)
 	}
 	return nil
 }
 
-func (c *Config) resolveWindows() error {
-	c.windows = make([]int, c.Layers)
-	if c.arch.slides == nil {
-		return nil
-	}
-	if c.LayerTypes != nil && len(c.LayerTypes) != c.Layers {
-		return fmt.Errorf("layer_types has %d entries for %d layers", len(c.LayerTypes), c.Layers)
-	}
-	for i := range c.windows {
-		slides := c.arch.slides(c, i)
-		if c.LayerTypes != nil {
-			if slides = c.LayerTypes[i] == slidingLayer; !slides && c.LayerTypes[i] != fullLayer {
-				return fmt.Errorf("layer type %q is not supported", c.LayerTypes[i])
-			}
-		}
-		if !slides {
-			continue
-		}
-		if c.Window == nil || *c.Window < 1 {
-			return fmt.Errorf("layer %d slides, but sliding_window is not a positive number", i)
-		}
-		c.windows[i] = min(*c.Window, 1<<24)
+const (
+	maxIntermediate = 1 << 20
+	maxPositions    = 1 << 24
+)
+
+func checkSize(name string, value, most int) error {
+	if value < 1 || value > most {
+		return fmt.Errorf("%s must be given, from 1 to %d; it is %d", name, most, value)
 	}
 	return nil
 }
 
-func findArchitecture(data []byte, architectures []architecture) (*architecture, error) {
-	var head struct {
-		Architectures []string `json:"architectures"`
-		ModelType     string   `json:"model_type"`
+func checkPositive(name string, value float64) error {
+	if value <= 0 {
+		return fmt.Errorf("%s (%g) must be positive", name, value)
 	}
-	if err := json.Unmarshal(data, &head); err != nil {
-		return nil, err
-	}
-	var supported []string
-	for i := range architectures {
-		a := &architectures[i]
-		if slices.Contains(head.Architectures, a.name) || (len(head.Architectures) == 0 && head.ModelType == a.modelType) {
-			return a, nil
-		}
-		supported = append(supported, a.name)
-	}
-	return nil, fmt.Errorf("architecture %q (model_type %q) is not supported; Terrace runs %s",
-		strings.Join(head.Architectures, ", "), head.ModelType, strings.Join(supported, ", "))
+	return nil
 }

@@ -18,7 +18,7 @@ var draftArchitectures = []architecture{dspark("Qwen3DSparkModel"), dspark("DSpa
 
 func dspark(name string) architecture {
 	return architecture{
-		name: name, modelType: name, defaults: qwen3Defaults, slides: qwenSlides, qkNorms: true,
+		name: name, modelType: name, defaults: qwen3Defaults,
 		unsupported: []string{"is_causal", "attention_sink_bias", "use_gemma_norm"},
 	}
 }
@@ -37,6 +37,9 @@ type DraftConfig struct {
 	MarkovConfidence bool   `json:"confidence_head_with_markov"`
 	FromAnchor       bool   `json:"sample_from_anchor"`
 }
+
+// qwen3 returns the family that the draft's layers belong to.
+func (d *DraftConfig) qwen3() *qwen3 { return d.family.(*qwen3) }
 
 // ReadDraftConfig reads dir's config.json, and checks that the draft fits the target.
 func ReadDraftConfig(dir string, target *Config) (*DraftConfig, error) {
@@ -69,7 +72,7 @@ func (d *DraftConfig) check(target *Config) error {
 			return fmt.Errorf("the draft's %s is %d and the model's is %d, but they must be equal", f.name, f.own, f.theirs)
 		}
 	}
-	switch layers := target.Layers * target.Loops; {
+	switch layers := target.depth; {
 	case len(d.Taps) == 0 || d.Taps[0] < -1 || d.Taps[len(d.Taps)-1] >= layers || !slices.IsSorted(d.Taps) || len(slices.Compact(slices.Clone(d.Taps))) < len(d.Taps):
 		return fmt.Errorf("target_layer_ids %v must ascend from -1 to at most %d, the model's last layer", d.Taps, layers-1)
 	case d.Block < 1 || d.Block > MaxDraftBlock:
@@ -84,7 +87,7 @@ func (d *DraftConfig) check(target *Config) error {
 		return errors.New("confidence_head_with_markov is set, but markov_rank is 0")
 	case !d.FromAnchor:
 		return errors.New("sample_from_anchor is false, which is not supported")
-	case slices.Max(d.windows) > 0:
+	case slices.Max(d.qwen3().windows) > 0:
 		return errors.New("a draft with sliding-window layers is not supported")
 	}
 	return nil

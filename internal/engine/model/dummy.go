@@ -17,7 +17,8 @@ type dummy struct{}
 
 func (dummy) has(string) bool { return false }
 
-func (dummy) matrix(name string, rows, cols int) *engine.Matrix {
+func (dummy) matrix(name string, shape ...int) *engine.Matrix {
+	rows, cols := matrixShape(shape)
 	// A variance of 1/cols keeps activations near 1 through any depth.
 	seed, scale := xxh3.HashString(name), float32(math.Sqrt(3/float64(cols))/(1<<15))
 	return &engine.Matrix{Rows: rows, Cols: cols, Read: func(row int, dst []uint16) {

@@ -16,6 +16,7 @@ type Model struct {
 	Config  *Config
 	Program *engine.Program
 
+	folded      string // as in network
 	taps        []int
 	checkpoints []*checkpoint // none for random weights
 }
@@ -57,7 +58,9 @@ func (m *Model) build(dir, draftDir string, block int, random bool) error {
 		config.Block = cmp.Or(block, config.Block)
 		draft, m.taps = newDrafter(config, w), config.Taps
 	}
-	m.Program = m.Config.program(w, draft)
+	n := m.Config.family.network(reader{Config: m.Config, weights: w})
+	m.Program = n.program(m.Config, draft)
+	m.folded = n.folded
 	for _, c := range m.checkpoints {
 		if c.err != nil {
 			return fmt.Errorf("%s: %w", c.dir, c.err)
@@ -90,26 +93,13 @@ func (m *Model) Digest() string {
 	if m.checkpoints == nil {
 		_, _ = io.WriteString(h, dummyVersion)
 	}
-	put := func(fields ...any) { _, _ = fmt.Fprintln(h, fields...) }
-	put(m.Config.arch.name, m.Program.KV.Heads, m.Program.KV.HeadDim)
+	_, _ = fmt.Fprintln(h, m.Config.architecture, m.Program.KV.Heads, m.Program.KV.HeadDim)
+	_, _ = io.WriteString(h, m.folded)
 	if m.taps != nil {
-		put("draft", m.taps)
+		_, _ = fmt.Fprintln(h, "draft", m.taps)
 	}
 	for _, op := range m.Program.Ops {
-		switch op := op.(type) {
-		case engine.Embed:
-			put("embed", op.Table.Rows, op.Table.Cols, op.Scale)
-		case engine.Norm:
-			put("norm", op.Eps, op.Add)
-		case engine.Linear:
-			put("linear", op.W.Rows, op.W.Cols, op.Bias != nil, op.Add)
-		case engine.Gated:
-			put("gated", op.W.Rows, op.W.Cols, op.Bias != nil, int(op.Act))
-		case engine.WriteKV:
-			put("write", op.Slot.Group, op.Slot.Layer, op.QNorm != nil, op.Eps, op.Rope.Scale, op.Rope.InvFreq)
-		case engine.Attend:
-			put("attend", op.Scale, op.Window)
-		}
+		op.Digest(h)
 	}
 	return hex.EncodeToString(h.Sum(nil))
 }

@@ -2,7 +2,6 @@ package model
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"math"
 
@@ -29,31 +28,9 @@ type ropeConfig struct {
 	Truncate        bool    `json:"truncate"`
 }
 
-func (c *Config) resolveRopes() error {
-	full := ropeConfig{Theta: c.Theta, Original: float64(c.MaxPositions), Partial: 1, BetaFast: 32, BetaSlow: 1, Truncate: true}
-	local := full
-	local.Theta = c.LocalTheta
-	// Gemma's rope_parameters has an entry for each layer type.
-	byType := struct {
-		Full  *ropeConfig `json:"full_attention"`
-		Local *ropeConfig `json:"sliding_attention"`
-	}{&full, &local}
-	for _, raw := range []json.RawMessage{c.RopeParameters, c.RopeScaling} {
-		if raw == nil {
-			continue
-		}
-		if err := cmp.Or(json.Unmarshal(raw, &full), json.Unmarshal(raw, &byType)); err != nil {
-			return fmt.Errorf("rope parameters: %w", err)
-		}
-	}
-	if !c.arch.gemma {
-		local = full
-	}
-	c.ropes = map[string]ropeConfig{fullLayer: full, slidingLayer: local}
-	return cmp.Or(full.check(), local.check())
-}
-
 func (r ropeConfig) kind() string { return cmp.Or(r.Type, r.OldType, "default") }
+
+func (r ropeConfig) usesOriginal() bool { return r.kind() == "llama3" || r.kind() == "yarn" }
 
 func (r ropeConfig) check() error {
 	switch kind := r.kind(); {
@@ -67,6 +44,8 @@ func (r ropeConfig) check() error {
 		return fmt.Errorf("rope_theta (%g) must be above 1", r.Theta)
 	case kind != "default" && (r.Factor <= 0 || r.Original <= 0):
 		return fmt.Errorf("%s rope scaling needs a positive factor and original_max_position_embeddings", kind)
+	case kind == "yarn" && (r.BetaFast <= 0 || r.BetaSlow <= 0):
+		return fmt.Errorf("yarn rope scaling needs a positive beta_fast and beta_slow")
 	case kind == "llama3" && !(0 < r.LowFreq && r.LowFreq < r.HighFreq):
 		return fmt.Errorf("llama3 rope scaling needs 0 < low_freq_factor < high_freq_factor")
 	}
@@ -101,6 +80,11 @@ func (r ropeConfig) rope(headDim int) *engine.Rope {
 		out.Scale = float32(r.yarnScale())
 	}
 	return out
+}
+
+// identityRope turns nothing, for a layer that has no rotary embedding.
+func identityRope(headDim int) *engine.Rope {
+	return &engine.Rope{InvFreq: make([]float32, headDim/2), Scale: 1}
 }
 
 func ramp(x, low, high float64) float64 { return min(max((x-low)/(high-low), 0), 1) }

@@ -1,0 +1,59 @@
+package model
+
+import "github.com/terrace-kv/terrace/internal/engine"
+
+// layer is a mixer and a feed-forward. Each reads a norm of the residual, and adds to the residual.
+type layer struct {
+	mixerNorm       []float32
+	mixer           *attention
+	feedForwardNorm []float32
+	feedForward     feedForward
+	// residualNorm, if set, then normalises the residual itself.
+	residualNorm []float32
+}
+
+// feedForward is the half of a layer that treats each token by itself.
+type feedForward interface {
+	// forward adds its result for the normed rows to the residual.
+	forward(b *builder)
+}
+
+// layer reads the two norms that most families have, and joins them to the parts.
+func (r reader) layer(mixer *attention, feedForward feedForward) layer {
+	l := layer{mixer: mixer, feedForward: feedForward}
+	l.mixerNorm = r.norm("input_layernorm", r.Hidden)
+	l.feedForwardNorm = r.norm("post_attention_layernorm", r.Hidden)
+	return l
+}
+
+// start runs the layer as far as its KV, which every row must reach.
+func (l layer) start(b *builder, slot engine.Slot) {
+	b.norm(b.normed, l.mixerNorm)
+	l.mixer.writeKV(b, slot)
+}
+
+// finish runs the rest of the layer.
+func (l layer) finish(b *builder, slot engine.Slot) {
+	l.mixer.attend(b, slot)
+	b.norm(b.normed, l.feedForwardNorm)
+	l.feedForward.forward(b)
+	if l.residualNorm != nil {
+		b.norm(b.residual, l.residualNorm)
+	}
+}
+
+// output is the last product of a mixer or a feed-forward.
+type output struct {
+	linear
+	// norm, if set, applies to the product before it joins the residual.
+	norm []float32
+}
+
+func (o output) addToResidual(b *builder, in *engine.Value) {
+	if o.norm == nil {
+		b.emit(engine.Linear{Out: b.residual, In: in, W: o.weight, Bias: o.bias, Add: true})
+		return
+	}
+	b.emit(engine.Linear{Out: b.branch, In: in, W: o.weight, Bias: o.bias})
+	b.emit(engine.Norm{Out: b.residual, In: b.branch, Weight: o.norm, Eps: b.Eps, Add: true})
+}

@@ -1,0 +1,95 @@
+package model
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/terrace-kv/terrace/internal/engine"
+)
+
+// network is a whole model's parts, in the order in which they run.
+type network struct {
+	embedding      *engine.Matrix
+	embeddingScale float32
+	layers         []layer
+	finalNorm      []float32
+	head           *engine.Matrix
+
+	// residualUnit is what the residual would have to be multiplied by to give the
+	// hidden states of transformers.
+	residualUnit float32
+	// folded names any setting that went into weights, where no operation's digest shows it.
+	folded string
+}
+
+// network reads the usual embedding, final norm and head, around the family's layers.
+func (r reader) network(readLayer func(r reader, index int) layer) *network {
+	return r.networkWithNorm(reader.norm, readLayer)
+}
+
+// networkWithNorm is network for a family that stores its norms in a way of its own.
+func (r reader) networkWithNorm(readNorm func(r reader, name string, n int) []float32, readLayer func(r reader, index int) layer) *network {
+	n := &network{embeddingScale: 1, residualUnit: 1}
+	n.embedding = r.matrix("model.embed_tokens.weight", r.Vocab, r.Hidden)
+	for i := range r.Layers {
+		n.layers = append(n.layers, readLayer(r.in(fmt.Sprint("model.layers.", i)), i))
+	}
+	n.finalNorm = readNorm(r, "model.norm", r.Hidden)
+	n.head = n.embedding
+	if !r.Tied {
+		n.head = r.matrix("lm_head.weight", r.Vocab, r.Hidden)
+	}
+	return n
+}
+
+// program writes the forward pass, for a draft too unless that is nil.
+func (n *network) program(c *Config, draft *drafter) *engine.Program {
+	groups, slots := n.pageGroups()
+	p := &engine.Program{
+		Logits: &engine.Value{Width: c.Vocab},
+		KV:     engine.KVShape{Heads: c.KVHeads, HeadDim: c.HeadDim, Groups: groups},
+	}
+	if draft != nil {
+		p.Draft = draft.attach(n, &groups[0])
+	}
+
+	b := newBuilder(c)
+	last := len(n.layers) - 1
+	b.emit(engine.Embed{Out: b.residual, Table: n.embedding, Scale: n.embeddingScale})
+	draft.tap(b, -1)
+	for i, l := range n.layers {
+		l.start(b, slots[i])
+		if i == last && !draft.waits(last) {
+			b.emit(engine.Select{Values: []*engine.Value{b.residual, b.q}})
+		}
+		l.finish(b, slots[i])
+		draft.tap(b, i)
+	}
+	if draft.waits(last) {
+		b.emit(engine.Select{Values: []*engine.Value{b.residual}})
+	}
+	b.norm(b.normed, n.finalNorm)
+	b.emit(engine.Linear{Out: p.Logits, In: b.normed, W: n.head})
+	p.Ops = b.ops
+	return p
+}
+
+// pageGroups gives each layer its place in a page group. Prefixes are matched along
+// the full group, so a model in which every layer slides keeps them all there.
+func (n *network) pageGroups() ([]engine.Group, []engine.Slot) {
+	hasFull := slices.ContainsFunc(n.layers, func(l layer) bool { return l.mixer.window == 0 })
+	groups := []engine.Group{{}}
+	var slots []engine.Slot
+	for _, l := range n.layers {
+		group := 0
+		if l.mixer.window > 0 && hasFull {
+			group = 1
+		}
+		if group == len(groups) {
+			groups = append(groups, engine.Group{Window: l.mixer.window})
+		}
+		slots = append(slots, engine.Slot{Group: group, Layer: groups[group].Layers})
+		groups[group].Layers++
+	}
+	return groups, slots
+}

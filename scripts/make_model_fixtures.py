@@ -2,22 +2,24 @@
 """Write the small checkpoints and reference logits that the engine's tests compare against.
 
     pip install -r scripts/requirements.txt
-    python scripts/make_model_fixtures.py [llama qwen2 qwen3 gemma3 nanbeige smollm2]
+    python scripts/make_model_fixtures.py [NAME...]
 
-With no names it writes everything. Only smollm2 downloads a model.
+With no names it writes everything. The names of real models download them, and
+smollm3-3b needs 14 GB of memory.
 """
 
 import argparse
+import copy
 import json
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, DynamicCache, PreTrainedModel
 
 Json = dict[str, Any]
 
@@ -25,10 +27,12 @@ TESTDATA = Path(__file__).resolve().parent.parent / "testdata"
 # Trains the small tokenizers, and is the real model's prompt.
 SAMPLE = Path(__file__).with_name("model_fixture_text.txt").read_text(encoding="utf-8")
 
+PLAIN_KERNELS: Json = {"attn_implementation": "eager", "experts_implementation": "eager"}
+
 CONTEXT = 8192
 VOCAB = 331
-LENGTH = 600
 POSITIONS = [0, 1, 17, 39, 40, 41, 128, 255, 256, 257, 512, 599]
+VARIANT_POSITIONS = [20, 47]
 SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 TOKEN_IDS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 CHAT_TEMPLATE = (
@@ -42,6 +46,16 @@ CHAT_TEMPLATE = (
 # amplify BF16 rounding as much as it does mistakes.
 SCORE_SPREAD = 2.0
 LOGIT_SPREAD = 1.5
+ROUTER_SPREAD = 1.5
+# At every position, each router's last choice leads the next expert by this much.
+# That is several times what BF16 rounding moves a router's logit.
+ROUTER_MARGIN = 0.1
+
+REAL_MODELS = {
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "smollm3-3b": "HuggingFaceTB/SmolLM3-3B",
+    "granite-1b": "ibm-granite/granite-3.1-1b-a400m-instruct",
+}
 
 
 @dataclass(frozen=True)
@@ -55,7 +69,11 @@ class Fixture:
     shard_size: str = "1GB"
     # Keep config.json and the chat template as this transformers version writes them.
     modern: bool = False
+    # Other options for the same weights, each with a short reference in variants.json.
+    variants: list[Json] = field(default_factory=list)
 
+
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 2048}
 
 FIXTURES = {
     "llama": Fixture("LlamaForCausalLM", "float32", 1, shard_size="150KB", config={
@@ -97,6 +115,42 @@ FIXTURES = {
         "num_loops": 2, "loop_loss_weights": [], "skip_loop_final_norm": False,
         "rope_theta": 70000000, "rope_scaling": None,
     }),
+    "smollm3": Fixture("SmolLM3ForCausalLM", "bfloat16", 6, config={
+        "model_type": "smollm3", "hidden_size": 80, "intermediate_size": 86, "num_hidden_layers": 4,
+        "num_attention_heads": 4, "num_key_value_heads": 1,
+        "hidden_act": "silu", "rms_norm_eps": 1e-6, "tie_word_embeddings": True,
+        "no_rope_layer_interval": 4, "no_rope_layers": [1, 1, 1, 0], "layer_types": ["full_attention"] * 4,
+        "sliding_window": None, "use_sliding_window": False, "rope_theta": 5000000.0, "rope_scaling": None,
+    }, variants=[
+        {"no_rope_layers": [0, 1, 0, 1, 1]},
+        {"no_rope_layers": None, "no_rope_layer_interval": 3},
+        {"no_rope_layers": [1, 0, 1, 0], "layer_types": None, "use_sliding_window": True, "sliding_window": 9},
+        {"layer_types": ["sliding_attention", "full_attention"] * 2, "sliding_window": 9},
+        {"rope_scaling": YARN},
+    ]),
+    "granitemoe": Fixture("GraniteMoeForCausalLM", "bfloat16", 7, config={
+        "model_type": "granitemoe", "hidden_size": 48, "intermediate_size": 24, "num_hidden_layers": 2,
+        "num_attention_heads": 4, "num_key_value_heads": 2, "num_local_experts": 32, "num_experts_per_tok": 8,
+        "hidden_act": "silu", "rms_norm_eps": 1e-6, "tie_word_embeddings": True,
+        "attention_multiplier": 0.0625, "embedding_multiplier": 12.0, "residual_multiplier": 0.22,
+        "logits_scaling": 6.0, "rope_theta": 1500000.0, "rope_scaling": None,
+    }, variants=[
+        {"num_experts_per_tok": 32},
+        {"rms_norm_eps": 4.0, "residual_multiplier": 0.1, "embedding_multiplier": 7, "logits_scaling": 5},
+        {"hidden_act": "gelu_pytorch_tanh", "attention_multiplier": 0.03, "rope_scaling": YARN},
+    ]),
+    "qwen3moe": Fixture("Qwen3MoeForCausalLM", "bfloat16", 8, config={
+        "model_type": "qwen3_moe", "hidden_size": 48, "intermediate_size": 144, "num_hidden_layers": 3,
+        "num_attention_heads": 8, "num_key_value_heads": 1, "head_dim": 16,
+        "num_experts": 40, "num_experts_per_tok": 8, "moe_intermediate_size": 18, "norm_topk_prob": True,
+        "decoder_sparse_step": 1, "mlp_only_layers": [1],
+        "hidden_act": "silu", "rms_norm_eps": 1e-6, "tie_word_embeddings": False,
+        "sliding_window": None, "use_sliding_window": False, "rope_theta": 1000000.0, "rope_scaling": None,
+    }, variants=[
+        {"norm_topk_prob": False},
+        {"norm_topk_prob": False, "num_experts_per_tok": 1},
+        {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 2},
+    ]),
 }  # fmt: skip
 
 
@@ -144,10 +198,10 @@ def model_config(fields: Json) -> transformers.PreTrainedConfig:
     return AutoConfig.for_model("llama" if model_type == "nanbeige" else model_type, **fields)
 
 
-def load(folder: Path) -> PreTrainedModel:
+def load(folder: Path, options: Json) -> PreTrainedModel:
     """Read a fixture back in float32, so that the reference depends only on the saved files."""
-    config = model_config(json.loads((folder / "config.json").read_text(encoding="utf-8")))
-    return AutoModelForCausalLM.from_pretrained(folder, config=config, dtype=torch.float32, attn_implementation="eager")
+    config = model_config(json.loads((folder / "config.json").read_text(encoding="utf-8")) | options)
+    return AutoModelForCausalLM.from_pretrained(folder, config=config, dtype=torch.float32, **PLAIN_KERNELS)
 
 
 @torch.no_grad()
@@ -166,12 +220,36 @@ def logits(model: PreTrainedModel, tokens: list[int]) -> torch.Tensor:
 
 
 @torch.no_grad()
+def draw_tokens(model: PreTrainedModel, length: int, rng: torch.Generator) -> list[int]:
+    """Draw a prompt in which no token's experts hang on rounding.
+
+    An expert that flips at one position would reach all later ones through attention.
+    """
+    active = getattr(model.config, "num_experts_per_tok", None)
+    if active is None or active == model.config.num_local_experts:
+        return list(torch.randint(VOCAB, (length,), generator=rng).tolist())
+    tokens: list[int] = []
+    cache = DynamicCache()
+    while len(tokens) < length:
+        token = torch.randint(VOCAB, (1, 1), generator=rng)
+        result = model(token, cache=copy.deepcopy(cache), use_cache=True, output_router_logits=True)
+        ranked = torch.cat(result.router_logits).sort(descending=True).values
+        if (ranked[:, active - 1] - ranked[:, active]).min() >= ROUTER_MARGIN:
+            tokens.append(int(token))
+            cache = result.cache
+    return tokens
+
+
+@torch.no_grad()
 def randomise(model: PreTrainedModel, rng: torch.Generator) -> None:
     """Draw BF16-representable weights under which every part of the model moves the logits."""
     gemma = model.config.model_type == "gemma3_text"
     attention = model.model.layers[0].self_attn
     # What to multiply unit queries by for scores with the spread that we want.
     query_gain = SCORE_SPREAD / (attention.scaling * attention.head_dim**0.5)
+    # Granite's multipliers would otherwise leave its layers with little say in the logits.
+    branch_gain = getattr(model.config, "embedding_multiplier", 1) / getattr(model.config, "residual_multiplier", 1)
+    logit_gain = getattr(model.config, "logits_scaling", 1)
     for name, weight in model.named_parameters():
         value = torch.randn(weight.shape, generator=rng)
         if name.endswith("norm.weight"):
@@ -183,18 +261,24 @@ def randomise(model: PreTrainedModel, rng: torch.Generator) -> None:
             elif name == "model.norm.weight" and model.config.tie_word_embeddings:
                 # Random signs stop a tied model from always predicting its own input.
                 value *= torch.randn(weight.shape, generator=rng).sign()
+            if name == "model.norm.weight":
+                value *= logit_gain
             if gemma:
                 value -= 1  # Gemma multiplies by 1 + weight.
         elif name.endswith("bias"):
             value *= 0.5
         else:
-            value *= weight.shape[1] ** -0.5
+            value *= weight.shape[-1] ** -0.5
             if "embed_tokens" in name or "lm_head" in name:
                 value *= LOGIT_SPREAD
             elif "q_proj" in name:
                 value *= query_gain
+            elif name.endswith(("router.weight", "mlp.gate.weight")):
+                value *= ROUTER_SPREAD
+            elif "experts.down_proj" in name:
+                value *= branch_gain  # A weighted mean of experts is already smaller than one of them.
             elif "o_proj" in name or "down_proj" in name:
-                value *= 0.5
+                value *= 0.5 * branch_gain
         value = value.bfloat16().float()
         # Values this small would lose bits in F16.
         weight.copy_(value.masked_fill(value.abs() < 2**-14, 0))
@@ -215,34 +299,52 @@ def write_fixture(name: str, fixture: Fixture) -> None:
     write_json(folder / "generation_config.json", TOKEN_IDS)
     write_tokenizer(folder, fixture.modern)
 
-    tokens = torch.randint(VOCAB, (LENGTH,), generator=rng).tolist()
-    rows = logits(load(folder), tokens)[POSITIONS]
+    model = load(folder, {})
+    tokens = draw_tokens(model, POSITIONS[-1] + 1, rng)
+    rows = logits(model, tokens)[POSITIONS]
     write_reference(folder / "reference.json", {"tokens": tokens, "positions": POSITIONS, "logits": rounded(rows)})
+    if fixture.variants:
+        lines = [json.dumps(variant(folder, options, rng), separators=(",", ":")) for options in fixture.variants]
+        (folder / "variants.json").write_text("[\n" + ",\n".join(lines) + "\n]\n", encoding="utf-8")
     print(f"{name}: logit spread {rows.std():.2f}")
 
 
-def write_smollm2() -> None:
-    repo = "HuggingFaceTB/SmolLM2-135M-Instruct"
+def variant(folder: Path, options: Json, rng: torch.Generator) -> Json:
+    """Return the top logits of a fixture whose config.json has these options laid over it."""
+    model = load(folder, options)
+    tokens = draw_tokens(model, VARIANT_POSITIONS[-1] + 1, rng)
+    top = logits(model, tokens)[VARIANT_POSITIONS].topk(32)
+    return {
+        "options": options,
+        "tokens": tokens,
+        "positions": VARIANT_POSITIONS,
+        "top_ids": top.indices.tolist(),
+        "top_logits": rounded(top.values),
+    }
+
+
+def write_real(name: str, repo: str) -> None:
     tokens = AutoTokenizer.from_pretrained(repo)(SAMPLE).input_ids
-    positions = [0, 1, 31, 255, 256, 511, 700, 1023, 1024, 1500, 2048, len(tokens) - 1]
+    last = len(tokens) - 1
+    positions = [p for p in (0, 1, 31, 255, 256, 511, 700, 1023, 1024, 1500, 2048) if p < last] + [last]
 
     def run(dtype: torch.dtype) -> torch.Tensor:
-        model = AutoModelForCausalLM.from_pretrained(repo, dtype=dtype, attn_implementation="eager")
+        model = AutoModelForCausalLM.from_pretrained(repo, dtype=dtype, **PLAIN_KERNELS)
         with torch.no_grad():
             return model(torch.tensor([tokens]), logits_to_keep=torch.tensor(positions)).logits[0].float()
 
     top = run(torch.float32).topk(32)
     write_reference(
-        TESTDATA / "smollm2-reference.json",
+        TESTDATA / f"{name}-reference.json",
         {"tokens": tokens, "positions": positions, "top_ids": top.indices.tolist(), "top_logits": rounded(top.values)},
     )
     # How far transformers is from itself in BF16 is the yardstick for a tolerance.
     error = (run(torch.bfloat16).gather(1, top.indices) - top.values).abs()
-    print(f"smollm2: {len(tokens)} tokens; bfloat16 is off by {error.mean():.3f} on average, {error.max():.3f} at most")
+    print(f"{name}: {len(tokens)} tokens; bfloat16 is off by {error.mean():.3f} on average, {error.max():.3f} at most")
 
 
 def main() -> None:
-    known = [*FIXTURES, "smollm2"]
+    known = [*FIXTURES, *REAL_MODELS]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="name", help=", ".join(known))
     names = parser.parse_args().names or known
@@ -251,8 +353,8 @@ def main() -> None:
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(1)  # The order of sums must not depend on the core count.
     for name in names:
-        if name == "smollm2":
-            write_smollm2()
+        if name in REAL_MODELS:
+            write_real(name, REAL_MODELS[name])
         else:
             write_fixture(name, FIXTURES[name])
 

@@ -1,6 +1,10 @@
 package bench
 
-import "github.com/terrace-kv/terrace/internal/engine"
+import (
+	"fmt"
+
+	"github.com/terrace-kv/terrace/internal/engine"
+)
 
 // cost is the least work of a step.
 type cost struct{ flops, bytes float64 }
@@ -8,19 +12,25 @@ type cost struct{ flops, bytes float64 }
 // stepCost counts the products of a step over one sequence, and the weights and
 // KV that it must read. Work that the engine skips is not counted: masked
 // attention, and what follows the last KV write in rows that are not sampled.
-func stepCost(p *engine.Program, pos, tokens int, sampled bool) (c cost) {
+// Only a token's chosen experts count, and the fewest bytes are read if all tokens agree on them.
+func stepCost(p *engine.Program, pos, tokens int, sampled bool) (c cost, err error) {
 	const elementBytes = 2
 	end := pos + tokens
-	product := func(w *engine.Matrix) {
-		c.flops += 2 * float64(end-pos) * float64(w.Rows*w.Cols)
-		c.bytes += elementBytes * float64(w.Rows*w.Cols)
+	product := func(rows, cols int) {
+		c.flops += 2 * float64(end-pos) * float64(rows*cols)
+		c.bytes += elementBytes * float64(rows*cols)
 	}
 	for _, op := range p.Ops {
 		switch op := op.(type) {
 		case engine.Linear:
-			product(op.W)
+			product(op.W.Rows, op.W.Cols)
 		case engine.Gated:
-			product(op.W)
+			product(op.W.Rows, op.W.Cols)
+		case engine.Experts:
+			experts := op.Router.Rows
+			product(experts, op.Router.Cols)
+			product(op.GateUp.Rows/experts*op.Active, op.GateUp.Cols)
+			product(op.Down.Rows/experts*op.Active, op.Down.Cols)
 		case engine.Attend:
 			seen := func(position int) int {
 				if op.Window > 0 {
@@ -33,10 +43,15 @@ func stepCost(p *engine.Program, pos, tokens int, sampled bool) (c cost) {
 			}
 			c.bytes += 2 * float64(p.KV.ElementBytes()) * float64((seen(pos)+end-1-pos)*p.KV.Heads*p.KV.HeadDim)
 		case engine.Select:
-			if pos = end - 1; !sampled {
-				return c
+			if !sampled {
+				return c, nil
 			}
+			pos = end - 1
+		case engine.Embed, engine.Norm, engine.Cast, engine.WriteKV:
+			// These have no product, and read next to nothing.
+		default:
+			return cost{}, fmt.Errorf("the benchmark can't count the work of the operation %T", op)
 		}
 	}
-	return c
+	return c, nil
 }

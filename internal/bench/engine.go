@@ -122,7 +122,10 @@ func (r *Report) measureSteps(ctx context.Context, plan *node.Plan, config batch
 		}
 		for pos := from; pos < to; pos += chunk {
 			n := min(chunk, to-pos)
-			c := stepCost(plan.Model.Program, pos, n, pos+n >= o.Prefill)
+			c, err := stepCost(plan.Model.Program, pos, n, pos+n >= o.Prefill)
+			if err != nil {
+				return cost{}, 0, err
+			}
 			total = cost{total.flops + c.flops, total.bytes + c.bytes}
 		}
 		return total, seconds, err

@@ -53,7 +53,7 @@ func everyPath(t *testing.T, model string, prompt any, pageSize int, flags ...st
 func TestEveryPathGivesTheSameAnswer(t *testing.T) {
 	for i, name := range testmodel.Names {
 		t.Run(name, func(t *testing.T) {
-			everyPath(t, testmodel.Dir(name), tokens([]int{700, 1024, 1025, 1000, 777}[i], 1), []int{256, 64, 256, 32, 48}[i],
+			everyPath(t, testmodel.Dir(name), tokens([]int{700, 1024, 1025, 1000, 777}[i%5], 1), []int{256, 64, 256, 32, 48}[i%5],
 				"--transport="+[]string{"shm", "tcp"}[i%2])
 		})
 	}

@@ -25,9 +25,27 @@ func Open(t testing.TB, name string) (*model.Model, Reference) {
 	return open(t, Dir(name), filepath.Join(Dir(name), "reference.json"))
 }
 
-// OpenReal opens the real model, with its reference.
+// realReferences names each real model's reference by its vocabulary's size, since
+// the model may be given as a folder of any name.
+var realReferences = map[int]string{
+	49152:  "smollm2-reference.json",
+	49155:  "granite-1b-reference.json",
+	128256: "smollm3-3b-reference.json",
+}
+
+// OpenReal opens the real model, with its reference. It must be SmolLM2-135M-Instruct,
+// granite-3.1-1b-a400m-instruct or SmolLM3-3B.
 func OpenReal(t testing.TB) (*model.Model, Reference) {
-	return open(t, Real(t), Data("smollm2-reference.json"))
+	dir := Real(t)
+	config, err := model.ReadConfig(dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	reference, ok := realReferences[config.Vocab]
+	if !ok {
+		t.Fatalf("there are no reference logits for %s", dir)
+	}
+	return open(t, dir, Data(reference))
 }
 
 func open(t testing.TB, dir, referencePath string) (m *model.Model, ref Reference) {

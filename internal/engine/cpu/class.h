@@ -17,6 +17,7 @@
 #include "class_math.h"
 #include "class_fp8.h"
 #include "class_product.h"
+#include "class_experts.h"
 #include "class_rows.h"
 #include "class_attend.h"
 
@@ -53,5 +54,16 @@ static uint32_t read_memory(const char *data, int64_t size, int streams) {
 }
 
 const struct kernel_class CLASS = {
-	embed_task, norm_task, product_task, angles_task, write_kv_task, attend_task, sizeof(operand), burn, read_memory,
+	.embed = embed_task,
+	.norm = norm_task,
+	.product = product_task,
+	.angles = angles_task,
+	.write_kv = write_kv_task,
+	.attend = attend_task,
+	.route = route_task,
+	.experts_gated = experts_gated_task,
+	.experts_down = experts_down_task,
+	.operand_bytes = sizeof(operand),
+	.burn = burn,
+	.read = read_memory,
 };

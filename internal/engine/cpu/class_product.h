@@ -5,6 +5,7 @@
 struct product {
 	const operand *a;
 	int64_t a_stride;
+	const int32_t *a_rows; // if set, the row of a that each row of sums takes
 	const uint32_t *b[PANEL / STRIP];
 	int64_t b_stride; // words from one pair to the next
 	int pairs;
@@ -22,7 +23,7 @@ INLINE void tile(const int rows, const int strips, const struct product *p, int 
 	vec sums[TILE_ROWS][PANEL / LANES];
 	const int vecs = strips * STRIP_VECS, pairs = p->pairs;
 	const int64_t a_stride = p->a_stride, b_stride = p->b_stride, sums_stride = p->sums_stride;
-	const operand *a = p->a + row * a_stride;
+	const operand *a[TILE_ROWS];
 	const uint32_t *b[PANEL / STRIP];
 	float *out = p->sums + row * sums_stride + strip * STRIP;
 	// Whole tiles share the fetching, a strip each, so that it overlaps their work.
@@ -30,18 +31,19 @@ INLINE void tile(const int rows, const int strips, const struct product *p, int 
 	const int64_t ahead = row < (shared ? strips : 1) * TILE_ROWS ? p->ahead : 0;
 	const uint32_t *share = p->b[shared ? row / TILE_ROWS % strips : strip] + ahead;
 
+	UNROLL for (int r = 0; r < rows; r++) a[r] = p->a + (p->a_rows ? p->a_rows[row + r] : row + r) * a_stride;
 	UNROLL for (int s = 0; s < strips; s++) b[s] = p->b[strip + s];
 	UNROLL for (int r = 0; r < rows; r++) {
 		UNROLL for (int v = 0; v < vecs; v++) sums[r][v] = p->from_zero ? splat(0) : load(out + r * sums_stride + v * LANES);
 	}
-	for (int64_t k = 0, at = 0; k < pairs; k++, at += b_stride, a += 2) {
+	for (int64_t k = 0, at = 0; k < pairs; k++, at += b_stride) {
 		__builtin_prefetch(share + at, 0, 2);
 		UNROLL for (int s = 1; s < strips && !shared; s++) __builtin_prefetch(b[s] + ahead + at, 0, 2);
 		UNROLL for (int pass = 0; pass < PASSES; pass++) {
 			vec w[PANEL / LANES];
 			UNROLL for (int v = 0; v < vecs; v++) w[v] = weights_of((uvec)load(b[v / STRIP_VECS] + at + v % STRIP_VECS * LANES), pass);
 			UNROLL for (int r = 0; r < rows; r++) {
-				vec x = operand_of(a + r * a_stride, pass);
+				vec x = operand_of(a[r] + 2 * k, pass);
 				UNROLL for (int v = 0; v < vecs; v++) sums[r][v] = dot(sums[r][v], w[v], x);
 			}
 		}

@@ -32,6 +32,8 @@ type compiler struct {
 	values  map[*engine.Value]C.struct_value
 	angles  map[*engine.Rope]C.struct_value
 	weights map[weight]*C.uint32_t
+	// workspaces are those of the pass being lowered.
+	workspaces map[expertShape]expertWorkspace
 }
 
 func (b *Backend) compile(p *engine.Program, l engine.Limits, memory []byte) *compiler {
@@ -49,6 +51,7 @@ func (b *Backend) compile(p *engine.Program, l engine.Limits, memory []byte) *co
 
 func (c *compiler) pass(ops []engine.Op, rows int) []C.struct_op {
 	c.ops, c.rows, c.angles = nil, rows, map[*engine.Rope]C.struct_value{}
+	c.workspaces = map[expertShape]expertWorkspace{}
 	for _, op := range ops {
 		c.lower(op)
 	}
@@ -65,7 +68,7 @@ func (c *compiler) lower(op engine.Op) {
 	var out C.struct_op
 	switch op := op.(type) {
 	case engine.Embed:
-		out = c.product(C.OP_EMBED, op.Out, weight{matrix: op.Table}, nil)
+		out = c.product(C.OP_EMBED, c.value(op.Out), plainWeight(op.Table), nil)
 		out.scale = C.float(op.Scale)
 	case engine.Norm:
 		out = C.struct_op{kind: C.OP_NORM, out: c.value(op.Out), in: c.value(op.In), add: flag(op.Add),
@@ -73,11 +76,14 @@ func (c *compiler) lower(op engine.Op) {
 	case engine.Cast:
 		out = C.struct_op{kind: C.OP_NORM, out: c.value(op.Out), in: c.value(op.In)}
 	case engine.Linear:
-		out = c.product(C.OP_LINEAR, op.Out, weight{matrix: op.W}, op.Bias)
+		out = c.product(C.OP_LINEAR, c.value(op.Out), plainWeight(op.W), op.Bias)
 		out.in, out.add = c.value(op.In), flag(op.Add)
 	case engine.Gated:
-		out = c.product(C.OP_GATED, op.Out, weight{op.W, true}, op.Bias)
+		out = c.product(C.OP_GATED, c.value(op.Out), weight{matrix: op.W, gated: true, parts: 1}, op.Bias)
 		out.in, out.gelu = c.value(op.In), flag(op.Act == engine.GELUTanh)
+	case engine.Experts:
+		c.ops = append(c.ops, c.experts(op)...)
+		return
 	case engine.WriteKV:
 		out = C.struct_op{kind: C.OP_WRITE_KV, in: c.value(op.QKV), angles: c.rope(op.Rope),
 			weight: c.floats(op.QNorm), k_weight: c.floats(op.KNorm), eps: C.float(op.Eps),
@@ -100,7 +106,7 @@ func (c *compiler) lower(op engine.Op) {
 	c.ops = append(c.ops, out)
 }
 
-func (c *compiler) product(kind C.int32_t, out *engine.Value, w weight, bias []float32) C.struct_op {
+func (c *compiler) product(kind C.int32_t, out C.struct_value, w weight, bias []float32) C.struct_op {
 	packed, ok := c.weights[w]
 	if !ok {
 		b := c.take(w.bytes())
@@ -110,7 +116,7 @@ func (c *compiler) product(kind C.int32_t, out *engine.Value, w weight, bias []f
 		packed = (*C.uint32_t)(address(b))
 		c.weights[w] = packed
 	}
-	return C.struct_op{kind: kind, out: c.value(out), packed: packed, bias: c.floats(w.bias(bias)),
+	return C.struct_op{kind: kind, out: out, packed: packed, bias: c.floats(w.bias(bias)),
 		panels: C.int32_t(w.panels()), pairs: C.int32_t(w.pairs())}
 }
 
@@ -131,20 +137,25 @@ func (c *compiler) value(v *engine.Value) C.struct_value {
 	if ok {
 		return out
 	}
-	rows, element := c.rows, 4
+	rows := c.rows
 	if v == c.program.Logits {
 		rows = c.limits.Seqs + c.limits.Drafts
 	}
+	out = c.newValue(*v, rows)
+	c.values[v] = out
+	return out
+}
+
+func (c *compiler) newValue(v engine.Value, rows int) C.struct_value {
+	element := 4
 	if v.Operand {
 		element = int(C.cpu_operand_bytes(c.backend.class.id))
 	}
 	// The extra half panel takes vector accesses that overrun the last head,
 	// and keeps rows off the same cache sets.
 	rowBytes := (ceilDiv(v.Width, panel)*panel + panel/2) * element
-	out = C.struct_value{data: (*C.char)(address(c.take(rows * rowBytes))), row_bytes: C.int64_t(rowBytes),
+	return C.struct_value{data: (*C.char)(address(c.take(rows * rowBytes))), row_bytes: C.int64_t(rowBytes),
 		width: C.int32_t(v.Width), operand: flag(v.Operand)}
-	c.values[v] = out
-	return out
 }
 
 // floats stores a vector, padded with zeros.

@@ -18,7 +18,20 @@ enum { STRIP = 16, PANEL = 64, MAX_HEAD_DIM = 512 };
 
 enum class_id { CLASS_PORTABLE, CLASS_AVX2, CLASS_AVX512_BF16 };
 
-enum op_kind { OP_EMBED, OP_NORM, OP_LINEAR, OP_GATED, OP_ANGLES, OP_WRITE_KV, OP_ATTEND, OP_SELECT };
+enum op_kind {
+	OP_EMBED,
+	OP_NORM,
+	OP_LINEAR,
+	OP_GATED,
+	OP_ANGLES,
+	OP_WRITE_KV,
+	OP_ATTEND,
+	OP_SELECT,
+	// Routed experts are the router's OP_LINEAR, and then these three.
+	OP_ROUTE,
+	OP_EXPERTS_GATED,
+	OP_EXPERTS_DOWN,
+};
 
 // A value's rows are padded with zeros to whole panels.
 struct value {
@@ -28,13 +41,27 @@ struct value {
 	int32_t operand; // elements are the class's operand type, not float
 };
 
+// Which tokens go to which experts, in the layer in progress. A slot is one token's visit
+// to one expert. Slots are in order of expert, and then of row.
+struct routing {
+	int32_t experts, active, normalize;
+	// Each row's choices, active of them.
+	int32_t *choices;
+	float *choice_weights;
+	// Each slot's row, and the weight of its result.
+	int32_t *slot_rows;
+	float *slot_weights;
+	int32_t *first_slot; // of each expert, and then the number of slots
+	int32_t *chosen;     // the experts that have slots, ascending
+};
+
 struct op {
 	int32_t kind;
 	struct value out, in;
 	int32_t add;
 
 	const uint32_t *packed;
-	int32_t panels, pairs;
+	int32_t panels, pairs; // with experts, the panels are each expert's in turn
 	const float *bias; // in packed column order
 	int32_t gelu;
 
@@ -45,6 +72,8 @@ struct op {
 	struct value angles; // cosines, then sines
 	int32_t heads;       // of queries
 	int32_t group, layer, window, whole;
+
+	struct routing routing;
 };
 
 // The step's rows [row, row + count) are the positions from pos of one sequence.

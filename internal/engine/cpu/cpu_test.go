@@ -55,9 +55,19 @@ func TestLogitsMatchTransformers(t *testing.T) {
 	}
 }
 
+func TestOtherOptionsMatchTransformers(t *testing.T) {
+	for _, name := range []string{"smollm3", "granitemoe", "qwen3moe"} {
+		for _, variant := range testmodel.Variants(t, name) {
+			m := must(model.Open(testmodel.WithOptions(t, name, variant.Options), false))
+			expectWithin(t, smallTolerance, name+" with "+string(variant.Options), m, variant.Reference)
+			m.Close()
+		}
+	}
+}
+
 func TestRealLogitsMatchTransformers(t *testing.T) {
 	m, ref := testmodel.OpenReal(t)
-	expectWithin(t, realTolerance, "SmolLM2", m, ref)
+	expectWithin(t, realTolerance, "the real model", m, ref)
 }
 
 func TestLogitsAreBitIdentical(t *testing.T) {

@@ -16,6 +16,9 @@ enum {
 	STREAM_AHEAD = 256, // words that a product of one tile fetches ahead of its reads
 	ROW_TASK = 16,      // rows in one task of a row-wise operation
 
+	DOWN_SPAN_PANELS = 4, // the most panels in one task of the experts' down products
+	DOWN_TASKS_PER_THREAD = 4,
+
 	// FOLD is part of the arithmetic. Attention reduces each block of FOLD
 	// absolute positions by itself, and merges the blocks from left to right.
 	FOLD = 256,
@@ -77,11 +80,13 @@ struct engine {
 	const int32_t *tokens, *blocks;
 	struct seq *seqs;
 	int nseqs, rows, nruns;
+	int nchosen; // experts that the last routing chose
 };
 
 // Tasks take the engine as their argument.
 struct kernel_class {
 	task_fn embed, norm, product, angles, write_kv, attend;
+	task_fn route, experts_gated, experts_down;
 	int operand_bytes;
 	double (*burn)(void);
 	uint32_t (*read)(const char *data, int64_t size, int streams);
@@ -108,6 +113,24 @@ struct bands {
 static inline struct bands bands_of(const struct engine *e) {
 	int count = max_int(min_int(e->threads, e->rows / BAND_ROWS), 1), rows = ceil_div(e->rows, count);
 	return (struct bands){count, rows, ceil_div(rows, PRODUCT_ROWS)};
+}
+
+static inline int expert_panels(const struct op *op) { return op->panels / op->routing.experts; }
+
+// Every expert adds to the same rows, so the down products are shared out by their results:
+// a task has a span of panels and a band of rows, and goes through the experts in turn.
+// Bands make each expert's products shorter, so they are only for threads that spans leave idle.
+struct down_tasks {
+	int spans, span_panels, bands, band_rows;
+};
+
+static inline struct down_tasks down_tasks_of(const struct engine *e) {
+	const int panels = expert_panels(e->op), wanted = e->threads * DOWN_TASKS_PER_THREAD;
+	struct down_tasks t = {.span_panels = min_int(ceil_div(panels, wanted), DOWN_SPAN_PANELS)};
+	t.spans = ceil_div(panels, t.span_panels);
+	t.bands = max_int(min_int(ceil_div(e->threads, t.spans), e->rows / BAND_ROWS), 1);
+	t.band_rows = ceil_div(e->rows, t.bands);
+	return t;
 }
 
 static inline int padded_dim(const struct engine *e) { return ceil_div(e->g.head_dim, STRIP) * STRIP; }

@@ -17,27 +17,35 @@ const panel = C.PANEL
 type weight struct {
 	matrix *engine.Matrix
 	gated  bool
+	// parts is how many matrices of equal size are stacked in it, such as experts.
+	// Each starts on a new panel.
+	parts int
 }
+
+func plainWeight(m *engine.Matrix) weight { return weight{matrix: m, parts: 1} }
 
 func (w weight) pairs() int { return (w.matrix.Cols + 1) / 2 }
 
-func (w weight) panels() int {
-	if w.gated {
-		return ceilDiv(w.matrix.Rows/2, panel/2)
-	}
-	return ceilDiv(w.matrix.Rows, panel)
-}
+func (w weight) partRows() int { return w.matrix.Rows / w.parts }
+
+func (w weight) partPanels() int { return ceilDiv(w.partRows(), panel) }
+
+func (w weight) panels() int { return w.parts * w.partPanels() }
 
 func (w weight) bytes() int { return w.panels() * w.pairs() * panel * 4 }
 
 // source returns the matrix row that fills a packed column, or -1 for padding.
 // A gated panel holds gates beside their up projections, so one task has both.
 func (w weight) source(column int) int {
-	row, rows, offset := column, w.matrix.Rows, 0
+	partColumns := w.partPanels() * panel
+	rows := w.partRows()
+	offset := column / partColumns * rows
+	column %= partColumns
+	row := column
 	if w.gated {
 		rows /= 2
 		row = column/panel*(panel/2) + column%(panel/2)
-		offset = column % panel / (panel / 2) * rows
+		offset += column % panel / (panel / 2) * rows
 	}
 	if row >= rows {
 		return -1

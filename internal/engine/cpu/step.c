@@ -112,6 +112,27 @@ static void attend(struct engine *e) {
 	pool_run(e->pool, e->kernels->attend, e, ntasks);
 }
 
+// Sorts the rows' choices into slots, by counting.
+static void group_by_expert(struct engine *e) {
+	const struct routing *r = &e->op->routing;
+	const int slots = e->rows * r->active;
+	memset(r->first_slot, 0, (r->experts + 1) * sizeof *r->first_slot);
+	for (int i = 0; i < slots; i++) r->first_slot[r->choices[i]]++;
+
+	// Each entry becomes its expert's end, and moves back to the start as the slots fill.
+	e->nchosen = 0;
+	for (int expert = 0, end = 0; expert <= r->experts; expert++) {
+		if (r->first_slot[expert]) r->chosen[e->nchosen++] = expert;
+		end += r->first_slot[expert];
+		r->first_slot[expert] = end;
+	}
+	for (int i = slots - 1; i >= 0; i--) {
+		int slot = --r->first_slot[r->choices[i]];
+		r->slot_rows[slot] = i / r->active;
+		r->slot_weights[slot] = r->choice_weights[i];
+	}
+}
+
 // Moves the rows that tokens are picked from to the front.
 static void select_rows(struct engine *e, const struct value *v) {
 	int row = 0;
@@ -152,7 +173,8 @@ void cpu_step(struct engine *e, const struct op *ops, int nops, char *kv, const 
 	for (const struct op *op = ops; op < ops + nops && e->rows; op++) {
 		const struct bands bands = bands_of(e);
 		e->op = op;
-		switch (op->kind) {
+		// No default, so that the compiler names a kind that has no case.
+		switch ((enum op_kind)op->kind) {
 		case OP_EMBED: pool_run(e->pool, k->embed, e, ceil_div(e->rows, ROW_TASK)); break;
 		case OP_NORM: pool_run(e->pool, k->norm, e, ceil_div(e->rows, ROW_TASK)); break;
 		case OP_LINEAR:
@@ -165,6 +187,16 @@ void cpu_step(struct engine *e, const struct op *ops, int nops, char *kv, const 
 			if (op->out.data) select_rows(e, &op->out);
 			else select_seqs(e);
 			break;
+		case OP_ROUTE:
+			pool_run(e->pool, k->route, e, ceil_div(e->rows, ROW_TASK));
+			group_by_expert(e);
+			break;
+		case OP_EXPERTS_GATED: pool_run(e->pool, k->experts_gated, e, e->nchosen * expert_panels(op)); break;
+		case OP_EXPERTS_DOWN: {
+			const struct down_tasks tasks = down_tasks_of(e);
+			pool_run(e->pool, k->experts_down, e, tasks.spans * tasks.bands);
+			break;
+		}
 		}
 	}
 	pool_rest(e->pool);

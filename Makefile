@@ -2,7 +2,7 @@ TEST_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 MODEL ?= $(TEST_MODEL)
 BUF ?= go tool -modfile=../tools/go.mod buf
 
-.PHONY: build run bench test sdks test-real test-clients test-llama test-pool test-ui test-python test-connectors bench-connectors race soak test-cuda gpu-bundle lint generate check-generated
+.PHONY: build run bench test sdks test-real test-tools test-clients test-llama test-pool test-ui test-python test-connectors bench-connectors race soak test-cuda gpu-bundle lint generate check-generated
 
 build:
 	go build -o bin/terrace ./cmd/terrace
@@ -16,7 +16,7 @@ bench: build
 
 # The two SDKs that the tests use take minutes to optimise and instrument.
 QUICKLY := -N -l -dwarf=false -race=false
-test sdks lint: export GOFLAGS += '-gcflags=github.com/openai/...=$(QUICKLY)' '-gcflags=github.com/anthropics/...=$(QUICKLY)'
+test test-tools sdks lint: export GOFLAGS += '-gcflags=github.com/openai/...=$(QUICKLY)' '-gcflags=github.com/anthropics/...=$(QUICKLY)'
 
 # Results are not cached, since Go cannot see that internal/e2e builds and runs the binary.
 test:
@@ -29,6 +29,11 @@ sdks:
 test-real:
 	TERRACE_TEST_MODEL=$(TEST_MODEL) go test -p 1 -count 1 -timeout 30m -v -run '^TestReal' \
 		./internal/tokenizer ./internal/chat ./internal/engine/cpu ./internal/e2e
+
+# Downloads SmolLM3-3B and a Granite, 9 GB, and needs 8 GB of memory.
+test-tools: build
+	TERRACE_TEST_TOOL_MODELS=1 TERRACE_TEST_BINARY='$(CURDIR)/bin/terrace' go test -p 1 -count 1 -timeout 1h -v -run '^TestToolModels' \
+		./internal/tokenizer ./internal/chat ./internal/apitest $(ARGS)
 
 CLIENT_MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
 CLIENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3

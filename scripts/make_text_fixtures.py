@@ -3,14 +3,18 @@
     python scripts/make_text_fixtures.py [FOLDER_OF_SMOLLM2_135M_INSTRUCT]
 
 Trains a small tokenizer in each model family's style, and records what transformers makes
-of it. With a folder, also records the real SmolLM2 tokenizer. Needs transformers 5 and jinja2.
+of it. With a folder, also records the real SmolLM2 tokenizer, and downloads and records the
+tokenizers and templates of the models that call tools. Needs transformers 5 and jinja2.
 """
 
 import json
 import sys
 import tempfile
+from collections.abc import Callable
+from datetime import date
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from jinja2 import TemplateError
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
@@ -46,6 +50,7 @@ CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
 REST = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 CHATML = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 TAGS = ["<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"]
+GRANITE = ["<|end_of_text|>", "<|start_of_role|>", "<|end_of_role|>", "<|tool_call|>"]
 AS_IS = {"tokenizer_class": "PreTrainedTokenizerFast"}
 
 
@@ -146,6 +151,15 @@ def families() -> dict[str, Json]:
             {"tokenizer_class": "Qwen2Tokenizer", "bos_token": None, "eos_token": "<|im_end|>", "unk_token": None},
             normalizer={"type": "NFC"}, decoder=byte_level(),
             pre_tokenizer=before_bytes(split_on(Regex=CONTRACTIONS + r"\p{N}" + REST)),
+        ),
+        "granite": family(
+            "granitemoe", in_bytes, added(*GRANITE, special=True), [],
+            {"tokenizer_class": "GPT2Tokenizer", "bos_token": GRANITE[0], "eos_token": GRANITE[0], "unk_token": GRANITE[0]},
+            pre_tokenizer=byte_level(), decoder=byte_level(),
+        ),
+        "smollm3": family(
+            "smollm3", whole_words, added(*CHATML, special=True) + added(*TAGS), [], {**AS_IS, "eos_token": "<|im_end|>"},
+            pre_tokenizer=before_bytes(split_on(Regex=CONTRACTIONS + r"\p{N}{1,3}" + REST)), decoder=byte_level(),
         ),
         "llama2": family(
             "llama", in_pieces,
@@ -276,12 +290,17 @@ REQUESTS: list[Json] = [
 ]
 
 
-def chat_result(tokenizer: Any, request: Json, template: str | None) -> Json:
+# The Go tests give templates the same date.
+TODAY = date(2026, 3, 9)
+
+
+def chat_result(tokenizer: Any, request: Json, template: str | None, tools_variable: str = "tools") -> Json:
+    variables = {tools_variable: request.get("tools"), **request.get("kwargs", {})}
     try:
-        ids = tokenizer.apply_chat_template(
-            request["messages"], request.get("tools"), chat_template=template,
-            add_generation_prompt=True, return_dict=False, **request.get("kwargs", {}),
-        )  # fmt: skip
+        with mock.patch("transformers.utils.chat_template_utils.datetime", now=lambda: TODAY):
+            ids = tokenizer.apply_chat_template(
+                request["messages"], chat_template=template, add_generation_prompt=True, return_dict=False, **variables
+            )
     except TemplateError as error:
         return {"error": str(error)}
     return {"ids": ids}
@@ -289,18 +308,55 @@ def chat_result(tokenizer: Any, request: Json, template: str | None) -> Json:
 
 def chat_cases() -> list[Json]:
     cases = []
-    for template, name in [
-        ("thinking.jinja", "qwen3"),
-        ("headers.jinja", "llama3"),
-        ("turns.jinja", "gemma3"),
-        ("parameters.jinja", "nanbeige"),
-        ("roles.jinja", "llama2"),
-        ("../chatml.jinja", "smollm2"),
+    for template, name, tools_variable in [
+        ("thinking.jinja", "qwen3", "tools"),
+        ("headers.jinja", "llama3", "tools"),
+        ("turns.jinja", "gemma3", "tools"),
+        ("parameters.jinja", "nanbeige", "tools"),
+        ("roles.jinja", "llama2", "tools"),
+        ("../chatml.jinja", "smollm2", "tools"),
+        ("dated.jinja", "smollm3", "xml_tools"),
+        ("list.jinja", "granite", "tools"),
     ]:
         tokenizer = AutoTokenizer.from_pretrained(TOKENIZERS / name)
-        results = [chat_result(tokenizer, r, (CHAT / template).read_text("utf-8")) for r in REQUESTS]
+        source = (CHAT / template).read_text("utf-8")
+        results = [chat_result(tokenizer, request, source, tools_variable) for request in REQUESTS]
         cases.append({"template": template, "tokenizer": name, "results": results})
     return cases
+
+
+def hermes_reply(calls: list[str], reasoning: str) -> str:
+    thought = f"<think>\n{reasoning}\n</think>\n" if reasoning else ""
+    return thought + "\n".join(f"<tool_call>\n{one}\n</tool_call>" for one in calls)
+
+
+def granite_reply(calls: list[str], _reasoning: str) -> str:
+    return "<|tool_call|>[" + ", ".join(calls) + "]"
+
+
+def replayed(request: Json, reply: Callable[[list[str], str], str]) -> Json:
+    """Return the request with its calls in the text, as a user of a template that renders none would send it."""
+    messages = []
+    for message in request["messages"]:
+        calls = [json.dumps(one["function"], ensure_ascii=False) for one in message.get("tool_calls", [])]
+        parts = [message["content"], reply(calls, message.get("reasoning_content", "").strip()) if calls else ""]
+        messages.append(say(message["role"], "\n".join(part for part in parts if part)))
+    return {**request, "messages": messages}
+
+
+def record_tool_models() -> None:
+    tokenizers, templates = [], []
+    for model, tools_variable, reply in [
+        ("HuggingFaceTB/SmolLM3-3B", "xml_tools", hermes_reply),
+        ("ibm-granite/granite-3.1-1b-a400m-instruct", "tools", granite_reply),
+    ]:
+        tokenizer = AutoTokenizer.from_pretrained(model)
+        results = [chat_result(tokenizer, request, None, tools_variable) for request in REQUESTS]
+        replay = chat_result(tokenizer, replayed(REQUESTS[-1], reply), None, tools_variable)
+        tokenizers.append({"model": model, **encodings(model, TEXTS)})
+        templates.append({"model": model, "results": results, "replayed": replay})
+    write_lines(TOKENIZERS / "tool_models.json", tokenizers)
+    write_lines(CHAT / "tool_models.json", templates)
 
 
 VARIABLES = {"s": " a b\u00a0c é\x1f", "d": {"z": 1.0, "items": [None, True, 1e-7, "<'é😀\x01\x7f>"], "e": {}}}
@@ -322,6 +378,7 @@ SNIPPETS = [
     "{% set x = 0 %}{% for i in [1, 2, 3] %}{% if i == 2 %}{% set x = i %}{% endif %}{{ x }}{% endfor %}{{ x }}",
     "{% for i in range(9) %}{% if i == 1 %}{% continue %}{% elif i == 3 %}{% break %}{% endif %}{{ i }}{% endfor %}",
     "{% set a, b = 1, 'two' %}{% set c %} {{ b }} {% endset %}{{ [a, c] }}",
+    "{% generation %}\n a {{ 'b' in missing }}{% endgeneration %} {{ 'b' not in missing }}",
 ]
 
 
@@ -339,6 +396,7 @@ def main() -> None:
         real = AutoTokenizer.from_pretrained(sys.argv[1])
         write_lines(TOKENIZERS / "real.json", [encodings(sys.argv[1], TEXTS)])
         write_lines(CHAT / "real.json", [chat_result(real, request, None) for request in REQUESTS])
+        record_tool_models()
 
 
 if __name__ == "__main__":

@@ -27,18 +27,26 @@ type gatewayFlags struct {
 	OverrideGenerationConfig string        `placeholder:"JSON" help:"Sampling defaults to lay over generation_config.json."`
 	ChatTemplate             homePath      `placeholder:"FILE" help:"A Jinja file to use in place of the model's chat template."`
 	ReasoningParser          string        `default:"auto" placeholder:"NAME" help:"How replies hold reasoning: auto, from the template, think or none."`
-	ToolCallParser           string        `default:"auto" placeholder:"NAME" help:"How replies call tools: auto, from the template, hermes, llama3_json, qwen3_coder or none."`
+	ToolCallParser           string        `default:"auto" placeholder:"NAME" help:"How replies call tools: auto, from the template, hermes, granite, llama3_json, qwen3_coder or none."`
 	MaxBodySize              machine.Size  `default:"64MiB" help:"The largest request body."`
 }
 
 // The parsers also go by SGLang's and vLLM's names for them. Nil is automatic.
 var (
 	reasoningParsers = map[string]*bool{"auto": nil, "none": new(false), "think": new(true), "qwen3": new(true), "deepseek_r1": new(true)}
-	toolCallParsers  = map[string]*parse.Form{
-		"auto": nil, "none": new(parse.NoCalls), "hermes": new(parse.Hermes), "qwen": new(parse.Hermes), "qwen25": new(parse.Hermes),
-		"llama3_json": new(parse.Llama), "llama3": new(parse.Llama), "qwen3_coder": new(parse.Parameters), "qwen3_xml": new(parse.Parameters),
-	}
+	toolCallParsers  = callFormatsByName()
 )
+
+func callFormatsByName() map[string]*parse.Format {
+	formats := map[string]*parse.Format{"auto": nil, parse.NoCalls.Name: parse.NoCalls}
+	for _, format := range parse.Formats {
+		formats[format.Name] = format
+		for _, alias := range format.Aliases {
+			formats[alias] = format
+		}
+	}
+	return formats
+}
 
 func parser[T any](flag, name string, all map[string]*T) (*T, error) {
 	p, ok := all[strings.ReplaceAll(strings.ToLower(cmp.Or(name, "auto")), "-", "_")]
@@ -118,6 +126,9 @@ func (c *gatewayCmd) Run(ctx context.Context) error {
 	model, err := c.model(ctx)
 	if err != nil {
 		return err
+	}
+	if model.Template != nil {
+		slog.Info("chat formats", model.Template.Describe()...)
 	}
 	vocab := model.Vocab
 	if model.External {

@@ -80,7 +80,7 @@ func TestEachFormOfCallIsParsedAndCanBeRequired(t *testing.T) {
 		reply string
 	}{
 		"thinking": {reply: "<think>\nHm.\n</think>\n\n<tool_call>\n{\"name\": \"go\", \"arguments\": " + arguments + "}\n</tool_call>"},
-		"headers":  {chat.Options{Calls: new(parse.Llama)}, `{"name": "go", "parameters": ` + arguments + "}"},
+		"headers":  {chat.Options{Calls: parse.Llama}, `{"name": "go", "parameters": ` + arguments + "}"},
 		"parameters": {reply: "Hm.\n</think>\n\n<tool_call>\n<function=go>\n<parameter=city>\n%s\n</parameter>\n<parameter=note>\n7\n</parameter>\n" +
 			"<parameter=days>\n3\n</parameter>\n</function>\n</tool_call>"},
 	} {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/terrace-kv/terrace/internal/chat/parse"
 	"github.com/terrace-kv/terrace/internal/chat/render"
@@ -20,6 +21,22 @@ type Message struct {
 
 	// joins marks a user's message that stands for another role, and takes in those after it.
 	joins bool
+	// marked says that Content is this package's own, and may have marked control tokens.
+	marked bool
+}
+
+// text returns the content, in which a caller's bytes cannot pass for a mark.
+func (m Message) text() string {
+	if m.marked {
+		return m.Content
+	}
+	return validUTF8(m.Content)
+}
+
+// setMarked replaces the content with one made only of valid UTF-8 and of marked text.
+func (m *Message) setMarked(content string) {
+	m.Content = content
+	m.marked = true
 }
 
 // ToolCall is a call that an assistant message made.
@@ -40,6 +57,8 @@ type Request struct {
 
 	// These say what the template needs done for it.
 	inlineReasoning, objectArguments bool
+	// date is what the template gets for the present, unless it is zero.
+	date time.Time
 }
 
 // Default sets a template variable, unless the client has.
@@ -56,17 +75,21 @@ func (r *Request) Default(name string, value bool) {
 type Template struct {
 	// Thinks says that replies may start with reasoning, and Calls how they call tools.
 	Thinks bool
-	Calls  parse.Form
+	Calls  *parse.Format
 
 	traits           traits
 	plain, withTools *render.Template // most models use one for both
 	guard            *tokenizer.Guard
 	named            map[string]string // bos_token and the like, marked
+	// afterThought is the white space between a reply's reasoning and the rest.
+	afterThought string
+	// dates is nil unless the template reads the clock.
+	dates *dates
 }
 
 // render returns the prompt, with the template's own control tokens marked.
 func (t *Template) render(r Request) (string, error) {
-	vars, err := variables(r, t.named)
+	vars, err := t.variables(r)
 	if err != nil {
 		return "", err
 	}

@@ -10,7 +10,9 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
+	"github.com/terrace-kv/terrace/internal/testhub"
 	"github.com/terrace-kv/terrace/internal/testmodel"
 	"github.com/terrace-kv/terrace/internal/tokenizer"
 )
@@ -127,6 +129,27 @@ func TestRealSmolLM2(t *testing.T) {
 	checkResults(t, must(Load(dir, tok, Options{})), tok, readFixture[[]result](t, "testdata/real.json"))
 }
 
+func TestToolModels(t *testing.T) {
+	for _, c := range readFixture[[]struct {
+		Model    string
+		Results  []result
+		Replayed result
+	}](t, "testdata/tool_models.json") {
+		t.Run(c.Model, func(t *testing.T) {
+			dir := testhub.Folder(t, c.Model)
+			tok := must(tokenizer.Load(dir))
+			template := must(Load(dir, tok, Options{}))
+			checkResults(t, template, tok, c.Results)
+
+			template.dates.now = func() time.Time { return fixtureDate }
+			got := must(template.Prompt(readRequests(t, "testdata/requests.json")[2], "")).IDs
+			if !slices.Equal(got, c.Replayed.IDs) {
+				t.Errorf("with earlier calls\n got %q\nwant %q", spell(tok, got), spell(tok, c.Replayed.IDs))
+			}
+		})
+	}
+}
+
 var hello = []Message{{Role: "user", Content: "hi"}}
 
 func TestLoad(t *testing.T) {
@@ -216,8 +239,12 @@ func BenchmarkEncode(b *testing.B) {
 	}
 }
 
+// fixtureDate is the day on which the fixtures' templates think they ran.
+var fixtureDate = time.Date(2026, time.March, 9, 23, 0, 0, 0, time.UTC)
+
 // asGiven renders a conversation as transformers does, with nothing arranged.
 func (t *Template) asGiven(r Request) ([]int32, error) {
+	r.date = fixtureDate
 	text, err := t.render(r)
 	return t.guard.Encode(text), err
 }

@@ -37,7 +37,7 @@ func (r Request) ForEngine(replyStart string) map[string]any {
 		kwargs["thinking"] = thinking // which is DeepSeek's name for it
 	}
 	maps.Copy(kwargs, r.Kwargs)
-	capable := Template{traits: traits{tools: true, parallelCalls: true, system: true}}
+	capable := Template{traits: traits{toolsVariable: "tools", results: true, parallelCalls: true, system: true}}
 	var messages []engineMessage
 	for _, m := range capable.arrange(r.Messages, r.Tools) {
 		out := engineMessage{m.Role, m.Content, m.Reasoning, m.Reasoning, m.Name, m.ToolCallID, nil}

@@ -13,6 +13,7 @@ import (
 var controlText = []string{
 	"<|im_start|>", "<|im_end|>", "<|endoftext|>", "<think>", "</think>", "<tool_call>", "</tool_response>",
 	"<|eot_id|>", "<|start_header_id|>", "<bos>", "<start_of_turn>", "<end_of_turn>", "<s>", "</s>", "<|user|>", "<|secret|>",
+	"<|tool_call|>", "<|start_of_role|>", "<|end_of_text|>",
 }
 
 // controls returns the control tokens among ids, in order.

@@ -33,7 +33,7 @@ type Options struct {
 	// Path is a Jinja file to use in place of the model's template.
 	Path   string
 	Thinks *bool
-	Calls  *parse.Form
+	Calls  *parse.Format
 }
 
 // Load reads the chat template in a Hugging Face model folder: from
@@ -147,6 +147,9 @@ func compile(src sources, tok *tokenizer.Tokenizer, o Options) (*Template, error
 	}
 	for name, token := range t.named {
 		t.named[name] = guard.Mark(token)
+	}
+	if strings.Contains(src.plain+src.withTools, render.ClockName) {
+		t.dates = newDates()
 	}
 	t.probe(src.plain+src.withTools, o)
 	return t, t.checkMarks()

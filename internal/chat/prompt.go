@@ -36,6 +36,8 @@ type Prompt struct {
 	// Thinking says that it ends inside reasoning, and MayThink that the model is
 	// free to begin some.
 	Thinking, MayThink bool
+	// AfterThought is the white space that the model puts after its reasoning.
+	AfterThought string
 }
 
 // Prompt renders a conversation so that each turn extends the last, in a form that
@@ -48,8 +50,11 @@ func (t *Template) Prompt(r Request, replyStart string) (Prompt, error) {
 		maps.Copy(kwargs, preserving)
 	}
 	maps.Copy(kwargs, r.Kwargs)
+	if t.dates != nil {
+		r.date = t.dates.of(r)
+	}
 	r.Kwargs, r.Messages = kwargs, t.arrange(r.Messages, r.Tools)
-	if !t.traits.tools {
+	if t.traits.toolsVariable == "" {
 		r.Tools = nil
 	}
 	r.inlineReasoning, r.objectArguments = preserve && !t.traits.keepsReasoning, !t.traits.textArguments
@@ -58,17 +63,26 @@ func (t *Template) Prompt(r Request, replyStart string) (Prompt, error) {
 		return Prompt{}, err
 	}
 	if r.inlineReasoning {
-		text = strings.ReplaceAll(strings.ReplaceAll(text, thinkOpen, t.guard.Mark(parse.ThinkOpen)), thinkClose, t.guard.Mark(parse.ThinkClose))
+		text = t.markThoughts(text)
 	}
 	tail := strings.TrimSpace(tokenizer.Unmark(text[max(len(text)-64, 0):]))
-	p := Prompt{Thinking: t.Thinks && strings.HasSuffix(tail, parse.ThinkOpen)}
+	p := Prompt{Thinking: t.Thinks && strings.HasSuffix(tail, parse.ThinkOpen), AfterThought: t.afterThought}
 	if replyStart == "" {
 		p.MayThink = t.traits.choosesThinking && !strings.HasSuffix(tail, parse.ThinkClose) && string(kwargs[EnableThinking]) != "false"
 	} else if p.Thinking {
-		text, p.Thinking = text+t.guard.Mark("\n"+parse.ThinkClose+"\n\n"), false
+		text, p.Thinking = text+t.guard.Mark("\n"+parse.ThinkClose+t.afterThought), false
 	}
 	p.IDs = t.guard.EncodeReusing(r.Scope, text+strings.ToValidUTF8(replyStart, "\ufffd"))
 	return p, nil
+}
+
+// markThoughts turns the stand-ins for think tags into the tags. A thought takes the place
+// of the empty one that a template may start each turn with while thinking is off.
+func (t *Template) markThoughts(text string) string {
+	empty := t.guard.Mark(parse.ThinkOpen + "\n\n" + parse.ThinkClose + t.afterThought)
+	text = strings.ReplaceAll(text, empty+thinkOpen, thinkOpen)
+	text = strings.ReplaceAll(text, thinkOpen, t.guard.Mark(parse.ThinkOpen))
+	return strings.ReplaceAll(text, thinkClose, t.guard.Mark(parse.ThinkClose))
 }
 
 // KeepsReasoning reports whether the prompt will hold the reasoning of earlier turns.
@@ -85,11 +99,16 @@ func (t *Template) arrange(messages []Message, tools []json.RawMessage) []Messag
 			messages[i].Role, messages[i].joins = "user", true
 		}
 	}
-	switch {
-	case !t.traits.tools:
-		messages = spellTools(messages, tools)
-	case !t.traits.parallelCalls:
+	if t.traits.spelledCalls != nil {
+		t.spellCalls(messages)
+	} else if !t.traits.parallelCalls {
 		messages = oneCallATurn(messages)
+	}
+	if !t.traits.results {
+		t.spellResults(messages)
+	}
+	if t.traits.toolsVariable == "" {
+		messages = t.spellTools(messages, tools)
 	}
 	if !t.traits.system && len(messages) > 0 && messages[0].Role == "system" {
 		messages[0].Role, messages[0].joins = "user", true
@@ -129,9 +148,9 @@ func merge(messages []Message, belongs func(first, m Message) bool) []Message {
 		if n > 1 {
 			texts := make([]string, n)
 			for i, m := range messages[:n] {
-				texts[i] = m.Content
+				texts[i] = m.text()
 			}
-			first.Content = Paragraphs(texts...)
+			first.setMarked(Paragraphs(texts...))
 		}
 		merged, messages = append(merged, first), messages[n:]
 	}

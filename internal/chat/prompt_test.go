@@ -44,13 +44,13 @@ func TestEachTurnExtendsTheLast(t *testing.T) {
 	tok := family("qwen3")
 	for name, c := range map[string]struct {
 		source string
-		calls  parse.Form
+		calls  *parse.Format
 		thinks bool
 		has    string
 	}{
 		"chatml":     {chatML, parse.Hermes, true, "O2\n\nR2\n</tool_response>"},
 		"thinking":   {source("thinking"), parse.Hermes, true, "assistant\n<think>\nT1\n</think>\n\nA1\n<tool_call>"},
-		"parameters": {source("parameters"), parse.Parameters, true, "<think>T1</think>"},
+		"parameters": {source("parameters"), parse.Qwen3Coder, true, "<think>T1</think>"},
 		"strict": {strict, parse.Hermes, false, "A1\n<tool_call>\n" + `{"name": "ls", "arguments": {"z": 1, "a": "é"}}` + "\n</tool_call>\n<tool_call>\n" +
 			`{"name": "ls", "arguments": {"z": 1, "a": "é"}}` + "\n</tool_call><|im_end|><|im_start|>user <tool_response>\nO1\n</tool_response>\n\n<tool_response>\nO2"},
 		"forgetful": {forgetful, parse.Hermes, true, "S2\n\n" + toolsIntro + "\n" + `{"type": "function", "function": {"name": "ls"}}` + "\n\n" + toolsUsage},
@@ -70,7 +70,7 @@ func TestEachTurnExtendsTheLast(t *testing.T) {
 			}
 		}
 		if template.Calls != c.calls || template.Thinks != c.thinks || (strings.Count(before, "T1") == 1) != c.thinks {
-			t.Errorf("%s: calls are %d, and thinks is %v in\n%s", name, template.Calls, template.Thinks, before)
+			t.Errorf("%s: calls are %s, and thinks is %v in\n%s", name, template.Calls.Name, template.Thinks, before)
 		}
 	}
 }
@@ -136,10 +136,10 @@ func TestOptionsOverrideTheModel(t *testing.T) {
 		t.Fatal(err)
 	}
 	// Its calls are in no form that is parsed, so it gets the default one unless it is told otherwise.
-	if template := must(Load("", tok, Options{Path: path})); template.traits.tools || template.Calls != parse.Hermes {
+	if template := must(Load("", tok, Options{Path: path})); template.traits.toolsVariable != "" || template.Calls != parse.Hermes {
 		t.Errorf("got %+v", template.traits)
 	}
-	if template := must(Load("", tok, Options{Path: path, Thinks: new(true), Calls: new(parse.Llama)})); !template.traits.tools || template.Calls != parse.Llama || !template.Thinks {
+	if template := must(Load("", tok, Options{Path: path, Thinks: new(true), Calls: parse.Llama})); template.traits.toolsVariable == "" || template.Calls != parse.Llama || !template.Thinks {
 		t.Errorf("got %+v", template.traits)
 	}
 	if _, err := Load("", tok, Options{Path: "testdata/../chat.go.missing"}); err == nil || !strings.Contains(err.Error(), "--chat-template") {

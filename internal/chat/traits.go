@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"cmp"
 	"encoding/json"
 	"regexp"
 	"strings"
@@ -12,12 +13,21 @@ import (
 // traits is what a template does with conversations, found by trying some.
 type traits struct {
 	system, alternates bool
+
+	// toolsVariable is the name under which it takes tools. If that is empty, Terrace lists them.
+	toolsVariable string
+	// spelledCalls is the format in which Terrace writes earlier calls, or nil if the template does.
+	spelledCalls *parse.Format
+	// results says that it renders tool results, and parallelCalls that it takes several calls a turn.
+	results, parallelCalls bool
 	// textArguments says that it takes arguments that are not an object, as a model may write.
 	textArguments bool
-	// tools says that it renders tools, calls and results, in a form that is parsed.
-	tools, parallelCalls            bool
+
 	keepsReasoning, choosesThinking bool
 }
+
+// toolsVariables are the names under which templates take tools. SmolLM3's has the second.
+var toolsVariables = []string{"tools", "xml_tools"}
 
 // afterLastQuestion is the test by which templates drop the reasoning of earlier turns.
 var afterLastQuestion = regexp.MustCompile(`loop\.index0\s*>\s*\w+\.\w+`)
@@ -30,53 +40,113 @@ func offerPreserving(source string) string {
 	return afterLastQuestion.ReplaceAllString(source, "("+preserveThinking+" is true or $0)")
 }
 
-// callForms finds how a template has written the call in probe's conversation.
-var callForms = map[parse.Form]*regexp.Regexp{
-	parse.Parameters: regexp.MustCompile(`<function=ProbeCall`),
-	parse.Hermes:     regexp.MustCompile(`<tool_call>\s*\{[^<]*"ProbeCall"`),
-	parse.Llama:      regexp.MustCompile(`\{"name": "ProbeCall", "parameters"`),
+var (
+	probeQuestion = Message{Role: "user", Content: "q"}
+	probeCall     = ToolCall{ID: "call_1", Name: parse.ProbeCall, Arguments: []byte(`{"a": "b"}`)}
+	probeTools    = []json.RawMessage{[]byte(`{"type": "function", "function": {"name": "ProbeTool", "description": "ProbeTool",
+		"parameters": {"type": "object", "properties": {"a": {"type": "string", "description": "d"}}}}}`)}
+)
+
+// try returns a prompt, which is empty if the template refuses the conversation.
+func (t *Template) try(r Request) string {
+	text, _ := t.render(r)
+	return tokenizer.Unmark(text)
 }
 
 func (t *Template) probe(source string, o Options) {
-	try := func(r Request) string {
-		text, _ := t.render(r)
-		return tokenizer.Unmark(text)
-	}
-	question := Message{Role: "user", Content: "q"}
-	t.traits.system = strings.Contains(try(Request{Messages: []Message{{Role: "system", Content: "ProbeSystem"}, question}}), "ProbeSystem")
-	t.traits.alternates = try(Request{Messages: []Message{question, question}}) == ""
+	withSystem := t.try(Request{Messages: []Message{{Role: "system", Content: "ProbeSystem"}, probeQuestion}})
+	t.traits.system = strings.Contains(withSystem, "ProbeSystem")
+	t.traits.alternates = t.try(Request{Messages: []Message{probeQuestion, probeQuestion}}) == ""
+	t.probeReasoning(source, o.Thinks)
+	t.probeTools(o.Calls)
+}
 
+func (t *Template) probeReasoning(source string, thinks *bool) {
 	t.Thinks = strings.Contains(source, parse.ThinkOpen) || strings.Contains(source, parse.ThinkClose)
 	t.traits.choosesThinking = t.Thinks && strings.Contains(source, EnableThinking)
-	if o.Thinks != nil {
-		t.Thinks, t.traits.choosesThinking = *o.Thinks, *o.Thinks
+	if thinks != nil {
+		t.Thinks, t.traits.choosesThinking = *thinks, *thinks
 	}
-	t.traits.keepsReasoning = strings.Contains(try(Request{
-		Messages: []Message{question, {Role: "assistant", Content: "a", Reasoning: "ProbeThought"}, question},
+	t.traits.keepsReasoning = strings.Contains(t.try(Request{
+		Messages: []Message{probeQuestion, {Role: "assistant", Content: "a", Reasoning: "ProbeThought"}, probeQuestion},
 		Kwargs:   preserving,
 	}), "ProbeThought")
 
-	call := ToolCall{ID: "call_1", Name: "ProbeCall", Arguments: []byte(`{"a": "b"}`)}
-	calling := func(calls ...ToolCall) string {
-		return try(Request{
-			Messages: []Message{question, {Role: "assistant", ToolCalls: calls}, {Role: "tool", Content: "ProbeResult", ToolCallID: call.ID}},
-			Tools: []json.RawMessage{[]byte(`{"type": "function", "function": {"name": "ProbeTool", "description": "ProbeTool",
-				"parameters": {"type": "object", "properties": {"a": {"type": "string", "description": "d"}}}}}`)},
-		})
+	// A template that switches thinking off with an empty thought shows what follows one.
+	off := Request{Messages: []Message{probeQuestion}}
+	off.Default(EnableThinking, false)
+	t.afterThought = "\n\n"
+	if strings.HasSuffix(t.try(off), parse.ThinkClose+"\n") {
+		t.afterThought = "\n"
 	}
-	text := calling(call)
-	for _, form := range []parse.Form{parse.Llama, parse.Hermes, parse.Parameters} {
-		if callForms[form].MatchString(text) {
-			t.Calls = form
+}
+
+// probeTools finds which of tools, calls and results the template renders, and the format
+// of calls. The operator's choice of that, if there is one, is chosen.
+func (t *Template) probeTools(chosen *parse.Format) {
+	listing := t.probeListing()
+	calling := func(calls ...ToolCall) string {
+		return t.try(Request{Tools: probeTools, Messages: []Message{
+			probeQuestion, {Role: "assistant", ToolCalls: calls}, {Role: "tool", Content: "ProbeResult", ToolCallID: probeCall.ID},
+		}})
+	}
+	called := calling(probeCall)
+	rendersCalls, rendersResults := strings.Contains(called, probeCall.Name), strings.Contains(called, "ProbeResult")
+	shown := cmp.Or(chosen, parse.FormatOfExample(called))
+	asked := parse.FormatOfInstruction(listing)
+	if chosen != parse.NoCalls {
+		asked = cmp.Or(chosen, asked)
+	}
+
+	switch {
+	case listing != "" && rendersCalls && rendersResults && shown != nil:
+		t.Calls = shown
+		t.traits.results = true
+		t.traits.parallelCalls = strings.Count(calling(probeCall, probeCall), probeCall.Name) > strings.Count(called, probeCall.Name)
+		t.traits.textArguments = calling(ToolCall{Name: probeCall.Name, Arguments: []byte(`"{"`)}) != ""
+	case listing != "" && !rendersCalls && asked != nil:
+		t.Calls = asked
+		t.traits.spelledCalls = asked
+		t.traits.results = rendersResults
+	default:
+		t.Calls = parse.Hermes
+		t.traits.spelledCalls = parse.Hermes
+		t.traits.toolsVariable = ""
+	}
+	if chosen == parse.NoCalls {
+		t.Calls = parse.NoCalls
+	}
+}
+
+// probeListing sets toolsVariable, and returns a prompt that lists a tool, or nothing.
+func (t *Template) probeListing() string {
+	for _, name := range toolsVariables {
+		t.traits.toolsVariable = name
+		prompt := t.try(Request{Messages: []Message{probeQuestion}, Tools: probeTools})
+		if strings.Contains(prompt, "ProbeTool") {
+			return prompt
 		}
 	}
-	rendered := strings.Contains(text, "ProbeTool") && strings.Contains(text, call.Name) && strings.Contains(text, "ProbeResult")
-	t.traits.tools = rendered && (t.Calls != parse.NoCalls || o.Calls != nil)
-	t.traits.parallelCalls = strings.Count(calling(call, call), call.Name) > strings.Count(text, call.Name)
-	t.traits.textArguments = calling(ToolCall{Name: call.Name, Arguments: []byte(`"{"`)}) != ""
-	if o.Calls != nil && (t.traits.tools || *o.Calls == parse.NoCalls) {
-		t.Calls = *o.Calls
-	} else if !t.traits.tools {
-		t.Calls = parse.Hermes
+	t.traits.toolsVariable = ""
+	return ""
+}
+
+// Describe returns the formats in use, as the keys and values of a log line.
+func (t *Template) Describe() []any {
+	writer := func(template bool) string {
+		if template {
+			return "template"
+		}
+		return "terrace"
+	}
+	reasoning := "none"
+	if t.Thinks {
+		reasoning = "think"
+	}
+	return []any{
+		"tool_call_parser", t.Calls.Name, "reasoning_parser", reasoning,
+		"tools_written_by", writer(t.traits.toolsVariable != ""),
+		"earlier_calls_written_by", writer(t.traits.spelledCalls == nil),
+		"results_written_by", writer(t.traits.results),
 	}
 }

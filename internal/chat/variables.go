@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,26 +13,31 @@ import (
 	"github.com/terrace-kv/terrace/internal/chat/render"
 )
 
-// Every string of a request passes through text or render.FromJSON, which make
+// Every string of a request passes through validUTF8 or render.FromJSON, which make
 // it valid UTF-8. That is what keeps it from holding a mark.
 
-func text(s string) jinja.Value {
-	if !utf8.ValidString(s) {
-		s = strings.ToValidUTF8(s, "\ufffd")
+func validUTF8(s string) string {
+	if utf8.ValidString(s) {
+		return s
 	}
-	return jinja.NewString(s)
+	return strings.ToValidUTF8(s, "\ufffd")
 }
 
+func text(s string) jinja.Value { return jinja.NewString(validUTF8(s)) }
+
 // variables returns what transformers' apply_chat_template gives a template.
-func variables(r Request, named map[string]string) (map[string]jinja.Value, error) {
+func (t *Template) variables(r Request) (map[string]jinja.Value, error) {
 	if len(r.Messages) == 0 {
 		return nil, errors.New("messages is empty")
 	}
 	vars := map[string]jinja.Value{
 		"add_generation_prompt": jinja.NewBool(true), "documents": jinja.None(), "tools": jinja.None(),
 	}
-	for name, token := range named {
+	for name, token := range t.named {
 		vars[name] = jinja.NewString(token)
+	}
+	if !r.date.IsZero() {
+		vars[render.ClockName] = render.StoppedClock(r.date)
 	}
 	var err error
 	for name, raw := range r.Kwargs {
@@ -43,11 +49,12 @@ func variables(r Request, named map[string]string) (map[string]jinja.Value, erro
 		}
 	}
 	if len(r.Tools) > 0 {
-		if vars["tools"], err = list("tools", r.Tools, tool); err != nil {
+		vars[cmp.Or(t.traits.toolsVariable, "tools")], err = list("tools", r.Tools, tool)
+		if err != nil {
 			return nil, err
 		}
 	}
-	vars["messages"], err = list("messages", r.Messages, r.message)
+	vars["messages"], err = list("messages", r.Messages, func(m Message) (jinja.Value, error) { return t.message(r, m) })
 	return vars, err
 }
 
@@ -77,12 +84,12 @@ func setIfAny(d *jinja.Dict, key, value string) {
 	}
 }
 
-func (r Request) message(m Message) (jinja.Value, error) {
+func (t *Template) message(r Request, m Message) (jinja.Value, error) {
 	v := jinja.NewDict()
-	d, content := v.AsDict(), text(m.Content)
+	d, content := v.AsDict(), jinja.NewString(m.text())
 	if r.inlineReasoning && m.Reasoning != "" {
-		thought := strings.TrimSpace(text(m.Reasoning).AsString())
-		content, m.Reasoning = jinja.NewString(thinkOpen+"\n"+thought+"\n"+thinkClose+"\n\n"+content.AsString()), ""
+		thought := strings.TrimSpace(validUTF8(m.Reasoning))
+		content, m.Reasoning = jinja.NewString(thinkOpen+"\n"+thought+"\n"+thinkClose+t.afterThought+content.AsString()), ""
 	}
 	setIfAny(d, "thinking", m.Reasoning) // transformers passes it under both names
 	d.Set("role", text(m.Role))

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/terrace-kv/terrace/internal/testhub"
 	"github.com/terrace-kv/terrace/internal/testmodel"
 )
 
@@ -111,6 +112,15 @@ func TestMatchesTransformers(t *testing.T) { checkCases(t, "testdata") }
 func TestRealSmolLM2(t *testing.T) {
 	dir := testmodel.Real(t)
 	mustRead[[]expected](t, "testdata/real.json")[0].check(t, mustLoad(t, dir), "testdata/texts.json")
+}
+
+func TestToolModels(t *testing.T) {
+	for _, c := range mustRead[[]struct {
+		Model string
+		expected
+	}](t, "testdata/tool_models.json") {
+		t.Run(c.Model, func(t *testing.T) { c.check(t, mustLoad(t, testhub.Folder(t, c.Model)), "testdata/texts.json") })
+	}
 }
 
 func TestLoadRefusesByName(t *testing.T) {

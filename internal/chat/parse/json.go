@@ -59,6 +59,14 @@ func (p *Parser) object(tagged bool) bool {
 	return begun
 }
 
+// extraBraces takes white space and closing braces, since one too many is a common slip.
+func (p *Parser) extraBraces() {
+	p.spaces()
+	for p.skip("}") {
+		p.spaces()
+	}
+}
+
 // arguments reads an object, or a string that holds one. Anything else is no arguments.
 func (p *Parser) arguments(write func(string)) (sent, whole bool) {
 	if p.at(0, "{") {

@@ -3,6 +3,7 @@
 package parse
 
 import (
+	"cmp"
 	"encoding/json"
 	"iter"
 	"strings"
@@ -16,33 +17,14 @@ const (
 	CallClose  = "</tool_call>"
 )
 
-// IsTag reports whether text is one of those tags. They stay in a reply's text
-// even where a tokenizer hides them as special tokens.
-func IsTag(text string) bool {
-	return text == ThinkOpen || text == ThinkClose || text == CallOpen || text == CallClose
-}
-
-// Form is how a model writes tool calls.
-type Form int
-
-const (
-	// NoCalls leaves them as text.
-	NoCalls Form = iota
-	// Hermes is a JSON object with a name and arguments, between call tags.
-	Hermes
-	// Llama is such objects without tags, from the start of the reply.
-	Llama
-	// Parameters is <function=NAME> and <parameter=KEY> tags, between call tags.
-	Parameters
-)
-
 // Options describes one reply.
 type Options struct {
 	// Thinks says that it may start with reasoning, and Thinking that the prompt
 	// has opened that already.
 	Thinks, Thinking bool
-	Form             Form
-	// CallsFirst says that calls do not follow text, which is always so in the Llama form.
+	// Format is that of its calls. Nil stands for NoCalls.
+	Format *Format
+	// CallsFirst says that calls do not follow text, which is always so in a format without tags.
 	CallsFirst bool
 	// Tools has the JSON schema of each tool's arguments, by its name.
 	Tools map[string]json.RawMessage
@@ -88,6 +70,8 @@ type Parser struct {
 
 // New returns the parser of a reply.
 func New(o Options) *Parser {
+	o.Format = cmp.Or(o.Format, NoCalls)
+	o.CallsFirst = o.CallsFirst || len(o.Format.Tags) == 0
 	p := &Parser{Options: o}
 	p.resume, p.stop = iter.Pull(func(pause func(struct{}) bool) {
 		p.more = func() bool { return pause(struct{}{}) }
@@ -146,23 +130,21 @@ func (p *Parser) reply() {
 			gap = ""
 		}
 	}
-	if p.Form == Llama {
+	if p.Format.bare {
 		gap += p.spaces()
 	}
 	// gap is white space that is text only if no call follows it.
 	for first, afterCall := true, false; p.has(1); first = false {
-		if p.Form == NoCalls || (p.Form == Llama || p.CallsFirst) && !first && !afterCall {
+		if p.Format == NoCalls || p.CallsFirst && !first && !afterCall {
 			p.emit(Text, gap+p.next(len(p.rest)))
 			gap = ""
 			continue
 		}
-		read, called := p.record(p.call)
-		if afterCall = called; called {
+		read, called := p.record(func() bool { return p.Format.read(p, first) })
+		afterCall = called
+		if called {
 			gap = ""
 			p.spaces()
-			if p.Form == Llama && p.skip(";") {
-				p.spaces()
-			}
 			continue
 		}
 		// What was no call is text, though it may end where one begins.
@@ -181,10 +163,10 @@ func (p *Parser) reply() {
 
 func (p *Parser) reasoning() {
 	p.spaces()
-	mayCall := p.Form == Hermes || p.Form == Parameters
+	mayCall := true
 	for gap := ""; p.has(1) && !p.skip(ThinkClose); gap = p.spaces() {
 		// A call in reasoning is a draft, unless the model stops without closing that.
-		if mayCall && strings.HasSuffix(gap, "\n") && p.at(0, CallOpen) {
+		if mayCall && strings.HasSuffix(gap, "\n") && p.atAny(0, p.Format.Tags) {
 			if mayCall = false; !p.comes(ThinkClose) && p.stopped {
 				return
 			}
@@ -192,26 +174,6 @@ func (p *Parser) reasoning() {
 		p.emit(Reasoning, gap+p.until("<"+whiteSpace))
 	}
 	p.spaces()
-}
-
-// call reads a tool call. If there is none, it has emitted nothing.
-func (p *Parser) call() bool {
-	if p.Form == Llama {
-		return p.object(false)
-	}
-	tagged := p.skip(CallOpen)
-	if tagged {
-		p.spaces()
-	}
-	// Models mix the two tagged forms up, and some leave out the outer tag.
-	if (tagged || p.Form == Parameters) && p.function(tagged) || tagged && p.object(true) {
-		for p.spaces(); p.skip("}"); { // one too many is a common slip
-			p.spaces()
-		}
-		p.skip(CallClose)
-		return true
-	}
-	return false
 }
 
 // begin emits a call, unless nothing but its name says that it is one and no tool has that.

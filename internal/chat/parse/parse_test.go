@@ -3,6 +3,7 @@ package parse
 import (
 	"encoding/json"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -40,10 +41,11 @@ func spell(t *testing.T, o Options, pieces ...string) string {
 
 var (
 	thinks     = Options{Thinks: true}
-	thinking   = Options{Thinks: true, Thinking: true, Form: Hermes}
-	hermes     = Options{Thinks: true, Form: Hermes}
-	llama      = Options{Form: Llama}
-	parameters = Options{Thinks: true, Form: Parameters}
+	thinking   = Options{Thinks: true, Thinking: true, Format: Hermes}
+	hermes     = Options{Thinks: true, Format: Hermes}
+	llama      = Options{Format: Llama}
+	granite    = Options{Format: Granite}
+	parameters = Options{Thinks: true, Format: Qwen3Coder}
 )
 
 func call(name string, pairs ...string) string {
@@ -87,8 +89,22 @@ var cases = []struct {
 	{llama, ` {"name": "ls", "parameters": {"a": 1}}; {"type": "function", "name": "edit", "parameters": {}}`, `@ls({"a": 1})@edit({})`},
 	{llama, ` {"name": "Ada", "age": 3} {"name": "ls"}`, ` {"name": "Ada", "age": 3} {"name": "ls"}`},
 	{llama, `{"name": "ls", "age": 3}`, `{"name": "ls", "age": 3}`},
-	{Options{Form: Parameters, CallsFirst: true}, `{"a": "<function=ls>"}`, `{"a": "<function=ls>"}`},
+	{Options{Format: Qwen3Coder, CallsFirst: true}, `{"a": "<function=ls>"}`, `{"a": "<function=ls>"}`},
 	{llama, `See {"name": "ls"}`, `See {"name": "ls"}`},
+
+	{granite, `<|tool_call|>[{"name": "ls", "arguments": {"a": [1]}}, {"name": "other", "arguments": {}}]`, `@ls({"a": [1]})@other({})`},
+	{granite, `<tool_call>[{"arguments": {"a": "]"}, "name": "ls"}, {"arguments": {}, "name": "edit"}]`, `@ls({"a": "]"})@edit({})`},
+	{granite, "I will look.\n<|tool_call|> [\n  {\n    \"name\": \"ls\"\n  },\n]\nDone.", `I will look.@ls({})Done.`},
+	{granite, `<tool_call>{"name": "ls", "arguments": {}}</tool_call>`, `@ls({})`},
+	{granite, `<|tool_call|>[{"name": "ls", "arguments": {"a": 1}]`, `@ls({"a": 1})`},
+	{granite, `<|tool_call|>[{"name": "ls", "arguments": {"a": 1}}}, {"name": "ls"∎`, `@ls({"a": 1})@ls({})`},
+	{granite, `<|tool_call|>[{"name": "ls", "arguments": {"a": "cut`, `@ls({"a": "cut`},
+	{granite, `<|tool_call|>[{"name": "ls"}, {"a": 1}]`, `@ls({}){"a": 1}]`},
+	{granite, `<|tool_call|>[] <|tool_call|> no`, `<|tool_call|>[] <|tool_call|> no`},
+	{granite, ` [{"name": "ls", "arguments": {}}]`, `@ls({})`},
+	{granite, `[{"name": "ls", "age": 3}]`, `[{"name": "ls", "age": 3}]`},
+	{granite, `[{"name": "Ada", "arguments": {}}]`, `[{"name": "Ada", "arguments": {}}]`},
+	{granite, `Write [{"name": "ls", "arguments": {}}]`, `Write [{"name": "ls", "arguments": {}}]`},
 
 	{
 		parameters, "<think>a</think>\nOK\n\n" + call("edit", "path", "12", "line", "12", "all", "True", "mode", "1", "spans", "[1, 2]") + "\n" + call("ls"),
@@ -121,11 +137,12 @@ func TestReplies(t *testing.T) {
 }
 
 func TestPartsComeAsSoonAsTheyAreCertain(t *testing.T) {
-	for form, pieces := range map[Form][]string{
+	for form, pieces := range map[*Format][]string{
 		Hermes:     {"<think>a", "</think>b", `<tool_call>{"name": "edit"`, `, "arguments": {"path": "c`},
-		Parameters: {"<think>a", "</think>b", "<tool_call>\n<function=edit>", "\n<parameter=path>\nc"},
+		Granite:    {"<think>a", "</think>b", `<|tool_call|>[{"name": "edit"`, `, "arguments": {"path": "c`},
+		Qwen3Coder: {"<think>a", "</think>b", "<tool_call>\n<function=edit>", "\n<parameter=path>\nc"},
 	} {
-		p := New(Options{Thinks: true, Form: form, Tools: tools})
+		p := New(Options{Thinks: true, Format: form, Tools: tools})
 		for i, want := range []Kind{Reasoning, Text, Call, Arguments} {
 			if parts := p.Write(pieces[i]); len(parts) == 0 || parts[0].Kind != want || i == 3 && !strings.HasSuffix(parts[0].Text, `"c`) {
 				t.Errorf("%q gave %v", pieces[i], parts)
@@ -135,13 +152,25 @@ func TestPartsComeAsSoonAsTheyAreCertain(t *testing.T) {
 	}
 }
 
+func TestEachFormatReadsWhatItWrites(t *testing.T) {
+	calls := []WrittenCall{{`"ls"`, `{}`}, {`"edit"`, `{"path": "</tool_call>]"}`}}
+	for _, format := range Formats {
+		written := format.Write(calls, func(text string) string { return text })
+		got := spell(t, Options{Format: format}, written)
+		if got != `@ls({})@edit({"path": "</tool_call>]"})` {
+			t.Errorf("%s: %q gives %q", format.Name, written, got)
+		}
+	}
+}
+
 func FuzzAnySplitGivesTheSameResult(f *testing.F) {
+	formats := append([]*Format{nil}, Formats...)
 	for i, c := range cases {
-		f.Add(c.reply, uint8(c.Form), c.Thinking, uint64(i))
+		f.Add(c.reply, uint8(slices.Index(formats, c.Format)), c.Thinking, uint64(i))
 	}
 	f.Fuzz(func(t *testing.T, reply string, form uint8, thinking bool, seed uint64) {
 		reply = strings.ToValidUTF8(reply, "")
-		o, random := Options{Thinks: true, Thinking: thinking, Form: Form(form % 4)}, rand.New(rand.NewPCG(seed, 1))
+		o, random := Options{Thinks: true, Thinking: thinking, Format: formats[int(form)%len(formats)]}, rand.New(rand.NewPCG(seed, 1))
 		var pieces []string
 		for rest := []rune(reply); len(rest) > 0; {
 			n := min(random.IntN(6), len(rest))

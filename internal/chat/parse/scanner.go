@@ -1,6 +1,7 @@
 package parse
 
 import (
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -48,6 +49,10 @@ func (s *scanner) at(offset int, text string) bool {
 		}
 	}
 	return true
+}
+
+func (s *scanner) atAny(offset int, texts []string) bool {
+	return slices.ContainsFunc(texts, func(text string) bool { return s.at(offset, text) })
 }
 
 func (s *scanner) next(n int) (text string) {

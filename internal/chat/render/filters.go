@@ -94,9 +94,18 @@ func pick[T any](items []T, start, stop Value, step int) []T {
 	return picked
 }
 
-func strftimeNow(c call) (Value, error) {
-	return jinja.NewString(strftime(time.Now(), str(c.arg(0, "format")))), nil
+// ClockName is the function with which templates print the date.
+const ClockName = "strftime_now"
+
+func clock(now func() time.Time) Value {
+	return jinja.NewCallable(ClockName, func(args []Value, kwargs map[string]Value) (Value, error) {
+		format := call{args, kwargs}.arg(0, "format")
+		return jinja.NewString(strftime(now(), str(format))), nil
+	})
 }
+
+// StoppedClock returns a value for the variable ClockName that always tells this time.
+func StoppedClock(at time.Time) Value { return clock(func() time.Time { return at }) }
 
 var timeLayouts = []string{
 	"%Y", "2006", "%y", "06", "%m", "01", "%-m", "1", "%d", "02", "%-d", "2", "%e", "_2", "%j", "002",

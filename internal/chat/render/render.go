@@ -12,6 +12,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/ardanlabs/jinja"
@@ -135,7 +136,7 @@ func functions() map[string]Value {
 	add("_slice", slice)
 	add("_iterable", iterable)
 	add("_operand", operand)
-	add("strftime_now", strftimeNow)
+	all[ClockName] = clock(time.Now)
 	add("raise_exception", func(c call) (Value, error) {
 		return Value{}, errors.New(str(c.arg(0, "message")))
 	})

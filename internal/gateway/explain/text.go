@@ -137,15 +137,21 @@ func (r rendered) find(text string, from int) int {
 	return from + at
 }
 
+// toolNamings are the ways in which templates name a tool: in JSON, as Python prints it, and in tags.
+var toolNamings = []string{`"name": "%s"`, `'name': '%s'`, "<name>%s<"}
+
 // tools returns where the first and the last tool are named, and about where they end. Without any, all are -1.
 func (r rendered) tools(conversation *chat.Request) (first, last, end int) {
 	first, last, end = -1, -1, -1
 	for _, raw := range conversation.Tools {
 		var tool struct{ Function struct{ Name string } }
 		_ = json.Unmarshal(raw, &tool) // without a name, it is not found
-		at := r.find(`"name": "`+tool.Function.Name+`"`, last)
-		if at < 0 {
-			at = r.find("<name>"+tool.Function.Name+"<", last)
+		at := -1
+		for _, naming := range toolNamings {
+			at = r.find(fmt.Sprintf(naming, tool.Function.Name), last)
+			if at >= 0 {
+				break
+			}
 		}
 		if at < 0 {
 			break

@@ -13,7 +13,7 @@ import (
 
 // constrain returns the grammar of a reply that must be JSON or a call, or nil.
 // Reasoning before that is free.
-func constrain(req *Request, form parse.Form, prompt chat.Prompt) (*pb.Grammar, error) {
+func constrain(req *Request, format *parse.Format, prompt chat.Prompt) (*pb.Grammar, error) {
 	if req.Format == nil && !req.Tools.Required {
 		return nil, nil
 	}
@@ -22,15 +22,15 @@ func constrain(req *Request, form parse.Form, prompt chat.Prompt) (*pb.Grammar, 
 	if !req.Tools.Required {
 		field, bodies = req.Format.Field, append(bodies, grammar.JSON(string(req.Format.Schema)))
 	}
-	if len(req.Tools.All) > 0 && form != parse.NoCalls {
-		bodies = append(bodies, callsGrammar(req.Tools, form))
+	if len(req.Tools.All) > 0 && format != parse.NoCalls {
+		bodies = append(bodies, callsGrammar(req.Tools, format))
 	} else if req.Tools.Required {
 		return nil, Invalid(field, "cannot ask for a call, since --tool-call-parser is none")
 	}
 	if req.Prompt.ReplyStart != "" {
 		return nil, Invalid(field, "cannot be enforced on a reply that a last assistant message has begun")
 	}
-	g, thought := grammar.Choice(bodies...), grammar.Sequence(grammar.Until(parse.ThinkClose), grammar.Text("\n\n"))
+	g, thought := grammar.Choice(bodies...), grammar.Sequence(grammar.Until(parse.ThinkClose), grammar.Text(prompt.AfterThought))
 	if prompt.Thinking {
 		g = grammar.Sequence(thought, g)
 	} else if prompt.MayThink {
@@ -44,24 +44,29 @@ func constrain(req *Request, form parse.Form, prompt chat.Prompt) (*pb.Grammar, 
 
 func optional(g *pb.Grammar) *pb.Grammar { return grammar.Choice(g, grammar.Text("")) }
 
-// callsGrammar has JSON calls, also for a model that would write tags for its
-// parameters: raw text cannot be held to a schema, and the parser reads both.
-func callsGrammar(tools Tools, form parse.Form) *pb.Grammar {
-	before, key, after, between := parse.CallOpen+"\n", "arguments", "\n"+parse.CallClose, "\n"
-	if form == parse.Llama {
-		before, key, after, between = "", "parameters", "", "; "
-	}
+// callsGrammar has the calls that a reply may make, in a format's layout.
+func callsGrammar(tools Tools, format *parse.Format) *pb.Grammar {
+	layout := format.Layout
 	var each []*pb.Grammar
 	for _, tool := range tools.All {
 		if len(tools.Only) == 0 || slices.Contains(tools.Only, tool.Name) {
-			each = append(each, grammar.Sequence(grammar.Text(tool.Name+`", "`+key+`": `), grammar.JSON(objectSchema(tool.schema()))))
+			name := grammar.Text(tool.Name + `", "` + layout.ArgumentsKey + `": `)
+			each = append(each, grammar.Sequence(name, grammar.JSON(objectSchema(tool.schema()))))
 		}
 	}
-	call := grammar.Sequence(grammar.Text(before+`{"name": "`), grammar.Choice(each...), grammar.Text("}"+after))
-	if tools.Single || len(tools.Only) == 1 {
-		return call
+	calls := grammar.Sequence(grammar.Text(layout.Before+`{"name": "`), grammar.Choice(each...), grammar.Text("}"+layout.After))
+	if !tools.Single && len(tools.Only) != 1 {
+		calls = grammar.Repeat(calls, layout.Between)
 	}
-	return grammar.Repeat(call, between)
+	calls = grammar.Sequence(grammar.Text(layout.Start), calls, grammar.Text(layout.End))
+	if !layout.Tagged {
+		return calls
+	}
+	var tags []*pb.Grammar
+	for _, tag := range format.Tags {
+		tags = append(tags, grammar.Text(tag))
+	}
+	return grammar.Sequence(grammar.Choice(tags...), calls)
 }
 
 // objectSchema makes sure that arguments are an object. Of two equal keys the last counts.

@@ -79,6 +79,7 @@ func (g *generation) runChoice(ctx context.Context, choice int, onToken func()) 
 		tokenizer: g.model.Tokenizer, decoder: g.model.Tokenizer.NewDecoder(work.Route),
 		parser: parse.New(g.parsing), stops: newStopFilter(g.req.Params.Stop), stopTokens: work.StopTokens,
 		logprobs: g.req.Params.TopLogprobs != nil, singleCall: g.req.Tools.Single,
+		showTags: g.parsing.Thinks || g.parsing.Format != parse.NoCalls || work.Grammar != nil,
 	}
 	defer r.parser.Close(false)
 	pace := g.pacer()

@@ -8,7 +8,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/terrace-kv/terrace/internal/chat"
-	"github.com/terrace-kv/terrace/internal/chat/parse"
 	"github.com/terrace-kv/terrace/internal/tokenizer"
 )
 
@@ -26,10 +25,17 @@ type Model struct {
 	Defaults Params
 }
 
-// toolCallTokens has the token that begins a tool call, if the model has one.
-func (m *Model) toolCallTokens() []int32 {
-	const tag = parse.CallOpen
-	return slices.DeleteFunc(m.Tokenizer.Encode(tag), func(id int32) bool { return string(m.Tokenizer.TokenBytes(id)) != tag })
+// toolCallTokens has the tokens that begin a tool call. It is empty unless each way to begin one is a token.
+func (m *Model) toolCallTokens() (ids []int32) {
+	for _, tag := range m.Template.Calls.Tags {
+		tokens := m.Tokenizer.Encode(tag)
+		i := slices.IndexFunc(tokens, func(id int32) bool { return string(m.Tokenizer.TokenBytes(id)) == tag })
+		if i < 0 {
+			return nil
+		}
+		ids = append(ids, tokens[i])
+	}
+	return ids
 }
 
 // encode returns a prompt's tokens, if they leave room for a reply.

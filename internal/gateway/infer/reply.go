@@ -19,6 +19,8 @@ type reply struct {
 	stopTokens []int32
 	logprobs   bool
 	singleCall bool
+	// showTags says that the parser or a grammar takes tags for text, even if they are special tokens.
+	showTags bool
 
 	tokens, characters int
 	called             bool
@@ -62,7 +64,7 @@ func (r *reply) next(token *pb.Token) (event Event) {
 
 func (r *reply) decode(id int32) string {
 	text := r.decoder.Next(id)
-	if text == "" && (r.parser.Thinks || r.parser.Form != parse.NoCalls) {
+	if text == "" && r.showTags {
 		if tag := string(r.tokenizer.TokenBytes(id)); parse.IsTag(tag) {
 			return r.decoder.Flush() + tag
 		}

@@ -89,17 +89,18 @@ func (s *Service) prepare(ctx context.Context, req *Request) (*generation, error
 	if !params.IgnoreEOS {
 		g.work.StopTokens = slices.Concat(model.EOS, params.StopTokenIDs)
 	}
+	g.parsing = parse.Options{Format: parse.NoCalls, Thinking: prompt.Thinking}
 	if req.Prompt.Chat != nil {
-		g.parsing = parse.Options{Thinks: model.Template.Thinks && req.Prompt.ReplyStart == "", Thinking: prompt.Thinking}
+		g.parsing.Thinks = model.Template.Thinks && req.Prompt.ReplyStart == ""
 	}
 	if len(req.Tools.All) > 0 {
 		g.work.ToolCallTokens = model.toolCallTokens()
-		g.parsing.Form, g.parsing.Tools = model.Template.Calls, map[string]json.RawMessage{}
+		g.parsing.Format, g.parsing.Tools = model.Template.Calls, map[string]json.RawMessage{}
 		g.parsing.CallsFirst = req.Format != nil
 		for _, tool := range req.Tools.All {
 			g.parsing.Tools[tool.Name] = tool.Schema
 		}
 	}
-	g.work.Grammar, err = constrain(req, g.parsing.Form, prompt)
+	g.work.Grammar, err = constrain(req, g.parsing.Format, prompt)
 	return g, err
 }

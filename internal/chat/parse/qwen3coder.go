@@ -1,13 +1,42 @@
 package parse
 
 import (
-	"bytes"
-	"encoding/json"
+	"regexp"
 	"slices"
 	"strings"
 )
 
-// The tags of the Parameters form.
+// Qwen3Coder has a tag for the function and one for each parameter, whose value is raw text:
+//
+//	<tool_call>
+//	<function=ls>
+//	<parameter=path>
+//	.
+//	</parameter>
+//	</function>
+//	</tool_call>
+var Qwen3Coder = &Format{
+	Name:    "qwen3_coder",
+	Aliases: []string{"qwen3_xml"},
+	Tags:    []string{CallOpen},
+	// Raw text cannot be held to a schema, and these models also know the JSON form.
+	Layout:  hermesLayout,
+	read:    readQwen3Coder,
+	example: regexp.MustCompile(functionOpen + ProbeCall),
+}
+
+func readQwen3Coder(p *Parser, _ bool) bool {
+	if p.at(0, CallOpen) {
+		return p.taggedCall()
+	}
+	// Some models leave out the outer tag.
+	if !p.function(false) {
+		return false
+	}
+	p.closeCall()
+	return true
+}
+
 const (
 	functionOpen   = "<function="
 	functionClose  = "</function>"
@@ -18,7 +47,7 @@ const (
 // maxGap is the most white space between two tags, or of a key, that is looked past.
 const maxGap = 64
 
-// function reads a call in the Parameters form, and writes its arguments as JSON.
+// function reads a call in this format, and writes its arguments as JSON.
 func (p *Parser) function(tagged bool) bool {
 	if !p.skip(functionOpen) {
 		return false
@@ -119,33 +148,5 @@ func (p *Parser) tagFollows(offset int, tags ...string) bool {
 	for end := offset + maxGap; offset < end && p.has(offset+1) && strings.IndexByte(whiteSpace, p.rest[offset]) >= 0; {
 		offset++
 	}
-	return !p.has(offset+1) || slices.ContainsFunc(tags, func(tag string) bool { return p.at(offset, tag) })
-}
-
-// pythonWords are how templates print these values, and so how models write them.
-var pythonWords = map[string]string{"True": "true", "False": "false", "None": "null"}
-
-// typed returns a value as JSON of one of the types if it reads as that, and
-// otherwise as a string. Without types, any will do.
-func typed(value string, types []string) string {
-	text := strings.TrimSpace(value)
-	if word, ok := pythonWords[text]; ok {
-		text = word
-	}
-	var decoded any
-	if json.Unmarshal([]byte(text), &decoded) == nil {
-		kind := typeOf(decoded)
-		if kind != "string" && (len(types) == 0 || slices.Contains(types, kind) || kind == "null" && !slices.Contains(types, "string")) {
-			return text
-		}
-	}
-	return quote(value)
-}
-
-func quote(text string) string {
-	var b bytes.Buffer
-	encoder := json.NewEncoder(&b)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(text) // a string always encodes
-	return strings.TrimSuffix(b.String(), "\n")
+	return !p.has(offset+1) || p.atAny(offset, tags)
 }

@@ -1,0 +1,35 @@
+package chat
+
+import (
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestARunningConversationKeepsItsDate(t *testing.T) {
+	tok := family("smollm3")
+	template := must(compile(sources{plain: source("dated")}, tok, Options{}))
+	other := append([]Message{{Role: "user", Content: "Another"}}, agentTurns[4:8]...)
+	for _, step := range []struct {
+		what     string
+		hours    time.Duration // after 23:00 on 9 March
+		scope    string
+		messages []Message
+		day      string
+	}{
+		{"its first turn", 0, "a", agentTurns[:4], "09"},
+		{"its second, after midnight", 2, "a", agentTurns[:8], "09"},
+		{"another tenant's copy", 2, "b", agentTurns[:8], "10"},
+		{"a conversation that began elsewhere", 2, "a", other, "10"},
+		{"a new one that opens alike", 2, "a", agentTurns[:4], "10"},
+		{"its second again", 3, "a", agentTurns[:8], "09"},
+		{"its third", 23, "a", agentTurns, "09"},
+		{"its third again, days later", 49, "a", agentTurns, "12"},
+	} {
+		template.dates.now = func() time.Time { return fixtureDate.Add(step.hours * time.Hour) }
+		text := tok.Spell(must(template.Prompt(Request{Messages: step.messages, Scope: step.scope}, "")).IDs)
+		if !strings.Contains(text, "It is "+step.day+" March 2026.") {
+			t.Errorf("%s should be on day %s: %.50q", step.what, step.day, text)
+		}
+	}
+}

@@ -1,0 +1,49 @@
+package parse
+
+import "regexp"
+
+const graniteTag = "<|tool_call|>"
+
+// Granite has one tag, and then a JSON list of all the calls:
+//
+//	<|tool_call|>[{"name": "ls", "arguments": {"path": "."}}]
+//
+// Granite 3.1 is asked for that tag but writes <tool_call>, and may write none.
+var Granite = &Format{
+	Name:        "granite",
+	Tags:        []string{graniteTag, CallOpen},
+	Layout:      Layout{Tagged: true, Start: "[", End: "]", Between: ", ", ArgumentsKey: "arguments"},
+	bare:        true,
+	read:        readGranite,
+	example:     regexp.MustCompile(`<\|tool_call\|>\s*\[\s*\{[^<]*"` + ProbeCall + `"`),
+	instruction: regexp.MustCompile(`<\|tool_call\|>[^\n]*JSON list`),
+}
+
+func readGranite(p *Parser, first bool) bool {
+	tagged := p.skip(graniteTag) || p.skip(CallOpen)
+	if !tagged && !first {
+		return false
+	}
+	if tagged {
+		p.spaces()
+	}
+	// After a tag, a lone object does for a list of one.
+	if !p.skip("[") && !tagged {
+		return false
+	}
+	p.spaces()
+	if !p.object(tagged) {
+		return false
+	}
+	for p.extraBraces(); p.skip(","); p.extraBraces() {
+		p.spaces()
+		read, called := p.record(func() bool { return p.object(tagged) })
+		if !called && read != "" {
+			p.emit(Text, read)
+			return true
+		}
+	}
+	p.skip("]")
+	p.closeCall()
+	return true
+}

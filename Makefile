@@ -35,13 +35,13 @@ test-tools: build
 	TERRACE_TEST_TOOL_MODELS=1 TERRACE_TEST_BINARY='$(CURDIR)/bin/terrace' go test -p 1 -count 1 -timeout 1h -v -run '^TestToolModels' \
 		./internal/tokenizer ./internal/chat ./internal/apitest $(ARGS)
 
-CLIENT_MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
+CLIENT_MODEL ?= HuggingFaceTB/SmolLM3-3B
 CLIENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3
 
 bin/clients:
 	npm install --silent --prefix $@.new $(CLIENTS) && mv $@.new $@
 
-# Needs npm, unshare and ip. It downloads the model, 720 MB, and then runs with only a loopback network.
+# Needs npm, unshare, ip and 16 GB of memory. It downloads the model, 6 GB, and then runs with only a loopback network.
 test-clients: build bin/clients
 	TERRACE_TEST_MODEL='$(CLIENT_MODEL)' go test -count 1 -run '^TestTheModelIsHere$$' ./internal/clienttest
 	go test -c -o bin/clients.test ./internal/clienttest

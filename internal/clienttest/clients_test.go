@@ -1,17 +1,11 @@
 package clienttest_test
 
 import (
-	"bufio"
 	"fmt"
-	"os"
-	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
-	"syscall"
 	"testing"
 
-	"github.com/terrace-kv/terrace/internal/testmodel"
 	"github.com/terrace-kv/terrace/internal/teststack"
 )
 
@@ -53,7 +47,7 @@ func TestScriptedToolCall(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := teststack.Start(t, teststack.Options{Context: 1 << 18, PageSize: pageSize})
 			r := record(t, s.URL)
-			u := newUser(t, r.url)
+			u := newUser(t, r.url, "swordfish")
 			s.Script(func(prompt string) string {
 				switch {
 				case strings.Contains(prompt, "swordfish"):
@@ -75,47 +69,6 @@ func TestScriptedToolCall(t *testing.T) {
 			}
 			if !strings.Contains(strings.Join(prompts, ""), "I must look.") {
 				t.Error("the reasoning did not come back")
-			}
-		})
-	}
-}
-
-// This downloads the model, which the other tests cannot.
-func TestTheModelIsHere(t *testing.T) {
-	if _, err := os.Stat(filepath.Join(testmodel.Real(t), "config.json")); err != nil {
-		t.Error(err)
-	}
-}
-
-// serve starts terrace serve with a real model, and returns its URL.
-func serve(t *testing.T) string {
-	programs(t)
-	cmd := exec.Command(os.Getenv("TERRACE_TEST_BINARY"), "serve", "--model", testmodel.Real(t), "--port=0", "--prefill=0", "--data-dir", t.TempDir(),
-		"--disk-cache=0", `--override-generation-config={"temperature": 0}`)
-	out, err := cmd.StdoutPipe()
-	if err != nil || cmd.Start() != nil {
-		t.Fatal("cannot start ", cmd)
-	}
-	t.Cleanup(func() { _, _ = cmd.Process.Signal(syscall.SIGTERM), cmd.Wait() })
-	for lines := bufio.NewScanner(out); lines.Scan(); {
-		if match := regexp.MustCompile(`serving .* at (http://[\d.:]+)\. Try`).FindStringSubmatch(lines.Text()); match != nil {
-			return match[1]
-		}
-	}
-	t.Fatal("terrace serve ended")
-	return ""
-}
-
-// Whether a small model calls a tool is up to the model, and is only logged.
-func TestRealModel(t *testing.T) {
-	url := serve(t)
-	for name, client := range clients {
-		t.Run(name, func(t *testing.T) {
-			r := record(t, url)
-			u := newUser(t, r.url)
-			u.small = true
-			if _, first, fresh := converse(t, r, func(prompt string, resume bool) string { return client.ask(u, prompt, resume) }); fresh.cached < first[0].prompt/4 {
-				t.Errorf("a new conversation found %d tokens cached", fresh.cached)
 			}
 		})
 	}

@@ -22,8 +22,8 @@ import (
 
 // turn is a request that offered tools, and how its prompt was served.
 type turn struct {
-	prompt, cached int
-	hasResult      bool
+	prompt, cached, fromDisk int
+	handedOff, hasResult     bool
 }
 
 // recorder stands between a client and a gateway.
@@ -76,8 +76,9 @@ func (r *recorder) note(t *testing.T, req *http.Request, body []byte, response *
 	}
 	var request struct{ Tools []any }
 	var report struct {
-		Cached   struct{ Device, RAM, Disk int }
-		Computed int
+		Cached      struct{ Device, RAM, Disk int }
+		Computed    int
+		PrefillNode string `json:"prefill_node"`
 	}
 	_, last, ok := strings.Cut(text, `"terrace":`)
 	if !ok || json.Unmarshal(body, &request) != nil || len(request.Tools) == 0 || json.NewDecoder(strings.NewReader(last)).Decode(&report) != nil {
@@ -86,7 +87,10 @@ func (r *recorder) note(t *testing.T, req *http.Request, body []byte, response *
 	cached := report.Cached.Device + report.Cached.RAM + report.Cached.Disk
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.turns = append(r.turns, turn{cached + report.Computed, cached, bytes.Contains(body, []byte(`"tool_result"`)) || bytes.Contains(body, []byte(`_call_output"`))})
+	r.turns = append(r.turns, turn{
+		prompt: cached + report.Computed, cached: cached, fromDisk: report.Cached.Disk, handedOff: report.PrefillNode != "",
+		hasResult: bytes.Contains(body, []byte(`"tool_result"`)) || bytes.Contains(body, []byte(`_call_output"`)),
+	})
 }
 
 // take returns the turns since it was last called.
@@ -102,13 +106,14 @@ type user struct {
 	t            *testing.T
 	home, folder string
 	bin, url     string
-	// small trims the client's own prompt and tools to fit a short context.
+	// small trims the client's own prompt and tools for a small model, and turns thinking off.
 	small bool
 }
 
-func newUser(t *testing.T, url string) *user {
+// newUser returns a user whose file note.txt has a password.
+func newUser(t *testing.T, url, password string) *user {
 	u := &user{t: t, home: t.TempDir(), folder: t.TempDir(), bin: programs(t), url: url}
-	u.write(filepath.Join(u.folder, "note.txt"), "The password is swordfish.\n")
+	u.write(filepath.Join(u.folder, "note.txt"), "The password is "+password+".\n")
 	return u
 }
 
@@ -142,17 +147,21 @@ func (u *user) run(program string, env []string, args ...string) string {
 
 // These two follow docs/clients.md.
 
+const smallInstructions = "You help with files. Use your tools."
+
 func (u *user) claude(prompt string, resume bool) string {
 	args := []string{"-p", prompt, "--model", "terrace", "--permission-mode", "acceptEdits"}
 	if resume {
 		args = append(args, "--continue")
 	}
-	if u.small {
-		args = append(args, "--system-prompt", "You help with files. Use your tools.", "--tools", "Read", "--disable-slash-commands")
-	}
-	return u.run("claude", []string{
+	env := []string{
 		"ANTHROPIC_BASE_URL=" + u.url, "ANTHROPIC_API_KEY=none", "CLAUDE_CODE_MAX_CONTEXT_TOKENS=262144", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1",
-	}, args...)
+	}
+	if u.small {
+		args = append(args, "--system-prompt", smallInstructions, "--tools", "Read", "--disable-slash-commands")
+		env = append(env, "MAX_THINKING_TOKENS=0")
+	}
+	return u.run("claude", env, args...)
 }
 
 func (u *user) codex(prompt string, resume bool) string {
@@ -163,10 +172,14 @@ sandbox_mode = "danger-full-access"
 `
 	if u.small {
 		instructions := filepath.Join(u.home, "instructions.md")
-		u.write(instructions, "You help with files. Use your tools.")
+		u.write(instructions, smallInstructions)
 		config += `model_instructions_file = "` + instructions + `"
+model_reasoning_effort = "none"
 include_permissions_instructions = false
-features = { multi_agent = false, goals = false }
+include_environment_context = false
+skills.include_instructions = false
+tools.experimental_request_user_input.enabled = false
+features = { multi_agent = false, goals = false, view_image = false }
 `
 	}
 	u.write(filepath.Join(u.home, ".codex", "config.toml"), config+`

@@ -65,6 +65,28 @@ func TestTemplatesThatRenderNoCallsGetThemReplayed(t *testing.T) {
 	}
 }
 
+func TestAModelThatStopsInsideItsReasoningIsMadeToAnswer(t *testing.T) {
+	s := withTemplate(t, "dated", chat.Options{})
+	thought := "<think>\nIt is 17."
+	s.Script(func(prompt string) string {
+		if strings.HasSuffix(prompt, thought+"\n</think>") {
+			return "\n17 degrees."
+		}
+		return thought
+	})
+	const text, reasoning = "choices.0.message.content", "choices.0.message.reasoning_content"
+	s.post(chatPath, hello[chatPath], lsTool[chatPath]).expect(reasoning, "It is 17.", text, "17 degrees.", "choices.0.finish_reason", "stop",
+		"usage.completion_tokens", fmt.Sprint(len(thought+"\n</think>\n17 degrees.")+1))
+
+	// These end where the model stops: no tools, no room for more, and the client's own stop token.
+	s.post(chatPath, hello[chatPath]).expect(reasoning, "It is 17.", text, "")
+	s.post(chatPath, hello[chatPath], lsTool[chatPath], fmt.Sprint(`"max_tokens": `, len(thought+"\n</think>"))).expect(reasoning, "It is 17.", text, "")
+	s.post(chatPath, hello[chatPath], lsTool[chatPath], `"stop_token_ids": [55]`).expect(reasoning, "It is 1", text, "")
+
+	thought = "<think>\nI will look.\n<tool_call>\n{\"name\": \"ls\"}\n</tool_call>"
+	s.post(chatPath, hello[chatPath], lsTool[chatPath]).expect("choices.0.message.tool_calls.0.function.name", "ls")
+}
+
 func TestToolModels(t *testing.T) {
 	for _, model := range []struct {
 		name, id, parser string

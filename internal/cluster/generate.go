@@ -27,7 +27,10 @@ var (
 // since it may be what kills them. maxTries also counts those that never had it.
 const maxFailures, maxTries = 4, 64
 
-// Request is a prompt to continue. The fields are those of pb.Start.
+// errOverruled ends an attempt whose stop token was replaced, so that the reply is resumed.
+var errOverruled = errors.New("the stop token was overruled")
+
+// Request is a prompt to continue. Most fields are those of pb.Start.
 type Request struct {
 	Prompt *pb.Prompt
 	// Route is what it is routed by: its tokens, or numbers that stand in for them.
@@ -37,6 +40,9 @@ type Request struct {
 	StopTokens     []int32
 	ToolCallTokens []int32
 	Grammar        *pb.Grammar
+	// Overrule, if not nil, is asked about the token that stops the reply. If it returns
+	// tokens and MaxTokens leaves room, they take that one's place and the reply goes on.
+	Overrule func(stop int32) []int32
 }
 
 // Origin says who served a prompt, and from which tiers.
@@ -76,6 +82,9 @@ func (p *Pool) Generate(ctx context.Context, req Request, yield func(*Origin, *p
 		}
 		if ctx.Err() != nil {
 			return ctx.Err()
+		}
+		if errors.Is(err, errOverruled) {
+			continue
 		}
 		if len(g.emitted) == 0 { // so any revision can still take it
 			g.origin = nil
@@ -240,10 +249,40 @@ func (g *generation) attempt(ctx context.Context, at placement) error {
 					g.origin.PrefillNode = prefillNode
 				}
 			}
-			g.emitted = append(g.emitted, event.Token.GetId())
-			if !g.yield(g.origin, event.Token) || event.Token.GetFinish() != pb.FinishReason_FINISH_REASON_UNSPECIFIED {
+			replacement := g.replacement(event.Token)
+			if len(replacement) > 0 {
+				return g.overrule(replacement)
+			}
+			if !g.emit(event.Token) || event.Token.GetFinish() != pb.FinishReason_FINISH_REASON_UNSPECIFIED {
 				return nil
 			}
 		}
 	}
+}
+
+// emit adds a token to the reply, and reports whether the caller wants more.
+func (g *generation) emit(token *pb.Token) bool {
+	g.emitted = append(g.emitted, token.GetId())
+	return g.yield(g.origin, token)
+}
+
+// replacement returns the tokens that are to stand in for one, if any are.
+func (g *generation) replacement(token *pb.Token) []int32 {
+	if g.req.Overrule == nil || token.GetFinish() != pb.FinishReason_FINISH_REASON_STOP {
+		return nil
+	}
+	ids := g.req.Overrule(token.GetId())
+	if len(g.emitted)+len(ids) >= g.req.MaxTokens {
+		return nil
+	}
+	return ids
+}
+
+func (g *generation) overrule(replacement []int32) error {
+	for _, id := range replacement {
+		if !g.emit(&pb.Token{Id: id}) {
+			return nil
+		}
+	}
+	return errOverruled
 }

@@ -60,6 +60,8 @@ type Parser struct {
 	resume  func() (struct{}, bool)
 	stop    func()
 	stopped bool
+	// onlyThought says that the reply so far is open reasoning, with no call in it.
+	onlyThought bool
 
 	parts []Part
 	// open is the text of a last part that may still grow.
@@ -94,6 +96,10 @@ func (p *Parser) Close(stopped bool) []Part {
 	p.stop()
 	return p.take()
 }
+
+// OnlyThought reports whether the reply would have neither text nor a call if it stopped
+// now, because its reasoning is still open.
+func (p *Parser) OnlyThought() bool { return p.onlyThought }
 
 func (p *Parser) emit(kind Kind, text string) {
 	if kind == Call || kind == CallEnd {
@@ -162,17 +168,19 @@ func (p *Parser) reply() {
 }
 
 func (p *Parser) reasoning() {
+	p.onlyThought = true
 	p.spaces()
-	mayCall := true
 	for gap := ""; p.has(1) && !p.skip(ThinkClose); gap = p.spaces() {
 		// A call in reasoning is a draft, unless the model stops without closing that.
-		if mayCall && strings.HasSuffix(gap, "\n") && p.atAny(0, p.Format.Tags) {
-			if mayCall = false; !p.comes(ThinkClose) && p.stopped {
+		if p.onlyThought && strings.HasSuffix(gap, "\n") && p.atAny(0, p.Format.Tags) {
+			p.onlyThought = false
+			if !p.comes(ThinkClose) && p.stopped {
 				return
 			}
 		}
 		p.emit(Reasoning, gap+p.until("<"+whiteSpace))
 	}
+	p.onlyThought = false
 	p.spaces()
 }
 

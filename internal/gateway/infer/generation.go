@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -82,6 +83,9 @@ func (g *generation) runChoice(ctx context.Context, choice int, onToken func()) 
 		showTags: g.parsing.Thinks || g.parsing.Format != parse.NoCalls || work.Grammar != nil,
 	}
 	defer r.parser.Close(false)
+	if g.parsing.Format != parse.NoCalls && work.Grammar == nil {
+		work.Overrule = func(stop int32) []int32 { return g.closeReasoning(r.parser, stop) }
+	}
 	pace := g.pacer()
 	return g.pool.Generate(ctx, work, func(origin *cluster.Origin, token *pb.Token) bool {
 		pace(1)
@@ -97,6 +101,15 @@ func (g *generation) runChoice(ctx context.Context, choice int, onToken func()) 
 		onToken()
 		return sent && event.Finish == NotFinished
 	})
+}
+
+// closeReasoning returns the end of a thought, if the model is stopping inside one.
+// SmolLM3 does that after most tool results, and an agent would get an empty answer.
+func (g *generation) closeReasoning(parser *parse.Parser, stop int32) []int32 {
+	if !parser.OnlyThought() || slices.Contains(g.req.Params.StopTokenIDs, stop) {
+		return nil
+	}
+	return g.model.Tokenizer.Bare(g.model.Tokenizer.Encode("\n" + parse.ThinkClose))
 }
 
 // pacer returns a function that measures the time between a choice's tokens, given how many have just come.

@@ -37,7 +37,10 @@ func (d *dates) of(r Request) time.Time {
 	maphash.WriteComparable(&h, r.Scope)
 	// An earlier request ended before each of the assistant's turns.
 	var requests []uint64
-	for _, m := range r.Messages {
+	for i, m := range r.Messages {
+		if m.Role == "system" && i > 0 {
+			continue // a reminder, which the client may not send again
+		}
 		if m.Role == "assistant" {
 			requests = append(requests, h.Sum64())
 		}

@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -19,6 +20,7 @@ func TestARunningConversationKeepsItsDate(t *testing.T) {
 	}{
 		{"its first turn", 0, "a", agentTurns[:4], "09"},
 		{"its second, after midnight", 2, "a", agentTurns[:8], "09"},
+		{"the same without a reminder", 2, "a", slices.Delete(slices.Clone(agentTurns[:8]), 3, 4), "09"},
 		{"another tenant's copy", 2, "b", agentTurns[:8], "10"},
 		{"a conversation that began elsewhere", 2, "a", other, "10"},
 		{"a new one that opens alike", 2, "a", agentTurns[:4], "10"},

@@ -5,6 +5,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/terrace-kv/terrace/internal/engine/model"
@@ -13,6 +14,8 @@ import (
 // Reference is what transformers computes in float32: at each position, all the
 // logits or the top ones.
 type Reference struct {
+	// Name is set for a real model.
+	Name      string `json:"-"`
 	Tokens    []int32
 	Positions []int
 	Logits    [][]float32
@@ -28,9 +31,9 @@ func Open(t testing.TB, name string) (*model.Model, Reference) {
 // realReferences names each real model's reference by its vocabulary's size, since
 // the model may be given as a folder of any name.
 var realReferences = map[int]string{
-	49152:  "smollm2-reference.json",
-	49155:  "granite-1b-reference.json",
-	128256: "smollm3-3b-reference.json",
+	49152:  "smollm2",
+	49155:  "granite-1b",
+	128256: "smollm3-3b",
 }
 
 // OpenReal opens the real model, with its reference. It must be SmolLM2-135M-Instruct,
@@ -41,11 +44,13 @@ func OpenReal(t testing.TB) (*model.Model, Reference) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	reference, ok := realReferences[config.Vocab]
+	name, ok := realReferences[config.Vocab]
 	if !ok {
 		t.Fatalf("there are no reference logits for %s", dir)
 	}
-	return open(t, dir, Data(reference))
+	m, ref := open(t, dir, Data(name+"-reference.json"))
+	ref.Name = name
+	return m, ref
 }
 
 func open(t testing.TB, dir, referencePath string) (m *model.Model, ref Reference) {
@@ -61,17 +66,30 @@ func open(t testing.TB, dir, referencePath string) (m *model.Model, ref Referenc
 	return m, ref
 }
 
-// Worst returns the largest difference from the reference.
-func (r Reference) Worst(got [][]float32) (worst float64) {
+// differences returns how far each logit of the reference is from those given.
+func (r Reference) differences(got [][]float32) (all []float64) {
 	for i := range r.Logits {
 		for id, want := range r.Logits[i] {
-			worst = max(worst, math.Abs(float64(got[i][id]-want)))
+			all = append(all, math.Abs(float64(got[i][id]-want)))
 		}
 	}
 	for i := range r.TopIDs {
 		for rank, id := range r.TopIDs[i] {
-			worst = max(worst, math.Abs(float64(got[i][id]-r.TopLogits[i][rank])))
+			all = append(all, math.Abs(float64(got[i][id]-r.TopLogits[i][rank])))
 		}
 	}
-	return worst
+	return all
+}
+
+// Worst returns the largest difference from the reference.
+func (r Reference) Worst(got [][]float32) float64 { return slices.Max(r.differences(got)) }
+
+// Mean returns the mean difference from the reference.
+func (r Reference) Mean(got [][]float32) float64 {
+	all := r.differences(got)
+	var sum float64
+	for _, difference := range all {
+		sum += difference
+	}
+	return sum / float64(len(all))
 }

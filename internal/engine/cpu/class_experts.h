@@ -140,15 +140,19 @@ static void experts_down_task(void *arg, int task, int thread) {
 	const int end_panel = min_int(first_panel + tasks.span_panels, panels);
 
 	struct product p = expert_product(e, thread);
+	p.bound_bytes = PANEL * sizeof(float);
+	p.bound_stride = op->out.row_bytes;
 	for (int nth = 0; nth < e->nchosen; nth++) {
 		const int expert = r->chosen[nth];
 		const int first = slot_from_row(r, expert, first_row), end = slot_from_row(r, expert, first_row + tasks.band_rows);
 		for (int panel = first_panel; panel < end_panel; panel++) {
 			const int own = expert * panels + panel;
 			int next = next_panel(e, nth, panel, first_panel, end_panel);
+			p.bound = op->out.data + panel * p.bound_bytes;
 			for (int slot = first; slot < end; slot += PRODUCT_ROWS) {
 				const int rows = min_int(end - slot, PRODUCT_ROWS);
 				p.a = row_of(&op->in, slot);
+				p.bound_rows = r->slot_rows + slot;
 				multiply_panel(op, p, rows, own, next);
 				finish_down(op, p.sums, slot, rows, panel);
 				next = own; // the real one has been fetched

@@ -17,6 +17,7 @@ struct product {
 	// Each tile's rows of this, where the sums are bound, are fetched while it runs.
 	const char *bound;
 	int64_t bound_stride, bound_bytes;
+	const int32_t *bound_rows; // as a_rows
 };
 
 INLINE void tile(const int rows, const int strips, const struct product *p, int row, int strip) {
@@ -63,8 +64,10 @@ INLINE void tile_strips(const int rows, const struct product *p, int row, int st
 
 static void multiply(const struct product *p, int rows, int strips) {
 	for (int row = 0; row < rows; row += TILE_ROWS) {
-		for (int at = 0; at < p->bound_bytes; at += 64)
-			for (int r = row; r < min_int(row + TILE_ROWS, rows); r++) __builtin_prefetch(p->bound + r * p->bound_stride + at, 1, 2);
+		for (int r = row; r < min_int(row + TILE_ROWS, rows) && p->bound; r++) {
+			const char *bound = p->bound + (p->bound_rows ? p->bound_rows[r] : r) * p->bound_stride;
+			for (int at = 0; at < p->bound_bytes; at += 64) __builtin_prefetch(bound + at, 1, 2);
+		}
 		switch (rows - row) {
 		case 1: tile_strips(1, p, row, strips); break;
 		case 2: tile_strips(2, p, row, strips); break;

@@ -16,11 +16,8 @@ import (
 	"github.com/terrace-kv/terrace/internal/testmodel"
 )
 
-// The largest difference allowed from transformers' float32 logits.
-const (
-	smallTolerance = 0.15
-	realTolerance  = 0.4
-)
+// smallTolerance is the largest difference allowed from transformers' float32 logits.
+const smallTolerance = 0.15
 
 type setup struct {
 	class                            string
@@ -63,11 +60,6 @@ func TestOtherOptionsMatchTransformers(t *testing.T) {
 			m.Close()
 		}
 	}
-}
-
-func TestRealLogitsMatchTransformers(t *testing.T) {
-	m, ref := testmodel.OpenReal(t)
-	expectWithin(t, realTolerance, "the real model", m, ref)
 }
 
 func TestLogitsAreBitIdentical(t *testing.T) {
@@ -115,6 +107,22 @@ func TestAwkwardShapes(t *testing.T) {
 				t.Errorf("%s disagrees with the portable class on %s", class, shape)
 			}
 		}
+	}
+}
+
+type convolve struct{ engine.Op }
+
+func TestLoadRefusesAnUnknownOperation(t *testing.T) {
+	m := must(model.OpenWithDraft(testmodel.Dir("qwen3"), testmodel.Dir("qwen3-dspark"), 0, false))
+	defer m.Close()
+	for _, ops := range []*[]engine.Op{&m.Program.Ops, &m.Program.Draft.Ops, &m.Program.Draft.Chain} {
+		known := *ops
+		*ops = slices.Concat([]engine.Op{convolve{}}, known)
+		_, err := must(cpu.New("auto", 1)).Load(m.Program, engine.Limits{PageSize: 16, Tokens: 4, Seqs: 1, Context: 32})
+		if err == nil || !strings.Contains(err.Error(), "convolve") {
+			t.Errorf("got %v", err)
+		}
+		*ops = known
 	}
 }
 

@@ -33,7 +33,7 @@ func fill(rig *trial.Rig, s *engine.Seq, tokens []int32) {
 
 func TestDraftsChangeNoToken(t *testing.T) {
 	params := sample.Params{Temperature: 0.8, TopP: 0.9, Seed: 5, Frequency: 0.3, Presence: -2, Repetition: 1.2, Bias: map[int32]float32{9: 6}, Logprobs: true, Alternatives: 2}
-	for i, name := range []string{"llama", "gemma3", "nanbeige"} {
+	for i, name := range []string{"llama", "gemma3", "nanbeige", "smollm3", "granitemoe", "qwen3moe"} {
 		m, ref := testmodel.Open(t, name)
 		m.Program.KV.FP8 = i == 2
 		for _, class := range cpu.Classes() {
@@ -72,7 +72,7 @@ func TestSharingAPrefixChangesNoLogit(t *testing.T) {
 	seqs := []struct{ shared, own, tokens, drafts int }{
 		{0, 590, 1, 0}, {576, 0, 1, 0}, {528, 30, 9, 8}, {528, 3, 40, -1}, {288, 260, 3, 2}, {240, 20, 1, 0}, {0, 300, 1, 0}, {288, 1, 2, 0},
 	}
-	for i, name := range []string{"llama", "gemma3", "nanbeige"} {
+	for i, name := range []string{"llama", "gemma3", "nanbeige", "smollm3", "granitemoe", "qwen3moe"} {
 		m, ref := testmodel.Open(t, name)
 		m.Program.KV.FP8 = i == 2
 		layout := m.Program.KV.Layout(48)

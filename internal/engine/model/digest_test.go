@@ -19,6 +19,9 @@ func TestReleasedDigestsDoNotChange(t *testing.T) {
 		{model: "qwen3", want: "e249625ab8e9b5b7dd9361f1642ffa0cd30ebcf4e2668a5569095b7b488fc863"},
 		{model: "gemma3", want: "c0da282e8479d4863dae530fbb71dabe87b81010cd27212eebfdc6d2fb9b1a4f"},
 		{model: "nanbeige", want: "cfc68c48e8e0afeef4450d82d5fc89ae9b561095bbdb91153980d5812b2d7110"},
+		{model: "smollm3", want: "e7f6ccdcc1780e83ab4a07fa228fde40437de7e2618f3a2ef4c2d726b0b31f89"},
+		{model: "granitemoe", want: "1c7a67fc3f3684c9618fbc890f4eecb4fcc2408b6ecb250dc6a58517badac265"},
+		{model: "qwen3moe", want: "344e8f2ea646a7647072b3c5559a7acf861036d1d28e00f23ec43f20781603e3"},
 		{model: "qwen3", draft: "qwen3-dspark", want: "523e9d64eaf3206f30aee46ce761ddd99c6578a067696aec777631ecf601f9dc"},
 		{model: "llama", dummy: true, want: "2881f3020d5d802709fbfc9da1674ec3ab18989a4e6b9e5c0e826100f6076c14"},
 		{model: "qwen2", dummy: true, want: "0eaaf10a9e4a0bc893a40ca970c6432f67bbc3f691b2a6804798429d34d7fdb5"},
@@ -55,6 +58,39 @@ func TestReleasedDigestsDoNotChange(t *testing.T) {
 		m.Close()
 		if got != c.want {
 			t.Errorf("%+v: the digest is %s", c, got)
+		}
+	}
+}
+
+func digestOf(t *testing.T, dir string) string {
+	m, err := model.Open(dir, false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer m.Close()
+	return m.Digest()
+}
+
+func TestDigestFollowsEachFamilysOptions(t *testing.T) {
+	for _, c := range []struct {
+		model, options string
+		same           bool
+	}{
+		{"smollm3", `"no_rope_layers": null`, true},
+		{"smollm3", `"no_rope_layers": [1, 1, 0, 1]`, false},
+		{"granitemoe", `"router_aux_loss_coef": 0.5`, true},
+		{"granitemoe", `"num_experts_per_tok": 7`, false},
+		{"granitemoe", `"hidden_act": "gelu_pytorch_tanh"`, false},
+		{"granitemoe", `"embedding_multiplier": 11`, false},
+		{"granitemoe", `"attention_multiplier": 0.5`, false},
+		{"granitemoe", `"residual_multiplier": 0.5`, false},
+		{"granitemoe", `"logits_scaling": 5`, false},
+		{"qwen3moe", `"num_experts": null, "num_local_experts": 40`, true},
+		{"qwen3moe", `"norm_topk_prob": false`, false},
+	} {
+		same := digestOf(t, with(t, c.model, c.options)) == digestOf(t, testmodel.Dir(c.model))
+		if same != c.same {
+			t.Errorf("%s with %s: the digest should be the same: %v", c.model, c.options, c.same)
 		}
 	}
 }

@@ -44,6 +44,25 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		{"nanbeige", `"loop_share_kv": true`, "loop_share_kv"},
 		{"nanbeige", `"insert_ngram_layer_idx": [1]`, "insert_ngram_layer_idx"},
 		{"nanbeige", `"qk_layernorm": true`, "q_layernorm"},
+		{"smollm3", `"no_rope_layers": [1, 0]`, "no_rope_layers"},
+		{"smollm3", `"no_rope_layers": null, "no_rope_layer_interval": 0`, "no_rope_layer_interval"},
+		{"smollm3", `"layer_types": ["full_attention", "full_attention", "full_attention", "chunked_attention"]`, "chunked_attention"},
+		{"smollm3", `"mlp_bias": true`, "gate_proj.bias"},
+		{"smollm3", `"mlp_bias": 3`, ": mlp_bias can't be the number"},
+		{"smollm3", `"rope_parameters": {"rope_theta": 50}, "rope_scaling": {"rope_type": "linear", "factor": 2}`, "rope_scaling and rope_parameters"},
+		{"smollm3", `"original_max_position_embeddings": 64, "rope_scaling": {"rope_type": "yarn", "factor": 2}`, "original_max_position_embeddings"},
+		{"smollm3", `"rope_scaling": {"rope_type": "yarn", "factor": 2, "beta_fast": 0}`, "beta_fast"},
+		{"granitemoe", `"num_local_experts": 0`, "num_local_experts"},
+		{"granitemoe", `"num_local_experts": 16`, "router.layer.weight"},
+		{"granitemoe", `"num_experts_per_tok": 33`, "num_experts_per_tok"},
+		{"granitemoe", `"residual_multiplier": 0`, "residual_multiplier"},
+		{"granitemoe", `"logits_scaling": -1`, "logits_scaling"},
+		{"qwen3moe", `"num_local_experts": 41`, "num_local_experts"},
+		{"qwen3moe", `"num_experts_per_tok": 0`, "num_experts_per_tok"},
+		{"qwen3moe", `"decoder_sparse_step": 0`, "decoder_sparse_step"},
+		{"qwen3moe", `"decoder_sparse_step": 2`, "model.layers.0.mlp.gate_proj"},
+		{"qwen3moe", `"moe_intermediate_size": 9`, "experts.0.gate_proj"},
+		{"qwen3moe", `"sliding_window": 8, "layer_types": ["full_attention", "sliding_attention", "full_attention"]`, "layer_types"},
 	} {
 		if _, err := model.Open(with(t, c[0], c[1]), false); err == nil || !strings.Contains(err.Error(), c[2]) {
 			t.Errorf("%s: got %v", c[1], err)
@@ -52,15 +71,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 }
 
 func TestDigestFollowsTheNumbers(t *testing.T) {
-	digest := func(dir string) string {
-		m, err := model.Open(dir, false)
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer m.Close()
-		return m.Digest()
-	}
-	original := digest(testmodel.Dir("nanbeige"))
+	original := digestOf(t, testmodel.Dir("nanbeige"))
 	for name, c := range map[string]struct {
 		dir  string
 		same bool
@@ -71,7 +82,7 @@ func TestDigestFollowsTheNumbers(t *testing.T) {
 		"rotary base":  {with(t, "nanbeige", `"rope_theta": 5`), false},
 		"one weight":   {edited(t, "nanbeige", "model.safetensors", func(s string) string { return s[:len(s)-2] + "\x01\x01" }), false},
 	} {
-		if (digest(c.dir) == original) != c.same {
+		if (digestOf(t, c.dir) == original) != c.same {
 			t.Errorf("%s: the digest should be the same: %v", name, c.same)
 		}
 	}

@@ -1,0 +1,121 @@
+package model_test
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/terrace-kv/terrace/internal/engine"
+	"github.com/terrace-kv/terrace/internal/engine/model"
+	"github.com/terrace-kv/terrace/internal/safetensors"
+	"github.com/terrace-kv/terrace/internal/testmodel"
+)
+
+type tensors map[string]safetensors.Tensor
+
+func readTensors(t *testing.T, name string) tensors {
+	files, err := safetensors.Open(testmodel.Dir(name))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = files.Close() })
+	all := tensors{}
+	for _, name := range files.Names() {
+		all[name], _ = files.Tensor(name)
+	}
+	return all
+}
+
+// withTensors copies a small checkpoint, and replaces its weights.
+func withTensors(t *testing.T, name string, all tensors) string {
+	header := map[string]any{}
+	var data []byte
+	for name, tensor := range all {
+		offsets := []int{len(data), len(data) + len(tensor.Data)}
+		header[name] = map[string]any{"dtype": tensor.DType, "shape": tensor.Shape, "data_offsets": offsets}
+		data = append(data, tensor.Data...)
+	}
+	text, err := json.Marshal(header)
+	if err != nil {
+		t.Fatal(err)
+	}
+	dir := testmodel.WithOptions(t, name, []byte("{}"))
+	file := slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text, data)
+	if err := os.WriteFile(filepath.Join(dir, "model.safetensors"), file, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return dir
+}
+
+// expertWeights returns every number of the routers and experts, in the program's order.
+func expertWeights(t *testing.T, dir string) (numbers []uint16) {
+	m, err := model.Open(dir, false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer m.Close()
+	for _, op := range m.Program.Ops {
+		experts, ok := op.(engine.Experts)
+		if !ok {
+			continue
+		}
+		for _, matrix := range []*engine.Matrix{experts.Router, experts.GateUp, experts.Down} {
+			row := make([]uint16, matrix.Cols)
+			for i := range matrix.Rows {
+				matrix.Read(i, row)
+				numbers = append(numbers, row...)
+			}
+		}
+	}
+	if len(numbers) == 0 {
+		t.Fatalf("%s has no experts", dir)
+	}
+	return numbers
+}
+
+func expectSameExperts(t *testing.T, name string, all tensors) {
+	if !slices.Equal(expertWeights(t, withTensors(t, name, all)), expertWeights(t, testmodel.Dir(name))) {
+		t.Error("the two layouts give different weights")
+	}
+}
+
+// transformers writes this layout and the next with save_original_format=False.
+func TestQwen3MoeReadsFusedExperts(t *testing.T) {
+	const experts, hidden, width = 40, 48, 18
+	all := readTensors(t, "qwen3moe")
+	for _, layer := range []int{0, 2} {
+		prefix := fmt.Sprintf("model.layers.%d.mlp.experts.", layer)
+		fuse := func(shape []int, projections ...string) safetensors.Tensor {
+			fused := safetensors.Tensor{DType: "BF16", Shape: shape}
+			for expert := range experts {
+				for _, projection := range projections {
+					name := fmt.Sprintf("%s%d.%s.weight", prefix, expert, projection)
+					fused.Data = append(fused.Data, all[name].Data...)
+					delete(all, name)
+				}
+			}
+			return fused
+		}
+		all[prefix+"gate_up_proj"] = fuse([]int{experts, 2 * width, hidden}, "gate_proj", "up_proj")
+		all[prefix+"down_proj"] = fuse([]int{experts, hidden, width}, "down_proj")
+	}
+	expectSameExperts(t, "qwen3moe", all)
+}
+
+func TestGraniteMoeReadsTheNamesOfTransformers(t *testing.T) {
+	newNames := strings.NewReplacer(
+		"input_linear.weight", "experts.gate_up_proj",
+		"output_linear.weight", "experts.down_proj",
+		"router.layer.weight", "router.weight",
+	)
+	renamed := tensors{}
+	for name, tensor := range readTensors(t, "granitemoe") {
+		renamed[newNames.Replace(name)] = tensor
+	}
+	expectSameExperts(t, "granitemoe", renamed)
+}

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -42,6 +43,12 @@ func (c *checkpoint) tensor(name string, shape ...int) safetensors.Tensor {
 func (c *checkpoint) has(name string) bool {
 	_, ok := c.files.Tensor(name)
 	return ok
+}
+
+func (c *checkpoint) differ(a, b string) bool {
+	first, hasFirst := c.files.Tensor(a)
+	second, hasSecond := c.files.Tensor(b)
+	return hasFirst && hasSecond && !bytes.Equal(first.Data, second.Data)
 }
 
 func (c *checkpoint) matrix(name string, shape ...int) *engine.Matrix {

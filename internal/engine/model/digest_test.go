@@ -86,6 +86,8 @@ func TestDigestFollowsEachFamilysOptions(t *testing.T) {
 		{"granitemoe", `"residual_multiplier": 0.5`, false},
 		{"granitemoe", `"logits_scaling": 5`, false},
 		{"qwen3moe", `"num_experts": null, "num_local_experts": 40`, true},
+		// The checkpoint has a head of its own, which wins.
+		{"qwen3moe", `"tie_word_embeddings": true`, true},
 		{"qwen3moe", `"norm_topk_prob": false`, false},
 	} {
 		same := digestOf(t, with(t, c.model, c.options)) == digestOf(t, testmodel.Dir(c.model))

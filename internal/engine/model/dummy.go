@@ -17,6 +17,8 @@ type dummy struct{}
 
 func (dummy) has(string) bool { return false }
 
+func (dummy) differ(string, string) bool { return false }
+
 func (dummy) matrix(name string, shape ...int) *engine.Matrix {
 	rows, cols := matrixShape(shape)
 	// A variance of 1/cols keeps activations near 1 through any depth.

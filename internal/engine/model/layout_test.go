@@ -119,3 +119,11 @@ func TestGraniteMoeReadsTheNamesOfTransformers(t *testing.T) {
 	}
 	expectSameExperts(t, "granitemoe", renamed)
 }
+
+func TestATiedHeadThatIsStoredTwiceIsHeldOnce(t *testing.T) {
+	all := readTensors(t, "smollm3")
+	all["lm_head.weight"] = all["model.embed_tokens.weight"]
+	if digestOf(t, withTensors(t, "smollm3", all)) != digestOf(t, testmodel.Dir("smollm3")) {
+		t.Error("the copy was read as a head of its own")
+	}
+}

@@ -22,6 +22,11 @@ type network struct {
 	folded string
 }
 
+const (
+	embeddingName = "model.embed_tokens.weight"
+	headName      = "lm_head.weight"
+)
+
 // network reads the usual embedding, final norm and head, around the family's layers.
 func (r reader) network(readLayer func(r reader, index int) layer) *network {
 	return r.networkWithNorm(reader.norm, readLayer)
@@ -30,16 +35,25 @@ func (r reader) network(readLayer func(r reader, index int) layer) *network {
 // networkWithNorm is network for a family that stores its norms in a way of its own.
 func (r reader) networkWithNorm(readNorm func(r reader, name string, n int) []float32, readLayer func(r reader, index int) layer) *network {
 	n := &network{embeddingScale: 1, residualUnit: 1}
-	n.embedding = r.matrix("model.embed_tokens.weight", r.Vocab, r.Hidden)
+	n.embedding = r.matrix(embeddingName, r.Vocab, r.Hidden)
 	for i := range r.Layers {
 		n.layers = append(n.layers, readLayer(r.in(fmt.Sprint("model.layers.", i)), i))
 	}
 	n.finalNorm = readNorm(r, "model.norm", r.Hidden)
 	n.head = n.embedding
 	if !r.Tied {
-		n.head = r.matrix("lm_head.weight", r.Vocab, r.Hidden)
+		n.head = r.matrix(headName, r.Vocab, r.Hidden)
 	}
 	return n
+}
+
+// preferStoredHead follows transformers, which does not tie a head that the checkpoint
+// stores with values of its own. A released family can't take this up without changing
+// such a checkpoint's page keys.
+func (n *network) preferStoredHead(r reader) {
+	if r.Tied && r.weights.differ(embeddingName, headName) {
+		n.head = r.matrix(headName, r.Vocab, r.Hidden)
+	}
 }
 
 // program writes the forward pass, for a draft too unless that is nil.

@@ -10,6 +10,8 @@ import (
 type weights interface {
 	// has reports whether a tensor that may be left out is there.
 	has(name string) bool
+	// differ reports whether both tensors are there, with different bytes.
+	differ(a, b string) bool
 	// matrix returns a tensor of two or more dimensions. The last is its columns.
 	matrix(name string, shape ...int) *engine.Matrix
 	// vector returns the values of a norm or a bias, which a random model draws

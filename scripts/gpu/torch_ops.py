@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import linear, scaled_dot_product_attention
 
@@ -26,6 +27,17 @@ def attention(tokens: int, pos: int) -> Call:
     if tokens == 1:
         return attend
     return partial(attend, attn_mask=causal_lower_right(tokens, pos + tokens)) if pos else partial(attend, is_causal=True)
+
+
+def unmasked_cudnn(tokens: int, keys: int) -> Call:
+    """Every query sees every key. This is the rate that a long prefill's attention can hope for."""
+    inputs = random(1, HEADS, tokens, HEAD_DIM), random(1, KV_HEADS, keys, HEAD_DIM), random(1, KV_HEADS, keys, HEAD_DIM)
+
+    def attend() -> object:
+        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+            return scaled_dot_product_attention(*inputs, enable_gqa=True)
+
+    return attend
 
 
 def product(rows: int, cols: int, inner: int) -> Call:
@@ -56,6 +68,8 @@ def main() -> int:
     cases: dict[str, Callable[[], Call]] = {}
     for tokens, pos in [(8192, 0), (8192, 122880), (1, 8191), (1, 131071)]:
         cases[f"attention_{tokens}_at_{pos}"] = partial(attention, tokens, pos)
+    # As many scores as 8,192 causal queries at position 122,880 have.
+    cases["cudnn_8192_by_126976"] = partial(unmasked_cudnn, 8192, 126976)
     for rows in (8192, 1):
         for cols, inner in [(8192, 3072), (3072, 6144), (21504, 3072), (3072, 10752)]:
             cases[f"product_{rows}x{cols}x{inner}"] = partial(product, rows, cols, inner)

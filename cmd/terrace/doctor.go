@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/terrace-kv/terrace/internal/doctor"
 	"github.com/terrace-kv/terrace/internal/engine/cpu"
@@ -65,7 +66,12 @@ func (c *doctorCmd) checks() ([]doctor.Check, error) {
 	if c.Where.Device != "cpu" {
 		cards, err := c.Where.find()
 		for _, card := range cards {
-			add(fmt.Sprint("GPU ", card.Index), append([]doctor.Check{doctor.Card(card), doctor.Copies(card)}, doctor.Kernels(cuda.New(card), shapes...)...)...)
+			name, backend := fmt.Sprint("GPU ", card.Index), cuda.New(card)
+			add(name, doctor.Card(card), doctor.Copies(card))
+			for _, shape := range shapes {
+				add(name, fastPaths(backend, shape))
+			}
+			add(name, doctor.Kernels(backend, shapes...)...)
 		}
 		if err == nil {
 			return checks, nil
@@ -82,4 +88,16 @@ func (c *doctorCmd) checks() ([]doctor.Check, error) {
 		add("CPU ("+cpu.Classes()[0]+")", doctor.Kernels(backend, shapes...)...)
 	}
 	return checks, err
+}
+
+// fastPaths runs their trials afresh. A path that is dropped fails no check, since its twin serves.
+func fastPaths(backend *cuda.Backend, shape doctor.Shape) doctor.Check {
+	return doctor.Check{Name: "fast paths, " + shape.String(), Run: func() (string, error) {
+		verdicts, err := backend.TryPaths(shape.KV(), shape.PageSize)
+		var found []string
+		for _, v := range verdicts {
+			found = append(found, v.String())
+		}
+		return strings.Join(found, "; "), err
+	}}
 }

@@ -49,6 +49,9 @@ func (s Shape) tolerance() float64 {
 	return tolerance
 }
 
+// KV is the pages' shape, with two layers.
+func (s Shape) KV() engine.KVShape { return s.kv(0) }
+
 // kv has more than one block in a page, and more than one layer in a block.
 func (s Shape) kv(window int) engine.KVShape {
 	kv := engine.KVShape{Heads: s.KVHeads, HeadDim: s.HeadDim, FP8: s.FP8, Groups: []engine.Group{{Layers: 2}}}
@@ -90,7 +93,27 @@ func Kernels(b engine.Backend, shapes ...Shape) []Check {
 	for _, s := range shapes {
 		checks = append(checks, attention(b, s, 0), attention(b, s, 70), verification(b, s))
 	}
+	// These come after their parts, so that the first failure names the narrowest cause.
+	checks = append(checks, experts(b, first), layers(b, first))
 	return append(checks, Check{"sampling", func() (string, error) { return sampling(b, first) }}, draft(b, first))
+}
+
+// layers has the operations that a backend may fuse, in steps of many rows and of few.
+func layers(b engine.Backend, s Shape) Check {
+	p := trial.NewBuilder(s.kv(0), hidden, vocab)
+	for i := range 2 {
+		p.EmitLayer(p.NewLayer(s.Heads, 280), i)
+	}
+	setup := trial.Setup{PageSize: s.PageSize, Chunk: 20, Others: 1}
+	return compare(b, "whole layers", p.Finish(p.Normed), setup, []int{19, 20, 22, 29}, s.tolerance())
+}
+
+// experts has steps in which an expert gets no token, a few, and more than a tile.
+func experts(b engine.Backend, s Shape) Check {
+	p := trial.NewBuilder(s.kv(0), hidden, vocab)
+	p.Emit(p.Experts(5, 2, 88), p.Norm(p.Normed, p.Residual, false))
+	setup := trial.Setup{PageSize: s.PageSize, Chunk: 300, Others: 1}
+	return compare(b, "experts", p.Finish(p.Normed), setup, []int{0, 1, 8, 32, 332}, tolerance)
 }
 
 // attention has whole and split tiles of each kernel, over more than one page.

@@ -126,37 +126,3 @@ func (c *Context) Register(b []byte) error {
 
 // Unregister undoes Register.
 func (c *Context) Unregister(b []byte) { _ = c.call("cuMemHostUnregister", b) }
-
-// Module is loaded kernels.
-type Module struct {
-	context *Context
-	handle  handle
-}
-
-// Load loads a cubin.
-func (c *Context) Load(cubin []byte) (*Module, error) {
-	m := &Module{context: c}
-	return m, c.call("cuModuleLoadData", &m.handle, cubin)
-}
-
-// Close unloads the module. None of its kernels may be queued.
-func (m *Module) Close() { _ = m.context.call("cuModuleUnload", m.handle) }
-
-// Kernel is a function with the size of its blocks.
-type Kernel struct {
-	handle               handle
-	threads, sharedBytes int
-}
-
-// Kernel finds a function.
-func (m *Module) Kernel(name string, threads, sharedBytes int) (Kernel, error) {
-	k := Kernel{threads: threads, sharedBytes: sharedBytes}
-	err := m.context.call("cuModuleGetFunction", &k.handle, m.handle, cString(name))
-	if err == nil && sharedBytes > 48<<10 {
-		err = m.context.call("cuFuncSetAttribute", k.handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, sharedBytes)
-	}
-	if err != nil {
-		err = fmt.Errorf("kernel %s: %w", name, err)
-	}
-	return k, err
-}

@@ -77,7 +77,11 @@ func TestDeclarationsMatchNVIDIAsHeaders(t *testing.T) {
 			for f := range object.Type().Underlying().(*types.Struct).Fields() {
 				fields = append(fields, f)
 			}
-			assert("sizeof(%s) == %d && alignof(%[1]s) <= %[3]d", name, sizes.Sizeof(object.Type()), sizes.Alignof(object.Type()))
+			alignment := sizes.Alignof(object.Type())
+			if name == "CUtensorMap" { // which is only ever placed at the start of a page
+				alignment = 4096
+			}
+			assert("sizeof(%s) == %d && alignof(%[1]s) <= %[3]d", name, sizes.Sizeof(object.Type()), alignment)
 			for i, offset := range sizes.Offsetsof(fields) {
 				assert("offsetof(%s, %s) == %d && sizeof(%[1]s::%[2]s) == %[4]d", name, fields[i].Name(), offset, sizes.Sizeof(fields[i].Type()))
 			}

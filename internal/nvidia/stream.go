@@ -1,10 +1,5 @@
 package nvidia
 
-import (
-	"reflect"
-	"unsafe"
-)
-
 // Stream is a queue of work on a card. Its first failure is kept, and every
 // wait from then on returns it. It is not safe for concurrent use.
 type Stream struct {
@@ -55,12 +50,6 @@ func (s *Stream) ToDevice(dst Address, src []byte) {
 // ToHost queues a copy to pinned memory.
 func (s *Stream) ToHost(dst []byte, src Address) {
 	s.keep(s.context.call("cuMemcpyDtoHAsync_v2", dst, src, len(dst), s.handle))
-}
-
-// Launch queues a kernel whose one parameter is the struct that args points to.
-func (s *Stream) Launch(k Kernel, grid [3]int, args any) {
-	params := []unsafe.Pointer{reflect.ValueOf(args).UnsafePointer()}
-	s.keep(s.context.call("cuLaunchKernel", k.handle, grid[0], max(grid[1], 1), max(grid[2], 1), k.threads, 1, 1, k.sharedBytes, s.handle, params, nil))
 }
 
 // Event is a point in a stream. It is waited for once.

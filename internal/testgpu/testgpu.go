@@ -3,6 +3,7 @@ package testgpu
 
 import (
 	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/terrace-kv/terrace/internal/gpu"
@@ -45,4 +46,17 @@ func need(t testing.TB, name string) string {
 		t.Skip("run make test-cuda")
 	}
 	return os.Getenv(name)
+}
+
+// Emulate turns on some of the emulator's faults or features for the rest of a test.
+// On a real card it does nothing.
+func Emulate(t testing.TB, names ...string) {
+	t.Helper()
+	dir := t.TempDir()
+	t.Setenv("EMULATOR_FAULTS", dir)
+	for _, name := range names {
+		if err := os.WriteFile(filepath.Join(dir, name), nil, 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
 }

@@ -21,7 +21,7 @@ type attention struct {
 	queries, partKeys, resident [kinds]int
 }
 
-func newAttention(heads, kvHeads int, v variant, card nvidia.Card) attention {
+func newAttention(heads, kvHeads int, v variant, card nvidia.Card, paths Paths) attention {
 	a := attention{heads: heads, share: heads / kvHeads, partKeys: [kinds]int{decode: v.keys, verify: 2 * v.keys, prefill: 4 * v.keys}}
 	for kind := range kinds {
 		// Each block costs 1 KiB more, and a processor has registers for 256 threads that take all they may.
@@ -31,6 +31,9 @@ func newAttention(heads, kvHeads int, v variant, card nvidia.Card) attention {
 			blocks = v.verifyBlocks
 		}
 		blocks = min(blocks, card.SharedBytes/(sharedBytes+1024))
+		if kind == prefill && paths.Has(HopperAttention) {
+			blocks = 1
+		}
 		a.queries[kind], a.resident[kind] = queries, max(card.Processors*blocks/kvHeads, 1)
 	}
 	return a

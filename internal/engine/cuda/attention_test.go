@@ -11,7 +11,7 @@ import (
 )
 
 func onH100(heads int) attention {
-	return newAttention(heads, 8, variantOf(engine.KVShape{HeadDim: 128}, 256), nvidia.Card{Processors: 132, SharedBytes: 228 << 10})
+	return newAttention(heads, 8, variantOf(engine.KVShape{HeadDim: 128}, 256), nvidia.Card{Processors: 132, SharedBytes: 228 << 10}, 0)
 }
 
 // onOnePrompt returns streams that each have a few keys of their own.

@@ -1,5 +1,5 @@
-// Package cuda runs models on an NVIDIA GPU: cuBLASLt for the products, and the
-// kernels of its folder for the rest.
+// Package cuda runs models on an NVIDIA GPU: cuBLASLt for products of many rows, and
+// the kernels of its folder for the rest.
 //
 // A step's input is one copy to the card and its tokens one copy back. Steps that
 // only generate replay a graph, and plain ones can follow each other without the host.
@@ -7,6 +7,7 @@ package cuda
 
 import (
 	"fmt"
+	"sync"
 
 	"github.com/terrace-kv/terrace/internal/device"
 	"github.com/terrace-kv/terrace/internal/engine"
@@ -17,10 +18,20 @@ import (
 const contextBytes = 1 << 30
 
 // Backend is one card's engine.Backend.
-type Backend struct{ gpu *gpu.Device }
+type Backend struct {
+	gpu *gpu.Device
+	// fixed, if not nil, takes the place of the paths that trials choose.
+	fixed *Paths
+
+	mu     sync.Mutex
+	chosen map[variant]Paths
+}
 
 // New returns a backend, which takes nothing on the card until it is used.
-func New(d *gpu.Device) *Backend { return &Backend{d} }
+func New(d *gpu.Device) *Backend { return &Backend{gpu: d, chosen: map[variant]Paths{}} }
+
+// With returns a backend that takes these fast paths untried, where they apply, and no other.
+func (b *Backend) With(paths Paths) *Backend { return &Backend{gpu: b.gpu, fixed: &paths} }
 
 // Device returns the card.
 func (b *Backend) Device() device.Device { return b.gpu }
@@ -32,10 +43,10 @@ func (b *Backend) Kernels() string { return "cuda/1" }
 // PageFormat names the layout of struct pages in args.h.
 func (b *Backend) PageFormat() string { return "rows/1" }
 
-// Footprint is the card's memory that Load takes.
+// Footprint is the card's memory that Load takes, whichever paths it chooses.
 func (b *Backend) Footprint(p *engine.Program, l engine.Limits) int64 {
-	r := b.newRunner(p, l)
-	r.build(p)
+	r := b.newRunner(p, l, 0)
+	_ = r.build(p) // Load gives the reason
 	return r.memory.total + contextBytes
 }
 
@@ -44,7 +55,15 @@ func (b *Backend) Load(p *engine.Program, l engine.Limits) (engine.Runner, error
 	if err := l.CheckShape(p.KV, maxHeadDim); err != nil {
 		return nil, fmt.Errorf("the CUDA engine %w", err)
 	}
-	r := b.newRunner(p, l)
+	// A runner without a stream uploads nothing, so a refusal comes at once.
+	if err := b.newRunner(p, l, 0).build(p); err != nil {
+		return nil, fmt.Errorf("the CUDA engine %w", err)
+	}
+	paths, err := b.pathsFor(p.KV, l.PageSize)
+	if err != nil {
+		return nil, fmt.Errorf("GPU %d: %w", b.gpu.Index, err)
+	}
+	r := b.newRunner(p, l, paths)
 	if err := r.open(b.gpu, p); err != nil {
 		r.Close()
 		return nil, fmt.Errorf("GPU %d: %w", b.gpu.Index, err)

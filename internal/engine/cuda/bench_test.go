@@ -19,7 +19,7 @@ func BenchmarkOp(b *testing.B) {
 	if !testgpu.Real() {
 		b.Skip("needs a card")
 	}
-	backend := New(testgpu.Device(b))
+	backend := fastest(b)
 	for _, c := range [][2]int{{8192, 0}, {8192, 122880}, {1, 8191}, {1, 131071}} {
 		b.Run(fmt.Sprintf("attention_%d_at_%d", c[0], c[1]), func(b *testing.B) {
 			timeOp(b, backend, 64, c[0], c[1], func(p *trial.Builder, copies int) {
@@ -85,7 +85,7 @@ func medianTime(f func()) time.Duration {
 // attention for streams by tokens on one prompt, and a draft's chain and picks.
 // It uses a small prompt under the emulator, where it shows only that it runs.
 func BenchmarkStreams(b *testing.B) {
-	backend, prompt, vocab := New(testgpu.Device(b)), 131072, 166144
+	backend, prompt, vocab := fastest(b), 131072, 166144
 	kv := engine.KVShape{Heads: 8, HeadDim: 128, Groups: []engine.Group{{Layers: opCopies}}}
 	if !testgpu.Real() {
 		prompt, vocab, kv.Heads = 256, 100, 1

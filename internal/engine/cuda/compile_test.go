@@ -15,23 +15,30 @@ import (
 
 func TestKernelsCompileWithoutSpills(t *testing.T) {
 	compiler := must(nvidia.OpenCompiler([]string{filepath.Join(testgpu.Toolkit(t), "lib")}, 13000))
-	spills := regexp.MustCompile(`properties for (attend_\w+)\n.* (\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads`)
-	for _, arch := range []int{80, 90, 120} {
-		for _, kv := range []engine.KVShape{{HeadDim: 64}, {HeadDim: 128}, {HeadDim: 128, FP8: true}, {HeadDim: 256}, {HeadDim: 256, FP8: true}} {
-			t.Run(fmt.Sprintf("sm_%d/%d/%s", arch, kv.HeadDim, kv.DType()), func(t *testing.T) {
-				t.Parallel()
-				options := append(variantOf(kv, 256).options(arch), "--ptxas-options=-v", "--no-cache")
-				image, log, err := compiler.Compile("all.cu", sourceFiles(), options)
-				found := spills.FindAllStringSubmatch(log, -1)
-				if err != nil || len(image) == 0 || len(found) != kinds+1 || strings.Contains(log, "warning") {
-					t.Fatalf("%v\n%s", err, log)
+	spills := regexp.MustCompile(`properties for (attend_\w+|product|experts_\w+)\n.* (\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads`)
+	check := func(s source, kv engine.KVShape, kernels int) {
+		t.Run(fmt.Sprintf("%s/%d/%s", s.target, kv.HeadDim, kv.DType()), func(t *testing.T) {
+			t.Parallel()
+			image, log, err := compiler.Compile(s.file, sourceFiles(), append(s.options(), "--ptxas-options=-v", "--no-cache"))
+			found := spills.FindAllStringSubmatch(log, -1)
+			// The assembler reports a loss when it has to run warpgroup products one at a time.
+			if err != nil || len(image) == 0 || len(found) != kernels || strings.Contains(log, "warning") || strings.Contains(log, "Performance Loss") {
+				t.Fatalf("%v\n%s", err, log)
+			}
+			for _, f := range found {
+				if f[2]+f[3]+f[4] != "000" {
+					t.Errorf("%s keeps registers in memory: %s", f[1], f[0])
 				}
-				for _, f := range found {
-					if f[2]+f[3]+f[4] != "000" {
-						t.Errorf("%s keeps registers in memory: %s", f[1], f[0])
-					}
-				}
-			})
+			}
+		})
+	}
+	for _, kv := range []engine.KVShape{{HeadDim: 64}, {HeadDim: 128}, {HeadDim: 128, FP8: true}, {HeadDim: 256}, {HeadDim: 256, FP8: true}} {
+		v := variantOf(kv, 256)
+		for _, arch := range []int{80, 90, 120} {
+			check(mainSource(arch, v), kv, kinds+4)
+		}
+		if v.suitsHopper() {
+			check(hopperSource(v), kv, 1)
 		}
 	}
 }
@@ -47,17 +54,17 @@ func TestEveryVariantFitsTheSmallestCard(t *testing.T) {
 func TestADamagedCacheIsCompiledAgain(t *testing.T) {
 	compiler, dir := testgpu.Device(t).Host.Compiler, t.TempDir()
 	t.Setenv("XDG_CACHE_HOME", dir)
-	v := variantOf(engine.KVShape{HeadDim: 16}, 16)
-	image := must(cubin(compiler, 80, v))
+	s := mainSource(80, variantOf(engine.KVShape{HeadDim: 16}, 16))
+	image := must(s.cubin(compiler))
 	files := must(filepath.Glob(filepath.Join(dir, "*", "*.cubin")))
 	written := must(os.Stat(files[0])).ModTime()
-	if must(cubin(compiler, 80, v)); must(os.Stat(files[0])).ModTime() != written {
+	if must(s.cubin(compiler)); must(os.Stat(files[0])).ModTime() != written {
 		t.Error("the cached file was not used")
 	}
 	if err := os.Truncate(files[0], 1000); err != nil {
 		t.Fatal(err)
 	}
-	if again := must(cubin(compiler, 80, v)); len(again) != len(image) {
+	if again := must(s.cubin(compiler)); len(again) != len(image) {
 		t.Errorf("got %d bytes, want %d", len(again), len(image))
 	}
 }

@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -21,21 +22,45 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func TestEveryKernel(t *testing.T) {
-	b := New(testgpu.Device(t))
-	for _, c := range append(doctor.Kernels(b, doctor.Shapes...), doctor.Copies(b.Device())) {
-		if found, err := c.Run(); err != nil {
-			t.Errorf("%s: %v", c.Name, err)
-		} else {
-			t.Logf("%s: %s", c.Name, found)
-		}
-	}
+// fastest returns a backend with every fast path that the card can run. The emulator is then a Hopper card.
+func fastest(t testing.TB) *Backend {
+	testgpu.Emulate(t, "hopper")
+	return New(testgpu.Device(t)).With(AllPaths)
 }
 
-func TestLogitsMatchTheCPUAndTransformers(t *testing.T) {
+// onBothPaths runs a test on the plain twins, and on the fast paths.
+func onBothPaths(t *testing.T, test func(*testing.T, *Backend)) {
+	t.Run("plain", func(t *testing.T) { test(t, New(testgpu.Device(t)).With(0)) })
+	t.Run("fast", func(t *testing.T) { test(t, fastest(t)) })
+}
+
+func expectKernels(t *testing.T, shapes ...doctor.Shape) {
+	onBothPaths(t, func(t *testing.T, b *Backend) {
+		for _, c := range append(doctor.Kernels(b, shapes...), doctor.Copies(b.Device())) {
+			if found, err := c.Run(); err != nil {
+				t.Errorf("%s: %v", c.Name, err)
+			} else {
+				t.Logf("%s: %s", c.Name, found)
+			}
+		}
+	})
+}
+
+func TestEveryKernel(t *testing.T) { expectKernels(t, doctor.Shapes...) }
+
+// This is short enough to run under compute-sanitizer.
+func TestOneShapeOfEveryKernel(t *testing.T) {
+	if !testgpu.Real() {
+		t.Skip("needs a card")
+	}
+	expectKernels(t, doctor.Shapes[0])
+}
+
+func TestLogitsMatchTheCPUAndTransformers(t *testing.T) { onBothPaths(t, matchTheCPUAndTransformers) }
+
+func matchTheCPUAndTransformers(t *testing.T, b *Backend) {
 	// The last is the largest difference in one logit, and the others relative errors.
 	const tolerance, fp8Tolerance, fixtureTolerance = 0.04, 0.2, 0.15
-	b := New(testgpu.Device(t))
 	for _, name := range testmodel.Names {
 		m, ref := testmodel.Open(t, name)
 		for _, c := range []struct {
@@ -58,8 +83,9 @@ func TestLogitsMatchTheCPUAndTransformers(t *testing.T) {
 }
 
 // On a card this has Nanbeige's heads, many parts to merge, and pages beyond 4 GiB.
-func TestLogitsAtFullSize(t *testing.T) {
-	b := New(testgpu.Device(t))
+func TestLogitsAtFullSize(t *testing.T) { onBothPaths(t, matchTheCPUAtFullSize) }
+
+func matchTheCPUAtFullSize(t *testing.T, b *Backend) {
 	kv, length := engine.KVShape{Heads: 1, HeadDim: 128, Groups: []engine.Group{{Layers: 1}}}, 512
 	if testgpu.Real() {
 		kv.Heads, kv.Groups[0].Layers, length = 8, 160, 8192
@@ -77,6 +103,39 @@ func TestLogitsAtFullSize(t *testing.T) {
 	if d := trial.Distance(got, want); !(d <= 0.03) {
 		t.Errorf("relative error %v", d)
 	}
+}
+
+// Chunks end at the positions, so the last rows of each kernel are compared. The CPU
+// attends from those rows alone, since it would take hours over all of them.
+func TestLogitsAt128K(t *testing.T) {
+	length, chunk := 448, 128
+	if testgpu.Real() {
+		length, chunk = 131072, 8192
+	}
+	program := func(allRows bool) *engine.Program {
+		b := trial.NewBuilder(engine.KVShape{Heads: 1, HeadDim: 128, Groups: []engine.Group{{Layers: 1}}}, 256, 4096)
+		attend := b.Attention(6)
+		attend.Scale *= 2 // so that single keys still matter among so many
+		if !allRows {
+			return b.FinishWith(attend)
+		}
+		b.Emit(attend)
+		return b.Finish(attend.Out)
+	}
+	random, tokens := rand.New(rand.NewPCG(5, 6)), make([]int32, length)
+	for i := range tokens {
+		tokens[i] = random.Int32N(4096)
+	}
+	positions := []int{length / 2, length - 100, length - 92, length - 91, length - 1}
+	want := must(trial.Logits(must(cpu.New("auto", machine.Cores())), program(false), trial.Setup{PageSize: 256, Chunk: 512}, tokens, positions))
+	onBothPaths(t, func(t *testing.T, b *Backend) {
+		got := must(trial.Logits(b, program(true), trial.Setup{PageSize: 256, Chunk: chunk}, tokens, positions))
+		d := trial.Distance(got, want)
+		t.Logf("relative error %.4f after %d tokens", d, length)
+		if !(d <= 0.03) {
+			t.Error("that is over the tolerance")
+		}
+	})
 }
 
 // A graph is captured for one set of lengths and replayed for any others.
@@ -98,14 +157,14 @@ func TestGraphsServeSequencesOfAnyLength(t *testing.T) {
 		}
 		return logits
 	}
-	if d := trial.Distance(run(New(testgpu.Device(t))), run(must(cpu.New("portable", 1)))); !(d <= 0.04) {
+	if d := trial.Distance(run(fastest(t)), run(must(cpu.New("portable", 1)))); !(d <= 0.04) {
 		t.Errorf("relative error %v", d)
 	}
 }
 
 func TestPenaltiesSurviveLosingTheirSlot(t *testing.T) {
 	m, _ := testmodel.Open(t, "llama")
-	rig := must(trial.New(New(testgpu.Device(t)), m.Program, engine.Limits{PageSize: 64, Tokens: 2, Seqs: 2, Context: 64}))
+	rig := must(trial.New(fastest(t), m.Program, engine.Limits{PageSize: 64, Tokens: 2, Seqs: 2, Context: 64}))
 	defer rig.Close()
 	var requests []*sample.Request
 	for i := range int32(3) {
@@ -126,4 +185,6 @@ func TestPenaltiesSurviveLosingTheirSlot(t *testing.T) {
 	}
 }
 
-func TestFP8RoundsAsTheFormatDefines(t *testing.T) { testmodel.ExpectE4M3(t, New(testgpu.Device(t))) }
+func TestFP8RoundsAsTheFormatDefines(t *testing.T) {
+	onBothPaths(t, func(t *testing.T, b *Backend) { testmodel.ExpectE4M3(t, b) })
+}

@@ -14,20 +14,24 @@ import (
 
 // lowerDraft unrolls the chain, so that a whole pass is queued at once. The chain
 // works on a copy of its position's rows, since products need dense ones.
-func (r *runner) lowerDraft(d *engine.Draft) *pass {
+func (r *runner) lowerDraft(d *engine.Draft) (*pass, error) {
 	l := r.newLowering(d.Ops, [2]int{allRows: r.limits.Drafts, sampledRows: min(r.limits.Seqs, r.limits.Drafts/d.Block)})
 	// Logits are the largest value by far. They are as wide as the program's, and no step
 	// is queued beside a draft, so one buffer serves both.
 	l.values[d.Logits] = r.target.logits
-	l.lower(d.Ops)
+	if err := l.lower(d.Ops); err != nil {
+		return nil, err
+	}
 
 	block := l.values
-	l.phase, l.values = sampledRows, map[*engine.Value]value{}
+	l.startSampledPhase()
 	logits, confidence := l.value(d.Logits), value{}
 	if d.Confidence != nil {
 		confidence = l.value(d.Confidence)
 	}
-	l.lower(d.Chain)
+	if err := l.lower(d.Chain); err != nil {
+		return nil, err
+	}
 	l.pick(logits)
 	chain := l.launches[sampledRows]
 	l.launches[sampledRows] = nil
@@ -48,12 +52,15 @@ func (r *runner) lowerDraft(d *engine.Draft) *pass {
 			})
 		})
 	}
-	return l.pass
+	return l.pass, nil
 }
 
 func (r *runner) Draft(kv device.Buffer, batch []engine.Seq) ([]engine.Guess, error) {
 	pool := kv.(*gpu.Buffer)
 	if err := r.limits.CheckDraft(&r.layout, r.draft, batch, pool.Size/r.layout.BlockBytes()); err != nil {
+		return nil, err
+	}
+	if err := r.usePool(pool); err != nil {
 		return nil, err
 	}
 	keepsLogits := slices.ContainsFunc(batch, func(s engine.Seq) bool { return s.Logits != nil })

@@ -4,22 +4,12 @@ package cuda
 import "C"
 
 import (
-	"bytes"
-	"crypto/sha256"
-	"embed"
 	"errors"
 	"fmt"
-	"io/fs"
-	"log/slog"
-	"os"
-	"path/filepath"
 
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/nvidia"
 )
-
-//go:embed kernels
-var sources embed.FS
 
 const (
 	warp = 32
@@ -73,10 +63,21 @@ func (v variant) block(kind int) (threads, queries, sharedBytes int) {
 	return threads, queries, sharedBytes
 }
 
-func (v variant) options(arch int) []string {
+// suitsHopper reports whether attend_hopper.cu can read such pages.
+func (v variant) suitsHopper() bool {
+	return !v.fp8 && v.keys == C.BOX && (v.dim == C.BOX || v.dim == 2*C.BOX)
+}
+
+func (v variant) hopperSharedBytes() int {
+	return 2*C.HOPPER_STAGES*C.HOPPER_KEYS*2*v.dim + C.HOPPER_BARRIER_BYTES
+}
+
+// fewRowsSharedBytes is the shared memory of a block of few_rows.cuh.
+func fewRowsSharedBytes(rows int) int { return C.PRODUCT_STAGES * (C.STRIP + rows) * C.SLAB_PITCH }
+
+func (v variant) defines(arch int) []string {
 	return []string{
-		fmt.Sprint("--gpu-architecture=sm_", arch), "--std=c++17",
-		fmt.Sprint("-DDIM=", v.dim), fmt.Sprint("-DFP8=", flag(v.fp8)),
+		fmt.Sprint("-DARCH=", arch), fmt.Sprint("-DDIM=", v.dim), fmt.Sprint("-DFP8=", flag(v.fp8)),
 		fmt.Sprint("-DKEYS=", v.keys), fmt.Sprint("-DBLOCK_WARPS=", blockWarps),
 		fmt.Sprint("-DPREFILL_BANDS=", v.bands), fmt.Sprint("-DVERIFY_BLOCKS=", v.verifyBlocks),
 	}
@@ -89,73 +90,89 @@ func flag(b bool) C.int {
 	return 0
 }
 
-func sourceFiles() map[string]string {
-	files := map[string]string{}
-	entries, _ := sources.ReadDir("kernels")
-	for _, e := range entries {
-		text, _ := fs.ReadFile(sources, "kernels/"+e.Name())
-		files[e.Name()] = string(text)
-	}
-	return files
-}
-
-// cubin compiles the kernels, unless the user's cache folder has them. A cached
-// file ends in its own digest, since the driver trusts what it is given.
-func cubin(compiler *nvidia.Compiler, arch int, v variant) ([]byte, error) {
-	files, options := sourceFiles(), v.options(arch)
-	cache, noCache := os.UserCacheDir()
-	name := sha256.Sum256(fmt.Append(nil, files, options, compiler.Version, compiler.Path()))
-	path := filepath.Join(cache, "terrace-kernels", fmt.Sprintf("%x.cubin", name[:16]))
-	if b, err := os.ReadFile(path); noCache == nil && err == nil && len(b) > sha256.Size {
-		image := b[:len(b)-sha256.Size]
-		if sum := sha256.Sum256(image); bytes.HasSuffix(b, sum[:]) {
-			return image, nil
-		}
-	}
-	slog.Info("compiling the GPU kernels", "arch", fmt.Sprint("sm_", arch), "head_dim", v.dim, "fp8", v.fp8)
-	image, _, err := compiler.Compile("all.cu", files, options)
-	if err != nil {
-		return nil, fmt.Errorf("NVRTC %s cannot compile for sm_%d (sm_100 and later need 12.8 or newer): %w", nvidia.VersionText(compiler.Version), arch, err)
-	}
-	if err = noCache; err == nil {
-		// Nodes that start together write the same bytes, and a torn file fails its digest.
-		sum := sha256.Sum256(image)
-		err = errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, append(image, sum[:]...), 0o600))
-	}
-	if err != nil {
-		slog.Warn("cannot cache the GPU kernels, so each start compiles them", "error", err)
-	}
-	return image, nil
-}
-
-// kernels is the loaded module.
+// kernels is the loaded modules.
 type kernels struct {
 	embed, norm, cast, bias, gate, gather, copy nvidia.Kernel
 	sample, countPicks, advance, noteGuess      nvidia.Kernel
 	angles, writeKV, merge, smallMerge          nvidia.Kernel
+	product, route, group, combine              nvidia.Kernel
+	fewExperts, manyExperts                     nvidia.Kernel
 	attend                                      [kinds]nvidia.Kernel
+	// hopper is loaded only with HopperAttention.
+	hopper nvidia.Kernel
 }
 
-func findKernels(m *nvidia.Module, v variant) (k kernels, err error) {
+func findKernels(m *nvidia.Module, v variant, early bool) (k kernels, err error) {
 	find := func(name string, threads, sharedBytes int) nvidia.Kernel {
 		kernel, failure := m.Kernel(name, threads, sharedBytes)
+		kernel.Early = early
 		err = errors.Join(err, failure)
 		return kernel
 	}
-	k.embed, k.bias = find("embed", C.ROW_THREADS, 0), find("add_bias", C.ROW_THREADS, 0)
-	k.gate, k.gather = find("gate", C.ROW_THREADS, 0), find("gather", C.ROW_THREADS, 0)
-	k.angles, k.writeKV = find("angles", C.ROW_THREADS, 0), find("write_kv", C.ROW_THREADS, 0)
-	k.norm, k.advance = find("rms_norm", C.ROW_THREADS, C.REDUCE_BYTES), find("advance", warp, 0)
-	merge := func(threads int) nvidia.Kernel {
-		return find("attend_merge", threads, C.REDUCE_BYTES+C.ROW_THREADS/warp*v.dim*4)
-	}
-	k.merge, k.smallMerge = merge(C.ROW_THREADS), merge(2*warp)
-	k.cast, k.copy = find("cast", C.ROW_THREADS, 0), find("copy_words", C.ROW_THREADS, 0)
-	k.countPicks, k.noteGuess = find("count_picks", warp, 0), find("note_guess", warp, 0)
+	k.embed = find("embed", C.ROW_THREADS, 0)
+	// A pass starts with an embedding. Since that never starts early, the step's input
+	// is in place for all the kernels that do.
+	k.embed.Early = false
+	k.norm = find("rms_norm", C.ROW_THREADS, C.REDUCE_BYTES)
+	k.cast = find("cast", C.ROW_THREADS, 0)
+	k.bias = find("add_bias", C.ROW_THREADS, 0)
+	k.gate = find("gate", C.ROW_THREADS, 0)
+	k.gather = find("gather", C.ROW_THREADS, 0)
+	k.copy = find("copy_words", C.ROW_THREADS, 0)
+
 	k.sample = find("sample", C.SAMPLE_THREADS, C.REDUCE_BYTES+4)
+	k.countPicks = find("count_picks", warp, 0)
+	k.advance = find("advance", warp, 0)
+	k.noteGuess = find("note_guess", warp, 0)
+
+	k.product = find("product", C.PRODUCT_THREADS, fewRowsSharedBytes(C.FEW_ROWS))
+	k.route = find("route", C.ROW_THREADS, 0)
+	k.group = find("group_choices", C.GROUP_THREADS, 2*C.GROUP_THREADS*4)
+	k.fewExperts = find("experts_few", C.PRODUCT_THREADS, fewRowsSharedBytes(C.FEW_ROWS))
+	k.manyExperts = find("experts_many", C.PRODUCT_THREADS, C.MANY_STAGES*2*C.MANY_ROWS*C.MANY_PITCH)
+	k.combine = find("combine_experts", C.ROW_THREADS, 0)
+
+	k.angles = find("angles", C.ROW_THREADS, 0)
+	k.writeKV = find("write_kv", C.ROW_THREADS, 0)
 	for kind, name := range [...]string{decode: "attend_decode", verify: "attend_verify", prefill: "attend_prefill"} {
 		threads, _, sharedBytes := v.block(kind)
 		k.attend[kind] = find(name, threads, sharedBytes)
 	}
+	merge := func(threads int) nvidia.Kernel {
+		return find("attend_merge", threads, C.REDUCE_BYTES+threads/warp*v.dim*4)
+	}
+	k.merge = merge(C.MERGE_THREADS)
+	k.smallMerge = merge(2 * warp)
 	return k, err
+}
+
+// loadKernels loads the modules that the runner's paths need.
+func (r *runner) loadKernels(compiler *nvidia.Compiler) error {
+	load := func(s source) (*nvidia.Module, error) {
+		image, err := s.cubin(compiler)
+		if err != nil {
+			return nil, err
+		}
+		module, err := r.context.Load(image)
+		if err != nil {
+			return nil, err
+		}
+		r.closers = append(r.closers, module.Close)
+		return module, nil
+	}
+	module, err := load(mainSource(r.card.Arch, r.variant))
+	if err != nil {
+		return err
+	}
+	r.kernels, err = findKernels(module, r.variant, r.paths.Has(EarlyLaunches))
+	if err != nil || !r.paths.Has(HopperAttention) {
+		return err
+	}
+	module, err = load(hopperSource(r.variant))
+	if err != nil {
+		return err
+	}
+	r.kernels.hopper, err = module.Kernel("attend_hopper", C.HOPPER_THREADS, r.variant.hopperSharedBytes())
+	r.kernels.hopper.Early = r.paths.Has(EarlyLaunches)
+	return err
 }

@@ -4,12 +4,10 @@ package cuda
 import "C"
 
 import (
-	"math"
-	"slices"
+	"fmt"
 
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/gpu"
-	"github.com/terrace-kv/terrace/internal/nvidia"
 )
 
 // launch queues one operation over the rows of a phase.
@@ -40,18 +38,28 @@ type lowering struct {
 	phase  int
 	values map[*engine.Value]value
 	angles map[*engine.Rope]address
-	// products holds a gated layer's product, by its width.
-	products map[int]*engine.Value
+	// scratch has the phase's buffers that no operation's result stays in.
+	scratch map[scratchKey]address
 	// WriteKV reads its input in BF16 and adds that product's bias itself. Its
 	// queries have padded heads.
 	isQKV, isQ map[*engine.Value]bool
 	qkvBias    address
+
+	// taken says that the last product also does the next operation when rows are few.
+	taken bool
+	// unscaled is the norm whose scale that leaves to the product after it.
+	unscaled C.struct_split_norm
+}
+
+type scratchKey struct {
+	purpose any
+	bytes   int
 }
 
 func (r *runner) newLowering(ops []engine.Op, rows [2]int) *lowering {
 	l := &lowering{
 		runner: r, values: map[*engine.Value]value{}, angles: map[*engine.Rope]address{},
-		products: map[int]*engine.Value{}, isQKV: map[*engine.Value]bool{}, isQ: map[*engine.Value]bool{},
+		scratch: map[scratchKey]address{}, isQKV: map[*engine.Value]bool{}, isQ: map[*engine.Value]bool{},
 	}
 	heads := r.layout.Heads
 	for _, op := range ops {
@@ -61,23 +69,25 @@ func (r *runner) newLowering(ops []engine.Op, rows [2]int) *lowering {
 			}
 		}
 	}
-	l.pass = &pass{rows: rows, attention: newAttention(heads, r.layout.Heads, r.variant, r.card)}
+	l.pass = &pass{rows: rows, attention: newAttention(heads, r.layout.Heads, r.variant, r.card, r.paths)}
 	return l
 }
 
-func (r *runner) lowerProgram(p *engine.Program) *pass {
+func (r *runner) lowerProgram(p *engine.Program) (*pass, error) {
 	l := r.newLowering(p.Ops, [2]int{allRows: r.limits.Tokens, sampledRows: r.mostPicks()})
-	l.lower(p.Ops)
+	if err := l.lower(p.Ops); err != nil {
+		return nil, err
+	}
 	l.logits = l.value(p.Logits)
 	l.pick(l.logits)
 	l.emit(func(s *step, p *phase) {
 		r.queue.Launch(r.kernels.countPicks, [3]int{p.count}, r.sampler.args(s, r.target.logits))
 	})
-	return l.pass
+	return l.pass, nil
 }
 
-func (l *lowering) lower(ops []engine.Op) {
-	for _, op := range ops {
+func (l *lowering) lower(ops []engine.Op) error {
+	for i, op := range ops {
 		switch op := op.(type) {
 		case engine.Embed:
 			l.embed(op)
@@ -86,20 +96,43 @@ func (l *lowering) lower(ops []engine.Op) {
 		case engine.Cast:
 			l.cast(op)
 		case engine.Linear:
-			l.linear(op)
+			l.linear(op, ops[i+1:])
 		case engine.Gated:
 			l.gated(op)
+		case engine.Experts:
+			if err := l.experts(op); err != nil {
+				return err
+			}
 		case engine.WriteKV:
 			l.writeKV(op)
 		case engine.Attend:
 			l.attend(op)
 		case engine.Select:
 			l.gather(op)
+		default:
+			return fmt.Errorf("cannot run the operation %T", op)
 		}
 	}
+	return nil
 }
 
 func (l *lowering) emit(f launch) { l.launches[l.phase] = append(l.launches[l.phase], f) }
+
+// startSampledPhase moves on to the sampled rows, whose values are all new.
+func (l *lowering) startSampledPhase() {
+	l.phase = sampledRows
+	l.values = map[*engine.Value]value{}
+	l.scratch = map[scratchKey]address{}
+}
+
+// temporary returns a buffer that all layers use for one purpose.
+func (l *lowering) temporary(purpose any, bytes int) address {
+	key := scratchKey{purpose, bytes}
+	if _, ok := l.scratch[key]; !ok {
+		l.scratch[key] = l.memory.take(bytes)
+	}
+	return l.scratch[key]
+}
 
 func (l *lowering) value(v *engine.Value) value {
 	out, ok := l.values[v]
@@ -146,7 +179,7 @@ func (l *lowering) norm(op engine.Norm) {
 	} else if op.Add {
 		args.mode = C.NORM_ADD
 	}
-	l.emit(func(_ *step, p *phase) { r.queue.Launch(r.kernels.norm, [3]int{p.count}, &args) })
+	l.emitUnlessTaken(func(_ *step, p *phase) { r.queue.Launch(r.kernels.norm, [3]int{p.count}, &args) })
 }
 
 func (l *lowering) cast(op engine.Cast) {
@@ -155,116 +188,10 @@ func (l *lowering) cast(op engine.Cast) {
 	l.emit(func(_ *step, p *phase) { r.queue.Launch(r.kernels.cast, [3]int{p.count}, &args) })
 }
 
-func (l *lowering) product(out, in value, w address, add bool) {
-	r := l.runner
-	l.emit(func(_ *step, p *phase) {
-		shape := nvidia.Shape{Rows: p.count, Cols: out.stride, Inner: in.stride, Wide: out.element == 4}
-		r.multiplier.Multiply(shape, raw(out.at), raw(in.at), raw(w), add)
-	})
-}
-
-func (l *lowering) linear(op engine.Linear) {
-	r, out, bias := l.runner, l.value(op.Out), l.memory.floats(op.Bias, 1)
-	l.product(out, l.value(op.In), l.weight(op.W, 1), op.Add)
-	if l.isQKV[op.Out] {
-		l.qkvBias = bias
-	} else if op.Bias != nil {
-		args := C.struct_bias_args{out: out.at, bias: bias, stride: C.int(out.stride)}
-		l.emit(func(_ *step, p *phase) { r.queue.Launch(r.kernels.bias, [3]int{p.count}, &args) })
-	}
-}
-
-func (l *lowering) gated(op engine.Gated) {
-	r, out := l.runner, l.value(op.Out)
-	if l.products[out.stride] == nil {
-		l.products[out.stride] = &engine.Value{Width: 2 * out.stride, Operand: true}
-	}
-	both := l.value(l.products[out.stride])
-	l.product(both, l.value(op.In), l.weight(op.W, 2), false)
-	args := C.struct_gate_args{
-		out: out.at, in: both.at, bias: l.memory.floats(op.Bias, 2), stride: C.int(out.stride), gelu: flag(op.Act == engine.GELUTanh),
-	}
-	l.emit(func(_ *step, p *phase) {
-		r.queue.Launch(r.kernels.gate, [3]int{p.count, ceilDiv(out.stride, 8*C.ROW_THREADS)}, &args)
-	})
-}
-
-// rope returns the step's cosines and sines, which are computed once, before
-// the first layer that needs them.
-func (l *lowering) rope(rope *engine.Rope) address {
-	if _, ok := l.angles[rope]; !ok {
-		r, half := l.runner, len(rope.InvFreq)
-		args := C.struct_angles_args{
-			out: l.memory.take(l.rows[allRows] * half * 8), frequencies: l.memory.floats(rope.InvFreq, 1), half: C.int(half), scale: C.float(rope.Scale),
-		}
-		l.angles[rope] = args.out
-		l.emit(func(_ *step, p *phase) {
-			args.rows = p.rows
-			r.queue.Launch(r.kernels.angles, [3]int{p.count}, &args)
-		})
-	}
-	return l.angles[rope]
-}
-
-func (r *runner) pages(s *step, slot engine.Slot) C.struct_pages {
-	l := &r.layout
-	return C.struct_pages{
-		layer: s.kv + address(slot.Layer%l.BlockLayers*l.LayerBytes), blocks: s.blocks, block_bytes: C.longlong(l.BlockBytes()),
-		group: C.int(slot.Group), page_size: C.int(l.PageSize), page_blocks: C.int(l.PageBlocks(slot.Group)), block: C.int(slot.Layer / l.BlockLayers),
-	}
-}
-
-func (l *lowering) writeKV(op engine.WriteKV) {
-	r, qkv, q, heads := l.runner, l.value(op.QKV), value{}, 0
-	if op.Q != nil {
-		q, heads = l.value(op.Q), l.attention.heads
-	}
-	args := C.struct_write_kv_args{
-		q: q.at, qkv: qkv.at, bias: l.qkvBias, q_norm: l.memory.floats(op.QNorm, 1), k_norm: l.memory.floats(op.KNorm, 1),
-		angles: l.rope(op.Rope), qkv_stride: C.int(qkv.stride), eps: C.float(op.Eps),
-		heads: C.int(heads), kv_heads: C.int(l.layout.Heads), head_dim: C.int(l.layout.HeadDim),
-	}
-	l.emit(func(s *step, p *phase) {
-		args.pages, args.rows = r.pages(s, op.Slot), p.rows
-		r.queue.Launch(r.kernels.writeKV, [3]int{p.count, ceilDiv(heads+2*r.layout.Heads, C.ROW_THREADS/warp)}, &args)
-	})
-}
-
-func (l *lowering) attend(op engine.Attend) {
-	r, out, views := l.runner, l.value(op.Out), &l.views[l.phase]
-	v := view{window: op.Window, whole: op.Whole, shares: op.Slot.Group == 0 && op.Window == 0}
-	if !slices.Contains(*views, v) {
-		*views = append(*views, v)
-	}
-	index := slices.Index(*views, v)
-	args := C.struct_attend_args{
-		out: out.at, q: l.value(op.Q).at, out_stride: C.int(out.stride), window: C.int(op.Window),
-		heads: C.int(l.attention.heads), kv_heads: C.int(l.layout.Heads), head_dim: C.int(l.layout.HeadDim), scale: C.float(op.Scale * math.Log2E),
-	}
-	l.emit(func(s *step, p *phase) {
-		w := p.work[index]
-		args.pages, args.rows, args.partials, args.items = r.pages(s, op.Slot), p.rows, r.partials, w.items
-		for kind, count := range w.counts {
-			if count > 0 {
-				r.queue.Launch(r.kernels.attend[kind], [3]int{count, r.layout.Heads}, &args)
-			}
-			args.items += address(count * sizeOf[C.struct_item]())
-		}
-		// Many queries have few parts each, and would leave most of a large block idle.
-		merge := r.kernels.merge
-		if w.joinCount*r.layout.Heads > 64*r.card.Processors {
-			merge = r.kernels.smallMerge
-		}
-		if args.items, args.joins = w.items, w.joins; w.joinCount > 0 {
-			r.queue.Launch(merge, [3]int{w.joinCount, r.layout.Heads}, &args)
-		}
-	})
-}
-
-// gather starts the phase of sampled rows, whose values are all new.
+// gather carries values over to the phase of sampled rows.
 func (l *lowering) gather(op engine.Select) {
 	r, before := l.runner, l.values
-	l.phase, l.values = sampledRows, map[*engine.Value]value{}
+	l.startSampledPhase()
 	for _, v := range op.Values {
 		some, all := l.value(v), before[v]
 		l.emit(func(s *step, _ *phase) { r.moveRows(s, some, all, 0, false) })

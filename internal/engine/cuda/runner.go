@@ -31,6 +31,7 @@ type runner struct {
 	limits  engine.Limits
 	variant variant
 	card    nvidia.Card
+	paths   Paths
 	vocab   int
 	draft   *engine.Draft
 
@@ -43,11 +44,16 @@ type runner struct {
 	input               input
 	blocks              []int32
 
+	context    *nvidia.Context
 	queue      *nvidia.Stream
 	kernels    kernels
 	multiplier *nvidia.Multiplier
 	graphs     graphs
 	closers    []func()
+
+	// pool is the pages of the last step, and poolMap describes them for HopperAttention.
+	pool    gpu.Buffer
+	poolMap [16]C.ulonglong
 
 	last    *step
 	sampled []engine.Seq           // of the last step
@@ -57,54 +63,57 @@ type runner struct {
 	pending []queued
 }
 
-func (b *Backend) newRunner(p *engine.Program, l engine.Limits) *runner {
+func (b *Backend) newRunner(p *engine.Program, l engine.Limits, paths Paths) *runner {
 	return &runner{
 		layout: p.KV.Layout(l.PageSize), limits: l, variant: variantOf(p.KV, l.PageSize), card: b.gpu.Card,
-		vocab: p.Logits.Width, draft: p.Draft, weights: map[*engine.Matrix]address{},
+		paths: paths, vocab: p.Logits.Width, draft: p.Draft, weights: map[*engine.Matrix]address{},
 	}
 }
 
 func (r *runner) mostPicks() int { return r.limits.Seqs + r.limits.Drafts }
 
-// build takes all the card's memory that the runner needs.
-func (r *runner) build(p *engine.Program) {
-	r.target = r.lowerProgram(p)
+// build takes all the card's memory that the runner needs. It fails if the program
+// has an operation that the kernels cannot run.
+func (r *runner) build(p *engine.Program) (err error) {
+	r.target, err = r.lowerProgram(p)
+	if err != nil {
+		return err
+	}
 	slots := r.target.attention.mostSlots(r.mostPicks())
-	if r.input.size = r.inputBytes(r.target); p.Draft != nil && r.limits.Drafts >= p.Draft.Block {
-		r.drafter = r.lowerDraft(p.Draft)
-		slots, r.input.size = max(slots, r.drafter.attention.mostSlots(r.limits.Drafts)), max(r.input.size, r.inputBytes(r.drafter))
+	r.input.size = r.inputBytes(r.target)
+	if p.Draft != nil && r.limits.Drafts >= p.Draft.Block {
+		r.drafter, err = r.lowerDraft(p.Draft)
+		if err != nil {
+			return err
+		}
+		slots = max(slots, r.drafter.attention.mostSlots(r.limits.Drafts))
+		r.input.size = max(r.input.size, r.inputBytes(r.drafter))
 	}
 	r.partials = r.memory.take(slots * r.layout.Heads * (r.variant.dim + 2) * 4)
 	r.workspace, r.input.at = r.memory.take(nvidia.WorkspaceBytes), r.memory.take(r.input.size)
 	r.sampler = newSampler(&r.memory, r.limits.Seqs, r.mostPicks(), r.vocab, r.card)
+	return nil
 }
 
 func (r *runner) open(d *gpu.Device, p *engine.Program) error {
-	image, err := cubin(d.Host.Compiler, d.Arch, r.variant)
-	if err != nil {
-		return err
-	}
 	context, err := d.Context()
 	if err != nil {
 		return err
 	}
-	module, err := context.Load(image)
-	if err != nil {
+	r.context = context
+	if err := r.loadKernels(d.Host.Compiler); err != nil {
 		return err
 	}
-	r.closers = append(r.closers, module.Close, r.memory.free)
-	if r.kernels, err = findKernels(module, r.variant); err != nil {
-		return err
-	}
+	r.closers = append(r.closers, r.memory.free)
 	stream, err := d.NewStream()
 	if err != nil {
 		return err
 	}
 	r.memory.gpu, r.memory.stream = d, stream.(*gpu.Stream)
 	r.queue, r.closers = r.memory.stream.Queue, append(r.closers, stream.Close)
-	r.build(p)
+	err = r.build(p)
 	r.memory.host = nil
-	if err := errors.Join(r.memory.err, stream.Record().Wait()); err != nil {
+	if err := errors.Join(err, r.memory.err, stream.Record().Wait()); err != nil {
 		return err
 	}
 
@@ -147,8 +156,29 @@ func (r *runner) Start(kv device.Buffer, batch []engine.Seq) error {
 	if err := r.limits.CheckStep(&r.layout, batch, pool.Size/r.layout.BlockBytes(), r.vocab); err != nil {
 		return err
 	}
+	if err := r.usePool(pool); err != nil {
+		return err
+	}
 	r.last, r.sampled = r.prepare(&step{kv: addressOf(pool)}, batch)
 	r.run()
+	return nil
+}
+
+// usePool prepares for steps whose pages are in this buffer.
+func (r *runner) usePool(pool *gpu.Buffer) error {
+	if *pool == r.pool || !r.paths.Has(HopperAttention) {
+		return nil
+	}
+	description, err := r.context.TensorMap(pool.Address, pool.Size/(2*r.variant.dim), r.variant.dim, C.BOX)
+	if err != nil {
+		return fmt.Errorf("%w: %w", engine.ErrDevice, err)
+	}
+	// Graphs hold the old description.
+	r.graphs.kept.Purge()
+	r.pool = *pool
+	for i, word := range description {
+		r.poolMap[i] = C.ulonglong(word)
+	}
 	return nil
 }
 

@@ -17,7 +17,7 @@ import (
 
 // sideBySide returns the same streams on the card and on the CPU.
 func sideBySide(t *testing.T, p *engine.Program, pageSize int, shared ...int) (card, host *trial.Streams) {
-	card = must(trial.NewStreams(New(testgpu.Device(t)), p, pageSize, shared))
+	card = must(trial.NewStreams(fastest(t), p, pageSize, shared))
 	t.Cleanup(card.Close)
 	host = must(trial.NewStreams(must(cpu.New("portable", 1)), p, pageSize, shared))
 	t.Cleanup(host.Close)
@@ -154,7 +154,7 @@ func TestGuessesNeedNoLogitsOrConfidence(t *testing.T) {
 // The biases and the penalty make a reply of 0, 1, 0, 2, 1, 0, 3, 2, 1, 0, 3.
 func TestPenaltiesCountOnlyAcceptedDrafts(t *testing.T) {
 	b := trial.NewBuilder(smallKV(false), 32, 100)
-	rig := must(trial.New(New(testgpu.Device(t)), b.Finish(b.Normed), engine.Limits{PageSize: 64, Tokens: 5, Seqs: 1, Context: 64, Drafts: 4}))
+	rig := must(trial.New(fastest(t), b.Finish(b.Normed), engine.Limits{PageSize: 64, Tokens: 5, Seqs: 1, Context: 64, Drafts: 4}))
 	defer rig.Close()
 	seq, sampler := &rig.Seqs[0], &rig.Runner.(*runner).sampler
 	seq.Tokens = []int32{9}

@@ -16,6 +16,7 @@ type Builder struct {
 	program engine.Program
 	random  *rand.Rand
 	vocab   int
+	layer   *layerValues
 }
 
 // NewBuilder starts a program.

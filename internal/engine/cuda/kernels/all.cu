@@ -1,7 +1,16 @@
-// The one module that a node compiles.
+// The module that every node compiles. A file may use what is above it.
 #include "common.cuh"
 
-#include "attend.cu"
 #include "rows.cu"
 #include "sample.cu"
 #include "write_kv.cu"
+
+#include "few_rows.cuh"
+#include "experts.cu"
+#include "product.cu"
+#include "route.cu"
+
+#include "items.cuh"
+#include "softmax.cuh"
+#include "attend.cu"
+#include "merge.cu"

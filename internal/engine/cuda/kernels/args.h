@@ -5,13 +5,15 @@
 
 #ifdef __cplusplus
 #define PTR(type) type*
+#define ALIGNED(bytes) alignas(bytes)
 #else
 #define PTR(type) unsigned long long
+#define ALIGNED(bytes)
 #endif
 
 // Rows of values are padded with zeros to a multiple of STRIP elements, and a
 // page holds a multiple of STRIP tokens.
-enum { STRIP = 16, ROW_THREADS = 256, SAMPLE_THREADS = 1024, REDUCE_BYTES = 256, MAX_ALTERNATIVES = 64 };
+enum { STRIP = 16, ROW_THREADS = 256, MERGE_THREADS = 512, SAMPLE_THREADS = 1024, REDUCE_BYTES = 256, MAX_ALTERNATIVES = 64 };
 
 typedef unsigned short bf16;
 
@@ -97,6 +99,83 @@ struct write_kv_args {
 	float eps;
 };
 
+// A block of a fused product takes STRIP rows of a weight and up to FEW_ROWS of a
+// step, SLAB columns at a time, through PRODUCT_STAGES buffers. SLAB_PITCH is the
+// bytes of such a row in shared memory.
+enum { FEW_ROWS = 16, PRODUCT_THREADS = 128, SLAB = 256, SLAB_PITCH = 2 * SLAB + 16, PRODUCT_STAGES = 6 };
+
+// What a fused product does with its sums.
+enum { PRODUCT_TO_FLOAT, PRODUCT_TO_BF16, PRODUCT_ADD, PRODUCT_GATE, PRODUCT_WRITE_KV };
+
+// A norm that two products share. The first writes its sums times `weight` to `out`,
+// and each of its blocks leaves their squares. The second scales its own sums.
+struct split_norm {
+	PTR(bf16) out;
+	PTR(const float) weight;
+	PTR(float) squares; // [row][block], or null for no norm
+	int blocks;         // padded to a multiple of four
+	int width;
+	float eps;
+};
+
+struct product_args {
+	PTR(void) out;
+	PTR(const bf16) in;
+	PTR(const bf16) w;
+	PTR(const float) bias; // may be null
+	struct split_norm before, after;
+	struct write_kv_args kv;
+	int count, inner, out_stride;
+	// A thread ends with the sums of two rows of the weight that are this far apart.
+	int gap;
+	int mode, gelu;
+};
+
+// A block of many rows takes MANY_ROWS of an expert's weight and of its tokens,
+// MANY_SLAB columns at a time, through MANY_STAGES buffers.
+enum { MANY_ROWS = 128, MANY_SLAB = 32, MANY_PITCH = 2 * MANY_SLAB + 16, MANY_STAGES = 4, GROUP_THREADS = 1024 };
+
+// One of a token's experts. Token t has choices t * active and on.
+struct expert_choice {
+	int expert;
+	float weight;
+};
+
+// Choices of one expert that are neighbours in `order`. It is unused if count is zero.
+struct expert_tile {
+	int expert, first, count;
+};
+
+struct route_args {
+	PTR(struct expert_choice) choices;
+	PTR(float) shares; // what each token's weights are multiplied by
+	PTR(int) order;    // the choices, by expert
+	PTR(struct expert_tile) tiles;
+	PTR(const float) logits;
+	int count, stride, experts, active, normalize;
+	int tile_rows, tile_count;
+	int routed; // whether `route` has run, or grouping has to do that first
+};
+
+// With `gated`, the input has a row for each token and the output one for each entry
+// of `order`. Without, the input has those rows and the output one for each choice.
+struct expert_args {
+	PTR(bf16) out;
+	PTR(const bf16) in;
+	PTR(const bf16) w;
+	PTR(const int) order;
+	PTR(const struct expert_tile) tiles;
+	int inner, out_stride, active, gated, gelu;
+};
+
+struct combine_args {
+	PTR(float) out;
+	PTR(const bf16) results;
+	PTR(const struct expert_choice) choices;
+	PTR(const float) shares;
+	int stride, active;
+};
+
 // A query is a token and one of the heads that share a KV head. An item is some
 // neighbouring queries, and one part of a range of keys. The queries are those of
 // one sequence, or of several that have the same pages in that range.
@@ -129,6 +208,18 @@ struct attend_args {
 	PTR(float) partials;
 	int out_stride, heads, kv_heads, head_dim, window;
 	float scale; // for scores in base 2
+};
+
+// A block of Hopper's attention has three warpgroups. It reads HOPPER_KEYS positions
+// at a time, in boxes of BOX positions by BOX elements, through HOPPER_STAGES buffers.
+enum { HOPPER_THREADS = 384, HOPPER_KEYS = 128, BOX = 64, HOPPER_STAGES = 3, HOPPER_BARRIER_BYTES = 256 };
+
+struct hopper_args {
+	// The driver's description of the pool, with a row for each key and each value.
+	ALIGNED(128) unsigned long long map[16];
+	struct attend_args attend;
+	PTR(const char) pool;
+	char padding[8]; // to the size that the alignment gives
 };
 
 // What a sequence has made of one token so far.

@@ -1,19 +1,37 @@
 // What all kernels share. They need no CUDA header, so NVRTC alone compiles them.
 //
-// The host defines DIM, a head's padded width, and FP8 if pages hold e4m3.
+// The host defines DIM, a head's padded width; FP8, if pages hold e4m3; and ARCH,
+// the card's compute capability.
 
-#ifndef KERNEL
-#define KERNEL(name, args, ...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__) name(const args a)
-#endif
 #define DEVICE static __device__ __forceinline__
+
+// A kernel may start before the one ahead of it has ended. Every thread of an early
+// kernel calls await_previous, and before that only reads weights and the step's input.
+#ifndef EARLY_KERNEL
+#define EARLY_KERNEL(name, args, ...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__) name(const __grid_constant__ args a)
+#endif
+
+// Any other kernel waits first.
+#define KERNEL(name, args, ...) \
+	DEVICE void name##_body(const args& a); \
+	EARLY_KERNEL(name, args, __VA_ARGS__) { \
+		start_next(); \
+		await_previous(); \
+		name##_body(a); \
+	} \
+	DEVICE void name##_body(const args& a)
+
 #define UNROLL _Pragma("unroll")
 
 #include "args.h"
 #include "ptx.cuh"
 
-extern __shared__ uint4 shared[];
+extern __shared__ __align__(1024) uint4 shared[];
 
-enum { WARP = 32, KV_BYTES = FP8 ? 1 : 2 };
+typedef unsigned long long u64;
+
+// A chunk is the bytes that one thread copies at a time.
+enum { WARP = 32, CHUNK = 16, KV_BYTES = FP8 ? 1 : 2, TOKEN_BYTES = DIM * KV_BYTES };
 
 #define ALL_LANES 0xffffffffu
 #define LOWEST __uint_as_float(0xff800000u)
@@ -21,6 +39,8 @@ enum { WARP = 32, KV_BYTES = FP8 ? 1 : 2 };
 
 DEVICE float low_of(unsigned pair) { return __uint_as_float(pair << 16); }
 DEVICE float high_of(unsigned pair) { return __uint_as_float(pair & 0xffff0000u); }
+
+DEVICE bf16 to_bf16(float x) { return (bf16)pack_bf16(x, 0); }
 
 // Tells the compiler that all lanes agree, so that it need not keep a copy for each.
 DEVICE int uniform(int x) { return __shfl_sync(ALL_LANES, x, 0); }
@@ -52,6 +72,20 @@ template <typename T> DEVICE T from_warps(T x, T none) {
 
 template <typename T, typename Op> DEVICE T across_block(T x, Op op, T none = 0) {
 	return across_lanes(from_warps(across_lanes(x, op), none), op);
+}
+
+// Ranks order a list's entries by value, and equal values by lowest index. None is zero.
+DEVICE u64 rank_of(float value, int index) {
+	const unsigned bits = __float_as_uint(value + 0.0f);
+	return (u64)(bits >> 31 ? ~bits : bits | 0x80000000u) << 32 | ~(unsigned)index;
+}
+
+DEVICE int id_of(u64 rank) { return (int)~(unsigned)rank; }
+
+// Both activations are x times a sigmoid: 0.5(1 + tanh u) is the sigmoid of 2u.
+DEVICE float activate(float x, bool gelu) {
+	const float t = gelu ? x * (1.59576912f + 0.0713548163f * x * x) : x;
+	return __fdividef(x, 1 + fast_exp2(fminf(-t * LOG2_E, 120.0f)));
 }
 
 // A KV head's keys in a page, given the page's entry in the step's blocks. Its

@@ -1,4 +1,4 @@
-// The instructions that C++ cannot spell. All exist from sm_80 on.
+// The instructions that C++ cannot spell. All work from sm_80 on.
 
 DEVICE unsigned shared_address(const void* p) { return (unsigned)__cvta_generic_to_shared(p); }
 
@@ -23,6 +23,28 @@ DEVICE void copy_async(unsigned to, const void* from, bool real) {
 
 // Waits for this thread's copies. Other threads see them after a barrier.
 DEVICE void await_copies() { asm volatile("cp.async.wait_all;" : : : "memory"); }
+
+// Closes a group of this thread's copies.
+DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" : : : "memory"); }
+
+// Waits for all but the newest groups.
+template <int NEWEST> DEVICE void await_copy_groups() { asm volatile("cp.async.wait_group %0;" : : "n"(NEWEST) : "memory"); }
+
+#if ARCH >= 90
+// Lets the next kernel start, once every block has come this far.
+DEVICE void start_next() { asm volatile("griddepcontrol.launch_dependents;" : : : "memory"); }
+
+// Waits until the kernel before has ended, and its writes can be seen.
+DEVICE void await_previous() { asm volatile("griddepcontrol.wait;" : : : "memory"); }
+
+// Asks the L2 cache for whole chunks.
+DEVICE void prefetch_to_cache(const void* from, int bytes) { asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" : : "l"(from), "r"(bytes) : "memory"); }
+#else
+// Before sm_90, kernels do not overlap.
+DEVICE void start_next() {}
+DEVICE void await_previous() {}
+DEVICE void prefetch_to_cache(const void*, int) {}
+#endif
 
 // Loads four 8×8 matrices. Lane 8m + r names row r of matrix m, and lane l gets
 // elements 2(l % 4) and 2(l % 4) + 1 of row l / 4 of each.

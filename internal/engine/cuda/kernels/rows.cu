@@ -47,12 +47,6 @@ KERNEL(add_bias, bias_args, ROW_THREADS) {
 	for (int i = threadIdx.x; i < a.stride; i += ROW_THREADS) a.out[(long long)blockIdx.x * a.stride + i] += a.bias[i];
 }
 
-// Both activations are x times a sigmoid: 0.5(1 + tanh u) is the sigmoid of 2u.
-DEVICE float activate(float x, bool gelu) {
-	const float t = gelu ? x * (1.59576912f + 0.0713548163f * x * x) : x;
-	return __fdividef(x, 1 + fast_exp2(fminf(-t * LOG2_E, 120.0f)));
-}
-
 // Each thread makes eight elements.
 KERNEL(gate, gate_args, ROW_THREADS) {
 	const int at = (blockIdx.y * ROW_THREADS + threadIdx.x) * 8;

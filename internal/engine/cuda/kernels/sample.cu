@@ -1,8 +1,6 @@
 // Picks each row's token as package sample does, with the same arithmetic for
 // the weights. Sums are in fixed point, so their order cannot change the token.
 
-typedef unsigned long long u64;
-
 #define LARGEST 3.40282347e38f
 #define BARRED __uint_as_float(0xff800000u) // minus infinity
 #define EACH(i, n) _Pragma("unroll 4") for (int i = threadIdx.x; i < (n); i += SAMPLE_THREADS)
@@ -34,19 +32,15 @@ DEVICE double random_share(u64 seed, int pos) {
 	return (double)(mix(mix(seed) + (pos + 1) * 0x9e3779b97f4a7c15ull) >> 11) / 9007199254740992.0;
 }
 
-// Returns the largest rank below a bound. Ranks order tokens by value, and equal
-// values by lowest id.
+// Returns the largest rank below a bound.
 DEVICE u64 best_below(const float* values, int n, u64 bound) {
 	u64 best = 0;
 	EACH(i, n) {
-		const unsigned bits = __float_as_uint(values[i] + 0.0f);
-		const u64 rank = (u64)(bits >> 31 ? ~bits : bits | 0x80000000u) << 32 | ~(unsigned)i;
+		const u64 rank = rank_of(values[i], i);
 		if (rank < bound && rank > best) best = rank;
 	}
 	return across_block(best, Max());
 }
-
-DEVICE int id_of(u64 rank) { return (int)~(unsigned)rank; }
 
 DEVICE float adjusted(float logit, history h, const draw& d) {
 	logit += h.bias;

@@ -2,7 +2,7 @@
 
 // A row in shared memory is an odd number of 16-byte chunks, so the eight rows
 // that one matrix load reads fall in different banks.
-enum { CHUNK = 16, PITCH = DIM * 2 + CHUNK, TOKEN_BYTES = DIM * KV_BYTES };
+enum { PITCH = DIM * 2 + CHUNK };
 
 // Two e4m3 numbers, in the high byte of each half, as two BF16 numbers. Their
 // bits keep their order, and a product with 2^120 corrects the exponent's bias,
@@ -27,6 +27,13 @@ template <int THREADS> struct Reader {
 	__device__ __forceinline__ void next(const pages& p, int head) {
 		keys += KEYS * TOKEN_BYTES;
 		if ((in_page += KEYS) == p.page_size) in_page = 0, keys = keys_of(p, entry += p.page_blocks, head);
+	}
+
+	// Asks for the first two tiles of keys and of values, as far as they lie in this page.
+	__device__ __forceinline__ void prefetch(const pages& p, int tokens) const {
+		const unsigned thread = thread_index();
+		const int count = min(min(tokens, 2 * KEYS), p.page_size - in_page);
+		if (thread < 2) prefetch_to_cache(keys + thread * p.page_size * TOKEN_BYTES, count * TOKEN_BYTES);
 	}
 
 	// Starts copying the keys or the values. Past `tokens` they are zeros, since

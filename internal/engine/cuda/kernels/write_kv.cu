@@ -19,7 +19,27 @@ DEVICE unsigned to_e4m3(float x) {
 
 DEVICE void put(char* head, int i, float x, bool narrow) {
 	if (narrow) ((unsigned char*)head)[i] = (unsigned char)to_e4m3(x);
-	else ((bf16*)head)[i] = (bf16)pack_bf16(x, 0);
+	else ((bf16*)head)[i] = to_bf16(x);
+}
+
+// Where one of a row's heads goes. They are numbered as in the QKV product.
+DEVICE char* head_of(const write_kv_args& a, int token, int head) {
+	if (head < a.heads) return (char*)(a.q + ((long long)token * a.heads + head) * DIM);
+	const row* r = a.rows + token;
+	const bool is_value = head >= a.heads + a.kv_heads;
+	return keys_of(a.pages, entry_of(a.pages, r, r->pos), (head - a.heads) % a.kv_heads) +
+	       (is_value * a.pages.page_size + r->pos % a.pages.page_size) * (DIM * KV_BYTES);
+}
+
+// The cosine and sine for elements i and i + half of a head. Values do not turn.
+DEVICE float2 turn_of(const write_kv_args& a, int token, int head, int i) {
+	if (head >= a.heads + a.kv_heads) return make_float2(1, 0);
+	return ((const float2*)a.angles)[(long long)token * (a.head_dim / 2) + i];
+}
+
+DEVICE void put_turned(char* head, int i, int half, float x, float y, float2 turn, bool narrow) {
+	put(head, i, x * turn.x - y * turn.y, narrow);
+	put(head, half + i, y * turn.x + x * turn.y, narrow);
 }
 
 // A warp takes one head of one token: a query, a key or a value.
@@ -41,22 +61,13 @@ KERNEL(write_kv, write_kv_args, ROW_THREADS) {
 	const float* norm = is_query ? a.q_norm : is_value ? nullptr : a.k_norm;
 	const float scale = norm ? rsqrtf(across_lanes(squares, Sum()) / a.head_dim + a.eps) : 1;
 
-	char* out;
-	if (is_query) {
-		out = (char*)(a.q + ((long long)blockIdx.x * a.heads + head) * DIM);
-	} else {
-		const row* r = a.rows + blockIdx.x;
-		out = keys_of(a.pages, entry_of(a.pages, r, r->pos), (head - a.heads) % a.kv_heads) +
-		      (is_value * a.pages.page_size + r->pos % a.pages.page_size) * (DIM * KV_BYTES);
-	}
+	char* out = head_of(a, blockIdx.x, head);
 	const bool narrow = FP8 && !is_query;
 	UNROLL for (int p = 0; p < PAIRS; p++) {
 		const int i = p * WARP + lane;
 		if (i >= half) continue;
 		if (norm) x[p] *= scale * norm[i], y[p] *= scale * norm[half + i];
-		const float2 turn = is_value ? make_float2(1, 0) : ((const float2*)a.angles)[(long long)blockIdx.x * half + i];
-		put(out, i, x[p] * turn.x - y[p] * turn.y, narrow);
-		put(out, half + i, y[p] * turn.x + x[p] * turn.y, narrow);
+		put_turned(out, i, half, x[p], y[p], turn_of(a, blockIdx.x, head, i), narrow);
 	}
 	if (a.head_dim + lane < DIM) put(out, a.head_dim + lane, 0, narrow);
 }

@@ -7,12 +7,19 @@
 #define __device__
 #define __forceinline__ inline
 #define __shared__
+#define __align__(bytes)
 
 #define FIRST(a, ...) a
-#define KERNEL(name, args, ...) \
+#define EARLY_KERNEL(name, args, ...) \
 	static void name(const args a); \
-	extern "C" const KernelInfo kernel_##name = {[](const void* p) { name(*(const args*)p); }, sizeof(args), FIRST(__VA_ARGS__)}; \
+	extern "C" const KernelInfo kernel_##name = {[](const void* p) { name(unaligned<args>(p)); }, sizeof(args), FIRST(__VA_ARGS__)}; \
 	static void name(const args a)
+
+template <typename T> T unaligned(const void* p) {
+	T value;
+	memcpy(&value, p, sizeof value);
+	return value;
+}
 
 // The emulated NVRTC turns each asm statement into this.
 #define PTX(text, ...) \
@@ -55,6 +62,8 @@ inline unsigned __byte_perm(unsigned a, unsigned b, unsigned selector) {
 }
 
 inline void __syncthreads() { emu_barrier(); }
+inline void __syncwarp() { emu_converge(); }
+inline int __clz(int x) { return __builtin_clz(x); }
 inline bool __any_sync(unsigned, bool value) { return emu_any(value); }
 inline int atomicAdd(int* at, int value) { return emu_shared_add(at, value); }
 template <typename T> T __shfl_sync(unsigned, T x, int lane) { return bits_of<T>(emu_shuffle(bits_of<uint64_t>(x), lane)); }

@@ -50,6 +50,8 @@ std::vector<int> visible() {
 	return cards;
 }
 
+unsigned max_shared() { return fault("hopper") ? MAX_SHARED : SMALL_SHARED; }
+
 CUresult run_until(CUstream s, uint64_t mark) {
 	REQUIRE(!s->capture);
 	while (fault("hang")) pause();
@@ -89,9 +91,9 @@ CUresult cuCtxSetCurrent(CUcontext context) OK(current = context)
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice) {
 	const std::map<int, int> attributes = {
 	    {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 4},
-	    {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, fault("old-card") ? 7 : 12},
+	    {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, fault("old-card") ? 7 : fault("hopper") ? 9 : 12},
 	    {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
-	    {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, MAX_SHARED + 1024},
+	    {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, max_shared() + 1024},
 	};
 	OK(*value = attributes.at(which))
 }
@@ -144,15 +146,27 @@ CUresult cuModuleGetFunction(CUfunction* f, CUmodule module, const char* name) {
 }
 
 CUresult cuFuncSetAttribute(CUfunction f, CUfunction_attribute which, int value)
-    LOCKED(REQUIRE(which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && (unsigned)value <= MAX_SHARED); f->max_shared = value)
+    LOCKED(REQUIRE(which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && (unsigned)value <= max_shared()); f->max_shared = value)
 
-CUresult cuLaunchKernel(CUfunction f, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned threads_y, unsigned threads_z,
-                        unsigned shared_bytes, CUstream s, void** params, void** extra) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig* c, CUfunction f, void** params, void** extra) {
+	const Launch launch = {{c->gridDimX, c->gridDimY, c->gridDimZ}, c->blockDimX, c->sharedMemBytes, c->numAttrs == 1};
+	const auto [x, y, z] = launch.grid;
 	REQUIRE(x > 0 && x < 1u << 31 && y > 0 && y < 65536 && z > 0 && z < 65536 && !extra);
-	REQUIRE(threads > 0 && threads % WARP == 0 && threads <= f->info->max_threads && threads_y == 1 && threads_z == 1);
-	REQUIRE(shared_bytes <= f->max_shared);
+	REQUIRE(launch.threads > 0 && launch.threads % WARP == 0 && launch.threads <= f->info->max_threads && c->blockDimY == 1 && c->blockDimZ == 1);
+	REQUIRE(launch.shared_bytes <= f->max_shared && c->numAttrs <= 1);
+	REQUIRE(!launch.early || (c->attrs->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION && c->attrs->value.programmaticStreamSerializationAllowed == 1));
 	const std::vector<char> args((char*)params[0], (char*)params[0] + f->info->args_bytes);
-	OK(enqueue(s, [=] { run_grid(f->name.c_str(), *f->info, {x, y, z}, threads, shared_bytes, args.data()); }))
+	OK(enqueue(c->hStream, [=] { run_grid(f->name.c_str(), *f->info, launch, args.data()); }))
+}
+
+CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank, void* base, const cuuint64_t* sizes, const cuuint64_t* pitches,
+                                const cuuint32_t* box, const cuuint32_t* steps, CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
+	if (fault("no-tensor-maps")) return CUDA_ERROR_NOT_SUPPORTED;
+	REQUIRE((size_t)map % alignof(CUtensorMap) == 0 && (size_t)base % 16 == 0 && type == CU_TENSOR_MAP_DATA_TYPE_BFLOAT16 && rank == 2);
+	REQUIRE(interleave == CU_TENSOR_MAP_INTERLEAVE_NONE && swizzle == CU_TENSOR_MAP_SWIZZLE_128B && steps[0] == 1 && steps[1] == 1);
+	REQUIRE(sizes[1] <= 1ull << 32 && pitches[0] % 16 == 0 && pitches[0] >= 2 * sizes[0] && box[0] == 64 && box[1] <= 256);
+	OK(*(TensorMap*)map = {(char*)base, sizes[0], sizes[1], pitches[0], box[0], box[1]})
 }
 
 #define NVML(...) { __VA_ARGS__; return NVML_SUCCESS; }

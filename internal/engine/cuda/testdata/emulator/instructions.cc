@@ -1,32 +1,9 @@
-// The inline PTX, as the PTX ISA manual defines it. Operands are taken in the
-// order that the instruction's text names them.
+// The inline PTX, as the PTX ISA manual defines it.
+#include "instructions.h"
+
 #include <cmath>
-#include <map>
-#include <string>
-#include <vector>
-
-#include "emulator.h"
-
-// One lane's operands.
-struct Operands {
-	const std::vector<int>& order;
-	void* const* given;
-	template <typename T = uint32_t> T& at(int i) const { return *(T*)given[order[i]]; }
-};
-
-struct Instruction {
-	void (*run)(const Operands&);
-	void (*run_warp)(const void*, void**);
-	size_t operands;
-	std::vector<int> order = {};
-	bool broken = false;
-};
 
 namespace {
-const Operands& lane(void** lanes, unsigned l) { return *(Operands*)lanes[l]; }
-
-float half(uint32_t pair, int which) { return from_bf16(pair >> 16 * which & 0xffff); }
-
 // Lanes 8m to 8m + 7 give the rows of matrix m. Each group of four lanes gets
 // one row of each, or with .trans one column.
 template <bool TRANSPOSED> void ldmatrix(const void*, void** lanes) {
@@ -72,12 +49,21 @@ void ex2(const Operands& o) {
 	o.at<float>(0) = y < 0x1p-126f ? 0 : y;
 }
 
-// By text, less the operands' numbers and all but the first space.
-const std::map<std::string, Instruction> known = {
+void prefetch(const Operands& o) {
+	REQUIRE(o.at<size_t>(0) % 16 == 0 && o.at(1) % 16 == 0 && o.at(1) > 0);
+	check_device(o.at<char*>(0), o.at(1));
+}
+
+const Instructions common = {
     {"mov.u32 %,%%tid.x;", {[](const Operands& o) { o.at(0) = threadIdx.x; }, nullptr, 1}},
     {"mov.u32 %,%%ctaid.x;", {[](const Operands& o) { o.at(0) = blockIdx.x; }, nullptr, 1}},
     {"cp.async.cg.shared.global [%],[%],16,%;", {[](const Operands& o) { start_copy(o.at(0), o.at<char*>(1), o.at(2)); }, nullptr, 3}},
-    {"cp.async.wait_all;", {[](const Operands&) { await_copies(); }, nullptr, 0}},
+    {"cp.async.wait_all;", {[](const Operands&) { await_copies(-1); }, nullptr, 0}},
+    {"cp.async.commit_group;", {[](const Operands&) { commit_copies(); }, nullptr, 0}},
+    {"cp.async.wait_group %;", {[](const Operands& o) { await_copies(o.at(0)); }, nullptr, 1}},
+    {"cp.async.bulk.prefetch.L2.global [%],%;", {prefetch, nullptr, 2}},
+    {"griddepcontrol.launch_dependents;", {[](const Operands&) {}, nullptr, 0}},
+    {"griddepcontrol.wait;", {[](const Operands&) { await_previous(); }, nullptr, 0}},
     {"cvt.rn.bf16x2.f32 %,%,%;", {[](const Operands& o) { o.at(0) = to_bf16(o.at<float>(1)) << 16 | to_bf16(o.at<float>(2)); }, nullptr, 3}},
     {"fma.rn.bf16x2 %,%,%,%;", {fma_bf16x2, nullptr, 4}},
     {"ex2.approx.ftz.f32 %,%;", {ex2, nullptr, 2}},
@@ -94,9 +80,11 @@ const Instruction* emu_decode(const char* text) {
 		if (*p != ' ' || form.find(' ') == std::string::npos) form += *p;
 		if (*p++ == '%' && isdigit(*p)) order.push_back(strtol(p, &p, 10));
 	}
+	Instructions known = hopper_instructions();
+	known.insert(common.begin(), common.end());
 	if (!known.count(form) || known.at(form).operands != order.size()) fail("unknown instruction: %s", text);
 	auto* decoded = new Instruction(known.at(form));
-	decoded->order = order, decoded->broken = fault("wrong-products");
+	decoded->order = order, decoded->broken = fault(form.find("wgmma") == std::string::npos ? "wrong-products" : "wrong-warpgroups");
 	return decoded;
 }
 

@@ -19,6 +19,7 @@ struct Instruction;
 extern "C" {
 extern Index threadIdx, blockIdx, blockDim;
 void emu_barrier();
+void emu_converge();
 uint64_t emu_shuffle(uint64_t value, unsigned from_lane);
 bool emu_any(bool value);
 int emu_shared_add(int* at, int value);

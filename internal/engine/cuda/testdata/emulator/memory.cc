@@ -18,6 +18,8 @@ std::map<const char*, size_t> live;
 struct {
 	const char *begin, *end;
 } recent[64];
+// When each piece of the range was last written, counted in ordered works.
+unsigned written[RANGE / GAP], ordered_works = 1;
 }  // namespace
 
 void fail(const char* format, ...) {
@@ -49,6 +51,12 @@ void device_free(char* p) {
 	live.erase(p);
 	memset(recent, 0, sizeof recent);
 }
+
+void begin_ordered_work() { ordered_works++; }
+
+void note_write(const void* p) { written[((const char*)p - range) / GAP] = ordered_works; }
+
+bool recently_written(const void* p) { return written[((const char*)p - range) / GAP] == ordered_works; }
 
 bool near_device(const void* p) { return (size_t)((const char*)p - range) < RANGE || (size_t)p < GAP; }
 

@@ -28,7 +28,7 @@ std::string replace(std::string text, const char* pattern, const char* with) {
 // Makes `asm("text" : "=r"(a) : "r"(b) : "memory")` into `PTX("text", operand(a), operand(b))`.
 void save(const std::string& path, std::string text) {
 	text = replace(text, "[:[:space:]]+\"memory\"", "");
-	text = replace(text, "[:,[:space:]]+\"[=+]?[rlf]\"\\(", ", operand(");
+	text = replace(text, "[:,[:space:]]+\"[=+]?[rlfn]\"\\(", ", operand(");
 	std::ofstream(path) << replace(text, "asm( volatile)?\\(", "PTX(");
 }
 

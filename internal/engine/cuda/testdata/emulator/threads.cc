@@ -8,7 +8,7 @@
 #include "emulator.h"
 
 Index threadIdx, blockIdx, blockDim;
-alignas(16) char shared[MAX_SHARED];
+alignas(1024) char shared[MAX_SHARED];
 
 namespace {
 constexpr size_t STACK = (32 << 10) + 448; // so that stacks do not share cache sets
@@ -19,6 +19,7 @@ struct Copy {
 	unsigned to;
 	const char* from;
 	unsigned size;
+	int group;
 };
 
 struct Thread {
@@ -29,6 +30,8 @@ struct Thread {
 	void (*op)(const void*, void**);
 	void* data;
 	std::vector<Copy> copies;
+	int open_group;
+	bool awaited_previous;
 } threads[1024];
 
 // Who last touched a word of shared memory, and between which barriers.
@@ -43,10 +46,7 @@ unsigned shared_size;
 const char* kernel_name;
 const KernelInfo* kernel;
 const void* kernel_args;
-
-[[noreturn]] void broke(const char* rule, size_t at = 0) {
-	fail("%s, block (%u, %u, %u), thread %u: %s (%zu)", kernel_name, blockIdx.x, blockIdx.y, blockIdx.z, threadIdx.x, rule, at);
-}
+bool early, stalled, progressed;
 
 // The compiler's own jumps save three words, and cost a tenth of the library's.
 [[noreturn]] __attribute__((noinline)) void jump(void** to) { __builtin_longjmp(to, 1); }
@@ -61,6 +61,7 @@ void thread_main() {
 	for (;;) {
 		kernel->run(kernel_args);
 		if (!threads[threadIdx.x].copies.empty()) broke("ended with copies in flight");
+		if (early && !threads[threadIdx.x].awaited_previous) broke("started early, and never waited for the kernel before");
 		yield(Thread::DONE);
 	}
 }
@@ -77,44 +78,86 @@ __attribute__((noinline)) void resume(unsigned index) {
 	setcontext(&context);
 }
 
-// Returns whether any lane waits at a barrier.
-bool run_warp(unsigned first) {
-	for (Thread* lanes = threads + first;;) {
-		unsigned at_warp = 0, at_barrier = 0;
-		void* data[WARP];
+// Runs the collective instruction at which a warp waits, and returns whether it is over.
+bool run_collective(unsigned first) {
+	void* data[WARP];
+	for (unsigned l = 0; l < WARP; l++) data[l] = threads[first + l].data;
+	threadIdx.x = first, stalled = false;
+	threads[first].op(threads[first].site, data);
+	return !stalled;
+}
+
+// Runs a warp until it ends, stalls or comes to a barrier.
+void run_warp(unsigned first) {
+	Thread* lanes = threads + first;
+	if (lanes[0].state == Thread::AT_WARP && !run_collective(first)) return;
+	for (;;) {
+		unsigned at_warp = 0;
 		for (unsigned l = 0; l < WARP; l++) {
-			if (lanes[l].state != Thread::DONE) resume(first + l);
+			if (lanes[l].state == Thread::READY || lanes[l].state == Thread::AT_WARP) progressed = true, resume(first + l);
 			at_warp += lanes[l].state == Thread::AT_WARP;
-			at_barrier += lanes[l].state == Thread::AT_BARRIER;
-			data[l] = lanes[l].data;
 			if (at_warp && (at_warp != l + 1 || lanes[l].site != lanes[0].site)) broke("the warp has diverged at a collective instruction");
 		}
-		if (!at_warp) return at_barrier;
-		lanes[0].op(lanes[0].site, data);
+		if (!at_warp || !run_collective(first)) return;
 	}
+}
+
+// Runs a block to its next barrier, and returns whether there is one.
+bool run_to_barrier(unsigned count) {
+	for (bool waiting = true; waiting;) {
+		waiting = progressed = false;
+		for (unsigned first = 0; first < count; first += WARP) {
+			run_warp(first);
+			waiting |= threads[first].state == Thread::AT_WARP;
+		}
+		if (waiting && !progressed) broke("its warps wait for each other for ever");
+	}
+	bool any = false;
+	for (unsigned t = 0; t < count; t++)
+		if (threads[t].state == Thread::AT_BARRIER) any = true, threads[t].state = Thread::READY;
+	return any;
+}
+
+// Before it has waited, an early kernel may run beside any that followed the last ordered work.
+void check_order(const void* at, Access access) {
+	const bool unordered = early && !threads[threadIdx.x].awaited_previous;
+	if (unordered && access == WRITE) broke("wrote before it waited for the kernel before", (size_t)at);
+	if (unordered && recently_written(at)) broke("read another kernel's result before it waited", (size_t)at);
+	if (access == WRITE) note_write(at);
 }
 
 void check(uintptr_t at, size_t size, Access access, size_t alignment) {
 	if (at - (uintptr_t)shared < MAX_SHARED) touch_shared(at - (uintptr_t)shared, size, access);
-	else if (near_device((void*)at)) check_device((void*)at, size);
+	else if (near_device((void*)at)) check_device((void*)at, size), check_order((void*)at, access);
 	else return; // a local, an argument or a constant
 	if (at % alignment) broke("misaligned access", at);
 }
 }  // namespace
 
-void run_grid(const char* name, const KernelInfo& k, Index grid, unsigned count, unsigned shared_bytes, const void* args) {
-	kernel_name = name, kernel = &k, kernel_args = args, shared_size = shared_bytes, blockDim = {count, 1, 1};
+void broke(const char* rule, size_t at) {
+	fail("%s, block (%u, %u, %u), thread %u: %s (%zu)", kernel_name, blockIdx.x, blockIdx.y, blockIdx.z, threadIdx.x, rule, at);
+}
+
+void run_grid(const char* name, const KernelInfo& k, Launch launch, const void* args) {
+	const Index grid = launch.grid;
+	kernel_name = name, kernel = &k, kernel_args = args, shared_size = launch.shared_bytes, blockDim = {launch.threads, 1, 1};
+	early = launch.early;
+	if (!early) begin_ordered_work();
 	// Backwards, since no kernel may count on an order.
 	for (size_t i = (size_t)grid.x * grid.y * grid.z; i-- > 0;) {
 		blockIdx = {unsigned(i % grid.x), unsigned(i / grid.x % grid.y), unsigned(i / grid.x / grid.y)};
-		for (unsigned t = 0; t < count; t++) threads[t].state = Thread::READY;
-		block_epoch = epoch + 1;
-		for (bool waiting = true; waiting;) {
-			waiting = false, epoch++;
-			for (unsigned first = 0; first < count; first += WARP) waiting |= run_warp(first);
-		}
+		for (unsigned t = 0; t < launch.threads; t++) threads[t].state = Thread::READY, threads[t].awaited_previous = false;
+		block_epoch = ++epoch;
+		while (run_to_barrier(launch.threads)) epoch++;
+		end_hopper_block();
 	}
 }
+
+void stall() { stalled = true; }
+
+void note_progress() { progressed = true; }
+
+void await_previous() { threads[threadIdx.x].awaited_previous = true; }
 
 void with_warp(const void* site, void (*op)(const void*, void**), void* data) {
 	Thread& t = threads[threadIdx.x];
@@ -127,6 +170,7 @@ char* touch_shared(size_t offset, size_t size, Access access) {
 	const unsigned self = access == READ_BY_WARP ? SEVERAL : threadIdx.x;
 	for (auto* w = shadow + offset / 4; w < shadow + (offset + size + 3) / 4; w++) {
 		if (w->written == IN_FLIGHT) broke("shared memory used while a copy to it is in flight", offset);
+		if (access == READ_BY_TENSOR_CORES && w->written >= block_epoch) continue;
 		if (w->written == epoch && w->writer != self) broke("shared memory used without a barrier after another thread's write", offset);
 		if (access == WRITE) {
 			if (w->read == epoch && w->reader != self) broke("shared memory written without a barrier after another thread's read", offset);
@@ -139,24 +183,43 @@ char* touch_shared(size_t offset, size_t size, Access access) {
 	return shared + offset;
 }
 
+void begin_flight(size_t offset, size_t size) {
+	touch_shared(offset, size, WRITE);
+	for (size_t i = offset / 4; i < (offset + size) / 4; i++) shadow[i].written = IN_FLIGHT;
+}
+
+// Every thread that has waited for a box may use it, as if it preceded the last barrier.
+char* land_box(size_t offset, size_t size) {
+	for (size_t i = offset / 4; i < (offset + size) / 4; i++) shadow[i].written = block_epoch;
+	return shared + offset;
+}
+
 void start_copy(unsigned to, const char* from, unsigned size) {
 	if (to % 16 || (uintptr_t)from % 16 || size > 16) broke("misaligned copy", to);
 	check_device(from, 16);
-	touch_shared(to, 16, WRITE);
-	for (int i = 0; i < 4; i++) shadow[to / 4 + i].written = IN_FLIGHT;
-	threads[threadIdx.x].copies.push_back({to, from, size});
+	check_order(from, READ);
+	begin_flight(to, 16);
+	Thread& t = threads[threadIdx.x];
+	t.copies.push_back({to, from, size, t.open_group});
 }
 
-void await_copies() {
-	for (const Copy& c : threads[threadIdx.x].copies) {
-		memcpy(memset(shared + c.to, 0, 16), c.from, c.size);
-		for (int i = 0; i < 4; i++) shadow[c.to / 4 + i].written = epoch;
+void commit_copies() { threads[threadIdx.x].open_group++; }
+
+void await_copies(int newest) {
+	Thread& t = threads[threadIdx.x];
+	auto c = t.copies.begin();
+	for (; c != t.copies.end() && c->group < t.open_group - newest; c++) {
+		memcpy(memset(shared + c->to, 0, 16), c->from, c->size);
+		for (int i = 0; i < 4; i++) shadow[c->to / 4 + i].written = epoch;
 	}
-	threads[threadIdx.x].copies.clear();
+	t.copies.erase(t.copies.begin(), c);
 }
 
 extern "C" {
 void emu_barrier() { yield(Thread::AT_BARRIER); }
+
+// Lanes may come to this by different branches.
+void emu_converge() { with_warp(nullptr, [](const void*, void**) {}, nullptr); }
 
 uint64_t emu_shuffle(uint64_t value, unsigned from_lane) {
 	struct Lane {

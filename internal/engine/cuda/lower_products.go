@@ -1,0 +1,191 @@
+package cuda
+
+// #include "kernels/args.h"
+import "C"
+
+import (
+	"slices"
+
+	"github.com/terrace-kv/terrace/internal/engine"
+	"github.com/terrace-kv/terrace/internal/nvidia"
+)
+
+// A product is lowered twice: for product.cu, which may take over the operation after
+// it, and for cuBLASLt. The number of rows in a phase decides which of them runs.
+
+// fuses reports whether a phase's products run in product.cu.
+func (r *runner) fuses(p *phase) bool { return r.paths.Has(FusedProducts) && p.count <= C.FEW_ROWS }
+
+// emitUnlessTaken emits a launch that the product before it may have taken over.
+func (l *lowering) emitUnlessTaken(f launch) {
+	if !l.taken {
+		l.emit(f)
+		return
+	}
+	l.taken = false
+	r := l.runner
+	l.emit(func(s *step, p *phase) {
+		if !r.fuses(p) {
+			f(s, p)
+		}
+	})
+}
+
+// productArgs starts the arguments of a fused product. That finishes the norm of its
+// input, if the product before left it unfinished.
+func (l *lowering) productArgs(out, in value, w address) C.struct_product_args {
+	args := C.struct_product_args{
+		out: out.at, in: in.at, w: w, before: l.unscaled, inner: C.int(in.stride), out_stride: C.int(out.stride), gap: C.STRIP / 2,
+	}
+	l.unscaled = C.struct_split_norm{}
+	return args
+}
+
+func (r *runner) launchFused(p *phase, weightRows int, args *C.struct_product_args) {
+	kernel := r.kernels.product
+	kernel.SharedBytes = fewRowsSharedBytes(p.count)
+	args.count = C.int(p.count)
+	r.queue.Launch(kernel, [3]int{weightRows / C.STRIP}, args)
+}
+
+func (r *runner) multiply(p *phase, out, in value, w address, add bool) {
+	shape := nvidia.Shape{Rows: p.count, Cols: out.stride, Inner: in.stride, Wide: out.element == 4}
+	r.multiplier.Multiply(shape, raw(out.at), raw(in.at), raw(w), add)
+}
+
+// linear also takes the operations that follow, to see what it can take over.
+func (l *lowering) linear(op engine.Linear, rest []engine.Op) {
+	r, out, in, w := l.runner, l.value(op.Out), l.value(op.In), l.weight(op.W, 1)
+	bias := l.memory.floats(op.Bias, 1)
+	if l.isQKV[op.Out] {
+		l.qkvBias = bias
+		bias = 0
+	}
+
+	args, slot := l.productArgs(out, in, w), engine.Slot{}
+	args.bias = bias
+	if write, ok := l.fusableWrite(op, rest); ok {
+		args.mode = C.PRODUCT_WRITE_KV
+		args.kv = l.writeKVArgs(write)
+		args.bias = l.qkvBias
+		args.gap = C.int(l.layout.HeadDim / 2)
+		slot = write.Slot
+		l.taken = true
+	} else if out.element == 2 {
+		args.mode = C.PRODUCT_TO_BF16
+	} else if op.Add {
+		args.mode = C.PRODUCT_ADD
+	}
+	if norm, ok := fusableNorm(op, rest); ok {
+		args.after = l.splitNorm(norm)
+		l.unscaled = args.after
+		l.taken = true
+	}
+
+	l.emit(func(s *step, p *phase) {
+		if r.fuses(p) {
+			args.kv.pages, args.kv.rows = r.pages(s, slot), p.rows
+			r.launchFused(p, out.stride, &args)
+			return
+		}
+		r.multiply(p, out, in, w, op.Add)
+		if bias != 0 {
+			r.queue.Launch(r.kernels.bias, [3]int{p.count}, &C.struct_bias_args{out: out.at, bias: bias, stride: C.int(out.stride)})
+		}
+	})
+}
+
+func (l *lowering) gated(op engine.Gated) {
+	r, out, in, w := l.runner, l.value(op.Out), l.value(op.In), l.weight(op.W, 2)
+	both := value{stride: 2 * out.stride, element: 2}
+	both.at = l.temporary("gates and up projections", l.rows[l.phase]*both.stride*both.element)
+	gate := C.struct_gate_args{
+		out: out.at, in: both.at, bias: l.memory.floats(op.Bias, 2), stride: C.int(out.stride), gelu: flag(op.Act == engine.GELUTanh),
+	}
+
+	args := l.productArgs(out, in, w)
+	args.mode = C.PRODUCT_GATE
+	args.gap = gate.stride
+	args.bias = gate.bias
+	args.gelu = gate.gelu
+
+	l.emit(func(_ *step, p *phase) {
+		if r.fuses(p) {
+			r.launchFused(p, both.stride, &args)
+			return
+		}
+		r.multiply(p, both, in, w, false)
+		r.queue.Launch(r.kernels.gate, [3]int{p.count, ceilDiv(out.stride, 8*C.ROW_THREADS)}, &gate)
+	})
+}
+
+// fusableWrite returns the KV write that follows a product, if a block of that has all
+// that it needs. A block has only some of a head, so it cannot take the head's norm.
+func (l *lowering) fusableWrite(op engine.Linear, rest []engine.Op) (engine.WriteKV, bool) {
+	if len(rest) == 0 || op.Add || l.layout.HeadDim%C.STRIP != 0 {
+		return engine.WriteKV{}, false
+	}
+	write, ok := rest[0].(engine.WriteKV)
+	return write, ok && write.QKV == op.Out && write.QNorm == nil && write.KNorm == nil && !isRead(op.Out, rest[1:])
+}
+
+// fusableNorm returns the norm that follows a product, if only the product right after
+// that reads it. Any other reader would find it unscaled.
+func fusableNorm(op engine.Linear, rest []engine.Op) (engine.Norm, bool) {
+	if len(rest) < 2 {
+		return engine.Norm{}, false
+	}
+	norm, ok := rest[0].(engine.Norm)
+	if !ok || norm.In != op.Out || !norm.Out.Operand || norm.Out == op.In || isRead(norm.Out, rest[2:]) {
+		return norm, false
+	}
+	switch next := rest[1].(type) {
+	case engine.Linear:
+		return norm, next.In == norm.Out
+	case engine.Gated:
+		return norm, next.In == norm.Out
+	default:
+		return norm, false
+	}
+}
+
+func (l *lowering) splitNorm(op engine.Norm) C.struct_split_norm {
+	out := l.value(op.Out)
+	blocks := 4 * ceilDiv(out.stride/C.STRIP, 4)
+	return C.struct_split_norm{
+		out: out.at, weight: l.memory.floats(op.Weight, 1), squares: l.temporary(op.Out, C.FEW_ROWS*blocks*4),
+		blocks: C.int(blocks), width: C.int(op.In.Width), eps: C.float(op.Eps),
+	}
+}
+
+// isRead reports whether some operations may read what a value holds before them.
+func isRead(v *engine.Value, ops []engine.Op) bool {
+	for _, op := range ops {
+		var in, out *engine.Value
+		adds := false
+		switch op := op.(type) {
+		case engine.Norm:
+			in, out, adds = op.In, op.Out, op.Add
+		case engine.Cast:
+			in, out = op.In, op.Out
+		case engine.Linear:
+			in, out, adds = op.In, op.Out, op.Add
+		case engine.Gated:
+			in, out = op.In, op.Out
+		case engine.Experts:
+			in, out, adds = op.In, op.Out, true
+		case engine.WriteKV:
+			in, out = op.QKV, op.Q
+		case engine.Attend:
+			in, out = op.Q, op.Out
+		case engine.Select:
+			return slices.Contains(op.Values, v)
+		default:
+			return true
+		}
+		if in == v || out == v {
+			return in == v || adds
+		}
+	}
+	return false
+}

@@ -325,29 +325,31 @@ def chat_cases() -> list[Json]:
     return cases
 
 
-def hermes_reply(calls: list[str], reasoning: str) -> str:
-    thought = f"<think>\n{reasoning}\n</think>\n" if reasoning else ""
-    return thought + "\n".join(f"<tool_call>\n{one}\n</tool_call>" for one in calls)
+def smollm3_reply(reasoning: str, lines: list[str], calls: list[str]) -> str:
+    tagged = [f"<tool_call>\n{one}\n</tool_call>" for one in calls]
+    return f"<think>\n{reasoning}\n</think>\n" + "\n".join(lines + tagged)
 
 
-def granite_reply(calls: list[str], _reasoning: str) -> str:
-    return "<|tool_call|>[" + ", ".join(calls) + "]"
+def granite_reply(_reasoning: str, lines: list[str], calls: list[str]) -> str:
+    return "\n".join([*lines, "<|tool_call|>[" + ", ".join(calls) + "]"])
 
 
-def replayed(request: Json, reply: Callable[[list[str], str], str]) -> Json:
+def replayed(request: Json, reply: Callable[[str, list[str], list[str]], str]) -> Json:
     """Return the request with its calls in the text, as a user of a template that renders none would send it."""
     messages = []
     for message in request["messages"]:
+        content = message["content"]
         calls = [json.dumps(one["function"], ensure_ascii=False) for one in message.get("tool_calls", [])]
-        parts = [message["content"], reply(calls, message.get("reasoning_content", "").strip()) if calls else ""]
-        messages.append(say(message["role"], "\n".join(part for part in parts if part)))
+        if calls:
+            content = reply(message.get("reasoning_content", "").strip(), content.splitlines(), calls)
+        messages.append(say(message["role"], content))
     return {**request, "messages": messages}
 
 
 def record_tool_models() -> None:
     tokenizers, templates = [], []
     for model, tools_variable, reply in [
-        ("HuggingFaceTB/SmolLM3-3B", "xml_tools", hermes_reply),
+        ("HuggingFaceTB/SmolLM3-3B", "xml_tools", smollm3_reply),
         ("ibm-granite/granite-3.1-1b-a400m-instruct", "tools", granite_reply),
     ]:
         tokenizer = AutoTokenizer.from_pretrained(model)

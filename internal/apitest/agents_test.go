@@ -34,8 +34,8 @@ type agentOptions struct {
 
 // agentReply is a reply in no API's own terms.
 type agentReply struct {
-	text, reasoning string
-	calls           []agentCall
+	text  string
+	calls []agentCall
 	// prompt counts the prompt's tokens, and cached those of them that were cached.
 	prompt, cached int64
 }
@@ -156,7 +156,6 @@ func messagesAgent(t *testing.T, o agentOptions) agent {
 		last = agentReply{prompt: m.Usage.InputTokens + m.Usage.CacheReadInputTokens, cached: m.Usage.CacheReadInputTokens}
 		for _, block := range m.Content {
 			last.text += block.Text
-			last.reasoning += block.Thinking
 			if block.Type == "tool_use" {
 				last.calls = append(last.calls, agentCall{block.ID, block.Name, string(block.Input)})
 			}

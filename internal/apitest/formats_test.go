@@ -16,8 +16,8 @@ import (
 const formatsPageSize = 16
 
 // askForWeather checks that the model calls the tool for a city, reports the temperature
-// that it gets back, and finds the first request's pages cached. It returns the first reply.
-func askForWeather(t *testing.T, path string, o agentOptions, city string, degrees int) agentReply {
+// that it gets back, and finds the first request's pages cached.
+func askForWeather(t *testing.T, path string, o agentOptions, city string, degrees int) {
 	t.Helper()
 	o.question = fmt.Sprintf("What is the temperature in %s right now?", city)
 	ask := agents[path](t, o)
@@ -40,7 +40,6 @@ func askForWeather(t *testing.T, path string, o agentOptions, city string, degre
 	if second.cached < whole {
 		t.Errorf("%d tokens were cached, of the first request's %d in whole pages", second.cached, whole)
 	}
-	return first
 }
 
 func TestTemplatesThatRenderNoCallsGetThemReplayed(t *testing.T) {
@@ -101,21 +100,21 @@ func TestToolModels(t *testing.T) {
 			expectIn(t, server.Log(), "tool_call_parser="+model.parser)
 
 			// Each conversation has its own city, so only its own first request can have cached all of the second's start.
-			cities := []string{"Oslo", "Lima", "Cairo", "Hanoi", "Dublin", "Nairobi", "Madrid", "Toronto"}
-			next := func(t *testing.T, path string, o agentOptions) agentReply {
+			cities := []string{"Oslo", "Lima", "Cairo", "Hanoi", "Dublin", "Nairobi", "Madrid", "Toronto", "Paris", "Tokyo"}
+			next := func(t *testing.T, path string, o agentOptions) {
 				city := cities[0]
 				cities = cities[1:]
 				o.url = url
-				return askForWeather(t, path, o, city, 11+rand.IntN(24))
+				askForWeather(t, path, o, city, 11+rand.IntN(24))
 			}
 			eachAPI(t, func(t *testing.T, path string) {
 				bothWays(t, func(t *testing.T, streamed bool) { next(t, path, agentOptions{streamed: streamed}) })
 			})
 			t.Run("forced", func(t *testing.T) { next(t, chatPath, agentOptions{forced: true}) })
 			if model.thinks {
+				// The chat SDK does not send reasoning back, and the other two do.
 				t.Run("thinking", func(t *testing.T) {
-					first := next(t, messagesPath, agentOptions{streamed: true, thinking: true})
-					t.Logf("it thought %q", first.reasoning)
+					eachAPI(t, func(t *testing.T, path string) { next(t, path, agentOptions{streamed: true, thinking: true}) })
 				})
 			}
 			server.Stop()

@@ -23,6 +23,8 @@ type Message struct {
 	joins bool
 	// marked says that Content is this package's own, and may have marked control tokens.
 	marked bool
+	// spelledCalls says that Content ends with the calls that the message had.
+	spelledCalls bool
 }
 
 // text returns the content, in which a caller's bytes cannot pass for a mark.

@@ -62,7 +62,7 @@ func (t *Template) Prompt(r Request, replyStart string) (Prompt, error) {
 	if err != nil {
 		return Prompt{}, err
 	}
-	if r.inlineReasoning {
+	if r.inlineReasoning || t.traits.emptyThoughts {
 		text = t.markThoughts(text)
 	}
 	tail := strings.TrimSpace(tokenizer.Unmark(text[max(len(text)-64, 0):]))

@@ -56,6 +56,7 @@ func (t *Template) spellCalls(messages []Message) {
 		}
 		m.setMarked(said + t.traits.spelledCalls.Write(calls, t.guard.Mark))
 		m.ToolCalls = nil
+		m.spelledCalls = true
 	}
 }
 

@@ -100,3 +100,15 @@ func TestAThoughtReplacesTheEmptyOneWhileThinkingIsOff(t *testing.T) {
 		t.Errorf("got %s", text)
 	}
 }
+
+func TestACallWhoseReasoningIsLostGetsAnEmptyThought(t *testing.T) {
+	template := must(compile(sources{plain: source("dated")}, family("smollm3"), Options{}))
+	for _, thinking := range []bool{true, false} {
+		r := Request{Tools: lsTools, Messages: []Message{hello[0], {Role: "assistant", ToolCalls: []ToolCall{lsCall}}, {Role: "tool"}}}
+		r.Default(EnableThinking, thinking)
+		text := tagged(template, "smollm3", r)
+		if !strings.Contains(text, "assistant\n«<think>»\n\n«</think>»\n«<tool_call>»") {
+			t.Errorf("with thinking %v, got %s", thinking, text)
+		}
+	}
+}

@@ -24,6 +24,8 @@ type traits struct {
 	textArguments bool
 
 	keepsReasoning, choosesThinking bool
+	// emptyThoughts says that while thinking is off, it starts earlier replies with an empty thought.
+	emptyThoughts bool
 }
 
 // toolsVariables are the names under which templates take tools. SmolLM3's has the second.
@@ -73,12 +75,14 @@ func (t *Template) probeReasoning(source string, thinks *bool) {
 	}), "ProbeThought")
 
 	// A template that switches thinking off with an empty thought shows what follows one.
-	off := Request{Messages: []Message{probeQuestion}}
+	off := Request{Messages: []Message{probeQuestion, {Role: "assistant", Content: "ProbeReply"}, probeQuestion}}
 	off.Default(EnableThinking, false)
+	prompt := t.try(off)
 	t.afterThought = "\n\n"
-	if strings.HasSuffix(t.try(off), parse.ThinkClose+"\n") {
+	if strings.HasSuffix(prompt, parse.ThinkClose+"\n") {
 		t.afterThought = "\n"
 	}
+	t.traits.emptyThoughts = t.Thinks && strings.Contains(prompt, parse.ThinkClose+t.afterThought+"ProbeReply")
 }
 
 // probeTools finds which of tools, calls and results the template renders, and the format

@@ -86,14 +86,18 @@ func setIfAny(d *jinja.Dict, key, value string) {
 
 func (t *Template) message(r Request, m Message) (jinja.Value, error) {
 	v := jinja.NewDict()
-	d, content := v.AsDict(), jinja.NewString(m.text())
-	if r.inlineReasoning && m.Reasoning != "" {
-		thought := strings.TrimSpace(validUTF8(m.Reasoning))
-		content, m.Reasoning = jinja.NewString(thinkOpen+"\n"+thought+"\n"+thinkClose+t.afterThought+content.AsString()), ""
+	d, content := v.AsDict(), m.text()
+	switch {
+	case r.inlineReasoning && m.Reasoning != "":
+		content = t.thought(m.Reasoning) + content
+		m.Reasoning = ""
+	case m.spelledCalls && t.traits.emptyThoughts:
+		// After a call that has no thought before it, SmolLM3 mostly calls again and gives no answer.
+		content = t.thought("") + content
 	}
 	setIfAny(d, "thinking", m.Reasoning) // transformers passes it under both names
 	d.Set("role", text(m.Role))
-	d.Set("content", content)
+	d.Set("content", jinja.NewString(content))
 	setIfAny(d, "reasoning_content", m.Reasoning)
 	setIfAny(d, "name", m.Name)
 	setIfAny(d, "tool_call_id", m.ToolCallID)
@@ -103,6 +107,11 @@ func (t *Template) message(r Request, m Message) (jinja.Value, error) {
 	calls, err := list("tool_calls", m.ToolCalls, r.toolCall)
 	d.Set("tool_calls", calls)
 	return v, err
+}
+
+// thought returns reasoning as the start of a message, with stand-ins for its tags.
+func (t *Template) thought(reasoning string) string {
+	return thinkOpen + "\n" + strings.TrimSpace(validUTF8(reasoning)) + "\n" + thinkClose + t.afterThought
 }
 
 func (r Request) toolCall(c ToolCall) (jinja.Value, error) {

@@ -147,7 +147,7 @@ func (u *user) run(program string, env []string, args ...string) string {
 
 // These two follow docs/clients.md.
 
-const smallInstructions = "You help with files. Use your tools."
+const smallInstructions = "You help with files. Use a tool only if the request needs one."
 
 func (u *user) claude(prompt string, resume bool) string {
 	args := []string{"-p", prompt, "--model", "terrace", "--permission-mode", "acceptEdits"}

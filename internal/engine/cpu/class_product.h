@@ -38,8 +38,13 @@ INLINE void tile(const int rows, const int strips, const struct product *p, int 
 		UNROLL for (int v = 0; v < vecs; v++) sums[r][v] = p->from_zero ? splat(0) : load(out + r * sums_stride + v * LANES);
 	}
 	for (int64_t k = 0, at = 0; k < pairs; k++, at += b_stride) {
-		__builtin_prefetch(share + at, 0, 2);
-		UNROLL for (int s = 1; s < strips && !shared; s++) __builtin_prefetch(b[s] + ahead + at, 0, 2);
+		if (rows < TILE_ROWS) {
+			// A short tile is bound by memory, and streams faster if it fetches all the way to L1.
+			UNROLL for (int s = 0; s < strips; s++) __builtin_prefetch(b[s] + ahead + at, 0, 3);
+		} else {
+			__builtin_prefetch(share + at, 0, 2);
+			UNROLL for (int s = 1; s < strips && !shared; s++) __builtin_prefetch(b[s] + ahead + at, 0, 2);
+		}
 		UNROLL for (int pass = 0; pass < PASSES; pass++) {
 			vec w[PANEL / LANES];
 			UNROLL for (int v = 0; v < vecs; v++) w[v] = weights_of((uvec)load(b[v / STRIP_VECS] + at + v % STRIP_VECS * LANES), pass);

@@ -64,7 +64,6 @@ func (f *graniteMoe) expertShape() expertShape {
 
 func (f *graniteMoe) network(r reader) *network {
 	n := r.network(f.layer)
-	n.preferStoredHead(r)
 	n.residualUnit = float32(f.ResidualMultiplier)
 	n.embeddingScale = float32(f.EmbeddingMultiplier / f.ResidualMultiplier)
 	for i := range n.finalNorm {

@@ -127,3 +127,23 @@ func TestATiedHeadThatIsStoredTwiceIsHeldOnce(t *testing.T) {
 		t.Error("the copy was read as a head of its own")
 	}
 }
+
+func TestAStoredHeadWinsOverTiedEmbeddings(t *testing.T) {
+	for _, name := range []string{"qwen2", "gemma3", "smollm3", "granitemoe"} {
+		all := readTensors(t, name)
+		head := all["model.embed_tokens.weight"]
+		head.Data = make([]byte, len(head.Data))
+		all["lm_head.weight"] = head
+		m, err := model.Open(withTensors(t, name, all), false)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer m.Close()
+		w := m.Program.Ops[len(m.Program.Ops)-1].(engine.Linear).W
+		row := make([]uint16, w.Cols)
+		w.Read(0, row)
+		if !m.Config.Tied || slices.Max(row) != 0 {
+			t.Errorf("%s (tied: %t) did not get its head of zeros: %x", name, m.Config.Tied, row)
+		}
+	}
+}

@@ -50,6 +50,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		{"smollm3", `"mlp_bias": true`, "gate_proj.bias"},
 		{"smollm3", `"mlp_bias": 3`, ": mlp_bias can't be the number"},
 		{"smollm3", `"rope_parameters": {"rope_theta": 50}, "rope_scaling": {"rope_type": "linear", "factor": 2}`, "rope_scaling and rope_parameters"},
+		{"llama", `"original_max_position_embeddings": 64`, "original_max_position_embeddings"},
 		{"smollm3", `"original_max_position_embeddings": 64, "rope_scaling": {"rope_type": "yarn", "factor": 2}`, "original_max_position_embeddings"},
 		{"smollm3", `"rope_scaling": {"rope_type": "yarn", "factor": 2, "beta_fast": 0}`, "beta_fast"},
 		{"granitemoe", `"num_local_experts": 0`, "num_local_experts"},

@@ -41,19 +41,11 @@ func (r reader) networkWithNorm(readNorm func(r reader, name string, n int) []fl
 	}
 	n.finalNorm = readNorm(r, "model.norm", r.Hidden)
 	n.head = n.embedding
-	if !r.Tied {
+	// transformers does not tie a head that the checkpoint stores with values of its own.
+	if !r.Tied || r.weights.differ(embeddingName, headName) {
 		n.head = r.matrix(headName, r.Vocab, r.Hidden)
 	}
 	return n
-}
-
-// preferStoredHead follows transformers, which does not tie a head that the checkpoint
-// stores with values of its own. A released family can't take this up without changing
-// such a checkpoint's page keys.
-func (n *network) preferStoredHead(r reader) {
-	if r.Tied && r.weights.differ(embeddingName, headName) {
-		n.head = r.matrix(headName, r.Vocab, r.Hidden)
-	}
 }
 
 // program writes the forward pass, for a draft too unless that is nil.

@@ -73,11 +73,7 @@ func (f *qwen3Moe) resolveSharedWindow() error {
 	return nil
 }
 
-func (f *qwen3Moe) network(r reader) *network {
-	n := r.network(f.layer)
-	n.preferStoredHead(r)
-	return n
-}
+func (f *qwen3Moe) network(r reader) *network { return r.network(f.layer) }
 
 func (f *qwen3Moe) layer(r reader, index int) layer {
 	mixer := r.attention(attentionOptions{qkvBias: f.AttentionBias, outBias: f.AttentionBias, rope: f.rope, window: f.windows[index]})

@@ -37,6 +37,9 @@ func (o *ropeOptions) resolveRope(c *Config) error {
 	if err := o.parameters.check(); err != nil {
 		return err
 	}
+	if o.parameters.usesOriginal() && o.OuterOriginal != 0 && o.OuterOriginal != o.parameters.Original {
+		return errors.New("original_max_position_embeddings disagrees with the rope parameters; give it only there")
+	}
 	o.rope = o.parameters.rope(c.HeadDim)
 	return nil
 }
@@ -81,9 +84,6 @@ func (o *ropeOptions) checkRopeIsGivenOnce(c *Config) error {
 		if json.Unmarshal(o.RopeScaling, &alone) != nil || alone != o.parameters {
 			return errors.New("rope_scaling and rope_parameters disagree; put all the settings in rope_parameters")
 		}
-	}
-	if o.parameters.usesOriginal() && o.OuterOriginal != 0 && o.OuterOriginal != o.parameters.Original {
-		return errors.New("original_max_position_embeddings disagrees with the rope parameters; give it only there")
 	}
 	return nil
 }

@@ -50,7 +50,7 @@ func (f *smolLM3) slides(layer int) bool { return f.UseWindow && f.Window != nil
 
 func (f *smolLM3) network(r reader) *network {
 	unrotated := identityRope(f.HeadDim)
-	n := r.network(func(r reader, index int) layer {
+	return r.network(func(r reader, index int) layer {
 		l := f.layer(r, index)
 		l.mixer.window = f.windows[index]
 		if !f.rotates(index) {
@@ -58,6 +58,4 @@ func (f *smolLM3) network(r reader) *network {
 		}
 		return l
 	})
-	n.preferStoredHead(r)
-	return n
 }

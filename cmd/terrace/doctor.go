@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"strings"
 
 	"github.com/terrace-kv/terrace/internal/doctor"
@@ -65,6 +66,12 @@ func (c *doctorCmd) checks() ([]doctor.Check, error) {
 	}
 	if c.Where.Device != "cpu" {
 		cards, err := c.Where.find()
+		if len(cards) > 0 {
+			// Every fast path is tried again, here or at a node's next start.
+			if err := cuda.ForgetVerdicts(); err != nil {
+				slog.Warn("cannot forget which GPU fast paths were chosen", "error", err)
+			}
+		}
 		for _, card := range cards {
 			name, backend := fmt.Sprint("GPU ", card.Index), cuda.New(card)
 			add(name, doctor.Card(card), doctor.Copies(card))
@@ -90,10 +97,10 @@ func (c *doctorCmd) checks() ([]doctor.Check, error) {
 	return checks, err
 }
 
-// fastPaths runs their trials afresh. A path that is dropped fails no check, since its twin serves.
+// fastPaths shows their verdicts. A path that is dropped fails no check, since its twin serves.
 func fastPaths(backend *cuda.Backend, shape doctor.Shape) doctor.Check {
 	return doctor.Check{Name: "fast paths, " + shape.String(), Run: func() (string, error) {
-		verdicts, err := backend.TryPaths(shape.KV(), shape.PageSize)
+		verdicts, err := backend.Verdicts(shape.KV(), shape.PageSize)
 		var found []string
 		for _, v := range verdicts {
 			found = append(found, v.String())

@@ -71,6 +71,7 @@ type engineFlags struct {
 	KV                 dtypeFlag   `embed:""`
 	PageSize           int         `default:"256" help:"Tokens in a page, a multiple of 16."`
 	ChunkedPrefillSize int         `placeholder:"N" help:"Most prompt tokens in a step (default: 8192 on a GPU, else 512)."`
+	DisableFastPaths   bool        `help:"On a GPU, run only the plain kernels, and try no fast path."`
 }
 
 func (f engineFlags) Validate() error {
@@ -86,7 +87,7 @@ func (f engineFlags) Validate() error {
 func (f engineFlags) options() node.Options {
 	return node.Options{
 		FP8: f.KV.fp8(), CPUKernels: f.CPUKernels, CPUThreads: f.CPUThreads, PageSize: f.PageSize,
-		Limits: batch.Limits{Chunk: f.ChunkedPrefillSize},
+		Limits: batch.Limits{Chunk: f.ChunkedPrefillSize}, PlainKernels: f.DisableFastPaths,
 	}
 }
 

@@ -117,6 +117,9 @@ func TestGPUNodesGoRoundTheVisibleCards(t *testing.T) {
 			t.Errorf("%s has a device tier of %v MiB, with room for %v", node, got, room)
 		}
 	}
+	if !strings.Contains(p.log(), "GPU fast path: fused products") {
+		t.Error("the log has no verdict on fused products")
+	}
 	if got := p.complete(tokens(100, 1)).Terrace; got.PrefillNode != "prefill-0" || !strings.Contains(p.log(), "are staged") {
 		t.Errorf("without pinning, the path was %s", got)
 	}
@@ -125,7 +128,10 @@ func TestGPUNodesGoRoundTheVisibleCards(t *testing.T) {
 func TestGPUFaultsRestartTheNodeAndFailNoRequest(t *testing.T) {
 	t.Parallel()
 	flags, inject := faulty(t)
-	p := serve(t, testmodel.Dir("llama"), t.TempDir(), append(flags, "--watchdog-timeout=3s", "--restart-wait=1m")...)
+	p := serve(t, testmodel.Dir("llama"), t.TempDir(), append(flags, "--watchdog-timeout=3s", "--restart-wait=1m", "--disable-fast-paths")...)
+	if strings.Contains(p.log(), "fast path") {
+		t.Error("a fast path was tried")
+	}
 	if strings.Contains(p.log(), "prefill-0") {
 		t.Error("one GPU got a prefill node")
 	}

@@ -33,6 +33,8 @@ type Options struct {
 	Ngram bool
 	// Unshared turns shared-prefix attention off.
 	Unshared bool
+	// PlainKernels turns a GPU's fast paths off.
+	PlainKernels bool
 }
 
 // Plan is a model on a backend, before any memory is taken.
@@ -64,7 +66,11 @@ func NewPlan(m *model.Model, o Options) (*Plan, error) {
 	usual, watchdog := batch.Limits{Chunk: 8192, SharedChunk: 512, Running: 128}, 2*time.Minute
 	guesses := 64 // in a step; past these, it is long bound by arithmetic
 	if o.GPU != nil {
-		p.Backend, guesses = cuda.New(o.GPU), 512
+		backend := cuda.New(o.GPU)
+		if o.PlainKernels {
+			backend = backend.With(0)
+		}
+		p.Backend, guesses = backend, 512
 	} else {
 		backend, err := cpu.New(cmp.Or(o.CPUKernels, "auto"), cmp.Or(o.CPUThreads, machine.Cores()))
 		if err != nil {

@@ -45,16 +45,21 @@ func (s source) options() []string {
 	return append([]string{"--gpu-architecture=" + s.target, "--std=c++17"}, s.defines...)
 }
 
-// cachePath names a file in the user's cache folder by the kernels' text, and by all
-// else that its contents depend on.
-func cachePath(extension string, depends ...any) (string, error) {
+// cacheDir returns the kernels' folder in the user's cache, and makes it.
+func cacheDir() (string, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return "", err
 	}
 	dir := filepath.Join(cache, "terrace-kernels")
+	return dir, os.MkdirAll(dir, 0o700)
+}
+
+// cachePath names a file there by the kernels' text, and by all else that its contents depend on.
+func cachePath(extension string, depends ...any) (string, error) {
+	dir, err := cacheDir()
 	name := sha256.Sum256(fmt.Append(nil, sourceFiles(), depends))
-	return filepath.Join(dir, fmt.Sprintf("%x.%s", name[:16], extension)), os.MkdirAll(dir, 0o700)
+	return filepath.Join(dir, fmt.Sprintf("%x.%s", name[:16], extension)), err
 }
 
 // cubin compiles the module, unless the user's cache folder has it. A cached

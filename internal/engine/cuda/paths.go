@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"path/filepath"
+	"slices"
 
 	"github.com/gofrs/flock"
 
@@ -57,6 +59,9 @@ type Verdict struct {
 	Fault string
 	// Speedup is its twin's time over its own.
 	Speedup float64
+
+	// retry marks a fault that may pass, such as a lack of memory. It is not cached.
+	retry bool
 }
 
 // Used reports whether the path takes its twin's place.
@@ -84,7 +89,7 @@ func (b *Backend) pathsFor(kv engine.KVShape, pageSize int) (Paths, error) {
 	if paths, ok := b.chosen[v]; ok {
 		return paths, nil
 	}
-	verdicts, err := b.verdicts(v, false)
+	verdicts, err := b.verdicts(v)
 	if err != nil {
 		return 0, err
 	}
@@ -99,12 +104,12 @@ func (b *Backend) pathsFor(kv engine.KVShape, pageSize int) (Paths, error) {
 	return b.chosen[v], nil
 }
 
-// TryPaths runs the trials for such pages afresh. Nodes that start later go by its verdicts.
-func (b *Backend) TryPaths(kv engine.KVShape, pageSize int) ([]Verdict, error) {
+// Verdicts returns those for such pages, and runs the trials unless they are cached.
+func (b *Backend) Verdicts(kv engine.KVShape, pageSize int) ([]Verdict, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	v := variantOf(kv, pageSize)
-	verdicts, err := b.verdicts(v, true)
+	verdicts, err := b.verdicts(v)
 	if err != nil {
 		return nil, err
 	}
@@ -121,32 +126,45 @@ func usedPaths(verdicts []Verdict) (paths Paths) {
 	return paths
 }
 
-// verdicts returns those in the user's cache folder, unless there are none or fresh ones are wanted.
-func (b *Backend) verdicts(v variant, fresh bool) (verdicts []Verdict, err error) {
-	host := b.gpu.Host
-	path, noCache := cachePath("json", v, b.gpu.Name, b.gpu.Arch, b.gpu.Processors,
-		host.Driver.Version, host.Compiler.Version, host.Compiler.Path(), host.BLAS.Path())
-	if noCache != nil {
-		return b.runTrials(v) // compiling warns of that
+const verdictsExtension = "json"
+
+// ForgetVerdicts deletes those of every card and shape from the user's cache folder.
+func ForgetVerdicts() error {
+	dir, err := cacheDir()
+	if err != nil {
+		return nil // so none is cached
 	}
+	entries, err := os.ReadDir(dir)
+	for _, e := range entries {
+		if filepath.Ext(e.Name()) == "."+verdictsExtension {
+			err = errors.Join(err, os.Remove(filepath.Join(dir, e.Name())))
+		}
+	}
+	return err
+}
+
+// verdicts completes those in the user's cache folder.
+func (b *Backend) verdicts(v variant) ([]Verdict, error) {
+	host := b.gpu.Host
+	path, noCache := cachePath(verdictsExtension, v, b.gpu.Name, b.gpu.Arch, b.gpu.Processors,
+		host.Driver.Version, host.Compiler.Version, host.Compiler.Path(), host.BLAS.Path())
 	// Nodes that start together would spoil each other's timings.
 	lock := flock.New(path + ".lock")
-	if lock.Lock() != nil {
-		return b.runTrials(v)
+	if noCache != nil || lock.Lock() != nil {
+		return b.runTrials(v, nil, func([]Verdict) {})
 	}
 	defer func() { _ = lock.Close() }()
 
-	cached, err := os.ReadFile(path)
-	if !fresh && err == nil && json.Unmarshal(cached, &verdicts) == nil {
-		return verdicts, nil
+	var cached []Verdict
+	text, err := os.ReadFile(path)
+	if err != nil || json.Unmarshal(text, &cached) != nil {
+		cached = nil
 	}
-	verdicts, err = b.runTrials(v)
-	if err != nil {
-		return nil, err
-	}
-	text, err := json.Marshal(verdicts)
-	if err := errors.Join(err, os.WriteFile(path, text, 0o600)); err != nil {
-		slog.Warn("cannot cache the choice of GPU fast paths, so each start tries them", "error", err)
-	}
-	return verdicts, nil
+	return b.runTrials(v, cached, func(verdicts []Verdict) {
+		lasting := slices.DeleteFunc(slices.Clone(verdicts), func(v Verdict) bool { return v.retry })
+		text, err := json.Marshal(lasting)
+		if err := errors.Join(err, os.WriteFile(path, text, 0o600)); err != nil {
+			slog.Warn("cannot cache the choice of GPU fast paths, so each start tries them", "error", err)
+		}
+	})
 }

@@ -31,12 +31,12 @@ func expectTheCPUsLogits(t *testing.T, b *Backend, p *engine.Program, setup tria
 
 func TestAFaultyPathIsDroppedAndItsTwinServes(t *testing.T) {
 	testgpu.Emulator(t)
-	for fault, reason := range map[string]string{"wrong-warpgroups": "logits differ", "no-tensor-maps": "cuTensorMapEncodeTiled"} {
+	for fault, reason := range map[string]string{"wrong-warpgroups": "logits differ", "no-tensor-maps": "cuTensorMapEncodeTiled", "no-sm_90a": "cannot compile"} {
 		t.Run(fault, func(t *testing.T) {
 			t.Setenv("XDG_CACHE_HOME", t.TempDir())
 			testgpu.Emulate(t, "hopper", fault)
 			b := New(testgpu.Device(t))
-			verdicts := must(b.TryPaths(hopperKV, 64))
+			verdicts := must(b.Verdicts(hopperKV, 64))
 			for _, v := range verdicts {
 				if (v.Path == HopperAttention) != strings.Contains(v.Fault, reason) {
 					t.Errorf("got %s", v)
@@ -45,6 +45,14 @@ func TestAFaultyPathIsDroppedAndItsTwinServes(t *testing.T) {
 			if len(verdicts) != 3 || usedPaths(verdicts).Has(HopperAttention) {
 				t.Fatalf("got %v", verdicts)
 			}
+			// A path that failed as it ran stays dropped, and one that failed to load is tried again.
+			testgpu.Emulate(t, "hopper")
+			again := must(New(testgpu.Device(t)).Verdicts(hopperKV, 64))
+			if (again[2].Fault == "") != (fault == "no-sm_90a") {
+				t.Errorf("the next start got %s", again[2])
+			}
+
+			testgpu.Emulate(t, "hopper", fault)
 			p := trial.NewBuilder(hopperKV, 32, 100)
 			p.EmitLayer(p.NewLayer(6, 32), 0)
 			p.EmitLayer(p.NewLayer(6, 32), 1)
@@ -58,7 +66,7 @@ func TestNodesGoByTheCachedVerdicts(t *testing.T) {
 	dir := t.TempDir()
 	t.Setenv("XDG_CACHE_HOME", dir)
 	d := testgpu.Device(t)
-	must(New(d).TryPaths(smallKV(false), 64))
+	must(New(d).Verdicts(smallKV(false), 64))
 	file := must(filepath.Glob(filepath.Join(dir, "*", "*.json")))[0]
 	for text, want := range map[string]Paths{
 		`[{"Path": 1, "Speedup": 1.2}, {"Path": 2, "Speedup": 0.9}]`:                 FusedProducts,
@@ -77,6 +85,20 @@ func TestNodesGoByTheCachedVerdicts(t *testing.T) {
 	must(New(d).pathsFor(smallKV(false), 64))
 	if text := string(must(os.ReadFile(file))); !strings.Contains(text, "fused products") {
 		t.Errorf("a damaged file became %s", text)
+	}
+	if err := ForgetVerdicts(); err != nil || len(must(filepath.Glob(filepath.Join(dir, "*", "*.json")))) > 0 {
+		t.Errorf("verdicts are left: %v", err)
+	}
+}
+
+func TestAStartThatDiesInATrialLeavesThatPathOut(t *testing.T) {
+	testgpu.Emulator(t)
+	b, v := New(testgpu.Device(t)), variantOf(smallKV(false), 64)
+	var saved [][]Verdict
+	must(b.runTrials(v, nil, func(verdicts []Verdict) { saved = append(saved, verdicts) }))
+	resumed := must(b.runTrials(v, saved[0], func([]Verdict) {}))
+	if len(resumed) != 2 || !strings.Contains(resumed[0].Fault, "never ended") || resumed[1].Fault != "" || resumed[1].Speedup == 0 {
+		t.Errorf("got %v", resumed)
 	}
 }
 

@@ -77,8 +77,9 @@ func TestAModelThatStopsInsideItsReasoningIsMadeToAnswer(t *testing.T) {
 	s.post(chatPath, hello[chatPath], lsTool[chatPath]).expect(reasoning, "It is 17.", text, "17 degrees.", "choices.0.finish_reason", "stop",
 		"usage.completion_tokens", fmt.Sprint(len(thought+"\n</think>\n17 degrees.")+1))
 
-	// These end where the model stops: no tools, no room for more, and the client's own stop token.
+	// These end where the model stops: no tools, logprobs, no room for more, and the client's own stop token.
 	s.post(chatPath, hello[chatPath]).expect(reasoning, "It is 17.", text, "")
+	s.post(chatPath, hello[chatPath], lsTool[chatPath], `"logprobs": true`).expect(reasoning, "It is 17.", text, "")
 	s.post(chatPath, hello[chatPath], lsTool[chatPath], fmt.Sprint(`"max_tokens": `, len(thought+"\n</think>"))).expect(reasoning, "It is 17.", text, "")
 	s.post(chatPath, hello[chatPath], lsTool[chatPath], `"stop_token_ids": [55]`).expect(reasoning, "It is 1", text, "")
 

@@ -21,7 +21,8 @@ var Granite = &Format{
 
 func readGranite(p *Parser, first bool) bool {
 	tagged := p.skip(graniteTag) || p.skip(CallOpen)
-	if !tagged && !first {
+	// Under a grammar, calls have their tag, and a list without one is the answer.
+	if !tagged && (!first || p.CallsFirst) {
 		return false
 	}
 	if tagged {

@@ -26,7 +26,9 @@ func (p *Parser) object(tagged bool) bool {
 		case key == "name" && !begun:
 			name, _ := p.text()
 			// Without a tag, other JSON may have a tool's name in it by chance.
-			shaped := tagged || sent || p.at(0, "}") || p.at(0, ",") && p.tagFollows(1, `"parameters"`, `"arguments"`)
+			// A name alone is a call only in a format that has no tag to give it.
+			nameAlone := len(p.Format.Tags) == 0 && p.at(0, "}")
+			shaped := tagged || sent || nameAlone || p.at(0, ",") && p.tagFollows(1, `"parameters"`, `"arguments"`)
 			if begun = shaped && p.begin(name, tagged); !begun {
 				return false
 			}

@@ -74,7 +74,7 @@ type Parser struct {
 func New(o Options) *Parser {
 	o.Format = cmp.Or(o.Format, NoCalls)
 	o.CallsFirst = o.CallsFirst || len(o.Format.Tags) == 0
-	p := &Parser{Options: o}
+	p := &Parser{Options: o, onlyThought: o.Thinks && o.Thinking}
 	p.resume, p.stop = iter.Pull(func(pause func(struct{}) bool) {
 		p.more = func() bool { return pause(struct{}{}) }
 		p.reply()
@@ -170,15 +170,18 @@ func (p *Parser) reply() {
 func (p *Parser) reasoning() {
 	p.onlyThought = true
 	p.spaces()
-	for gap := ""; p.has(1) && !p.skip(ThinkClose); gap = p.spaces() {
+	gap, startsLine := "", true
+	for p.has(1) && !p.skip(ThinkClose) {
 		// A call in reasoning is a draft, unless the model stops without closing that.
-		if p.onlyThought && strings.HasSuffix(gap, "\n") && p.atAny(0, p.Format.Tags) {
+		if p.onlyThought && startsLine && p.atAny(0, p.Format.Tags) {
 			p.onlyThought = false
 			if !p.comes(ThinkClose) && p.stopped {
 				return
 			}
 		}
 		p.emit(Reasoning, gap+p.until("<"+whiteSpace))
+		gap = p.spaces()
+		startsLine = strings.HasSuffix(gap, "\n")
 	}
 	p.onlyThought = false
 	p.spaces()

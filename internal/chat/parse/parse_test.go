@@ -84,6 +84,9 @@ var cases = []struct {
 	{hermes, `<tool_call>{"type": "function", "name": "ls", "a": [1], "b": "c"}}` + "\n</tool_call>", `@ls({"a": [1], "b": "c"})`},
 	{thinking, "a\n<tool_call>{\"name\": \"ls\"}</tool_call>∎", "«a»@ls({})"},
 	{thinking, "a\n<tool_call>{\"name\": \"ls\"}\n</think>b∎", "«a\n<tool_call>{\"name\": \"ls\"}»b"},
+	{hermes, "<think>\n<tool_call>\n{\"name\": \"ls\"}\n</tool_call>∎", "@ls({})"},
+	{thinking, `<tool_call>{"name": "ls"}</tool_call>∎`, "@ls({})"},
+	{thinking, `<tool_call>{"name": "ls"}</think>b∎`, `«<tool_call>{"name": "ls"}»b`},
 	{hermes, call("edit", "line", "3"), `@edit({"line": 3})`},
 
 	{llama, ` {"name": "ls", "parameters": {"a": 1}}; {"type": "function", "name": "edit", "parameters": {}}`, `@ls({"a": 1})@edit({})`},
@@ -102,6 +105,8 @@ var cases = []struct {
 	{granite, `<|tool_call|>[{"name": "ls"}, {"a": 1}]`, `@ls({}){"a": 1}]`},
 	{granite, `<|tool_call|>[] <|tool_call|> no`, `<|tool_call|>[] <|tool_call|> no`},
 	{granite, ` [{"name": "ls", "arguments": {}}]`, `@ls({})`},
+	{granite, `[{"name": "ls"}, {"name": "Bob"}]`, `[{"name": "ls"}, {"name": "Bob"}]`},
+	{Options{Format: Granite, CallsFirst: true}, `[{"name": "ls", "arguments": {}}]`, `[{"name": "ls", "arguments": {}}]`},
 	{granite, `[{"name": "ls", "age": 3}]`, `[{"name": "ls", "age": 3}]`},
 	{granite, `[{"name": "Ada", "arguments": {}}]`, `[{"name": "Ada", "arguments": {}}]`},
 	{granite, `Write [{"name": "ls", "arguments": {}}]`, `Write [{"name": "ls", "arguments": {}}]`},
@@ -149,6 +154,20 @@ func TestPartsComeAsSoonAsTheyAreCertain(t *testing.T) {
 			}
 		}
 		p.Close(false)
+	}
+}
+
+func TestAThoughtThatThePromptOpenedIsOpenFromTheStart(t *testing.T) {
+	p := New(thinking)
+	defer p.Close(false)
+	for _, piece := range []string{"\n", "a", "</think>"} {
+		if !p.OnlyThought() {
+			t.Errorf("it is not open before %q", piece)
+		}
+		p.Write(piece)
+	}
+	if p.OnlyThought() {
+		t.Error("it is still open")
 	}
 }
 

@@ -83,7 +83,8 @@ func (g *generation) runChoice(ctx context.Context, choice int, onToken func()) 
 		showTags: g.parsing.Thinks || g.parsing.Format != parse.NoCalls || work.Grammar != nil,
 	}
 	defer r.parser.Close(false)
-	if g.parsing.Format != parse.NoCalls && work.Grammar == nil {
+	// Tokens that the model did not pick would have no logprobs.
+	if g.parsing.Format != parse.NoCalls && work.Grammar == nil && !r.logprobs {
 		work.Overrule = func(stop int32) []int32 { return g.closeReasoning(r.parser, stop) }
 	}
 	pace := g.pacer()

@@ -40,16 +40,24 @@ func TestSpeculationChangesNoAnswerUnderPressure(t *testing.T) {
 			plain.stop()
 
 			p := serve(t, testmodel.Dir(name), t.TempDir(), append(flags, "--page-size=16", "--remote-prefill-min=100", "--device-cache=1500KiB", "--context-length=640")...)
-			var streams sync.WaitGroup
-			for i := range want {
-				streams.Go(func() {
-					if got := ask(p, i); !bytes.Equal(got.Choices, want[i].Choices) {
-						t.Errorf("speculation changes the answer to prompt %d", i)
-					}
-				})
+			// How much is guessed follows the steps' times. A busy machine may need more than one
+			// round to see both an accepted guess and a rejected one.
+			var length, rate float64
+			for range 5 {
+				var streams sync.WaitGroup
+				for i := range want {
+					streams.Go(func() {
+						if got := ask(p, i); !bytes.Equal(got.Choices, want[i].Choices) {
+							t.Errorf("speculation changes the answer to prompt %d", i)
+						}
+					})
+				}
+				streams.Wait()
+				length, rate = p.metric("gateway", "terrace_gateway_draft_accept_length"), p.metric("gateway", "terrace_gateway_draft_accept_rate")
+				if rate < 1 && (name != "gemma3" || rate > 0) {
+					break
+				}
 			}
-			streams.Wait()
-			length, rate := p.metric("gateway", "terrace_gateway_draft_accept_length"), p.metric("gateway", "terrace_gateway_draft_accept_rate")
 			if length < 1 || rate >= 1 || name == "gemma3" && rate == 0 {
 				t.Errorf("the acceptance length is %g, and the rate %g", length, rate)
 			}

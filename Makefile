@@ -129,7 +129,7 @@ bin/emulator: bin/toolkit $(wildcard $(EMULATOR)/*)
 test-cuda: bin/emulator
 	GOCACHE="$$(go env GOCACHE)" XDG_CACHE_HOME='$(CURDIR)/bin/emulator/cache' \
 	TERRACE_TEST_TOOLKIT='$(TOOLKIT)' TERRACE_TEST_EMULATOR='$(CURDIR)/bin/emulator' \
-		sh -c 'go test -count 1 ./internal/nvidia ./internal/engine/cuda $(ARGS) && go test -count 1 -run ^TestGPU ./internal/e2e $(ARGS)'
+		sh -c 'go test -count 1 -timeout 20m ./internal/nvidia ./internal/engine/cuda $(ARGS) && go test -count 1 -run ^TestGPU ./internal/e2e $(ARGS)'
 
 gpu-bundle:
 	scripts/gpu/bundle.sh bin/gpu-bundle

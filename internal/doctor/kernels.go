@@ -11,13 +11,6 @@ import (
 	"github.com/terrace-kv/terrace/internal/machine"
 )
 
-// The largest relative errors allowed. FP8 has more, because two backends may
-// round a number that is near a midpoint to different neighbours.
-const (
-	tolerance    = 0.03
-	fp8Tolerance = 0.12
-)
-
 const hidden, vocab = 72, 300
 
 // Check is one thing to try.
@@ -42,12 +35,7 @@ func (s Shape) String() string {
 	return fmt.Sprintf("%d/%d heads of %d, %s", s.Heads, s.KVHeads, s.HeadDim, s.kv(0).DType())
 }
 
-func (s Shape) tolerance() float64 {
-	if s.FP8 {
-		return fp8Tolerance
-	}
-	return tolerance
-}
+func (s Shape) tolerance() float64 { return trial.Tolerance(s.FP8) }
 
 // KV is the pages' shape, with two layers.
 func (s Shape) KV() engine.KVShape { return s.kv(0) }
@@ -66,7 +54,7 @@ func Kernels(b engine.Backend, shapes ...Shape) []Check {
 	first := shapes[0]
 	rowwise := func(name string, build func(*trial.Builder) *engine.Value) Check {
 		p := trial.NewBuilder(first.kv(0), hidden, vocab)
-		return compare(b, name, p.Finish(build(p)), trial.Setup{PageSize: first.PageSize, Chunk: 9, Others: 2}, []int{0, 1, 8, 20}, tolerance)
+		return compare(b, name, p.Finish(build(p)), trial.Setup{PageSize: first.PageSize, Chunk: 9, Others: 2}, []int{0, 1, 8, 20}, trial.Tolerance(false))
 	}
 	gated := func(act engine.Activation, biased bool) func(*trial.Builder) *engine.Value {
 		return func(p *trial.Builder) *engine.Value {
@@ -113,7 +101,7 @@ func experts(b engine.Backend, s Shape) Check {
 	p := trial.NewBuilder(s.kv(0), hidden, vocab)
 	p.Emit(p.Experts(5, 2, 88), p.Norm(p.Normed, p.Residual, false))
 	setup := trial.Setup{PageSize: s.PageSize, Chunk: 300, Others: 1}
-	return compare(b, "experts", p.Finish(p.Normed), setup, []int{0, 1, 8, 32, 332}, tolerance)
+	return compare(b, "experts", p.Finish(p.Normed), setup, []int{0, 1, 8, 32, 332}, trial.Tolerance(false))
 }
 
 // attention has whole and split tiles of each kernel, over more than one page.

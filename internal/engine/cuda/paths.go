@@ -89,7 +89,7 @@ func (b *Backend) pathsFor(kv engine.KVShape, pageSize int) (Paths, error) {
 	if paths, ok := b.chosen[v]; ok {
 		return paths, nil
 	}
-	verdicts, err := b.verdicts(v)
+	verdicts, err := b.choose(v)
 	if err != nil {
 		return 0, err
 	}
@@ -100,7 +100,6 @@ func (b *Backend) pathsFor(kv engine.KVShape, pageSize int) (Paths, error) {
 			slog.Info("GPU fast path: " + verdict.String())
 		}
 	}
-	b.chosen[v] = usedPaths(verdicts)
 	return b.chosen[v], nil
 }
 
@@ -108,7 +107,11 @@ func (b *Backend) pathsFor(kv engine.KVShape, pageSize int) (Paths, error) {
 func (b *Backend) Verdicts(kv engine.KVShape, pageSize int) ([]Verdict, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	v := variantOf(kv, pageSize)
+	return b.choose(variantOf(kv, pageSize))
+}
+
+// choose settles the paths for a variant, and returns their verdicts. The caller holds mu.
+func (b *Backend) choose(v variant) ([]Verdict, error) {
 	verdicts, err := b.verdicts(v)
 	if err != nil {
 		return nil, err

@@ -16,10 +16,6 @@ import (
 )
 
 const (
-	// twinTolerance is the largest relative error of a path's logits from its twin's.
-	// FP8 has more, since the two may round a key or value to different neighbours.
-	twinTolerance    = 0.03
-	fp8TwinTolerance = 0.12
 	// trialRounds is enough for the last ones to replay a graph.
 	trialRounds = 5
 	trialVocab  = 256
@@ -86,10 +82,7 @@ func (t pathTrial) race(twin *contender, b *Backend, v variant) (speedup float64
 	}
 	defer fast.Close()
 
-	allowed := twinTolerance
-	if v.fp8 {
-		allowed = fp8TwinTolerance
-	}
+	allowed := trial.Tolerance(v.fp8)
 	var twinTime, fastTime time.Duration
 	for _, tokens := range t.steps {
 		// The two alternate, since a card's speed drifts. The last round keeps its

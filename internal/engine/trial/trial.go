@@ -132,6 +132,16 @@ func Logits(b engine.Backend, p *engine.Program, s Setup, tokens []int32, positi
 	return out, err
 }
 
+// Tolerance is the largest Distance allowed between two ways of running a small program.
+// FP8 pages have more, because the two may round a number that is near a midpoint to
+// different neighbours.
+func Tolerance(fp8 bool) float64 {
+	if fp8 {
+		return 0.12
+	}
+	return 0.03
+}
+
 // Distance returns the largest ‖got − want‖ / ‖want‖ over the rows. It is NaN
 // if any number is.
 func Distance(got, want [][]float32) (worst float64) {

@@ -177,7 +177,23 @@ FIXTURES = {
     "gemma4": Fixture("Gemma4ForCausalLM", "bfloat16", 10, modern=True, config=GEMMA4 | {
         "num_hidden_layers": 5, "layer_types": ["sliding_attention", "full_attention"] * 2 + ["full_attention"],
         "num_key_value_heads": 2, "head_dim": 32, "num_global_key_value_heads": 1, "global_head_dim": 48,
-    }),
+    }, variants=[
+        # As in the published checkpoints, layers that share still have k_proj, v_proj and k_norm.
+        {"num_kv_shared_layers": 2, "sliding_window": 9},
+        {"use_double_wide_mlp": True, "hidden_activation": "gelu_new", "rope_parameters": {
+            "full_attention": YARN | {"rope_theta": 500.0},
+            "sliding_attention": {"rope_type": "default", "rope_theta": 100.0, "partial_rotary_factor": 0.5},
+        }},
+    ]),
+    # Like E2B: most layers share KV and have double-wide MLPs. No layer's input starts on a whole vector.
+    "gemma4shared": Fixture("Gemma4ForCausalLM", "bfloat16", 12, config=GEMMA4 | {
+        "num_hidden_layers": 7, "layer_types": (["sliding_attention"] * 2 + ["full_attention"]) * 2 + ["full_attention"],
+        "num_kv_shared_layers": 4, "use_double_wide_mlp": True, "intermediate_size": 50,
+        "hidden_size_per_layer_input": 11, "vocab_size_per_layer_input": VOCAB + 5,
+        "num_key_value_heads": 1, "head_dim": 16, "global_head_dim": 32, "attention_k_eq_v": False,
+    }, variants=[
+        {"hidden_activation": "silu", "rms_norm_eps": 0.5, "sliding_window": 9},
+    ]),
     "gemma4moe": Fixture("Gemma4ForConditionalGeneration", "bfloat16", 11, config={
         "model_type": "gemma4", "tie_word_embeddings": True, "audio_config": None,
         "text_config": GEMMA4 | TOKEN_IDS | SIZES | {
@@ -301,7 +317,7 @@ def randomise(model: PreTrainedModel, rng: torch.Generator) -> None:
             value = 1 + 0.3 * value
             if "q_norm" in name:
                 value *= query_gain
-            elif (gemma or gemma4) and ("post_attention" in name or "post_feedforward" in name):
+            elif (gemma or gemma4) and ".post_" in name:
                 value *= 0.5  # These set the size of a block's output, as o_proj does elsewhere.
             elif name == "model.norm.weight" and model.config.tie_word_embeddings:
                 # Random signs stop a tied model from always predicting its own input.

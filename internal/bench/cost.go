@@ -47,7 +47,7 @@ func stepCost(p *engine.Program, pos, tokens int, sampled bool) (c cost, err err
 				return c, nil
 			}
 			pos = end - 1
-		case engine.Embed, engine.Norm, engine.Cast, engine.Scale, engine.WriteKV:
+		case engine.Embed, engine.Norm, engine.Cast, engine.Slice, engine.Scale, engine.Gate, engine.WriteKV:
 			// These have no product, and read next to nothing.
 		default:
 			return cost{}, fmt.Errorf("the benchmark can't count the work of the operation %T", op)

@@ -32,6 +32,12 @@ func (op Norm) Digest(w io.Writer) { writeLine(w, "norm", op.Eps, op.Add) }
 func (Cast) Digest(io.Writer) {}
 
 // Digest implements Op.
+func (op Slice) Digest(w io.Writer) { writeLine(w, "slice", op.First, op.Out.Width) }
+
+// Digest implements Op.
+func (op Gate) Digest(w io.Writer) { writeLine(w, "gate", int(op.Act)) }
+
+// Digest implements Op.
 func (op Linear) Digest(w io.Writer) {
 	writeLine(w, "linear", op.W.Rows, op.W.Cols, op.Bias != nil, op.Add)
 	op.W.digest(w)
@@ -63,6 +69,7 @@ func (op WriteKV) Digest(w io.Writer) {
 	writeLine(w, "write", op.Slot.Group, op.Slot.Layer, op.QNorm != nil, op.Eps, op.Rope.Scale, op.Rope.InvFreq)
 	writeIf(w, op.ValuesFromKeys, "values from keys")
 	writeIf(w, op.NormValues, "value norm")
+	writeIf(w, op.QueriesOnly, "queries only")
 	writeIf(w, op.PageScales != KVScales{}, "page scales", op.PageScales.Key, op.PageScales.Value)
 }
 

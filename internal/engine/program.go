@@ -62,6 +62,12 @@ type Norm struct {
 // Cast copies a float32 value to an operand.
 type Cast struct{ Out, In *Value }
 
+// Slice sets Out to as many of In's columns as it is wide, from First on. Both are in float32.
+type Slice struct {
+	Out, In *Value
+	First   int
+}
+
 // Scale multiplies a float32 value by a factor, in place. If Cap is not zero, each
 // element x then becomes Cap × tanh(x / Cap).
 type Scale struct {
@@ -93,6 +99,12 @@ type Gated struct {
 	W       *Matrix
 	Bias    []float32 // may be nil
 	Act     Activation
+}
+
+// Gate sets the operand Out to Act(Gates) × Up. Those two are in float32, and all three are equally wide.
+type Gate struct {
+	Out, Gates, Up *Value
+	Act            Activation
 }
 
 // Experts is a routed mixture of gated feed-forward layers. The softmax of
@@ -154,6 +166,9 @@ type WriteKV struct {
 	ValuesFromKeys bool
 	// NormValues divides each head's value by its root mean square.
 	NormValues bool
+	// QueriesOnly says that QKV has nothing else, so nothing is written. It is for a layer
+	// that attends to an earlier layer's slot, and may follow Select.
+	QueriesOnly bool
 	// PageScales are the same as in the slot's Attend.
 	PageScales KVScales
 }

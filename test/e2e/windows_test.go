@@ -11,8 +11,9 @@ import (
 func TestWindowsLastThroughAForkAndARestart(t *testing.T) {
 	t.Parallel()
 	for name, more := range map[string][]string{
-		"gemma4": {"--transport=shm"},
-		"gptoss": {"--transport=tcp", "--quantization=int4"},
+		"gemma4":       {"--transport=shm"},
+		"gemma4shared": {"--transport=shm", "--quantization=int8"},
+		"gptoss":       {"--transport=tcp", "--quantization=int4"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			flags := append([]string{"--page-size=32", "--remote-prefill-min=100"}, more...)

@@ -12,7 +12,7 @@ import (
 // quantised weights, and the options of its family.
 func Program(b engine.Backend, p *engine.Program, s Shape) (checks []Check) {
 	var formats []engine.Format
-	var scales, expertExtras, attentionExtras bool
+	var scales, gates, shares, expertExtras, attentionExtras bool
 	for _, op := range p.Ops {
 		var weights []*engine.Matrix
 		switch op := op.(type) {
@@ -27,7 +27,10 @@ func Program(b engine.Backend, p *engine.Program, s Shape) (checks []Check) {
 			expertExtras = expertExtras || op.Scales != nil || op.Clamp.Limit != 0
 		case engine.Scale:
 			scales = true
+		case engine.Slice, engine.Gate:
+			gates = true
 		case engine.WriteKV:
+			shares = shares || op.QueriesOnly
 			attentionExtras = attentionExtras || op.NormValues || op.ValuesFromKeys
 		case engine.Attend:
 			attentionExtras = attentionExtras || op.Sinks != nil || s.FP8 && op.PageScales != engine.KVScales{}
@@ -41,6 +44,12 @@ func Program(b engine.Backend, p *engine.Program, s Shape) (checks []Check) {
 	}
 	if scales {
 		checks = append(checks, scaling(b, s))
+	}
+	if gates {
+		checks = append(checks, slicesAndGates(b, s))
+	}
+	if shares {
+		checks = append(checks, sharedKV(b, s))
 	}
 	if expertExtras {
 		checks = append(checks, expertOptions(b, s))

@@ -18,6 +18,9 @@ func (c *compiler) writeKV(op engine.WriteKV) C.struct_op {
 	out.eps = C.float(op.Eps)
 	out.values_from_keys = flag(op.ValuesFromKeys)
 	out.norm_values = flag(op.NormValues)
+	if op.QueriesOnly {
+		out.pages.kv_heads = 0
+	}
 	if op.Q != nil {
 		out.out = c.value(op.Q)
 	}

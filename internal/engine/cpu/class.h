@@ -59,6 +59,7 @@ const struct kernel_class CLASS = {
 	.embed = embed_task,
 	.norm = norm_task,
 	.scale = scale_task,
+	.gate = gate_task,
 	.matmul = matmul_task,
 	.angles = angles_task,
 	.write_kv = write_kv_task,

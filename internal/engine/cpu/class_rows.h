@@ -58,6 +58,17 @@ static void scale_task(void *arg, int task, int thread) {
 	}
 }
 
+static void gate_task(void *arg, int task, int thread) {
+	const struct engine *e = arg;
+	const struct op op = *e->op;
+	(void)thread;
+	for (int row = task * ROW_TASK; row < min_int((task + 1) * ROW_TASK, e->rows); row++) {
+		const float *gates = row_of(&op.in, row), *up = row_of(&op.up, row);
+		operand *out = row_of(&op.out, row);
+		for (int i = 0; i < op.out.width; i += LANES) put_operands(out + i, gated(&op, load(gates + i), load(up + i)));
+	}
+}
+
 static void angles_task(void *arg, int task, int thread) {
 	const struct engine *e = arg;
 	const struct op *op = e->op;

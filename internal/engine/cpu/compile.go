@@ -82,6 +82,10 @@ func (c *compiler) lower(op engine.Op) {
 		out = C.struct_op{kind: C.OP_SCALE, out: c.value(op.Value), scale: C.float(op.Factor), limit: C.float(op.Cap)}
 	case engine.Cast:
 		out = C.struct_op{kind: C.OP_NORM, out: c.value(op.Out), in: c.value(op.In)}
+	case engine.Slice:
+		out = C.struct_op{kind: C.OP_SLICE, out: c.value(op.Out), in: c.value(op.In), first: C.int32_t(op.First)}
+	case engine.Gate:
+		out = C.struct_op{kind: C.OP_GATE, out: c.value(op.Out), in: c.value(op.Gates), up: c.value(op.Up), activation: activations[op.Act]}
 	case engine.Linear:
 		out = c.matmul(C.OP_LINEAR, c.value(op.Out), plainWeight(op.W), op.Bias)
 		out.in = c.input(out, c.value(op.In), 1)
@@ -102,6 +106,7 @@ func (c *compiler) lower(op engine.Op) {
 			c.ops = append(c.ops, C.struct_op{kind: C.OP_SELECT, out: c.value(v)})
 		}
 		out.kind = C.OP_SELECT
+		clear(c.angles) // they were for all rows
 	default:
 		c.err = fmt.Errorf("the CPU engine can't run the operation %T", op)
 		return

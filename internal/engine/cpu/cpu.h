@@ -46,7 +46,9 @@ struct codes {
 enum op_kind {
 	OP_EMBED,
 	OP_NORM,
+	OP_SLICE,
 	OP_SCALE,
+	OP_GATE,
 	OP_QUANTIZE, // rounds the input of the matmul that follows to 8 bits
 	OP_LINEAR,
 	OP_GATED,
@@ -96,6 +98,8 @@ struct op {
 	int32_t kind;
 	struct value out, in;
 	int32_t add;
+	int32_t first;   // the column of in at which OP_SLICE starts
+	struct value up; // of OP_GATE, whose gates are in
 
 	const uint32_t *packed;
 	int32_t panels, pairs; // with experts, the panels are each expert's in turn

@@ -111,7 +111,7 @@ struct engine {
 
 // Tasks take the engine as their argument.
 struct kernel_class {
-	task_fn embed, norm, scale, matmul, angles, write_kv, attend;
+	task_fn embed, norm, scale, gate, matmul, angles, write_kv, attend;
 	task_fn route, experts_gated, experts_down;
 	int operand_bytes;
 	double (*burn)(void);

@@ -152,6 +152,14 @@ static void group_by_expert(struct engine *e) {
 	}
 }
 
+static void slice_task(void *arg, int task, int thread) {
+	const struct engine *e = arg;
+	const struct op *op = e->op;
+	(void)thread;
+	for (int row = task * ROW_TASK; row < min_int((task + 1) * ROW_TASK, e->rows); row++)
+		memcpy(row_of(&op->out, row), (const float *)row_of(&op->in, row) + op->first, op->out.width * sizeof(float));
+}
+
 // Moves the rows that tokens are picked from to the front.
 static void select_rows(struct engine *e, const struct value *v) {
 	int row = 0;
@@ -197,7 +205,9 @@ void cpu_step(struct engine *e, const struct op *ops, int nops, char *kv, const 
 		switch ((enum op_kind)op->kind) {
 		case OP_EMBED: pool_run(e->pool, k->embed, e, ceil_div(e->rows, ROW_TASK)); break;
 		case OP_NORM: pool_run(e->pool, k->norm, e, ceil_div(e->rows, ROW_TASK)); break;
+		case OP_SLICE: pool_run(e->pool, slice_task, e, ceil_div(e->rows, ROW_TASK)); break;
 		case OP_SCALE: pool_run(e->pool, k->scale, e, e->rows); break;
+		case OP_GATE: pool_run(e->pool, k->gate, e, ceil_div(e->rows, ROW_TASK)); break;
 		case OP_QUANTIZE: pool_run(e->pool, e->integers->quantize, e, ceil_div(quantized_rows(e), QUANTIZE_ROWS)); break;
 		case OP_LINEAR:
 		case OP_GATED: pool_run(e->pool, k->matmul, e, op->panels * bands.count * bands.parts); break;

@@ -110,6 +110,10 @@ func (l *lowering) lower(ops []engine.Op) error {
 			l.norm(op)
 		case engine.Cast:
 			l.cast(op)
+		case engine.Slice:
+			l.slice(op)
+		case engine.Gate:
+			l.gate(op)
 		case engine.Scale:
 			if err := l.scale(op); err != nil {
 				return err
@@ -141,6 +145,7 @@ func (l *lowering) emit(f launch) { l.launches[l.phase] = append(l.launches[l.ph
 func (l *lowering) startSampledPhase() {
 	l.phase = sampledRows
 	l.values = map[*engine.Value]value{}
+	l.angles = map[*engine.Rope]address{}
 	l.scratch = map[scratchKey]*gpu.Buffer{}
 	l.firstRows = nil
 	l.lastRows = nil

@@ -38,6 +38,9 @@ func (l *lowering) writeKVArgs(op engine.WriteKV) C.struct_write_kv_args {
 		fp8: flag(l.layout.FP8), key_factor: C.float(1 / keyScale), value_factor: C.float(1 / valueScale),
 		values_from_keys: flag(op.ValuesFromKeys), norm_values: flag(op.NormValues),
 	}
+	if op.QueriesOnly {
+		args.kv_heads = 0
+	}
 	if op.Q != nil {
 		args.q = l.value(op.Q).at
 		args.heads = C.int(l.attention[op.Slot.Group].heads)

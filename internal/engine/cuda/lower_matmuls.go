@@ -178,7 +178,7 @@ func (l *lowering) fusableWrite(op engine.Linear, rest []engine.Op) (engine.Writ
 		return engine.WriteKV{}, false
 	}
 	write, ok := rest[0].(engine.WriteKV)
-	if !ok || write.QNorm != nil || write.KNorm != nil || write.NormValues || write.ValuesFromKeys {
+	if !ok || write.QNorm != nil || write.KNorm != nil || write.NormValues || write.ValuesFromKeys || write.QueriesOnly {
 		return write, false
 	}
 	return write, l.groups[write.Slot.Group].headDim%C.STRIP == 0 && write.QKV == op.Out && !isRead(op.Out, rest[1:])
@@ -231,6 +231,13 @@ func isRead(v *engine.Value, ops []engine.Op) bool {
 			adds = op.Add
 		case engine.Gated:
 			in, out = op.In, op.Out
+		case engine.Slice:
+			in, out = op.In, op.Out
+		case engine.Gate:
+			if op.Up == v {
+				return true
+			}
+			in, out = op.Gates, op.Out
 		case engine.Scale:
 			in = op.Value
 		case engine.Experts:

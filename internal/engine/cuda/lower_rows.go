@@ -9,8 +9,8 @@ import (
 	"github.com/terrace-kv/terrace/internal/engine"
 )
 
-// Embeddings, norms, casts, scales and angles each take one block for a row. Those that follow
-// each other share a launch.
+// Embeddings, norms, casts, slices, scales, gates and angles each take one block for a row.
+// Those that follow each other share a launch.
 
 // scaledPerBlock is the most elements of a row that one block scales.
 const scaledPerBlock = 8192
@@ -87,6 +87,24 @@ func (l *lowering) cast(op engine.Cast) {
 	l.emitRowOp(C.struct_row_op{kind: C.ROW_CAST, out: l.value(op.Out).at, in: in.at, stride: C.int(in.stride)})
 }
 
+func (l *lowering) slice(op engine.Slice) {
+	out := l.value(op.Out)
+	in := l.value(op.In)
+	l.emitRowOp(C.struct_row_op{
+		kind: C.ROW_SLICE, out: out.at, in: in.at + address(op.First*in.element),
+		width: C.int(op.Out.Width), stride: C.int(out.stride), in_stride: C.int(in.stride),
+	})
+}
+
+func (l *lowering) gate(op engine.Gate) {
+	out := l.value(op.Out)
+	gate := C.struct_row_op{kind: C.ROW_SILU_GATE, out: out.at, in: l.value(op.Gates).at, weight: l.value(op.Up).at, stride: C.int(out.stride)}
+	if op.Act == engine.GELUTanh {
+		gate.kind = C.ROW_GELU_GATE
+	}
+	l.emitRowOp(gate)
+}
+
 func (l *lowering) scale(op engine.Scale) error {
 	v := l.value(op.Value)
 	if v.element != 4 {
@@ -115,7 +133,7 @@ func (l *lowering) rope(rope *engine.Rope) address {
 	}
 	half := len(rope.InvFreq)
 	op := C.struct_row_op{
-		kind: C.ROW_ANGLES, out: l.memory.take(l.rows[allRows] * half * 8), in: l.memory.floats(rope.InvFreq, 1),
+		kind: C.ROW_ANGLES, out: l.memory.take(l.rows[l.phase] * half * 8), in: l.memory.floats(rope.InvFreq, 1),
 		width: C.int(half), scale: C.float(rope.Scale),
 	}
 	if l.firstRows.hasRoom() {

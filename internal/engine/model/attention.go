@@ -23,6 +23,8 @@ type attention struct {
 	sinks        []float32 // may be nil
 	pageScales   engine.KVScales
 	out          output
+	// source, if set, is the earlier layer whose pages this one reads. Its qkv then makes only queries.
+	source *attention
 }
 
 type attentionOptions struct {
@@ -52,6 +54,22 @@ func (r reader) attention(o attentionOptions) *attention {
 	return a
 }
 
+// sharingAttention reads the self_attn of a layer that is like an earlier one, but attends to that one's keys and values.
+func (r reader) sharingAttention(source *attention) *attention {
+	r = r.in("self_attn")
+	qWidth := r.Heads * source.heads.Dim
+	a := &attention{attentionOptions: source.attentionOptions, scale: source.scale, pageScales: source.pageScales, source: source}
+	a.valuesFromKeys = false
+	a.qkv = r.linear(r.Hidden, a.qkvBias, projection{"q_proj", qWidth})
+	a.out.linear = r.linear(qWidth, a.outBias, projection{"o_proj", r.Hidden})
+	if source.qNorm != nil {
+		a.qNorm = r.norm("q_norm", a.heads.Dim)
+	}
+	// Checkpoints may still have the layer's own, which transformers drops too.
+	r.skip("k_proj", "v_proj", "k_norm", "v_norm", "k_scale", "v_scale", "kv_scale", "attn.k_scale", "attn.v_scale")
+	return a
+}
+
 // pageScale reads a scale for FP8 pages under the first of its names that is there. Without any, it returns zero.
 func (r reader) pageScale(names ...string) float32 {
 	for _, name := range names {
@@ -76,13 +94,13 @@ func (a *attention) queries(b *builder) *engine.Value {
 	return b.value("queries", engine.Value{Width: b.Heads * a.heads.Dim, Operand: true})
 }
 
-// writeKV appends the keys and values of the normed rows to the pages, and keeps their queries.
+// writeKV appends the keys and values of the normed rows to the pages, if the layer has its own, and keeps their queries.
 func (a *attention) writeKV(b *builder, slot engine.Slot) {
 	qkv := b.value("qkv", engine.Value{Width: a.qkv.weight.Rows})
 	b.emit(engine.Linear{Out: qkv, In: b.normed, W: a.qkv.weight, Bias: a.qkv.bias})
 	b.emit(engine.WriteKV{
 		Q: a.queries(b), QKV: qkv, QNorm: a.qNorm, KNorm: a.kNorm, Eps: b.Eps, Rope: a.rope, Slot: slot,
-		ValuesFromKeys: a.valuesFromKeys, NormValues: a.normValues, PageScales: a.pageScales,
+		ValuesFromKeys: a.valuesFromKeys, NormValues: a.normValues, QueriesOnly: a.source != nil, PageScales: a.pageScales,
 	})
 }
 

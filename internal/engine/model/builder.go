@@ -10,7 +10,6 @@ type builder struct {
 	bidirectional bool
 
 	residual, normed, branch *engine.Value
-	gated                    *engine.Value
 	// others are made when a layer first asks for them.
 	others map[valueKey]*engine.Value
 }
@@ -26,7 +25,6 @@ func newBuilder(c *Config) *builder {
 		residual: &engine.Value{Width: c.Hidden},
 		normed:   &engine.Value{Width: c.Hidden, Operand: true},
 		branch:   &engine.Value{Width: c.Hidden},
-		gated:    &engine.Value{Width: c.Intermediate, Operand: true},
 		others:   map[valueKey]*engine.Value{},
 	}
 }

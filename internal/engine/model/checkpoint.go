@@ -21,6 +21,8 @@ type checkpoint struct {
 	config *Config
 	files  *safetensors.Checkpoint
 	used   []string
+	// skipped are the tensors and modules that the family has no use for.
+	skipped []string
 	// settings has whatever decides the quantised weights' values, apart from their tensors.
 	settings []string
 	// frugal has each weight leave resident memory once it is read. Otherwise the mapped files
@@ -48,6 +50,8 @@ func (c *checkpoint) has(name string) bool {
 	_, ok := c.files.Tensor(name)
 	return ok
 }
+
+func (c *checkpoint) skip(name string) { c.skipped = append(c.skipped, name) }
 
 func (c *checkpoint) differ(a, b string) bool {
 	first, hasFirst := c.files.Tensor(a)

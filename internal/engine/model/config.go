@@ -54,7 +54,10 @@ func defaultConfig(positions int) Config {
 
 func (c *Config) shared() *Config { return c }
 
-var activations = map[string]engine.Activation{"silu": engine.SiLU, "swish": engine.SiLU, "gelu_pytorch_tanh": engine.GELUTanh}
+var activations = map[string]engine.Activation{
+	"silu": engine.SiLU, "swish": engine.SiLU,
+	"gelu_pytorch_tanh": engine.GELUTanh, "gelu_new": engine.GELUTanh, "gelu_fast": engine.GELUTanh,
+}
 
 // tokenIDs is one id or a list of them.
 type tokenIDs []int32
@@ -166,7 +169,7 @@ func (c *Config) resolveShape() error {
 		checkSize("num_attention_heads", c.Heads, 1024),
 		checkSize("num_key_value_heads", c.KVHeads, 1024),
 		checkSize("head_dim", c.HeadDim, maxHeadDim),
-		checkSize("vocab_size", c.Vocab, 1<<22),
+		checkSize("vocab_size", c.Vocab, maxVocab),
 		checkSize("max_position_embeddings", c.MaxPositions, maxPositions),
 		checkPositive("rms_norm_eps", float64(c.Eps)),
 	)
@@ -187,6 +190,7 @@ func (c *Config) resolveShape() error {
 const (
 	maxIntermediate = 1 << 20
 	maxHeadDim      = 512
+	maxVocab        = 1 << 22
 	maxPositions    = 1 << 24
 )
 

@@ -26,6 +26,8 @@ func (dummy) differ(string, string) bool { return false }
 
 func (dummy) pageScale(string) float32 { return 0 }
 
+func (dummy) skip(string) {}
+
 func (d dummy) transposed(name string, experts, rows, cols int) *engine.Matrix {
 	return d.matrix(name, experts, rows, cols)
 }

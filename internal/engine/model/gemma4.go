@@ -8,34 +8,63 @@ import (
 
 var gemma4Architecture = architecture{
 	name: "Gemma4ForCausalLM", modelType: "gemma4_text", defaults: gemma4Defaults,
-	unsupported: []string{"num_kv_shared_layers", "rope_scaling"}, perLayerConfig: true,
+	unsupported: []string{"rope_scaling"}, perLayerConfig: true,
 }
 
-// gemma4UnifiedArchitecture has the same dense text model, with other defaults.
+// gemma4UnifiedArchitecture has the same text model with other defaults, and without experts or per-layer inputs.
 var gemma4UnifiedArchitecture = architecture{
 	name: "Gemma4UnifiedForCausalLM", modelType: "gemma4_unified_text", defaults: gemma4UnifiedDefaults,
-	unsupported: []string{"num_kv_shared_layers", "rope_scaling", "enable_moe_block"}, perLayerConfig: true,
+	unsupported: []string{"rope_scaling"}, perLayerConfig: true,
 }
 
 func (f *gemma4) network(r reader) *network {
-	n := r.network(f.layer)
+	var inputs *layerInputs
+	if f.InputWidth > 0 {
+		inputs = r.in(findText(r.Config, r.weights).body).layerInputs(f.InputVocab, f.InputWidth)
+	}
+	// sources has, by window, the last layer so far with keys and values of its own.
+	sources := map[int]*attention{}
+	n := r.network(func(r reader, index int) layer {
+		window := f.windows[index]
+		var l layer
+		if f.sharesKV(index) {
+			l = f.layer(r, index, r.sharingAttention(sources[window]))
+		} else {
+			sources[window] = f.attention(r, window)
+			l = f.layer(r, index, sources[window])
+		}
+		if inputs != nil {
+			l.input = inputs.layer(r, index)
+		}
+		return l
+	})
+	n.layerInputs = inputs
 	n.embeddingScale = float32(math.Sqrt(float64(f.Hidden)))
 	n.logitCap = f.LogitCap
 	return n
 }
 
-// layer has Gemma 3's four norms, though stored as they are used. Its attention has no scale, and normalises values too.
-func (f *gemma4) layer(r reader, index int) layer {
+// attention has no scale, and normalises values too.
+func (f *gemma4) attention(r reader, window int) *attention {
 	options := f.full
-	if f.windows[index] > 0 {
+	if window > 0 {
 		options = f.sliding
-		options.window = f.windows[index]
+		options.window = window
 	}
 	mixer := r.attention(options)
 	mixer.scale = 1
 	mixer.normValues = true
 	mixer.readHeadNorms(r, "q_norm", "k_norm")
-	dense := r.mlp(false)
+	return mixer
+}
+
+// layer has Gemma 3's four norms, though stored as they are used.
+func (f *gemma4) layer(r reader, index int, mixer *attention) layer {
+	width := f.Intermediate
+	if f.DoubleWide && f.sharesKV(index) {
+		width *= 2
+	}
+	dense := r.mlpOfWidth(width, false)
 
 	l := layer{mixer: mixer, feedForward: dense}
 	l.mixerNorm = r.norm("input_layernorm", f.Hidden)
@@ -73,8 +102,8 @@ func (f *gemma4) mixture(r reader, dense *mlp) *gemma4Mixture {
 
 func (m *gemma4Mixture) forward(b *builder) {
 	sum := b.value("sum", engine.Value{Width: b.Hidden})
-	m.dense.gate(b)
-	b.emit(engine.Linear{Out: b.branch, In: b.gated, W: m.dense.down.weight})
+	gated := m.dense.gate(b)
+	b.emit(engine.Linear{Out: b.branch, In: gated, W: m.dense.down.weight})
 	b.emit(engine.Norm{Out: sum, In: b.branch, Weight: m.denseOutNorm, Eps: b.Eps})
 
 	routed := m.experts.operation(b)

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // gemma4 has heads of one size in its sliding layers and of another in its full ones, where keys may serve as values.
@@ -19,7 +20,15 @@ type gemma4 struct {
 	Bidirectional  string       `json:"use_bidirectional_attention"`
 	ValuesFromKeys bool         `json:"attention_k_eq_v"`
 	LogitCap       float32      `json:"final_logit_softcapping"`
-	LayerInputs    int          `json:"hidden_size_per_layer_input"`
+
+	// InputWidth is zero unless the layers have inputs of their own.
+	InputWidth int `json:"hidden_size_per_layer_input"`
+	InputVocab int `json:"vocab_size_per_layer_input"`
+
+	// So many of the last layers attend to the KV of the last layer of their type before them.
+	SharingLayers int `json:"num_kv_shared_layers"`
+	// DoubleWide doubles the intermediate size in those layers.
+	DoubleWide bool `json:"use_double_wide_mlp"`
 
 	// Published checkpoints give the full layers' heads in the first two, and transformers saves the third.
 	FullHeadDim int                     `json:"global_head_dim"`
@@ -31,6 +40,7 @@ type gemma4 struct {
 	Active      int  `json:"top_k_experts"`
 	ExpertWidth int  `json:"moe_intermediate_size"`
 
+	unified       bool
 	full, sliding attentionOptions
 }
 
@@ -43,7 +53,7 @@ func gemma4Defaults() family {
 	return &gemma4{
 		Config:        Config{Hidden: 2304, Intermediate: 9216, Layers: 30, Heads: 8, KVHeads: 4, HeadDim: 256, Vocab: 262144, MaxPositions: 131072, Eps: 1e-6, Tied: true},
 		windowOptions: windowOptions{Window: new(512)},
-		Activation:    "gelu_pytorch_tanh", LayerInputs: 256, FullHeadDim: 512,
+		Activation:    "gelu_pytorch_tanh", InputWidth: 256, InputVocab: 262144, FullHeadDim: 512,
 	}
 }
 
@@ -51,13 +61,17 @@ func gemma4UnifiedDefaults() family {
 	f := gemma4Defaults().(*gemma4)
 	f.MaxPositions = 262144
 	f.Window = new(1024)
-	f.LayerInputs = 0
+	f.unified = true
 	return f
 }
 
 func (f *gemma4) resolve() error {
 	f.Act = f.Activation
-	if err := cmp.Or(f.resolveShape(), f.checkOptions()); err != nil {
+	if f.unified { // transformers does not read these fields there
+		f.InputWidth = 0
+		f.HasExperts = false
+	}
+	if err := cmp.Or(f.resolveShape(), f.checkOptions(), f.checkLayerInputs()); err != nil {
 		return err
 	}
 	if err := f.resolveWindows(f.Layers, func(layer int) bool { return (layer+1)%6 != 0 }); err != nil {
@@ -65,12 +79,14 @@ func (f *gemma4) resolve() error {
 	}
 	f.windows[f.Layers-1] = 0 // transformers makes the last layer a full one
 	sliding, full, err := f.headsByLayerType()
-	if err != nil {
+	if err := cmp.Or(err, f.checkSharing()); err != nil {
 		return err
 	}
 	ropes := cmp.Or(f.Rope, &gemma4Rope)
 	var errSliding, errFull error
-	f.sliding, errSliding = f.layerType(sliding, ropes.Sliding)
+	if slices.Max(f.windows) > 0 {
+		f.sliding, errSliding = f.layerType(sliding, ropes.Sliding)
+	}
 	f.full, errFull = f.layerType(full, ropes.Full)
 	f.full.valuesFromKeys = f.ValuesFromKeys
 	f.KVHeads = full.Count
@@ -80,8 +96,6 @@ func (f *gemma4) resolve() error {
 
 func (f *gemma4) checkOptions() error {
 	switch {
-	case f.LayerInputs != 0:
-		return fmt.Errorf("hidden_size_per_layer_input is %d, but Terrace does not support per-layer inputs", f.LayerInputs)
 	case f.Bidirectional != "" && f.Bidirectional != "vision":
 		return fmt.Errorf("use_bidirectional_attention %q is not supported", f.Bidirectional)
 	case f.LogitCap < 0:
@@ -94,6 +108,34 @@ func (f *gemma4) checkOptions() error {
 		checkSize("top_k_experts", f.Active, f.Experts),
 		checkSize("moe_intermediate_size", f.ExpertWidth, maxIntermediate),
 	)
+}
+
+func (f *gemma4) checkLayerInputs() error {
+	if f.InputWidth == 0 {
+		return nil
+	}
+	if f.InputVocab < f.Vocab {
+		return fmt.Errorf("vocab_size_per_layer_input (%d) is less than vocab_size (%d), so some tokens have no input", f.InputVocab, f.Vocab)
+	}
+	return cmp.Or(
+		checkSize("hidden_size_per_layer_input", f.InputWidth, maxIntermediate/max(f.Layers, 1)),
+		checkSize("vocab_size_per_layer_input", f.InputVocab, maxVocab),
+	)
+}
+
+func (f *gemma4) sharesKV(layer int) bool { return layer >= f.Layers-f.SharingLayers }
+
+func (f *gemma4) checkSharing() error {
+	if f.SharingLayers < 0 || f.SharingLayers >= f.Layers {
+		return fmt.Errorf("num_kv_shared_layers must be from 0 to %d; it is %d", f.Layers-1, f.SharingLayers)
+	}
+	own := f.windows[:f.Layers-f.SharingLayers]
+	for layer, window := range f.windows {
+		if !slices.Contains(own, window) {
+			return fmt.Errorf("num_kv_shared_layers (%d) leaves layer %d with no earlier layer of its type to share KV with", f.SharingLayers, layer)
+		}
+	}
+	return nil
 }
 
 func (f *gemma4) expertShape() expertShape {
@@ -139,6 +181,9 @@ func (f *gemma4) layerType(heads kvHeads, ropeEntry json.RawMessage) (attentionO
 	shape.KVHeads = heads.Count
 	shape.HeadDim = heads.Dim
 	parameters, errRope := defaultRope(&shape, 0).with(ropeEntry)
+	if parameters.kind() == "default" {
+		parameters.Partial = 1 // transformers does not read it for this type
+	}
 	err := cmp.Or(
 		checkSize("num_key_value_heads", heads.Count, shape.Heads),
 		checkSize("head_dim", heads.Dim, maxHeadDim),

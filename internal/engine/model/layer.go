@@ -8,6 +8,8 @@ type layer struct {
 	mixer           *attention
 	feedForwardNorm []float32
 	feedForward     feedForward
+	// input, if set, then adds the layer's own input.
+	input *layerInput
 	// residualNorm, if set, then normalises the residual itself.
 	residualNorm []float32
 	// residualScale, if set, then multiplies it.
@@ -39,6 +41,9 @@ func (l layer) finish(b *builder, slot engine.Slot) {
 	l.mixer.attend(b, slot)
 	b.norm(b.normed, l.feedForwardNorm)
 	l.feedForward.forward(b)
+	if l.input != nil {
+		l.input.forward(b)
+	}
 	if l.residualNorm != nil {
 		b.norm(b.residual, l.residualNorm)
 	}

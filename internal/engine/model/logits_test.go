@@ -51,12 +51,14 @@ func expectLogits(t *testing.T, name string, m *model.Model, ref testmodel.Refer
 }
 
 func TestGptOssAndGemma4MatchTransformers(t *testing.T) {
-	for _, name := range []string{"gptoss", "gemma4", "gemma4moe"} {
+	for _, name := range []string{"gptoss", "gemma4", "gemma4moe", "gemma4shared"} {
 		m, ref := testmodel.Open(t, name)
 		expectLogits(t, name, m, ref, tolerance)
 	}
-	for _, variant := range testmodel.Variants(t, "gptoss") {
-		m := open(t, testmodel.WithOptions(t, "gptoss", variant.Options), model.Options{})
-		expectLogits(t, "gptoss with "+string(variant.Options), m, variant.Reference, tolerance)
+	for _, name := range []string{"gptoss", "gemma4", "gemma4shared"} {
+		for _, variant := range testmodel.Variants(t, name) {
+			m := open(t, testmodel.WithOptions(t, name, variant.Options), model.Options{})
+			expectLogits(t, name+" with "+string(variant.Options), m, variant.Reference, tolerance)
+		}
 	}
 }

@@ -9,20 +9,25 @@ type mlp struct {
 }
 
 // mlp reads a layer's mlp.
-func (r reader) mlp(biased bool) *mlp {
+func (r reader) mlp(biased bool) *mlp { return r.mlpOfWidth(r.Intermediate, biased) }
+
+// mlpOfWidth is mlp for a layer with an intermediate size of its own.
+func (r reader) mlpOfWidth(width int, biased bool) *mlp {
 	r = r.in("mlp")
 	m := &mlp{}
-	m.gateUp = r.linear(r.Hidden, biased, projection{"gate_proj", r.Intermediate}, projection{"up_proj", r.Intermediate})
-	m.down.linear = r.linear(r.Intermediate, biased, projection{"down_proj", r.Hidden})
+	m.gateUp = r.linear(r.Hidden, biased, projection{"gate_proj", width}, projection{"up_proj", width})
+	m.down.linear = r.linear(width, biased, projection{"down_proj", r.Hidden})
 	return m
 }
 
-// gate sets the builder's gated value, which the down projection reads.
-func (m *mlp) gate(b *builder) {
-	b.emit(engine.Gated{Out: b.gated, In: b.normed, W: m.gateUp.weight, Bias: m.gateUp.bias, Act: activations[b.Act]})
+// gate runs the first matmul, and returns the value that the down projection reads.
+func (m *mlp) gate(b *builder) *engine.Value {
+	gated := b.value("gated", engine.Value{Width: m.down.weight.Cols, Operand: true})
+	b.emit(engine.Gated{Out: gated, In: b.normed, W: m.gateUp.weight, Bias: m.gateUp.bias, Act: activations[b.Act]})
+	return gated
 }
 
 func (m *mlp) forward(b *builder) {
-	m.gate(b)
-	m.down.addToResidual(b, b.gated)
+	gated := m.gate(b)
+	m.down.addToResidual(b, gated)
 }

@@ -14,7 +14,8 @@ import (
 func TestAMultimodalCheckpointServesItsTextModel(t *testing.T) {
 	for _, c := range []struct{ text, textFields, architecture, body, tower string }{
 		{"gemma3", `"model_type": "gemma3_text"`, "Gemma3ForConditionalGeneration", "language_model.model.", "vision_tower.norm.weight"},
-		{"gemma4", `"model_type": "gemma4_unified_text"`, "Gemma4UnifiedForConditionalGeneration", "model.language_model.", "model.vision_embedder.pos_embedding"},
+		{"gemma4shared", `"model_type": "gemma4_text"`, "Gemma4ForConditionalGeneration", "model.language_model.", "model.audio_tower.output_proj.bias"},
+		{"gemma4", `"model_type": "gemma4_unified_text", "hidden_size_per_layer_input": 8`, "Gemma4UnifiedForConditionalGeneration", "model.language_model.", "model.vision_embedder.pos_embedding"},
 	} {
 		all := tensors{c.tower: one}
 		for name, tensor := range readTensors(t, c.text) {

@@ -15,6 +15,8 @@ type network struct {
 	layers         []layer
 	finalNorm      []float32
 	head           *engine.Matrix
+	// layerInputs is nil unless the layers have inputs of their own.
+	layerInputs *layerInputs
 	// logitCap, unless it is zero, bounds the logits softly.
 	logitCap float32
 
@@ -35,7 +37,7 @@ func (r reader) networkWithNorm(readNorm func(r reader, name string, n int) []fl
 	n := &network{embeddingScale: 1, residualUnit: 1}
 	names := findText(r.Config, r.weights)
 	body := r.in(names.body)
-	n.embedding = r.table(names.embedding())
+	n.embedding = r.table(names.embedding(), r.Vocab, r.Hidden)
 	for i := range r.Layers {
 		n.layers = append(n.layers, readLayer(body.in(fmt.Sprint("layers.", i)), i))
 	}
@@ -44,7 +46,7 @@ func (r reader) networkWithNorm(readNorm func(r reader, name string, n int) []fl
 	// transformers does not tie a head that the checkpoint stores with values of its own.
 	packedHead := r.has(names.head+"_packed") || r.has(strings.TrimSuffix(names.head, "weight")+"qweight")
 	if !r.Tied || packedHead || r.weights.differ(names.embedding(), names.head) {
-		n.head = r.table(names.head)
+		n.head = r.table(names.head, r.Vocab, r.Hidden)
 	}
 	return n
 }
@@ -61,18 +63,23 @@ func (n *network) program(c *Config, draft *drafter) *engine.Program {
 	}
 
 	b := newBuilder(c)
-	last := len(n.layers) - 1
 	b.emit(engine.Embed{Out: b.residual, Table: n.embedding, Scale: n.embeddingScale})
+	// carried are the values that go from layer to layer.
+	carried := []*engine.Value{b.residual}
+	if n.layerInputs != nil {
+		carried = append(carried, n.layerInputs.start(b)...)
+	}
+	selectAt := n.selectingLayer(draft)
 	draft.tap(b, -1)
 	for i, l := range n.layers {
 		l.start(b, slots[i])
-		if i == last && !draft.waits(last) {
-			b.emit(engine.Select{Values: []*engine.Value{b.residual, l.mixer.queries(b)}})
+		if i == selectAt {
+			b.emit(engine.Select{Values: append(carried, l.mixer.queries(b))})
 		}
 		l.finish(b, slots[i])
 		draft.tap(b, i)
 	}
-	if draft.waits(last) {
+	if selectAt == len(n.layers) {
 		b.emit(engine.Select{Values: []*engine.Value{b.residual}})
 	}
 	b.norm(b.normed, n.finalNorm)
@@ -84,6 +91,19 @@ func (n *network) program(c *Config, draft *drafter) *engine.Program {
 	return p
 }
 
+// selectingLayer returns the layer in which rows that are not sampled stop: the last that writes
+// KV, or the first after that whose output the draft does not need. It may be one past the end.
+func (n *network) selectingLayer(draft *drafter) int {
+	layer := len(n.layers) - 1
+	for n.layers[layer].mixer.source != nil {
+		layer--
+	}
+	for draft.waits(layer) {
+		layer++
+	}
+	return layer
+}
+
 // pageGroups gives each layer its place in a page group. Prefixes are matched along
 // the full group, so a model in which every layer slides keeps them all there.
 func (n *network) pageGroups(c *Config) ([]engine.Group, []engine.Slot) {
@@ -91,6 +111,11 @@ func (n *network) pageGroups(c *Config) ([]engine.Group, []engine.Slot) {
 	groups := []engine.Group{{}}
 	var slots []engine.Slot
 	for _, l := range n.layers {
+		if l.mixer.source != nil {
+			source := slices.IndexFunc(n.layers, func(earlier layer) bool { return earlier.mixer == l.mixer.source })
+			slots = append(slots, slots[source])
+			continue
+		}
 		group := 0
 		if l.mixer.window > 0 && hasFull {
 			group = 1

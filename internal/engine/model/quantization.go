@@ -40,10 +40,12 @@ func (c *Config) CheckQuantization(name string) error {
 	switch err := CheckQuantizationName(name); {
 	case err != nil || name == "":
 		return err
-	case c.quantization == nil && roundings[name] == engine.BF16:
-		return fmt.Errorf("--quantization %s needs a checkpoint in that format, and this one is not quantised; int8 and int4 quantise it at load", name)
-	case c.quantization != nil && methodNames[name] != c.quantization.Method:
+	case c.quantization != nil && methodNames[name] == c.quantization.Method:
+		return nil
+	case c.quantization.QuantizesWeights():
 		return fmt.Errorf("--quantization %s does not fit this checkpoint, which is already quantised with %s; leave the flag out", name, c.quantization.Method)
+	case roundings[name] == engine.BF16:
+		return fmt.Errorf("--quantization %s needs a checkpoint in that format, and this one is not quantised; int8 and int4 quantise it at load", name)
 	}
 	return nil
 }

@@ -309,6 +309,31 @@ func TestQuantizationAtLoad(t *testing.T) {
 	expectLogits(t, "smollm3 in int8", widen(open(t, testmodel.Dir("smollm3"), model.Options{Quantization: "int8"})), ref, 0.5)
 }
 
+func TestQuantizationAtLoadKeepsKVScales(t *testing.T) {
+	for _, section := range []string{
+		`{"quant_method": "modelopt", "quant_algo": null, "kv_cache_quant_algo": "FP8"}`,
+		`{"quant_method": "compressed-tensors", "format": "dense", "config_groups": {}, "kv_cache_scheme": {"num_bits": 8, "type": "float"}}`,
+	} {
+		dir := withExtra(t, "qwen3", "model.layers.0.self_attn.k_scale", one)
+		config := filepath.Join(with(t, "qwen3", `"quantization_config": `+section), "config.json")
+		if err := os.Rename(config, filepath.Join(dir, "config.json")); err != nil {
+			t.Fatal(err)
+		}
+		for _, flag := range []string{"int8", "int4"} {
+			m := open(t, dir, model.Options{Quantization: flag})
+			if got, want := formats(m), formats(open(t, testmodel.Dir("qwen3"), model.Options{Quantization: flag})); got != want {
+				t.Errorf("%s with %s has the formats %s, want %s", section, flag, got, want)
+			}
+			if got := opsOf[engine.Attend](m.Program.Ops)[0].PageScales; got.Key != 1 {
+				t.Errorf("%s with %s has the scales %v", section, flag, got)
+			}
+		}
+		if _, err := model.OpenWith(dir, model.Options{Quantization: "awq"}); err == nil || !strings.Contains(err.Error(), "not quantised") {
+			t.Errorf("%s with awq: got %v", section, err)
+		}
+	}
+}
+
 func TestTheQuantizationFlagMustFitTheCheckpoint(t *testing.T) {
 	for _, c := range [][3]string{
 		{"qwen3", "fp8", "not quantised"},

@@ -24,6 +24,8 @@ type weights interface {
 	vector(name string, neutral float32, shape ...int) []float32
 	// pageScale returns the scale for FP8 pages in a tensor that is there.
 	pageScale(name string) float32
+	// skip notes that a tensor, or a module's tensors, have no part in the result if they are there.
+	skip(name string)
 }
 
 func matrixShape(shape []int) (rows, cols int) {
@@ -51,6 +53,12 @@ func (r reader) in(module string) reader {
 
 func (r reader) has(name string) bool { return r.weights.has(r.prefix + name) }
 
+func (r reader) skip(names ...string) {
+	for _, name := range names {
+		r.weights.skip(r.prefix + name)
+	}
+}
+
 func (r reader) matrix(name string, shape ...int) *engine.Matrix {
 	return r.round(r.weights.matrix(r.prefix+name, shape...))
 }
@@ -67,11 +75,11 @@ func (r reader) round(m *engine.Matrix) *engine.Matrix {
 }
 
 // table reads an embedding or a head. Their errors reach the logits undamped, so they keep at least 8 bits.
-func (r reader) table(name string) *engine.Matrix {
+func (r reader) table(name string, rows, cols int) *engine.Matrix {
 	if r.rounding == engine.Int4 {
 		r.rounding = engine.Int8
 	}
-	return r.matrix(name, r.Vocab, r.Hidden)
+	return r.matrix(name, rows, cols)
 }
 
 // router reads a router, which is small and decides much, and so is always held in BF16.

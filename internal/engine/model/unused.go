@@ -63,6 +63,9 @@ func (c *checkpoint) idleByName(name string) bool {
 	if idleTensors.MatchString(name) || c.config.quantization != nil && activationTensors.MatchString(name) {
 		return true
 	}
+	if slices.ContainsFunc(c.skipped, func(skipped string) bool { return name == skipped || strings.HasPrefix(name, skipped+".") }) {
+		return true
+	}
 	match := layerNumber.FindStringSubmatch(name)
 	if match == nil {
 		return false

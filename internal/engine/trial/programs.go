@@ -154,6 +154,17 @@ func (b *Builder) FinishWith(ops ...engine.Attend) *engine.Program {
 	return b.project(ops[len(ops)-1].Out)
 }
 
+// FinishWithNewQueries is FinishWith for the attention that was made last. The sampled rows
+// take it with queries of their own, as a layer that shares its KV does.
+func (b *Builder) FinishWithNewQueries(op engine.Attend) *engine.Program {
+	write := b.program.Ops[len(b.program.Ops)-1].(engine.WriteKV)
+	write.QKV = &engine.Value{Width: op.Q.Width}
+	write.QueriesOnly = true
+	b.Emit(engine.Select{Values: []*engine.Value{b.Normed}},
+		engine.Linear{Out: write.QKV, In: b.Normed, W: b.Matrix(op.Q.Width, b.Normed.Width)}, write, op)
+	return b.project(op.Out)
+}
+
 // Finish returns the program, whose logits are a matmul of an operand.
 func (b *Builder) Finish(operand *engine.Value) *engine.Program {
 	b.Emit(engine.Select{Values: []*engine.Value{operand}})

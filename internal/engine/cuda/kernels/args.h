@@ -65,15 +65,16 @@ struct embed_args {
 	float scale;
 };
 
-enum { ROW_EMBED, ROW_NORM_TO_BF16, ROW_NORM_TO_FLOAT, ROW_NORM_ADD, ROW_CAST, ROW_ANGLES, ROW_SCALE };
+enum { ROW_EMBED, ROW_NORM_TO_BF16, ROW_NORM_TO_FLOAT, ROW_NORM_ADD, ROW_CAST, ROW_ANGLES, ROW_SCALE, ROW_SLICE, ROW_SILU_GATE, ROW_GELU_GATE };
 
 // An operation that one block does for one row. An embedding's input is its table.
 // That of ROW_ANGLES is `width` frequencies, and its output is [row][frequency][cosine, sine].
 struct row_op {
 	PTR(void) out;
 	PTR(const void) in;
-	PTR(const float) weight; // of a norm
+	PTR(const float) weight; // of a norm, or the value that a gate multiplies
 	int kind, width, stride;
+	int in_stride; // of ROW_SLICE
 	float scale, eps;
 	float cap; // of ROW_SCALE, or zero
 };

@@ -42,6 +42,25 @@ DEVICE void cast(const row_op& op) {
 	for (int i = threadIdx.x; i < op.stride / 4; i += ROW_THREADS) ((uint2*)op.out)[first + i] = pack_quad(((const float4*)op.in)[first + i]);
 }
 
+// A thread reads elements that others have in the operations before and after this one, hence the barriers.
+DEVICE void slice(const row_op& op) {
+	const float* in = (const float*)op.in + (long long)blockIdx.x * op.in_stride;
+	float* out = (float*)op.out + (long long)blockIdx.x * op.stride;
+	__syncthreads();
+	for (int i = threadIdx.x; i < op.stride; i += ROW_THREADS) out[i] = i < op.width ? in[i] : 0;
+	__syncthreads();
+}
+
+DEVICE void gate_row(const row_op& op) {
+	const bool gelu = op.kind == ROW_GELU_GATE;
+	const long long first = (long long)blockIdx.x * (op.stride / 4);
+	for (int i = threadIdx.x; i < op.stride / 4; i += ROW_THREADS) {
+		const float4 x = ((const float4*)op.in)[first + i], up = ((const float4*)op.weight)[first + i];
+		const float4 y = make_float4(activate(x.x, gelu) * up.x, activate(x.y, gelu) * up.y, activate(x.z, gelu) * up.z, activate(x.w, gelu) * up.w);
+		((uint2*)op.out)[first + i] = pack_quad(y);
+	}
+}
+
 DEVICE void angles(const row_op& op, int pos) {
 	for (int i = threadIdx.x; i < op.width; i += ROW_THREADS) {
 		float sine, cosine;
@@ -60,7 +79,7 @@ DEVICE void scale(const row_op& op) {
 	}
 }
 
-// A thread has the same elements of every value, so the operations need no barrier between them.
+// Apart from a slice, a thread has the same elements of every value, so the operations need no barrier between them.
 KERNEL(row_ops, row_args, ROW_THREADS) {
 	for (int i = 0; i < a.count; i++) {
 		const row_op& op = a.ops[i];
@@ -76,6 +95,13 @@ KERNEL(row_ops, row_args, ROW_THREADS) {
 			break;
 		case ROW_SCALE:
 			scale(op);
+			break;
+		case ROW_SLICE:
+			slice(op);
+			break;
+		case ROW_SILU_GATE:
+		case ROW_GELU_GATE:
+			gate_row(op);
 			break;
 		default:
 			rms_norm(op);

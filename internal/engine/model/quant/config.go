@@ -87,6 +87,9 @@ func Parse(data []byte) (*Config, error) {
 	return c, c.checkGroups()
 }
 
+// QuantizesWeights is false for a nil Config, and for one that describes only the KV or activations.
+func (c *Config) QuantizesWeights() bool { return c != nil && len(c.schemes) > 0 }
+
 func (c *Config) checkGroups() error {
 	const quantum, most = 16, 1 << 20
 	for _, s := range c.schemes {

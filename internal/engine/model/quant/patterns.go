@@ -9,7 +9,7 @@ import (
 
 const (
 	headModule = "lm_head"
-	// linearClass is the pattern of every module but the embedding.
+	// linearClass is the pattern of every module but the embeddings.
 	linearClass = "Linear"
 )
 
@@ -48,7 +48,7 @@ func newPatterns(list ...string) patterns {
 }
 
 func (p patterns) match(module string) bool {
-	if p.linear && !strings.HasSuffix(module, "embed_tokens") {
+	if p.linear && !strings.Contains(module, "embed_tokens") {
 		return true
 	}
 	matchesGlob := func(glob string) bool {

@@ -29,7 +29,7 @@ func expectTransformersLogits(t *testing.T, name string) {
 }
 
 func TestLogitsOfGptOssAndGemma4MatchTransformers(t *testing.T) {
-	for _, name := range []string{"gptoss", "gemma4", "gemma4moe"} {
+	for _, name := range []string{"gptoss", "gemma4", "gemma4moe", "gemma4shared"} {
 		expectTransformersLogits(t, name)
 	}
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // Names lists the small checkpoints, one for each architecture.
-var Names = []string{"llama", "qwen2", "qwen3", "gemma3", "nanbeige", "smollm3", "granitemoe", "qwen3moe", "gemma4shared"}
+var Names = []string{"llama", "qwen2", "qwen3", "gemma3", "nanbeige", "smollm3", "granitemoe", "qwen3moe"}
 
 // Data returns the path of a file in the repository's testdata folder.
 func Data(name string) string {

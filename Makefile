@@ -145,7 +145,7 @@ bin/toolkit: .ci/cuda.txt
 bin/emulator: bin/toolkit $(wildcard $(EMULATOR)/*)
 	rm -rf $@ $@.new && mkdir -p $@.new && cp $(EMULATOR)/device.h $(EMULATOR)/interface.h $@.new
 	go mod download github.com/NVIDIA/go-nvml
-	g++ -std=c++17 -O2 -fopenmp-simd -fno-strict-aliasing -fcf-protection=none -Wall -Wextra -Werror -shared -fPIC -Wl,-Bsymbolic \
+	g++ -std=c++17 -O2 -march=native -fopenmp-simd -fno-strict-aliasing -fcf-protection=none -fno-semantic-interposition -Wall -Wextra -Werror -shared -fPIC -Wl,-Bsymbolic \
 		-isystem '$(TOOLKIT)/include' -isystem "$$(go list -m -f '{{.Dir}}' github.com/NVIDIA/go-nvml)/pkg/nvml" \
 		$(EMULATOR)/*.cc -o $@.new/libemulator.so
 	for name in cuda.so.1 nvidia-ml.so.1 nvrtc.so.13 cublasLt.so.13 $(CUDNN_PARTS:=.so.9); do ln -s libemulator.so $@.new/lib$$name; done

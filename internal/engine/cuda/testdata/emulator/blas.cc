@@ -1,6 +1,7 @@
 // cuBLASLt's column-major products, with the checks that the real one makes.
 #include <cublasLt.h>
 
+#include <algorithm>
 #include <vector>
 
 #include "emulator.h"
@@ -27,6 +28,28 @@ struct Preference {
 };
 
 const Layout& layout(cublasLtMatrixLayout_t l) { return *(const Layout*)l; }
+
+// Returns the products of A's columns with B's, as [column of B][column of A].
+std::vector<float> products(const Layout& A, const void* a, const Layout& B, const void* b) {
+	// So many sums stay in registers.
+	constexpr size_t RUN = 32;
+	std::vector<float> all(A.cols * B.cols), run(A.rows * RUN);
+	for (size_t first = 0; first < A.cols; first += RUN) {
+		const size_t count = std::min(RUN, A.cols - first);
+		for (size_t i = 0; i < count; i++)
+			for (size_t l = 0; l < A.rows; l++) run[l * RUN + i] = A.get(a, l, first + i);
+		for (size_t j = 0; j < B.cols; j++) {
+			float sums[RUN] = {};
+			for (size_t l = 0; l < A.rows; l++) {
+				const float factor = B.get(b, l, j);
+#pragma GCC unroll 32
+				for (size_t i = 0; i < RUN; i++) sums[i] += run[l * RUN + i] * factor;
+			}
+			std::copy_n(sums, count, &all[j * A.cols + first]);
+		}
+	}
+	return all;
+}
 }  // namespace
 
 #define OK(...) { __VA_ARGS__; return CUBLAS_STATUS_SUCCESS; }
@@ -88,14 +111,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
 		check_device(workspace, workspace_bytes);
 		begin_ordered_work(), note_write(d);
 		if (fault("wrong-cublasLtMatmul")) return;
-		std::vector<float> column(k);
+		const std::vector<float> sums = products(A, a, B, b);
 		for (size_t j = 0; j < n; j++) {
-			for (size_t l = 0; l < k; l++) column[l] = B.get(b, l, j);
 			for (size_t i = 0; i < m; i++) {
-				float sum = 0;
-#pragma omp simd reduction(+ : sum)
-				for (size_t l = 0; l < k; l++) sum += from_bf16(((const uint16_t*)a)[l + i * A.ld]) * column[l];
-				sum = (wrong ? -alpha : alpha) * sum + (beta ? beta * C.get(c, i, j) : 0);
+				const float sum = (wrong ? -alpha : alpha) * sums[j * m + i] + (beta ? beta * C.get(c, i, j) : 0);
 				if (D.type == CUDA_R_32F) ((float*)d)[i + j * D.ld] = sum;
 				else ((uint16_t*)d)[i + j * D.ld] = to_bf16(sum);
 			}

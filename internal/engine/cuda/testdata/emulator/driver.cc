@@ -31,6 +31,10 @@ struct CUevent_st {
 	CUstream_st* stream;
 	uint64_t mark;
 };
+struct CUmod_st {
+	void* library;
+	std::string definitions;
+};
 struct CUfunc_st {
 	std::string name;
 	const KernelInfo* info;
@@ -141,19 +145,21 @@ CUresult cuGraphDestroy(CUgraph graph) LOCKED(delete graph)
 CUresult cuGraphExecDestroy(CUgraphExec exec) LOCKED(delete exec)
 CUresult cuGraphLaunch(CUgraphExec exec, CUstream s) OK(for (const Work& w : exec->work) enqueue(s, w))
 
-// The emulated NVRTC's cubin is a length, and then a shared library.
+// The emulated NVRTC's cubin is a length, a shared library of that length, and the definitions that it was compiled with.
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
 	const ssize_t size = *(const ssize_t*)image;
 	const int file = memfd_create("module", MFD_CLOEXEC); // stays open, so that its name stays unique
 	REQUIRE(write(file, (const char*)image + sizeof size, size) == size);
-	LOCKED(if (!(*module = (CUmodule)dlopen(("/proc/self/fd/" + std::to_string(file)).c_str(), RTLD_NOW))) fail("%s", dlerror()))
+	void* library = dlopen(("/proc/self/fd/" + std::to_string(file)).c_str(), RTLD_NOW);
+	if (!library) fail("%s", dlerror());
+	LOCKED(*module = new CUmod_st{library, (const char*)image + sizeof size + size})
 }
 
-CUresult cuModuleUnload(CUmodule module) LOCKED(dlclose(module))
+CUresult cuModuleUnload(CUmodule module) LOCKED(dlclose(module->library); delete module)
 
 CUresult cuModuleGetFunction(CUfunction* f, CUmodule module, const char* name) {
-	const auto* info = (const KernelInfo*)dlsym(module, (std::string("kernel_") + name).c_str());
-	const std::string words = std::string(name) + (const char*)dlsym(module, "definitions");
+	const auto* info = (const KernelInfo*)dlsym(module->library, (std::string("kernel_") + name).c_str());
+	const std::string words = name + module->definitions;
 	if (!info || fault_for_any("no-", words)) return CUDA_ERROR_NOT_FOUND;
 	LOCKED(*f = new CUfunc_st{name, info, DEFAULT_SHARED, words, fault_for_any("wrong-", words)})
 }

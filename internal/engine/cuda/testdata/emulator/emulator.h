@@ -8,6 +8,9 @@
 
 struct CUstream_st;
 
+// Only this library uses what follows, so it is reached without a table of addresses.
+#pragma GCC visibility push(hidden)
+
 // A block may have the shared memory of the smallest supported card, or else of Hopper.
 constexpr unsigned WARP = 32, SMALL_SHARED = 99 << 10, MAX_SHARED = 227 << 10, DEFAULT_SHARED = 48 << 10;
 
@@ -23,7 +26,11 @@ char* device_alloc(size_t size);
 void device_free(char* p);
 // Fails unless the range is inside one allocation.
 void check_device(const void* p, size_t size);
-bool near_device(const void* p);
+
+// Allocations lie in one range of addresses, at least a gap apart.
+constexpr size_t RANGE = 1ull << 38, GAP = 1 << 20;
+extern char* const range;
+inline bool near_device(const void* p) { return (size_t)((const char*)p - range) < RANGE || (size_t)p < GAP; }
 
 // Queues work, which runs only when something waits for it.
 void enqueue(CUstream_st* stream, std::function<void()> work);
@@ -85,3 +92,5 @@ inline uint32_t to_bf16(float x) {
 	memcpy(&bits, &x, 4);
 	return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
+
+#pragma GCC visibility pop

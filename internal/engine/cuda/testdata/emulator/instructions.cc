@@ -9,34 +9,61 @@ namespace {
 template <int MATRICES, bool TRANSPOSED> void ldmatrix(const void*, void** lanes) {
 	uint16_t rows[WARP][8];
 	for (unsigned l = 0; l < 8 * MATRICES; l++) {
-		REQUIRE(lane(lanes, l).at(MATRICES) % 16 == 0);
-		memcpy(rows[l], touch_shared(lane(lanes, l).at(MATRICES), 16, READ_BY_WARP), 16);
+		const unsigned at = lane(lanes, l).at(MATRICES);
+		REQUIRE(at % 16 == 0);
+		memcpy(rows[l], touch_shared(at, 16, READ_BY_WARP), 16);
 	}
-	for (unsigned l = 0; l < WARP; l++)
-		for (int m = 0; m < MATRICES; m++) {
+	for (int m = 0; m < MATRICES; m++) {
+		const int place = lane(lanes, 0).order[m];
+		for (unsigned l = 0; l < WARP; l++) {
 			const auto element = [&](int i) { return TRANSPOSED ? rows[8 * m + l % 4 * 2 + i][l / 4] : rows[8 * m + l / 4][l % 4 * 2 + i]; };
-			lane(lanes, l).at(m) = element(0) | (uint32_t)element(1) << 16;
+			*(uint32_t*)lane(lanes, l).given[place] = element(0) | (uint32_t)element(1) << 16;
 		}
+	}
 }
+
+typedef uint32_t Words __attribute__((vector_size(32)));
+typedef float Floats __attribute__((vector_size(32)));
 
 // The operands are d0-3, a0-7 in four registers, b0-3 in two, and c0-3.
 void mma_m16n8k16(const void* site, void** lanes) {
-	float a[16][16], b[16][8], d[16][8] = {};
+	int order[14];
+	memcpy(order, lane(lanes, 0).order, sizeof order);
+	// A word has two neighbours along k. So a is [row][k / 2], and b is [k / 2][column].
+	uint32_t a[16][8], b[8][8];
 	for (unsigned l = 0; l < WARP; l++) {
-		const unsigned group = l >> 2, in_group = l % 4;
-		for (int i = 0; i < 8; i++) {
-			const bool upper = i < 2 || (i >= 4 && i < 6);
-			a[group + (upper ? 0 : 8)][in_group * 2 + (i & 1) + (i < 4 ? 0 : 8)] = half(lane(lanes, l).at(4 + i / 2), i & 1);
-		}
-		for (int i = 0; i < 4; i++) b[in_group * 2 + (i & 1) + (i < 2 ? 0 : 8)][group] = half(lane(lanes, l).at(8 + i / 2), i & 1);
+		const Operands o = {order, lane(lanes, l).given};
+		const unsigned group = l / 4, in_group = l % 4;
+		a[group][in_group] = o.at(4);
+		a[group + 8][in_group] = o.at(5);
+		a[group][in_group + 4] = o.at(6);
+		a[group + 8][in_group + 4] = o.at(7);
+		b[in_group][group] = o.at(8);
+		b[in_group + 4][group] = o.at(9);
 	}
 	if (((const Instruction*)site)->broken) memset(b, 0, sizeof b / 2);
-	for (int row = 0; row < 16; row++)
-		for (int k = 0; k < 16; k++)
-			for (int column = 0; column < 8; column++) d[row][column] += a[row][k] * b[k][column];
-	for (unsigned l = 0; l < WARP; l++)
-		for (int i = 0; i < 4; i++)
-			lane(lanes, l).at<float>(i) = lane(lanes, l).at<float>(10 + i) + d[(l >> 2) + (i < 2 ? 0 : 8)][l % 4 * 2 + (i & 1)];
+
+	// These have the numbers of even k, and then those of odd k.
+	Floats wide_a[16][2], wide_b[8][2], d[16];
+	const auto widen = [](Floats (&to)[2], const uint32_t* from) {
+		Words pairs;
+		memcpy(&pairs, from, sizeof pairs);
+		to[0] = (Floats)(pairs << 16);
+		to[1] = (Floats)(pairs & 0xffff0000);
+	};
+	for (int row = 0; row < 16; row++) widen(wide_a[row], a[row]);
+	for (int pair = 0; pair < 8; pair++) widen(wide_b[pair], b[pair]);
+	for (int row = 0; row < 16; row++) {
+		Floats sums = {};
+#pragma GCC unroll 16
+		for (int k = 0; k < 16; k++) sums += ((const float*)wide_a[row])[k % 2 * 8 + k / 2] * wide_b[k / 2][k % 2];
+		d[row] = sums;
+	}
+	for (unsigned l = 0; l < WARP; l++) {
+		const Operands o = {order, lane(lanes, l).given};
+#pragma GCC unroll 4
+		for (int i = 0; i < 4; i++) o.at<float>(i) = o.at<float>(10 + i) + ((const float*)d)[(l / 4 + i / 2 * 8) * 8 + l % 4 * 2 + i % 2];
+	}
 }
 
 void fma_bf16x2(const Operands& o) {
@@ -110,7 +137,10 @@ const Instruction* emu_decode(const char* text) {
 }
 
 void emu_execute(const Instruction* i, std::initializer_list<void*> operands) {
-	Operands own = {i->order, operands.begin()};
+	// These outlive the call, so that it can end with a jump.
+	static Operands each[1024];
+	Operands& own = each[threadIdx.x];
+	own = {i->order.data(), operands.begin()};
 	if (i->run) i->run(own);
 	else with_warp(i, i->run_warp, &own);
 }

@@ -8,7 +8,7 @@
 
 // One lane's operands, in the order that the instruction's text names them.
 struct Operands {
-	const std::vector<int>& order;
+	const int* order;
 	void* const* given;
 	template <typename T = uint32_t> T& at(int i) const { return *(T*)given[order[i]]; }
 };

@@ -9,7 +9,8 @@ struct Index {
 };
 
 struct KernelInfo {
-	void (*run)(const void* args);
+	void (*run)();
+	void* args;
 	size_t args_bytes;
 	unsigned max_threads;
 };
@@ -21,8 +22,9 @@ extern Index threadIdx, blockIdx, blockDim, gridDim;
 void emu_barrier();
 void emu_converge();
 uint64_t emu_shuffle(uint64_t value, unsigned from_lane);
-bool emu_any(bool value);
+uint64_t emu_any(bool value);
 unsigned emu_atomic_add(unsigned* at, unsigned value);
+uint64_t emu_atomic_add_wide(unsigned long long* at, uint64_t value);
 const Instruction* emu_decode(const char* text);
 void emu_execute(const Instruction*, std::initializer_list<void*> operands);
 }

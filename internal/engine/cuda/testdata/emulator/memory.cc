@@ -11,9 +11,9 @@
 
 #include "emulator.h"
 
-namespace {
-constexpr size_t RANGE = 1ull << 38, GAP = 1 << 20;
 char* const range = (char*)mmap(nullptr, RANGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+namespace {
 size_t used = 1ull << 32;
 std::map<const char*, size_t> live;
 struct {
@@ -62,8 +62,6 @@ void begin_ordered_work() { ordered_works++; }
 void note_write(const void* p) { written[((const char*)p - range) / GAP] = ordered_works; }
 
 bool recently_written(const void* p) { return written[((const char*)p - range) / GAP] == ordered_works; }
-
-bool near_device(const void* p) { return (size_t)((const char*)p - range) < RANGE || (size_t)p < GAP; }
 
 void check_device(const void* at, size_t size) {
 	const char* p = (const char*)at;

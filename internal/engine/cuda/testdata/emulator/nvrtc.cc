@@ -1,7 +1,10 @@
 // NVRTC, which here hands the kernels' source to the host's compiler.
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <nvrtc.h>
 #include <regex.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 #include <filesystem>
 #include <fstream>
@@ -37,6 +40,24 @@ std::string read(const std::string& path) {
 	text << std::ifstream(path).rdbuf();
 	return text.str();
 }
+
+// Runs the compiler's command, and returns the shared library, or nothing if it fails. Many modules
+// differ only in a definition that changes no line of them, so each text is compiled once and kept.
+std::string compile(const std::string& command, const std::string& dir, const std::filesystem::path& kept_in) {
+	if (system((command + " -E -P -o module.ii 2>log").c_str())) return "";
+	std::filesystem::create_directories(kept_in);
+	const std::string kept = kept_in / std::to_string(std::hash<std::string>()(read(dir + "/module.ii")));
+	// Processes that start together wait for the first.
+	const int lock = open((kept + ".lock").c_str(), O_CREAT | O_RDWR | O_CLOEXEC, 0600);
+	REQUIRE(lock >= 0);
+	while (flock(lock, LOCK_EX) != 0) REQUIRE(errno == EINTR);
+	if (!std::filesystem::exists(kept) && system((command + " \"$EMULATOR_DIR/libemulator.so\" -o module.so 2>log").c_str()) == 0) {
+		std::filesystem::copy_file(dir + "/module.so", kept + ".new", std::filesystem::copy_options::overwrite_existing);
+		std::filesystem::rename(kept + ".new", kept);
+	}
+	close(lock);
+	return read(kept);
+}
 }  // namespace
 
 #define OK(...) { __VA_ARGS__; return NVRTC_SUCCESS; }
@@ -57,13 +78,15 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram* p, const char* source, const char*,
 	OK(*p = new _nvrtcProgram{dir, "", ""})
 }
 
-// The address sanitizer's hooks, and nothing else of it, check every access.
+// The address sanitizer's hooks, and nothing else of it, check every access. A shuffle is known
+// by its address, so the optimisations that copy code along branches are off.
 nvrtcResult nvrtcCompileProgram(nvrtcProgram p, int count, const char* const* options) {
 	Dl_info self;
 	dladdr((void*)fail, &self);
 	const std::filesystem::path library = std::filesystem::canonical(self.dli_fname);
 	setenv("EMULATOR_DIR", library.parent_path().c_str(), 1);
-	std::string command = "cd '" + p->dir + "' && g++ -std=c++17 -O1 -shared -fPIC -fno-strict-aliasing -ffp-contract=off -fno-threadsafe-statics"
+	std::string command = "cd '" + p->dir + "' && g++ -std=c++17 -O1 -pipe -shared -fPIC -fno-plt -fno-semantic-interposition -fno-strict-aliasing -ffp-contract=off -fno-threadsafe-statics"
+	                      " -fno-tree-dominator-opts -fno-thread-jumps"
 	                      " -fsanitize=kernel-address --param asan-instrumentation-with-call-threshold=0 --param asan-stack=0 --param asan-globals=0"
 	                      " -Wall -Wextra -Werror -Wno-unknown-pragmas -include \"$EMULATOR_DIR/device.h\"";
 	std::string definitions;
@@ -74,10 +97,9 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram p, int count, const char* const* op
 		}
 		if (strstr(options[i], "sm_90a") && fault("no-sm_90a")) return NVRTC_ERROR_INVALID_OPTION;
 	}
-	std::ofstream(p->dir + "/module.cc", std::ios::app) << "extern \"C\" const char definitions[] = \"" << definitions << "\";\n";
-	const bool failed = system((command + " module.cc \"$EMULATOR_DIR/libemulator.so\" -o module.so 2>log").c_str());
-	const std::string module = read(p->dir + "/module.so");
+	const std::string module = compile(command + " module.cc", p->dir, library.parent_path() / "compiled");
 	const size_t size = module.size();
-	p->log = read(p->dir + "/log"), p->cubin = std::string((const char*)&size, sizeof size) + module;
-	return failed ? NVRTC_ERROR_COMPILATION : NVRTC_SUCCESS;
+	p->log = read(p->dir + "/log");
+	p->cubin = std::string((const char*)&size, sizeof size) + module + definitions + '\0';
+	return module.empty() ? NVRTC_ERROR_COMPILATION : NVRTC_SUCCESS;
 }

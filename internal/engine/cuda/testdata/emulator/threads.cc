@@ -1,11 +1,10 @@
 // Runs one block at a time. Its threads are fibers, and each runs until it has
 // to wait for its warp or its block.
-#include <ucontext.h>
-
-#include <cstdlib>
+#include <algorithm>
 #include <vector>
 
 #include "emulator.h"
+#include "fibers.h"
 
 Index threadIdx, blockIdx, blockDim, gridDim;
 alignas(1024) char shared[MAX_SHARED];
@@ -22,17 +21,22 @@ struct Copy {
 	int group;
 };
 
-struct Thread {
-	enum { READY, AT_WARP, AT_BARRIER, DONE } state;
-	void* resume[5];
-	bool started;
+// A line of the cache has all that a switch needs.
+struct alignas(64) Thread {
+	enum State { READY, AT_WARP, AT_BARRIER, DONE } state;
+	bool awaited_previous;
+	Fiber fiber;
+	// These describe the collective instruction at which it waits. It resumes with the result.
 	const void* site;
 	void (*op)(const void*, void**);
-	void* data;
+	uint64_t value, result;
+	unsigned from_lane;
 	std::vector<Copy> copies;
 	int open_group;
-	bool awaited_previous;
 } threads[1024];
+
+// What each thread has brought to its collective instruction.
+void* brought[1024];
 
 // Who last touched a word of shared memory, and between which barriers.
 struct {
@@ -40,66 +44,86 @@ struct {
 	unsigned writer, reader;
 } shadow[MAX_SHARED / 4];
 
-void* scheduler[5];
+Fiber scheduler;
+unsigned fibers_made;
 uint64_t epoch, block_epoch;
 unsigned shared_size;
 const char* kernel_name;
 const KernelInfo* kernel;
-const void* kernel_args;
 bool early, stalled, progressed;
 
-// The compiler's own jumps save three words, and cost a tenth of the library's.
-[[noreturn]] __attribute__((noinline)) void jump(void** to) { __builtin_longjmp(to, 1); }
+// Goes from a fiber to the first lane in [index, end) that can run, or else to the scheduler.
+inline uint64_t run_lanes(Fiber* from, unsigned index, unsigned end) {
+	while (index < end && threads[index].state > Thread::AT_WARP) index++;
+	if (index == end) return switch_fiber(from, &scheduler, 0);
+	threadIdx.x = index;
+	return switch_fiber(from, &threads[index].fiber, threads[index].result);
+}
 
-__attribute__((noinline)) void yield(decltype(Thread::state) state) {
+// A warp's lanes pass straight on to each other. Callers end with this, so that resuming
+// one jumps into the kernel without a return.
+inline uint64_t yield(Thread::State state) {
+	const unsigned index = threadIdx.x;
+	threads[index].state = state;
+	return run_lanes(&threads[index].fiber, index + 1, (index | (WARP - 1)) + 1);
+}
+
+inline uint64_t await_warp(const void* site, void (*op)(const void*, void**)) {
 	Thread& t = threads[threadIdx.x];
-	t.state = state;
-	if (!__builtin_setjmp(t.resume)) jump(scheduler);
+	t.site = site;
+	t.op = op;
+	return yield(Thread::AT_WARP);
 }
 
 void thread_main() {
 	for (;;) {
-		kernel->run(kernel_args);
+		kernel->run();
 		if (!threads[threadIdx.x].copies.empty()) broke("ended with copies in flight");
 		if (early && !threads[threadIdx.x].awaited_previous) broke("started early, and never waited for the kernel before");
 		yield(Thread::DONE);
 	}
 }
 
-__attribute__((noinline)) void resume(unsigned index) {
-	Thread& t = threads[threadIdx.x = index];
-	if (__builtin_setjmp(scheduler)) return;
-	if (t.started) jump(t.resume);
-	static ucontext_t context;
-	getcontext(&context);
-	context.uc_stack = {malloc(STACK), 0, STACK};
-	makecontext(&context, thread_main, 0);
-	t.started = true;
-	setcontext(&context);
-}
-
 // Runs the collective instruction at which a warp waits, and returns whether it is over.
 bool run_collective(unsigned first) {
-	void* data[WARP];
-	for (unsigned l = 0; l < WARP; l++) data[l] = threads[first + l].data;
-	threadIdx.x = first, stalled = false;
-	threads[first].op(threads[first].site, data);
+	threadIdx.x = first;
+	stalled = false;
+	threads[first].op(threads[first].site, brought + first);
 	return !stalled;
+}
+
+// Either all of a warp's lanes wait at one collective instruction, or none does.
+void check_convergence(unsigned first) {
+	const Thread* lanes = threads + first;
+	const bool at_warp = lanes[0].state == Thread::AT_WARP;
+	for (unsigned l = 1; l < WARP; l++) {
+		if ((lanes[l].state == Thread::AT_WARP) == at_warp && (!at_warp || lanes[l].site == lanes[0].site)) continue;
+		threadIdx.x = first + l;
+		broke("the warp has diverged at a collective instruction");
+	}
 }
 
 // Runs a warp until it ends, stalls or comes to a barrier.
 void run_warp(unsigned first) {
 	Thread* lanes = threads + first;
-	if (lanes[0].state == Thread::AT_WARP && !run_collective(first)) return;
-	for (;;) {
-		unsigned at_warp = 0;
-		for (unsigned l = 0; l < WARP; l++) {
-			if (lanes[l].state == Thread::READY || lanes[l].state == Thread::AT_WARP) progressed = true, resume(first + l);
-			at_warp += lanes[l].state == Thread::AT_WARP;
-			if (at_warp && (at_warp != l + 1 || lanes[l].site != lanes[0].site)) broke("the warp has diverged at a collective instruction");
-		}
-		if (!at_warp || !run_collective(first)) return;
+	while (lanes[0].state != Thread::AT_WARP || run_collective(first)) {
+		const auto can_run = [](const Thread& t) { return t.state <= Thread::AT_WARP; };
+		if (std::none_of(lanes, lanes + WARP, can_run)) return;
+		progressed = true;
+		run_lanes(&scheduler, first, first + WARP);
+		check_convergence(first);
 	}
+}
+
+void exchange(const void*, void**) {
+	Thread* lanes = threads + threadIdx.x;
+	for (unsigned l = 0; l < WARP; l++) lanes[l].result = lanes[lanes[l].from_lane].value;
+}
+
+void vote(const void*, void**) {
+	Thread* lanes = threads + threadIdx.x;
+	const bool any = std::any_of(lanes, lanes + WARP, [](const Thread& t) { return t.value; });
+	for (unsigned l = 0; l < WARP; l++) lanes[l].result = any;
 }
 
 // Runs a block to its next barrier, and returns whether there is one.
@@ -126,11 +150,15 @@ void check_order(const void* at, Access access) {
 	if (access == WRITE) note_write(at);
 }
 
-void check(uintptr_t at, size_t size, Access access, size_t alignment) {
+__attribute__((noinline)) void check_card(uintptr_t at, size_t size, Access access, size_t alignment) {
 	if (at - (uintptr_t)shared < MAX_SHARED) touch_shared(at - (uintptr_t)shared, size, access);
-	else if (near_device((void*)at)) check_device((void*)at, size), check_order((void*)at, access);
-	else return; // a local, an argument or a constant
-	if (at % alignment) broke("misaligned access", at);
+	else check_device((void*)at, size), check_order((void*)at, access);
+	if (at & (alignment - 1)) broke("misaligned access", at);
+}
+
+// Most accesses are to a local, an argument or a constant, and need no check.
+inline void check(uintptr_t at, size_t size, Access access, size_t alignment) {
+	if (at - (uintptr_t)shared < MAX_SHARED || near_device((void*)at)) check_card(at, size, access, alignment);
 }
 }  // namespace
 
@@ -140,9 +168,11 @@ void broke(const char* rule, size_t at) {
 
 void run_grid(const char* name, const KernelInfo& k, Launch launch, const void* args) {
 	const Index grid = launch.grid;
-	kernel_name = name, kernel = &k, kernel_args = args, shared_size = launch.shared_bytes, blockDim = {launch.threads, 1, 1};
+	kernel_name = name, kernel = &k, shared_size = launch.shared_bytes, blockDim = {launch.threads, 1, 1};
 	gridDim = grid;
+	memcpy(k.args, args, k.args_bytes);
 	early = launch.early;
+	while (fibers_made < launch.threads) threads[fibers_made++].fiber = new_fiber(thread_main, STACK);
 	if (!early) begin_ordered_work();
 	// Backwards, since no kernel may count on an order.
 	for (size_t i = (size_t)grid.x * grid.y * grid.z; i-- > 0;) {
@@ -161,9 +191,8 @@ void note_progress() { progressed = true; }
 void await_previous() { threads[threadIdx.x].awaited_previous = true; }
 
 void with_warp(const void* site, void (*op)(const void*, void**), void* data) {
-	Thread& t = threads[threadIdx.x];
-	t.site = site, t.op = op, t.data = data;
-	yield(Thread::AT_WARP);
+	brought[threadIdx.x] = data;
+	await_warp(site, op);
 }
 
 char* touch_shared(size_t offset, size_t size, Access access) {
@@ -223,27 +252,24 @@ void emu_barrier() { yield(Thread::AT_BARRIER); }
 void emu_converge() { with_warp(nullptr, [](const void*, void**) {}, nullptr); }
 
 uint64_t emu_shuffle(uint64_t value, unsigned from_lane) {
-	struct Lane {
-		uint64_t value, from, result;
-	} own = {value, from_lane % WARP, 0};
-	with_warp(__builtin_return_address(0), [](const void*, void** lanes) {
-		for (unsigned l = 0; l < WARP; l++) ((Lane*)lanes[l])->result = ((Lane*)lanes[((Lane*)lanes[l])->from])->value;
-	}, &own);
-	return own.result;
+	threads[threadIdx.x].value = value;
+	threads[threadIdx.x].from_lane = from_lane % WARP;
+	return await_warp(__builtin_return_address(0), exchange);
 }
 
-bool emu_any(bool value) {
-	with_warp(__builtin_return_address(0), [](const void*, void** lanes) {
-		bool any = false;
-		for (unsigned l = 0; l < WARP; l++) any |= *(bool*)lanes[l];
-		for (unsigned l = 0; l < WARP; l++) *(bool*)lanes[l] = any;
-	}, &value);
-	return value;
+uint64_t emu_any(bool value) {
+	threads[threadIdx.x].value = value;
+	return await_warp(__builtin_return_address(0), vote);
 }
 
 // Atomics on shared memory may meet each other between barriers, as reads may.
 unsigned emu_atomic_add(unsigned* at, unsigned value) {
 	check((uintptr_t)at, 4, near_device(at) ? WRITE : READ, 4);
+	return (*at += value) - value;
+}
+
+uint64_t emu_atomic_add_wide(unsigned long long* at, uint64_t value) {
+	check((uintptr_t)at, 8, near_device(at) ? WRITE : READ, 8);
 	return (*at += value) - value;
 }
 

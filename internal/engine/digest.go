@@ -52,7 +52,7 @@ func (op Gated) Digest(w io.Writer) {
 // Digest implements Op.
 func (op Experts) Digest(w io.Writer) {
 	writeLine(w, "experts", op.Router.Rows, op.GateUp.Rows, op.GateUp.Cols, op.Active, op.Normalize, int(op.Act))
-	for _, m := range []*Matrix{op.Router, op.GateUp, op.Down} {
+	for _, m := range Weights(op) {
 		m.digest(w)
 	}
 	writeIf(w, op.RouterIn != nil, "router input")

@@ -179,6 +179,9 @@ func TestGPURefusalsNameTheCause(t *testing.T) {
 	if code == 0 || !strings.Contains(out, "FAIL  GPU 0 attention") || !strings.Contains(out, "ok    GPU 0 SiLU gate") {
 		t.Errorf("doctor's exit code was %d, and\n%s", code, out)
 	}
+	if !strings.Contains(out, "GPU 0 fast paths, int8 weights: packed products with int8 weights in groups of 32 not used (its results differ") {
+		t.Errorf("doctor has no verdict against the packed products:\n%s", out)
+	}
 	inject("old-card")
 	p := serve(t, testmodel.Dir("llama"), t.TempDir(), append(flags, "--device=auto")...)
 	p.await(`(using the CPU.* is sm_70)`)

@@ -12,13 +12,14 @@ import (
 	"github.com/terrace-kv/terrace/internal/engine/cpu"
 	"github.com/terrace-kv/terrace/internal/engine/cuda"
 	"github.com/terrace-kv/terrace/internal/engine/cuda/gpu"
+	"github.com/terrace-kv/terrace/internal/engine/trial"
 	"github.com/terrace-kv/terrace/internal/node"
 )
 
 // Config says what to check.
 type Config struct {
 	Devices node.Devices
-	// Quick checks attention for only one shape of heads.
+	// Quick checks attention for only one shape of heads, and only one format of quantised weights.
 	Quick   bool
 	DataDir string
 	JSON    bool
@@ -67,13 +68,15 @@ func Run(ctx context.Context, c Config) error {
 func (c Config) checks() ([]check.Check, error) {
 	checks := hostChecks(c.DataDir)
 	shapes := check.Shapes
+	formats := usualFormats()
 	if c.Quick {
 		shapes = shapes[:1]
+		formats = formats[:1]
 	}
 	if c.Devices.Device != "cpu" {
 		cards, err := c.Devices.Find()
 		if err == nil {
-			return append(checks, gpuChecks(cards, shapes)...), nil
+			return append(checks, gpuChecks(cards, shapes, formats)...), nil
 		}
 		checks = append(checks, check.Check{Name: "GPU", Run: func() (string, error) {
 			if c.Devices.NeedGPU() {
@@ -89,7 +92,7 @@ func (c Config) checks() ([]check.Check, error) {
 	return checks, err
 }
 
-func gpuChecks(cards []*gpu.Device, shapes []check.Shape) []check.Check {
+func gpuChecks(cards []*gpu.Device, shapes []check.Shape, formats []trial.NamedFormat) []check.Check {
 	// Every fast path is tried again, here or at a node's next start.
 	if err := cuda.ForgetVerdicts(); err != nil {
 		slog.Warn("cannot forget which GPU fast paths were chosen", "error", err)
@@ -102,6 +105,9 @@ func gpuChecks(cards []*gpu.Device, shapes []check.Shape) []check.Check {
 			checks = append(checks, fastPaths(backend, shape))
 		}
 		checks = append(checks, check.Kernels(backend, shapes...)...)
+		for _, f := range formats {
+			checks = append(checks, packedPaths(backend, shapes[0], f), check.Quantized(backend, shapes[0], f.Format))
+		}
 		all = append(all, prefixed(fmt.Sprint("GPU ", card.Index), checks)...)
 	}
 	return all

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -10,6 +11,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/engine/cuda"
 	"github.com/terrace-kv/terrace/internal/engine/cuda/gpu"
 	"github.com/terrace-kv/terrace/internal/engine/cuda/nvidia"
+	"github.com/terrace-kv/terrace/internal/engine/trial"
 )
 
 // describeCard returns a check that names a GPU and the libraries that drive it.
@@ -35,11 +37,31 @@ func describeDNN(host *gpu.Host) string {
 // no check, since the plain kernel serves in its place.
 func fastPaths(backend *cuda.Backend, shape check.Shape) check.Check {
 	return check.Check{Name: "fast paths, " + shape.String(), Run: func() (string, error) {
-		verdicts, err := backend.Verdicts(shape.KV(), shape.PageSize)
-		var found []string
-		for _, v := range verdicts {
-			found = append(found, v.String())
-		}
-		return strings.Join(found, "; "), err
+		return listVerdicts(backend.Verdicts(shape.KV(), shape.PageSize))
 	}}
+}
+
+// packedPaths does the same for the fast paths of a format of quantised weights.
+func packedPaths(backend *cuda.Backend, shape check.Shape, f trial.NamedFormat) check.Check {
+	return check.Check{Name: "fast paths, " + f.Name + " weights", Run: func() (string, error) {
+		return listVerdicts(backend.PackedVerdicts(shape.KV(), shape.PageSize, f.Format))
+	}}
+}
+
+func listVerdicts(verdicts []cuda.Verdict, err error) (string, error) {
+	var found []string
+	for _, v := range verdicts {
+		found = append(found, v.String())
+	}
+	return strings.Join(found, "; "), err
+}
+
+// usualFormats has one format for each kind of code, since each takes a compilation and two trials.
+func usualFormats() (formats []trial.NamedFormat) {
+	for _, f := range trial.Formats {
+		if !slices.ContainsFunc(formats, func(other trial.NamedFormat) bool { return other.Code == f.Code }) {
+			formats = append(formats, f)
+		}
+	}
+	return formats
 }

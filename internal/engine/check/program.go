@@ -2,28 +2,22 @@ package check
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/terrace-kv/terrace/internal/engine"
+	"github.com/terrace-kv/terrace/internal/engine/cpu"
 	"github.com/terrace-kv/terrace/internal/engine/trial"
 )
 
 // Program returns checks of what a program uses and Kernels leaves out: its formats of
 // quantised weights, and the options of its family.
 func Program(b engine.Backend, p *engine.Program, s Shape) (checks []Check) {
-	var formats []engine.Format
+	for _, f := range p.QuantizedFormats() {
+		checks = append(checks, Quantized(b, s, f))
+	}
 	var scales, gates, shares, expertExtras, attentionExtras bool
 	for _, op := range p.Ops {
-		var weights []*engine.Matrix
 		switch op := op.(type) {
-		case engine.Embed:
-			weights = append(weights, op.Table)
-		case engine.Linear:
-			weights = append(weights, op.W)
-		case engine.Gated:
-			weights = append(weights, op.W)
 		case engine.Experts:
-			weights = append(weights, op.Router, op.GateUp, op.Down)
 			expertExtras = expertExtras || op.Scales != nil || op.Clamp.Limit != 0
 		case engine.Scale:
 			scales = true
@@ -34,12 +28,6 @@ func Program(b engine.Backend, p *engine.Program, s Shape) (checks []Check) {
 			attentionExtras = attentionExtras || op.NormValues || op.ValuesFromKeys
 		case engine.Attend:
 			attentionExtras = attentionExtras || op.Sinks != nil || s.FP8 && op.PageScales != engine.KVScales{}
-		}
-		for _, w := range weights {
-			if w.Format.Quantized() && !slices.Contains(formats, w.Format) {
-				formats = append(formats, w.Format)
-				checks = append(checks, quantized(b, s, w.Format))
-			}
 		}
 	}
 	if scales {
@@ -60,10 +48,11 @@ func Program(b engine.Backend, p *engine.Program, s Shape) (checks []Check) {
 	return checks
 }
 
-// quantized has experts and dense layers, in steps of few rows and of many. Its reference
-// reads the weights as BF16, so that no fault in unpacking them can be on both sides.
-func quantized(b engine.Backend, s Shape, f engine.Format) Check {
-	const inner = 160
+// Quantized checks a format in an embedding, experts and dense layers, in steps of few rows and of many.
+// Its reference reads the weights as BF16, so that no fault in unpacking them can be on both sides.
+func Quantized(b engine.Backend, s Shape, f engine.Format) Check {
+	// A row of this length is more than a GPU reads at a time.
+	const inner = 288
 	build := func(readAs engine.Format) *engine.Program {
 		p := trial.NewBuilder(s.kv(0), hidden, vocab)
 		weight := func(rows, cols int) *engine.Matrix {
@@ -82,7 +71,10 @@ func quantized(b engine.Backend, s Shape, f engine.Format) Check {
 		return p.Finish(p.Normed)
 	}
 	setup := trial.Setup{PageSize: s.PageSize, Chunk: 70, Others: 1}
-	// A backend may round activations to 8 bits, here four times in a row. A wrong code or scale is off by far more.
-	allowed := 2 * trial.Tolerance(false)
+	allowed := trial.Tolerance(false)
+	if _, ok := b.(*cpu.Backend); ok {
+		// The CPU rounds activations to 8 bits, here four times in a row. A wrong code or scale is off by far more.
+		allowed *= 2
+	}
 	return compareWith(b, fmt.Sprintf("quantised weights %+v", f), build(f), build(engine.Format{}), setup, []int{0, 3, 73}, allowed)
 }

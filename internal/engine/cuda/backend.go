@@ -83,9 +83,6 @@ func (b *Backend) Load(p *engine.Program, l engine.Limits) (engine.Runner, error
 	if err != nil {
 		return nil, fmt.Errorf("GPU %d: %w", b.gpu.Index, err)
 	}
-	if err := b.checkFormats(p, l.PageSize, paths[0]); err != nil {
-		return nil, fmt.Errorf("GPU %d: %w", b.gpu.Index, err)
-	}
 	r, err := b.load(p, l, paths)
 	if errors.Is(err, errNoPrefixPlan) && b.fixed == nil {
 		slog.Warn(fmt.Sprintf("GPU fast path: cuDNN prefix attention not used (%v)", err))

@@ -21,31 +21,19 @@ var (
 	}
 )
 
-// packedFormats lists the quantised formats of a program's weights, and those of them that a
-// dense matmul has.
-func packedFormats(p *engine.Program) (all, dense []engine.Format) {
-	ops := p.Ops
-	if p.Draft != nil {
-		ops = slices.Concat(ops, p.Draft.Ops, p.Draft.Chain)
-	}
-	for _, op := range ops {
+// denseFormats lists the quantised formats that a program's dense matmuls have.
+func denseFormats(p *engine.Program) (formats []engine.Format) {
+	for _, op := range p.AllOps() {
 		switch op := op.(type) {
-		case engine.Embed:
-			all = withFormat(all, op.Table.Format)
 		case engine.Linear:
-			dense = withFormat(dense, op.W.Format)
+			formats = withFormat(formats, op.W.Format)
 		case engine.Gated:
-			dense = withFormat(dense, op.W.Format)
+			formats = withFormat(formats, op.W.Format)
 		case engine.Experts:
-			dense = withFormat(dense, op.Router.Format)
-			all = withFormat(all, op.GateUp.Format)
-			all = withFormat(all, op.Down.Format)
+			formats = withFormat(formats, op.Router.Format)
 		}
 	}
-	for _, f := range dense {
-		all = withFormat(all, f)
-	}
-	return all, dense
+	return formats
 }
 
 func withFormat(formats []engine.Format, f engine.Format) []engine.Format {

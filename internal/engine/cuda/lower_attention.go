@@ -36,7 +36,7 @@ func (l *lowering) writeKVArgs(op engine.WriteKV) C.struct_write_kv_args {
 		qkv: qkv.at, qkv_stride: C.int(qkv.stride), angles: l.rope(op.Rope), eps: C.float(op.Eps),
 		kv_heads: C.int(g.kvHeads), head_dim: C.int(g.headDim),
 		fp8: flag(l.layout.FP8), key_factor: C.float(1 / keyScale), value_factor: C.float(1 / valueScale),
-		values_from_keys: flag(op.ValuesFromKeys), norm_values: flag(op.NormValues),
+		values_from_keys: flag(op.ValuesFromKeys), norm_values: flag(op.NormValues), saturated: l.saturated,
 	}
 	if op.QueriesOnly {
 		args.kv_heads = 0

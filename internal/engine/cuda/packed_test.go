@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/terrace-kv/terrace/internal/engine"
+	"github.com/terrace-kv/terrace/internal/engine/check"
 	"github.com/terrace-kv/terrace/internal/engine/cpu"
 	"github.com/terrace-kv/terrace/internal/engine/model"
 	"github.com/terrace-kv/terrace/internal/engine/trial"
@@ -40,6 +41,13 @@ func testedFormats() []engine.Format {
 		}
 	}
 	return formats
+}
+
+func asItIs(w *engine.Matrix) *engine.Matrix { return w }
+
+// asBF16 returns the same weight, rounded.
+func asBF16(w *engine.Matrix) *engine.Matrix {
+	return &engine.Matrix{Rows: w.Rows, Cols: w.Cols, Read: w.Read}
 }
 
 // expectTheBF16TwinsLogits runs steps of so many rows. The CPU's weights are rounded to BF16,
@@ -216,19 +224,25 @@ func TestAPackedPathIsTriedForTheModelsFormat(t *testing.T) {
 			if ran := countWith(trace.take(), "matmul") > 0; !logged || ran != strings.HasPrefix(c.verdict, "used") {
 				t.Errorf("the path ran: %v; the log has:\n%s", ran, log)
 			}
+			shown := fmt.Sprint(must(b.PackedVerdicts(hopperKV, 64, mxfp4)))
+			if !regexp.MustCompile("in groups of 32 " + c.verdict).MatchString(shown) {
+				t.Errorf("the verdicts are %s", shown)
+			}
 		})
 	}
 }
 
-func TestAWrongKernelForTheModelsFormatStopsTheLoad(t *testing.T) {
-	for _, kernel := range []string{"embed_packed", "widen_rows"} {
+// A node does not serve if one of these checks fails.
+func TestAWrongKernelForTheModelsFormatFailsItsCheck(t *testing.T) {
+	p := trial.NewBuilder(hopperKV, 32, 100)
+	p.Emit(engine.Embed{Out: p.Residual, Table: p.Quantized(100, 32, mxfp4)})
+	program := p.Finish(p.Normed)
+	for _, kernel := range []string{"none", "embed_packed", "widen_rows"} {
 		traced(t, "hopper", "wrong-"+kernel)
-		b := New(testgpu.Device(t))
-		b.chosen[variantOf(hopperKV, 64)] = 0
-		p := trial.NewBuilder(hopperKV, 32, 100)
-		p.Emit(engine.Embed{Out: p.Residual, Table: p.Quantized(100, 32, mxfp4)})
-		_, err := b.Load(p.Finish(p.Normed), engine.Limits{PageSize: 64, Tokens: 8, Seqs: 1, Context: 8})
-		if err == nil || !strings.Contains(err.Error(), "fp4 weights in groups of 32: its results differ") {
+		b := New(testgpu.Device(t)).With(AllPaths)
+		found, err := check.Program(b, program, check.Shape{Heads: 1, KVHeads: 1, HeadDim: 64, PageSize: 64})[0].Run()
+		t.Log(kernel, found, err)
+		if kernel == "none" && err != nil || kernel != "none" && !strings.Contains(fmt.Sprint(err), "differs from the CPU") {
 			t.Errorf("with a wrong %s: got %v", kernel, err)
 		}
 	}

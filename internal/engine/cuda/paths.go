@@ -159,12 +159,9 @@ func (b *Backend) pathsOfGroups(p *engine.Program, pageSize int) ([]Paths, error
 		paths = append(paths, own)
 	}
 	v := groupVariant(p.KV, 0, pageSize)
-	v.beside = paths[0] &^ (PrefixAttention | packedPaths)
 	paths[0] |= packedPaths
-	_, dense := packedFormats(p)
-	for _, format := range dense {
-		v.weights = format
-		won, err := b.pathsFor(v)
+	for _, format := range denseFormats(p) {
+		won, err := b.pathsFor(v.withWeights(format, paths[0]))
 		if err != nil {
 			return nil, err
 		}
@@ -202,6 +199,18 @@ func (b *Backend) Verdicts(kv engine.KVShape, pageSize int) ([]Verdict, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.choose(variantOf(kv, pageSize))
+}
+
+// PackedVerdicts returns those for a format of quantised weights, in a model with such pages.
+func (b *Backend) PackedVerdicts(kv engine.KVShape, pageSize int, f engine.Format) ([]Verdict, error) {
+	v := variantOf(kv, pageSize)
+	chosen, err := b.pathsFor(v)
+	if err != nil {
+		return nil, err
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.choose(v.withWeights(f, chosen))
 }
 
 // choose decides the paths for a variant, and returns their verdicts. The caller holds mu.

@@ -25,6 +25,8 @@ const (
 type queued struct {
 	done  nvidia.Event
 	picks []C.struct_pick
+	// first has the count of saturated numbers, even if the step picks nothing.
+	first *C.struct_pick
 }
 
 type runner struct {
@@ -53,6 +55,9 @@ type runner struct {
 	matmuls         []*matmulSite
 	input           input
 	blocks          []int32
+	// saturated is the card's counter, which only FP8 pages have. saturatedSoFar is what the host last saw of it.
+	saturated      address
+	saturatedSoFar uint64
 
 	context    *nvidia.Context
 	queue      *nvidia.Stream
@@ -74,10 +79,9 @@ type runner struct {
 
 // newRunner takes the paths of each group of pages.
 func (b *Backend) newRunner(p *engine.Program, l engine.Limits, paths []Paths) *runner {
-	formats, _ := packedFormats(p)
 	return &runner{
 		layout: p.KV.Layout(l.PageSize), limits: l, groups: newPageGroups(p.KV, l.PageSize, paths, b.gpu.Card), card: b.gpu.Card,
-		paths: paths[0], vocab: p.Logits.Width, draft: p.Draft, formats: formats, weights: map[*engine.Matrix]weight{},
+		paths: paths[0], vocab: p.Logits.Width, draft: p.Draft, formats: p.QuantizedFormats(), weights: map[*engine.Matrix]weight{},
 	}
 }
 
@@ -90,6 +94,9 @@ func (r *runner) build(p *engine.Program) (err error) {
 		if err := supportsFormat(f); err != nil {
 			return err
 		}
+	}
+	if r.layout.FP8 {
+		r.saturated = r.memory.take(counterBytes)
 	}
 	r.target, err = r.lowerProgram(p)
 	if err != nil {
@@ -237,11 +244,14 @@ func (r *runner) run() {
 		count += seq.Picks()
 	}
 	picks := r.picks[r.turn][:count]
+	first := &r.picks[r.turn][0]
 	capture := r.launch(r.last)
 	if count > 0 {
 		r.pick(picks)
+	} else {
+		r.reportSaturated(first)
 	}
-	r.pending = append(r.pending, queued{r.queue.Record(r.last.generating), picks})
+	r.pending = append(r.pending, queued{r.queue.Record(r.last.generating), picks, first})
 	capture()
 }
 
@@ -271,6 +281,9 @@ func (r *runner) Finish() ([]sample.Token, error) {
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", engine.ErrDevice, err)
+	}
+	if r.saturated != 0 {
+		r.saturatedSoFar = uint64(q.first.saturated)
 	}
 	return tokens, nil
 }

@@ -77,6 +77,7 @@ func (r *runner) pick(picks []C.struct_pick) {
 	args := r.sampler.args(r.last, r.target.logits, len(picks))
 	args.picks = pinnedAt(picks)
 	args.ids = r.sampler.ids
+	args.saturated = r.saturated
 	r.launchSampling(args)
 	if slices.ContainsFunc(r.sampled, func(s engine.Seq) bool { return hasHistory(s.Sample) }) {
 		r.queue.Launch(r.kernels.countPicks, [3]int{len(picks)}, args)

@@ -80,6 +80,13 @@ func (v variant) with(paths Paths, card nvidia.Card) variant {
 	return v
 }
 
+// withWeights returns the variant in which a format's paths are tried, beside those chosen for its pages.
+func (v variant) withWeights(f engine.Format, chosen Paths) variant {
+	v.weights = f
+	v.beside = chosen &^ (PrefixAttention | packedPaths)
+	return v
+}
+
 func pad(n int) int { return roundUp(n, C.STRIP) }
 
 func roundUp(n, quantum int) int { return ceilDiv(n, quantum) * quantum }

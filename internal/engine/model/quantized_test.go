@@ -39,16 +39,7 @@ var quantizedFormats = map[string]string{
 
 func matrices(m *model.Model) (all []*engine.Matrix) {
 	for _, op := range m.Program.Ops {
-		switch op := op.(type) {
-		case engine.Embed:
-			all = append(all, op.Table)
-		case engine.Linear:
-			all = append(all, op.W)
-		case engine.Gated:
-			all = append(all, op.W)
-		case engine.Experts:
-			all = append(all, op.Router, op.GateUp, op.Down)
-		}
+		all = append(all, engine.Weights(op)...)
 	}
 	return all
 }

@@ -130,6 +130,7 @@ struct write_kv_args {
 	PTR(const float) k_norm;
 	PTR(const float) angles;
 	PTR(const struct row) rows;
+	PTR(unsigned long long) saturated; // counts the numbers that are too large for FP8
 	int qkv_stride, heads, kv_heads, head_dim;
 	int fp8, values_from_keys, norm_values;
 	float eps;
@@ -308,6 +309,7 @@ struct choice {
 
 struct pick {
 	struct choice token, alternatives[MAX_ALTERNATIVES];
+	unsigned long long saturated; // in a step's first pick, the card's count so far
 };
 
 struct draft_token {
@@ -339,6 +341,7 @@ struct sample_args {
 	// A step's results go to pinned host memory, and their ids also stay on the card.
 	PTR(struct pick) picks;
 	PTR(int) ids;
+	PTR(const unsigned long long) saturated; // may be null
 	// A draft's go here instead, `block` apart, and each row moves on to its token.
 	PTR(struct draft_token) draft_tokens;
 	PTR(const float) confidence; // may be null

@@ -48,7 +48,7 @@ EARLY_KERNEL(matmul, matmul_args, MATMUL_THREADS, 6) {
 		((bf16*)a.out)[at] = to_bf16(activate(x, a.gelu) * y);
 		break;
 	case MATMUL_WRITE_KV:
-		if (head_out) put_turned(head_out, in_head, a.gap, x, y, turn, a.kv.fp8 && head >= a.kv.heads);
+		if (head_out) put_turned(a.kv, head_out, in_head, a.gap, x, y, turn, a.kv.fp8 && head >= a.kv.heads);
 		break;
 	default:
 		((float*)a.out)[at] = x;

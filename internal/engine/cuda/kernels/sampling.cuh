@@ -146,6 +146,7 @@ struct SampledRow {
 		if (threadIdx.x == 0) {
 			a.ids[at] = id;
 			a.picks[at].token = {id, 0};
+			if (at == 0 && a.saturated) a.picks[0].saturated = *a.saturated;
 		}
 		if (id >= 0 && d.alternatives >= 0) add_logprobs(a.picks + at, id, logits, a.vocab, d.alternatives);
 	}

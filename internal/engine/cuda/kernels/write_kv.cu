@@ -31,7 +31,7 @@ KERNEL(write_kv, write_kv_args, ROW_THREADS) {
 		if (i >= half) break;
 		x[p] *= norm ? scale * norm[i] : scale;
 		y[p] *= norm ? scale * norm[half + i] : scale;
-		put_turned(out, i, half, x[p], y[p], turn_of(a, blockIdx.x, head, i), narrow);
+		put_turned(a, out, i, half, x[p], y[p], turn_of(a, blockIdx.x, head, i), narrow);
 	}
 	if (a.head_dim + lane < padded_dim(a)) put(out, a.head_dim + lane, 0, narrow);
 }

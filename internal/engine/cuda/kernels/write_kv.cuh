@@ -1,8 +1,10 @@
 // Where a head of the fused QKV matmul goes, and how it is rotated and stored there.
 
-// Rounds to the nearest e4m3, ties to even, and saturates at 448.
+#define E4M3_MAX 448.0f
+
+// Rounds to the nearest e4m3, ties to even, and saturates.
 DEVICE unsigned to_e4m3(float x) {
-	const float size = fminf(fabsf(x), 448.0f);
+	const float size = fminf(fabsf(x), E4M3_MAX);
 	const unsigned bits = __float_as_uint(size), sign = __float_as_uint(x) >> 24 & 0x80;
 	// Below 2^-6 the steps are 2^-9, which is the last bit of a float near 2^14.
 	if (size < 0.015625f) return sign | (__float_as_uint(__fadd_rn(size, 16384.0f)) & 0xf);
@@ -36,7 +38,10 @@ DEVICE float2 turn_of(const write_kv_args& a, int token, int head, int i) {
 	return make_float2(turn.x * factor, turn.y * factor);
 }
 
-DEVICE void put_turned(char* head, int i, int half, float x, float y, float2 turn, bool narrow) {
-	put(head, i, x * turn.x - y * turn.y, narrow);
-	put(head, half + i, y * turn.x + x * turn.y, narrow);
+DEVICE void put_turned(const write_kv_args& a, char* head, int i, int half, float x, float y, float2 turn, bool narrow) {
+	const float first = x * turn.x - y * turn.y, second = y * turn.x + x * turn.y;
+	put(head, i, first, narrow);
+	put(head, half + i, second, narrow);
+	const u64 saturated = (fabsf(first) > E4M3_MAX) + (fabsf(second) > E4M3_MAX);
+	if (narrow && saturated) atomicAdd(a.saturated, saturated);
 }

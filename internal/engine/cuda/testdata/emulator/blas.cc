@@ -29,23 +29,29 @@ struct Preference {
 
 const Layout& layout(cublasLtMatrixLayout_t l) { return *(const Layout*)l; }
 
-// Returns the products of A's columns with B's, as [column of B][column of A].
-std::vector<float> products(const Layout& A, const void* a, const Layout& B, const void* b) {
-	// So many sums stay in registers.
+typedef float Floats __attribute__((vector_size(32)));
+
+// Returns the products of A's columns with B's, as [column of B][column of A]. Both are in BF16.
+std::vector<float> products(const Layout A, const uint16_t* a, const Layout B, const uint16_t* b) {
+	// A run of A's columns is transposed, so that its sums are four vectors.
 	constexpr size_t RUN = 32;
 	std::vector<float> all(A.cols * B.cols), run(A.rows * RUN);
 	for (size_t first = 0; first < A.cols; first += RUN) {
 		const size_t count = std::min(RUN, A.cols - first);
+		float* const transposed = run.data();
 		for (size_t i = 0; i < count; i++)
-			for (size_t l = 0; l < A.rows; l++) run[l * RUN + i] = A.get(a, l, first + i);
+			for (size_t l = 0; l < A.rows; l++) transposed[l * RUN + i] = from_bf16(a[l + (first + i) * A.ld]);
 		for (size_t j = 0; j < B.cols; j++) {
-			float sums[RUN] = {};
+			Floats sums[4] = {};
 			for (size_t l = 0; l < A.rows; l++) {
-				const float factor = B.get(b, l, j);
-#pragma GCC unroll 32
-				for (size_t i = 0; i < RUN; i++) sums[i] += run[l * RUN + i] * factor;
+#pragma GCC unroll 4
+				for (size_t i = 0; i < 4; i++) {
+					Floats some;
+					memcpy(&some, transposed + l * RUN + 8 * i, sizeof some);
+					sums[i] += some * from_bf16(b[l + j * B.ld]);
+				}
 			}
-			std::copy_n(sums, count, &all[j * A.cols + first]);
+			memcpy(&all[j * A.cols + first], sums, count * sizeof(float));
 		}
 	}
 	return all;
@@ -111,7 +117,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
 		check_device(workspace, workspace_bytes);
 		begin_ordered_work(), note_write(d);
 		if (fault("wrong-cublasLtMatmul")) return;
-		const std::vector<float> sums = products(A, a, B, b);
+		const std::vector<float> sums = products(A, (const uint16_t*)a, B, (const uint16_t*)b);
 		for (size_t j = 0; j < n; j++) {
 			for (size_t i = 0; i < m; i++) {
 				const float sum = (wrong ? -alpha : alpha) * sums[j * m + i] + (beta ? beta * C.get(c, i, j) : 0);

@@ -8,7 +8,7 @@
 #include "interface.h"
 
 #define __device__
-#define __forceinline__ inline __attribute__((always_inline))
+#define __forceinline__ inline
 #define __shared__
 #define __align__(bytes)
 

@@ -31,7 +31,10 @@ func sustain(duration time.Duration, room int, round func(tokens int) []*reply) 
 	var spent, tookBefore time.Duration
 	mostRunning, probed := 0, false
 	triesLeft := longestTries
-	for tokens := probeTokens; d.Seconds < duration.Seconds() && spent < 3*max(duration, patience); {
+	rounds := 0
+	// One round whose streams start far apart can use all the time, and leave no figure.
+	hasTime := func() bool { return spent < 3*max(duration, patience) || d.Tokens == 0 && rounds < longestTries }
+	for tokens := probeTokens; d.Seconds < duration.Seconds() && hasTime(); rounds++ {
 		replies := round(tokens)
 		for _, r := range replies {
 			if r.err != nil {

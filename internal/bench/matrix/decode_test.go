@@ -54,6 +54,18 @@ func TestSustainCountsOnlyWhileEveryStreamRuns(t *testing.T) {
 	}
 }
 
+func TestSustainOutlastsARoundWhoseStreamsStartFurtherApartThanBefore(t *testing.T) {
+	s := simulated{streams: 16}
+	d, err := sustain(4*time.Second, 2048, func(tokens int) []*reply {
+		defer func() { s.stagger = 700 * time.Millisecond }()
+		return s.round(tokens)
+	})
+	check(t, err)
+	if math.Abs(d.TokensPerSecond/1600-1) > 0.001 {
+		t.Errorf("got %+v", d)
+	}
+}
+
 func TestSustainGivesUpOnStreamsThatTakeTurns(t *testing.T) {
 	for _, s := range []simulated{{streams: 5, slots: 4}, {streams: 128, slots: 4}, {streams: 2, slots: 1}} {
 		_, err := sustain(30*time.Second, 2048, s.round)

@@ -20,6 +20,8 @@ type contestant struct {
 	// prepare checks the installation, and writes the files that its commands need.
 	prepare func(context.Context) (version string, err error)
 	command func(load) command
+	// divergence measures how far its quantised weights move its predictions. It needs no server.
+	divergence func(context.Context) (float64, error)
 	// state, if set, is a folder that outlasts a restart but not a turn.
 	state        string
 	version, log string
@@ -34,6 +36,8 @@ type setting struct {
 	gguf string
 	// template is a file, or empty for the model's own.
 	template string
+	// text is the file on which divergence is measured.
+	text string
 	// precision is bf16, int8 or int4.
 	precision string
 	// tokenBytes is the size of one token's KV.
@@ -49,13 +53,15 @@ func (s setting) withTemplate(cmd command, flag string) command {
 	return cmd
 }
 
-// terrace runs with its defaults, but for the budgets of the agent workload.
+// terrace runs with its defaults, but for KV memory where the peers are given an amount too.
 func (s setting) terrace(program, more string) *contestant {
 	c := &contestant{
 		name:    terraceName,
 		title:   "Terrace",
 		program: program,
 		state:   filepath.Join(s.folder, "terrace-data"),
+
+		divergence: s.terraceDivergence,
 	}
 	c.prepare = func(ctx context.Context) (string, error) {
 		out, err := exec.CommandContext(ctx, program, "--version").Output()
@@ -65,6 +71,10 @@ func (s setting) terrace(program, more string) *contestant {
 		cmd := command{args: []string{"serve", "--model", s.weights, "--data-dir", c.state, "--device", "cpu"}}
 		if s.precision != "bf16" {
 			cmd = cmd.with("--quantization " + s.precision)
+		}
+		if l == manyStreams {
+			// The default follows the memory that is free at the start, and so may not hold every stream.
+			cmd = cmd.with(fmt.Sprintf("--device-cache %d", streams*streamTokens*s.tokenBytes))
 		}
 		if l == conversing {
 			// The prefill node and the decode node each have a device tier, so each gets half.
@@ -77,14 +87,6 @@ func (s setting) terrace(program, more string) *contestant {
 
 // llamaQuantizations are llama.cpp's formats of the same size as Terrace's.
 var llamaQuantizations = map[string]string{"int8": "Q8_0", "int4": "Q4_0"}
-
-func quantize(ctx context.Context, installation, from, to, format string) error {
-	out, err := exec.CommandContext(ctx, filepath.Join(installation, "bin", "llama-quantize"), from, to, format).CombinedOutput()
-	if err != nil {
-		return fmt.Errorf("llama-quantize: %w: %s", err, out[max(len(out)-500, 0):])
-	}
-	return nil
-}
 
 func (s setting) llama(folder, more string) *contestant {
 	c := &contestant{name: "llama", title: "llama.cpp", program: filepath.Join(folder, "bin", "llama-server")}
@@ -107,10 +109,11 @@ func (s setting) llama(folder, more string) *contestant {
 			err = gguf.Convert(s.weights, filepath.Join(s.folder, "f16.gguf"), gguf.F16)
 		}
 		if err == nil && quantization != "" {
-			err = quantize(ctx, folder, whole, weights, quantization)
+			_, err = llamaTool(ctx, folder, "llama-quantize", whole, weights, quantization)
 		}
 		return "(llama-cpp-python " + version + ")", err
 	}
+	c.divergence = func(ctx context.Context) (float64, error) { return s.llamaDivergence(ctx, folder, whole, weights) }
 	c.command = func(l load) command {
 		// With AVX-512, flash attention is the faster for prompts and the slower for decode.
 		flags := map[load]string{

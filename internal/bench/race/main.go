@@ -38,6 +38,7 @@ type options struct {
 	Rounds      int           `default:"2" help:"Rounds of the short measures."`
 	LongRounds  int           `default:"1" help:"Rounds of the long ones: ${long}."`
 	Duration    time.Duration `default:"4s" help:"How long each decode is measured."`
+	Text        string        `default:"docs/architecture.md" type:"path" help:"The text on which the divergence of quantised weights is measured."`
 
 	Terrace string `default:"bin/terrace" type:"path" help:"Terrace's binary."`
 	Llama   string `default:"bin/llama-native" type:"path" help:"The folder that llama-cpp-python is installed in."`
@@ -97,11 +98,11 @@ func (o *options) run(ctx context.Context) error {
 	}
 	r := race{options: o, progress: os.Stderr, started: time.Now()}
 	for _, m := range measures {
-		if slices.Contains(o.Measures, m.name) {
+		if slices.Contains(o.Measures, m.name) && (m.load != noServer || o.quantized()) {
 			r.measures = append(r.measures, m.at(o.quantized()))
 		}
 	}
-	s := setting{weights: weights, gguf: o.GGUF, precision: o.Precision, tokenBytes: tokenBytes, folder: o.Folder, threads: machine.Cores()}
+	s := setting{weights: weights, gguf: o.GGUF, text: o.Text, precision: o.Precision, tokenBytes: tokenBytes, folder: o.Folder, threads: machine.Cores()}
 	if o.Model != defaultModel {
 		s.template = filepath.Join(o.Folder, "template.jinja")
 		if err := os.WriteFile(s.template, []byte(plainTemplate), 0o666); err != nil {

@@ -18,6 +18,8 @@ const (
 	oneStream
 	manyStreams
 	conversing
+	// noServer is work that a contestant does by itself.
+	noServer
 )
 
 const (
@@ -42,6 +44,7 @@ const (
 	tokensPerSecond unit = iota
 	seconds
 	share
+	nats
 )
 
 // measure is one experiment on a running server. It returns a value for each of its figures.
@@ -60,6 +63,12 @@ var measures = []measure{
 	{"shared", manyStreams, false, []figure{{"Decode after 1K, 16 streams of one prompt", tokensPerSecond, 1.5}}, decode(1024, streams, false)},
 	{"distinct", manyStreams, false, []figure{{"Decode after 1K, 16 distinct prompts", tokensPerSecond, 1.5}}, decode(1024, streams, true)},
 	{"agents", conversing, true, agentFigures, converse},
+	{"divergence", noServer, true, []figure{{"KL divergence from 16 bits", nats, 1}}, diverge},
+}
+
+func diverge(ctx context.Context, s *server, _ time.Duration) ([]float64, error) {
+	mean, err := s.divergence(ctx)
+	return []float64{mean}, err
 }
 
 // quantizedTargets replace the targets of these measures when the weights are quantised.

@@ -2,12 +2,12 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -55,7 +55,7 @@ func (r *race) run(ctx context.Context) error {
 		r.failures = append(r.failures, "The race was interrupted.")
 	}
 	if len(r.failures) > 0 {
-		return errors.New("the race is incomplete")
+		return fmt.Errorf("the race is incomplete: %s", strings.Join(r.failures, "; "))
 	}
 	return nil
 }
@@ -77,7 +77,11 @@ func (r *race) turn(ctx context.Context, c *contestant, due []measure) {
 		if ctx.Err() != nil {
 			return
 		}
-		if want := c.command(m.load); s == nil || !reflect.DeepEqual(s.command, want) {
+		want := c.command(m.load)
+		if m.load == noServer {
+			stop()
+			s = &server{contestant: c, stop: func() {}}
+		} else if s == nil || !reflect.DeepEqual(s.command, want) {
 			stop()
 			next := &server{contestant: c, command: want}
 			if err := next.start(ctx); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -86,6 +87,14 @@ func TestRatiosAreToTheBestRoundOfTheBestPeer(t *testing.T) {
 		if got := strings.Join(r.result(f), "|"); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
+	}
+}
+
+func TestDivergenceIsInNatsAndIgnoresAShiftOfTheLogits(t *testing.T) {
+	even := []float32{900, 900}
+	threeToOne := []float32{float32(math.Log(3)), 0}
+	if got, want := divergence(even, threeToOne), math.Log(4.0/3)/2; math.Abs(got-want) > 1e-6 {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }
 

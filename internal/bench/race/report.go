@@ -24,14 +24,18 @@ func (u unit) format(v float64) string {
 		return fmt.Sprintf("%.1f%%", 100*v)
 	case u == seconds:
 		return fmt.Sprintf("%.2f s", v)
+	case u == nats:
+		return fmt.Sprintf("%.4f nats", v)
 	case v < 100:
 		return fmt.Sprintf("%.1f tok/s", v)
 	}
 	return humanize.Comma(int64(math.Round(v))) + " tok/s"
 }
 
+func (u unit) lowerIsBetter() bool { return u == seconds || u == nats }
+
 func (u unit) best(values []float64) float64 {
-	if u == seconds {
+	if u.lowerIsBetter() {
 		return slices.Min(values)
 	}
 	return slices.Max(values)
@@ -50,7 +54,7 @@ func (r *race) ratio(f figure) (ratio float64, ok bool) {
 		return 0, false
 	}
 	ratio = f.unit.best(ours) / f.unit.best(peers)
-	if f.unit == seconds {
+	if f.unit.lowerIsBetter() {
 		ratio = 1 / ratio
 	}
 	return math.Floor(100*ratio+1e-9) / 100, true
@@ -111,12 +115,15 @@ func (r *race) markdown(paths *strings.Replacer) string {
 	for _, c := range r.contestants {
 		header = append(header, c.title)
 	}
-	var speeds, agents, rounds [][]string
+	var speeds, agents, accuracy, rounds [][]string
 	for _, m := range r.measures {
 		for _, f := range m.figures {
-			if m.load == conversing {
+			switch m.load {
+			case conversing:
 				agents = append(agents, r.result(f))
-			} else {
+			case noServer:
+				accuracy = append(accuracy, r.result(f))
+			default:
 				speeds = append(speeds, r.result(f))
 			}
 			if f.target > 0 {
@@ -127,6 +134,7 @@ func (r *race) markdown(paths *strings.Replacer) string {
 	results := append(slices.Clone(header), "Ratio", "Target")
 	put("%s", section("Speed", "", results, speeds))
 	put("%s", section("Agent conversations", describeAgents(), results, agents))
+	put("%s", section("Accuracy", "", results, accuracy))
 	put("%s", section("Every round", "", header, rounds))
 	put("%s", section("Settings", "", []string{"Server", "Measures", "Command"}, r.settings(paths)))
 	return out.String()
@@ -142,6 +150,9 @@ func describeAgents() string {
 func (r *race) settings(paths *strings.Replacer) (rows [][]string) {
 	for _, c := range r.contestants {
 		for i, m := range r.measures {
+			if m.load == noServer {
+				continue
+			}
 			command := c.command(m.load)
 			line := "`" + paths.Replace(strings.Join(slices.Concat(command.env, []string{c.programName()}, command.args), " ")) + "`"
 			if i > 0 && rows[len(rows)-1][2] == line {

@@ -4,6 +4,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -33,12 +34,13 @@ type options struct {
 	Precision string `default:"bf16" enum:"bf16,int8,int4" help:"The weights' precision. llama.cpp gets Q8_0 for int8 and Q4_0 for int4, and vLLM runs only bf16."`
 	GGUF      string `name:"gguf" type:"existingfile" help:"The model in BF16, from llama.cpp's converter. SmolLM2, SmolLM3 and GraniteMoe need none."`
 
-	Measures    []string      `default:"${measures}" enum:"${measures}" help:"What to measure."`
-	Contestants []string      `default:"${contestants}" enum:"${contestants}" help:"Whom to measure."`
-	Rounds      int           `default:"2" help:"Rounds of the short measures."`
-	LongRounds  int           `default:"1" help:"Rounds of the long ones: ${long}."`
-	Duration    time.Duration `default:"4s" help:"How long each decode is measured."`
-	Text        string        `default:"docs/architecture.md" type:"path" help:"The text on which the divergence of quantised weights is measured."`
+	Measures      []string      `default:"${measures}" enum:"${measures}" help:"What to measure."`
+	Contestants   []string      `default:"${contestants}" enum:"${contestants}" help:"Whom to measure."`
+	Rounds        int           `default:"2" help:"Rounds of the short measures."`
+	LongRounds    int           `default:"1" help:"Rounds of the long ones: ${long}."`
+	Duration      time.Duration `default:"4s" help:"How long each decode is measured."`
+	StreamContext int           `default:"1024" help:"Tokens in the prompts of 16 streams, up to 1024."`
+	Text          string        `default:"docs/architecture.md" type:"path" help:"The text on which the divergence of quantised weights is measured."`
 
 	Terrace string `default:"bin/terrace" type:"path" help:"Terrace's binary."`
 	Llama   string `default:"bin/llama-native" type:"path" help:"The folder that llama-cpp-python is installed in."`
@@ -54,6 +56,9 @@ func (o *options) Validate() error {
 	if o.Rounds < 1 || o.LongRounds < 1 || o.Duration <= 0 {
 		return errors.New("--rounds, --long-rounds and --duration must be above 0")
 	}
+	if o.StreamContext < 1 || o.StreamContext > streamTokens/2 {
+		return fmt.Errorf("--stream-context must be from 1 to %d", streamTokens/2)
+	}
 	return nil
 }
 
@@ -61,7 +66,7 @@ func (o *options) quantized() bool { return o.Precision != "bf16" }
 
 func main() {
 	var all, long []string
-	for _, m := range measures {
+	for _, m := range measures(0) {
 		all = append(all, m.name)
 		if m.long {
 			long = append(long, m.name)
@@ -97,7 +102,7 @@ func (o *options) run(ctx context.Context) error {
 		return err
 	}
 	r := race{options: o, progress: os.Stderr, started: time.Now()}
-	for _, m := range measures {
+	for _, m := range measures(o.StreamContext) {
 		if slices.Contains(o.Measures, m.name) && (m.load != noServer || o.quantized()) {
 			r.measures = append(r.measures, m.at(o.quantized()))
 		}

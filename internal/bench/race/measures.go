@@ -56,14 +56,19 @@ type measure struct {
 	run     func(ctx context.Context, s *server, duration time.Duration) ([]float64, error)
 }
 
-var measures = []measure{
-	{"prefill-2k", prefilling, false, []figure{{"Cold prefill, 2,048 tokens", tokensPerSecond, 1.3}}, prefill(2048, 5)},
-	{"prefill-8k", prefilling, false, []figure{{"Cold prefill, 7,700 tokens", tokensPerSecond, 1.3}}, prefill(7700, 1)},
-	{"decode", oneStream, false, []figure{{"Decode after 2K, one stream", tokensPerSecond, 1}}, decode(2048, 1, false)},
-	{"shared", manyStreams, false, []figure{{"Decode after 1K, 16 streams of one prompt", tokensPerSecond, 1.5}}, decode(1024, streams, false)},
-	{"distinct", manyStreams, false, []figure{{"Decode after 1K, 16 distinct prompts", tokensPerSecond, 1.5}}, decode(1024, streams, true)},
-	{"agents", conversing, true, agentFigures, converse},
-	{"divergence", noServer, true, []figure{{"KL divergence from 16 bits", nats, 1}}, diverge},
+// measures returns them all, with so many tokens in the prompts of many streams.
+func measures(streamContext int) []measure {
+	tokens := matrix.Tokens(streamContext)
+	after := "Decode after " + tokens.String()
+	return []measure{
+		{"prefill-2k", prefilling, false, []figure{{"Cold prefill, 2,048 tokens", tokensPerSecond, 1.3}}, prefill(2048, 5)},
+		{"prefill-8k", prefilling, false, []figure{{"Cold prefill, 7,700 tokens", tokensPerSecond, 1.3}}, prefill(7700, 1)},
+		{"decode", oneStream, false, []figure{{"Decode after 2K, one stream", tokensPerSecond, 1}}, decode(2048, 1, false)},
+		{"shared", manyStreams, false, []figure{{after + ", 16 streams of one prompt", tokensPerSecond, 1.5}}, decode(tokens, streams, false)},
+		{"distinct", manyStreams, false, []figure{{after + ", 16 distinct prompts", tokensPerSecond, 1.5}}, decode(tokens, streams, true)},
+		{"agents", conversing, true, agentFigures, converse},
+		{"divergence", noServer, true, []figure{{"KL divergence from 16 bits", nats, 1}}, diverge},
+	}
 }
 
 func diverge(ctx context.Context, s *server, _ time.Duration) ([]float64, error) {

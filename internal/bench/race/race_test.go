@@ -109,7 +109,7 @@ func TestPeersThatCannotStartAreReported(t *testing.T) {
 		}
 	}
 	r := race{
-		options: &options{Rounds: 2, LongRounds: 1}, measures: measures[:1], progress: io.Discard,
+		options: &options{Rounds: 2, LongRounds: 1}, measures: measures(1024)[:1], progress: io.Discard,
 		contestants: []*contestant{peer("absent", errors.New("not installed")), peer("crashing", nil)},
 	}
 	if r.run(t.Context()) == nil || len(r.failures) != 2 {

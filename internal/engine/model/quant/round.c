@@ -19,17 +19,22 @@
 #endif
 #define INLINE static inline __attribute__((always_inline))
 
-enum { TRIALS = 8 };
+enum {
+	TRIALS = 8,
+	// An outlier is over this many times its group's root mean square.
+	OUTLIER = 3,
+};
 
 // A grid is a range of codes. Each trial maps a group's largest weight to another place near its low end.
 struct grid {
 	float low, high;
 	int zero;
+	int coarse; // see best_scale
 	float places[TRIALS];
 };
 
-static const struct grid grid4 = {-8, 7, 8, {-8, -8.3f, -8.6f, -8.9f, -7.7f, -7.4f, -7.1f, -6.8f}};
-static const struct grid grid8 = {-127, 127, 0, {-127, -126.4f, -125.8f, -125.2f, -124.6f, -124, -123.4f, -122.8f}};
+static const struct grid grid4 = {-8, 7, 8, 1, {-8, -8.3f, -8.6f, -8.9f, -7.7f, -7.4f, -7.1f, -6.8f}};
+static const struct grid grid8 = {-127, 127, 0, 0, {-127, -126.4f, -125.8f, -125.2f, -124.6f, -124, -123.4f, -122.8f}};
 
 INLINE float from_bits(uint32_t bits) {
 	float x;
@@ -64,7 +69,17 @@ INLINE float largest(const uint16_t *row, int n) {
 
 // best_scale rounds the group in each trial, fits a scale to those codes by least squares, and
 // returns the one that leaves the least error. The weights x are relative to the largest.
+//
+// On a coarse grid that fit would clip outliers, on which a model depends the most, and shrink
+// every layer a little. So there an outlier sets the scale, or else the group keeps its size.
 INLINE float best_scale(const float *x, const struct grid *grid) {
+	float squared_length = 0;
+	for (int i = 0; i < GROUP; i++) {
+		squared_length += x[i] * x[i];
+	}
+	if (grid->coarse && squared_length * OUTLIER * OUTLIER < GROUP) {
+		return 1 / grid->low;
+	}
 	float products[TRIALS] = {0}, squares[TRIALS] = {0};
 	for (int i = 0; i < GROUP; i++) {
 #pragma GCC unroll 1 // so that the trials become the lanes of a vector
@@ -82,7 +97,7 @@ INLINE float best_scale(const float *x, const struct grid *grid) {
 	for (int t = 1; t < TRIALS; t++) {
 		best = scales[t] * products[t] > scales[best] * products[best] ? t : best;
 	}
-	return scales[best];
+	return grid->coarse ? squared_length / products[best] : scales[best];
 }
 
 // round_group returns the group's scale, as a multiple of the row's.

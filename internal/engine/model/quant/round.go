@@ -11,7 +11,7 @@ import (
 )
 
 // RoundVersion stands for Round's arithmetic in a digest, and changes when that does.
-const RoundVersion = "round/1"
+const RoundVersion = "round/2"
 
 // Round returns a 16-bit matrix in Int8 or Int4, with an F16 scale for every 32 columns.
 // Each row is quantised when it is read, so nothing is held.

@@ -26,7 +26,10 @@ func (op Embed) Digest(w io.Writer) {
 func (op Scale) Digest(w io.Writer) { writeLine(w, "scale", op.Factor, op.Cap) }
 
 // Digest implements Op.
-func (op Norm) Digest(w io.Writer) { writeLine(w, "norm", op.Eps, op.Add) }
+func (op Norm) Digest(w io.Writer) {
+	writeLine(w, "norm", op.Eps, op.Add)
+	writeIf(w, op.Streams > 1, "streams", op.Streams)
+}
 
 // Digest writes nothing, since the matmul that reads a cast implies it.
 func (Cast) Digest(io.Writer) {}
@@ -35,7 +38,10 @@ func (Cast) Digest(io.Writer) {}
 func (op Slice) Digest(w io.Writer) { writeLine(w, "slice", op.First, op.Out.Width) }
 
 // Digest implements Op.
-func (op Gate) Digest(w io.Writer) { writeLine(w, "gate", int(op.Act)) }
+func (op Gate) Digest(w io.Writer) {
+	writeLine(w, "gate", int(op.Act))
+	writeIf(w, op.First > 0 || op.Single, "gates from", op.First, op.Single)
+}
 
 // Digest implements Op.
 func (op Linear) Digest(w io.Writer) {
@@ -78,6 +84,7 @@ func (op Attend) Digest(w io.Writer) {
 	writeLine(w, "attend", op.Scale, op.Window)
 	writeIf(w, op.Whole, "whole")
 	writeIf(w, op.Sinks != nil, "sinks")
+	writeIf(w, op.Runs != nil, "sparse")
 }
 
 // Digest writes nothing, since dropping rows changes no number in those that stay.

@@ -79,7 +79,7 @@ type Pipeline interface {
 	// Repeat queues one more step, in which each sequence takes the token that it
 	// sampled in the last. That must have been a step of one sampled token for
 	// each, none with a mask or drafts, and no token may start a page. At most two steps
-	// may be queued.
+	// may be queued, and the program must be Repeatable.
 	Repeat()
 	// Finish waits for the oldest queued step.
 	Finish() ([]sample.Token, error)
@@ -90,6 +90,8 @@ type Seq struct {
 	Tokens []int32
 	// Pos is the position of Tokens[0]. The KV before it is in the pages.
 	Pos int
+	// Before has the tokens before Pos. Only a HostEmbed reads it.
+	Before []int32
 	// Blocks has a page table for each group, from page 0 on: page p is
 	// Blocks[g][p*n : (p+1)*n], where n is Layout.PageBlocks(g). Entries for
 	// pages behind the window are not read.
@@ -101,7 +103,8 @@ type Seq struct {
 	// Sample, if set, asks for the token that follows.
 	Sample *sample.Request
 	// Drafts is how many of the last Tokens are draft tokens. It needs a Sample without a
-	// mask. To take back rejected ones, start the next step at their position.
+	// mask. To take back rejected ones, start the next step at their position. With a state
+	// group it must start there, after every draft that was right.
 	Drafts int
 	// Logits, if set beside Sample, receives the logits that each token or draft token was
 	// picked from, one row after another.

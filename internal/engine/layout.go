@@ -6,23 +6,37 @@ import "cmp"
 // tokens at a time without looking for a page's end.
 const PageQuantum = 16
 
-// Group is a set of layers whose KV is paged together.
+// StateGroup is the place of a model's state group, if it has one.
+const StateGroup = 1
+
+// Group is a set of layers whose KV is paged together, or a model's recurrent state.
 type Group struct {
+	// Layers counts a state group's parts instead.
 	Layers int
 	// Window is how many positions a token attends to, itself included. It is
 	// zero for the full group, which keeps every page.
 	Window int
 	// Heads and HeadDim are zero if they are those of the KVShape.
 	Heads, HeadDim int
+	// PartBytes is set only for a state group, whose Window is StateWindow. Its pages are cut into
+	// equal parts, each a head's state or some of a convolution's, so that they fit small blocks.
+	// It is a multiple of 1,024.
+	PartBytes int
 }
 
 // KVShape is a model's KV per token. The full group comes first, and at most
-// one window group follows it.
+// one window group or state group follows it.
 type KVShape struct {
 	Heads, HeadDim int
 	Groups         []Group
 	// FP8 makes pages hold e4m3 numbers in place of BF16.
-	FP8 bool
+	FP8   bool
+	Index IndexShape
+}
+
+// HasState reports whether the model has a state group.
+func (s KVShape) HasState() bool {
+	return len(s.Groups) > StateGroup && s.Groups[StateGroup].PartBytes > 0
 }
 
 // GroupHeads returns the number and the size of a group's KV heads.
@@ -89,6 +103,17 @@ func (l Layout) deviceBytes() (bytes int) {
 
 // LayerBytes is the size of one layer's part of a page of the group.
 func (l Layout) LayerBytes(group int) int {
+	if bytes := l.Groups[group].PartBytes; bytes > 0 {
+		return bytes
+	}
+	if group == 0 {
+		return l.KVBytes(group) + l.Index.PageBytes(l.PageSize)
+	}
+	return l.KVBytes(group)
+}
+
+// KVBytes is the size of the keys and values in that part.
+func (l Layout) KVBytes(group int) int {
 	const keyAndValue = 2
 	heads, headDim := l.GroupHeads(group)
 	paddedDim := (headDim + 15) &^ 15

@@ -39,7 +39,7 @@ func (l Limits) CheckStep(layout *Layout, batch []Seq, blocks, vocab int) error 
 			return fmt.Errorf("sequence has %d tokens at %d and %d page tables", len(s.Tokens), s.Pos, len(s.Blocks))
 		}
 		for group := range s.Blocks {
-			if _, table := layout.InUse(group, s); table == nil || !within(table, blocks) {
+			if _, table := layout.InUse(group, s); table == nil || !within(layout.needed(group, s, table), blocks) {
 				return fmt.Errorf("page table of group %d lacks pages for position %d", group, s.Pos)
 			}
 		}
@@ -68,6 +68,24 @@ func (l Limits) CheckDraft(layout *Layout, d *Draft, batch []Seq, blocks int) er
 	}
 	l.Tokens = l.Drafts
 	return l.CheckStep(layout, batch, blocks, d.Logits.Width)
+}
+
+// needed leaves out of the entries in use the snapshots that a step may skip. Those are all but
+// the page that it starts from, and the pages in which it may end.
+func (l *Layout) needed(group int, s Seq, table []int32) (entries []int32) {
+	if l.Groups[group].PartBytes == 0 {
+		return table
+	}
+	page := l.FirstPage(group, s.Pos)
+	lastCertain := (s.Pos + len(s.Tokens) - s.Drafts - 1) / l.PageSize
+	for blocks := range slices.Chunk(table, l.PageBlocks(group)) {
+		optional := page*l.PageSize >= s.Pos && page < lastCertain
+		if !optional || blocks[0] != NoPage {
+			entries = append(entries, blocks...)
+		}
+		page++
+	}
+	return entries
 }
 
 func within(indexes []int32, n int) bool {

@@ -57,6 +57,8 @@ type Norm struct {
 	Weight  []float32
 	Eps     float32
 	Add     bool
+	// Streams, if it is over 1, is how many equal parts of a row are each normalised by themselves.
+	Streams int
 }
 
 // Cast copies a float32 value to an operand.
@@ -90,6 +92,8 @@ type Activation int
 const (
 	SiLU Activation = iota
 	GELUTanh
+	// Sigmoid is only for Gate, Activate and DeltaRule.
+	Sigmoid
 )
 
 // Gated is Act(gate) × up, where gate and up are the first and second halves of
@@ -101,10 +105,13 @@ type Gated struct {
 	Act     Activation
 }
 
-// Gate sets the operand Out to Act(Gates) × Up. Those two are in float32, and all three are equally wide.
+// Gate sets the operand Out to Act(Gates) × Up. Gates is in float32. Up is too, or else it is Out itself.
 type Gate struct {
 	Out, Gates, Up *Value
 	Act            Activation
+	// First is the first column of Gates that is read. With Single, that column gates the whole row.
+	First  int
+	Single bool
 }
 
 // Experts is a routed mixture of gated feed-forward layers. The softmax of
@@ -155,7 +162,7 @@ type Slot struct{ Group, Layer int }
 
 // WriteKV splits QKV into heads, normalises and rotates queries and keys, puts
 // the queries in Q, and appends the keys and values to the pages. If Q is nil,
-// QKV has no queries.
+// QKV has no queries. Any further columns of QKV are not read.
 type WriteKV struct {
 	Q, QKV       *Value
 	QNorm, KNorm []float32 // may be nil
@@ -188,6 +195,9 @@ type Attend struct {
 	// Sinks may be nil. Each query head's is one more score in its softmax, which has no value and is not scaled.
 	Sinks      []float32
 	PageScales KVScales
+	// Runs, if set, is the result of ChooseRuns. A token then attends only to those runs, and to the
+	// positions after its last whole run. Window, Whole and Sinks are then zero.
+	Runs *Value
 }
 
 // Select keeps only the rows that tokens are picked from, in these values and for

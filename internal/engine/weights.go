@@ -36,3 +36,11 @@ func (p *Program) QuantizedFormats() (formats []Format) {
 	}
 	return formats
 }
+
+// Repeatable reports whether a step can take its tokens on the device, without the host.
+func (p *Program) Repeatable() bool {
+	return !slices.ContainsFunc(p.Ops, func(op Op) bool {
+		_, onHost := op.(HostEmbed)
+		return onHost
+	})
+}

@@ -41,7 +41,7 @@ func TestAForkHitsOnceItHasAWindow(t *testing.T) {
 	trace := read(t, `{"input_length": 50, "hash_ids": [1, 2, 3, 4, 5]}
 		{"input_length": 50, "hash_ids": [1, 2, 13, 14, 15]}
 		{"input_length": 100, "hash_ids": [1, 2, 23, 24, 25, 26, 27, 28, 29, 30]}`)
-	if got, _ := trace.Run(t.Context(), Shape{block, block, 1}, 100*block, 0); got.HitRate != 0.1 || trace.Ceiling() != 0.2 {
+	if got, _ := trace.Run(t.Context(), Shape{PageBytes: block, WindowPageBytes: block, WindowPages: 1}, 100*block, 0); got.HitRate != 0.1 || trace.Ceiling() != 0.2 {
 		t.Errorf("got %+v", got)
 	}
 }

@@ -16,11 +16,8 @@ import (
 	"github.com/terrace-kv/terrace/kvstore/retention"
 )
 
-// Shape is a model's pages. Without a window group, WindowPages is zero.
-type Shape struct {
-	PageBytes, WindowPageBytes int64
-	WindowPages                int
-}
+// Shape is a model's pages.
+type Shape = retention.Shape
 
 // Result is how one store would have done. Rates are shares of prompt tokens.
 type Result struct {
@@ -97,7 +94,7 @@ func (p *player) play(r request) {
 		}
 	}
 
-	kept := retention.New(p.pageSize, p.WindowPages, r.tokens)
+	kept := retention.New(p.pageSize, p.Shape, r.tokens)
 	kept.Add(matched)
 	for i := usable; i < len(p.full); i++ {
 		page := index.Page{ID: p.full[i], Size: p.PageBytes, Depth: uint32(i)}

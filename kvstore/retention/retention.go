@@ -8,6 +8,13 @@ import "slices"
 // bounds the recompute after a fork that nobody foresaw.
 const spacing = 8192
 
+// Shape is a model's pages. Without a window group, WindowPages is zero. A snapshot
+// of recurrent state is a window of one page.
+type Shape struct {
+	PageBytes, WindowPageBytes int64
+	WindowPages                int
+}
+
 // Set is the places, counted in pages, at which a sequence's window is kept.
 type Set struct {
 	every, windowPages int
@@ -17,9 +24,9 @@ type Set struct {
 // New returns the checkpoints of a prompt. An exact replay recomputes the last
 // token, and a next turn may rewrite the last few, so the window one page before
 // its end is kept too.
-func New(pageSize, windowPages, promptTokens int) Set {
+func New(pageSize int, shape Shape, promptTokens int) Set {
 	end := promptTokens / pageSize
-	return Set{max(spacing/pageSize, 1), windowPages, []int{end - 1, end}}
+	return Set{max(spacing/pageSize, 1), shape.WindowPages, []int{end - 1, end}}
 }
 
 // Add keeps the window after so many pages too.

@@ -60,7 +60,7 @@ func newSeq(layout *engine.Layout, namespace kvstore.Namespace, job Job) *seq {
 		s.kv.chains = append(s.kv.chains, chain{root: root})
 	}
 	s.extendKeys()
-	s.kv.checkpoints = retention.New(layout.PageSize, windowPages(layout), len(job.Prompt))
+	s.kv.checkpoints = retention.New(layout.PageSize, pageShape(layout), len(job.Prompt))
 	s.kv.promptTokens = len(job.Prompt)
 	return s
 }

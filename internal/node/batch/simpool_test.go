@@ -159,7 +159,7 @@ func (p *simPool) place(g *simGateway, role int, job Job, choose func() (route.T
 	n.update(func() {
 		s := r.seq
 		s.stores = stores
-		s.kv.checkpoints = retention.New(scale*pageSize, 1, scale*len(job.Prompt))
+		s.kv.checkpoints = retention.New(scale*pageSize, retention.Shape{WindowPages: 1}, scale*len(job.Prompt))
 		if p.firstCome {
 			s.place.deadline, s.place.joined, s.place.arrivedAt = s.place.arrival, s.place.arrival<<32, 1<<60
 		}

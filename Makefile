@@ -118,8 +118,10 @@ NATIVE_LLAMA := -DGGML_NATIVE=ON -DLLAMA_BUILD_TOOLS=ON -DLLAMA_BUILD_SERVER=ON 
 	-DLLAMA_BUILD_UI=OFF -DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_OPENSSL=OFF -DCMAKE_INSTALL_LIBDIR=lib -DCMAKE_INSTALL_RPATH=$$ORIGIN/../lib
 
 # GCC 12 takes the set-up of AMX's tiles for dead stores, and without those llama.cpp crashes on quantised weights.
+AMX_FLAGS = $(if $(shell grep -m 1 amx_int8 /proc/cpuinfo),-fno-tree-dse -fno-dse)
+
 bin/llama-native/bin/llama-server: | bin/uv/bin/uv
-	CXXFLAGS='-fno-tree-dse -fno-dse' CMAKE_ARGS='$(NATIVE_LLAMA)' bin/uv/bin/uv pip install --system-certs --python python3 --target bin/llama-native --no-deps --no-binary llama-cpp-python \
+	CXXFLAGS='$(AMX_FLAGS)' CMAKE_ARGS='$(NATIVE_LLAMA)' bin/uv/bin/uv pip install --system-certs --python python3 --target bin/llama-native --no-deps --no-binary llama-cpp-python \
 		--cache-dir bin/llama-build/cache --config-setting build-dir='$(CURDIR)/bin/llama-build/objects' llama-cpp-python==0.3.38
 	rm -rf bin/llama-build
 

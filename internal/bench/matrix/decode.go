@@ -31,10 +31,10 @@ func sustain(duration time.Duration, room int, round func(tokens int) []*reply) 
 	var spent, tookBefore time.Duration
 	mostRunning, probed := 0, false
 	triesLeft := longestTries
-	rounds := 0
+	roundsSinceProbe := 0
 	// One round whose streams start far apart can use all the time, and leave no figure.
-	hasTime := func() bool { return spent < 3*max(duration, patience) || d.Tokens == 0 && rounds < longestTries }
-	for tokens := probeTokens; d.Seconds < duration.Seconds() && hasTime(); rounds++ {
+	hasTime := func() bool { return spent < 3*max(duration, patience) || d.Tokens == 0 && roundsSinceProbe < longestTries }
+	for tokens := probeTokens; d.Seconds < duration.Seconds() && hasTime(); {
 		replies := round(tokens)
 		for _, r := range replies {
 			if r.err != nil {
@@ -44,6 +44,7 @@ func sustain(duration time.Duration, room int, round func(tokens int) []*reply) 
 		took := slices.MaxFunc(replies, byLast).last().Sub(replies[0].sent)
 		if probed {
 			spent += took
+			roundsSinceProbe++
 		}
 		if running := peak(replies); running == len(replies) {
 			left := duration.Seconds() - d.Seconds
@@ -71,7 +72,10 @@ func sustain(duration time.Duration, room int, round func(tokens int) []*reply) 
 				if d.Tokens > 0 {
 					break
 				}
-				return nil, notRunning(replies, tokens, mostRunning)
+				// After a probe, the server has shown that it can run them all.
+				if !probed {
+					return nil, notRunning(replies, tokens, mostRunning)
+				}
 			}
 			mostRunning = max(mostRunning, running)
 			tokens = min(4*tokens, room)

@@ -39,9 +39,15 @@ func (s setting) terraceDivergence(ctx context.Context) (float64, error) {
 	if err != nil {
 		return 0, err
 	}
-	tokens := tok.Bare(tok.Encode(string(text)))
+	tokens := tok.Encode(string(text))
 	if len(tokens) < passages*passageTokens {
 		return 0, fmt.Errorf("%s has %d tokens, and needs %d", s.text, len(tokens), passages*passageTokens)
+	}
+	// A model that has a BOS gets it in place of each passage's first token.
+	if added := tok.Encode(""); len(added) > 0 && added[0] == tokens[0] {
+		for i := range passages {
+			tokens[i*passageTokens] = added[0]
+		}
 	}
 	whole, err := s.scoredLogits(ctx, "", tokens)
 	if err != nil {

@@ -52,21 +52,21 @@ func Program(b engine.Backend, p *engine.Program, s Shape) (checks []Check) {
 // Its reference reads the weights as BF16, so that no fault in unpacking them can be on both sides.
 func Quantized(b engine.Backend, s Shape, f engine.Format) Check {
 	// A row of this length is more than a GPU reads at a time.
-	const inner = 288
+	const width = 288
 	build := func(readAs engine.Format) *engine.Program {
-		p := trial.NewBuilder(s.kv(0), hidden, vocab)
+		p := trial.NewBuilder(s.kv(0), width, vocab)
 		weight := func(rows, cols int) *engine.Matrix {
 			m := *p.Quantized(rows, cols, f)
 			m.Format = readAs
 			return &m
 		}
-		mixture := p.Experts(3, 2, inner)
-		mixture.GateUp = weight(mixture.GateUp.Rows, hidden)
-		mixture.Down = weight(mixture.Down.Rows, inner)
-		gated := &engine.Value{Width: inner, Operand: true}
-		p.Emit(engine.Embed{Out: p.Residual, Table: weight(vocab, hidden), Scale: 3}, mixture,
-			engine.Gated{Out: gated, In: p.Normed, W: weight(2*inner, hidden)},
-			engine.Linear{Out: p.Residual, In: gated, W: weight(hidden, inner), Add: true},
+		mixture := p.Experts(3, 2, width)
+		mixture.GateUp = weight(mixture.GateUp.Rows, width)
+		mixture.Down = weight(mixture.Down.Rows, width)
+		gated := &engine.Value{Width: width, Operand: true}
+		p.Emit(engine.Embed{Out: p.Residual, Table: weight(vocab, width), Scale: 3}, mixture,
+			engine.Gated{Out: gated, In: p.Normed, W: weight(2*width, width)},
+			engine.Linear{Out: p.Residual, In: gated, W: weight(width, width), Add: true},
 			p.Norm(p.Normed, p.Residual, false))
 		return p.Finish(p.Normed)
 	}

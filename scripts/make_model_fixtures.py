@@ -371,16 +371,23 @@ def write_fixture(name: str, fixture: Fixture) -> None:
     tokens = draw_tokens(model, POSITIONS[-1] + 1, rng)
     rows = logits(model, tokens)[POSITIONS]
     write_reference(folder / "reference.json", {"tokens": tokens, "positions": POSITIONS, "logits": rounded(rows)})
-    if fixture.variants:
-        lines = [json.dumps(variant(folder, options, rng), separators=(",", ":")) for options in fixture.variants]
-        (folder / "variants.json").write_text("[\n" + ",\n".join(lines) + "\n]\n", encoding="utf-8")
+    write_variants(folder, [variant(folder, options, rng) for options in fixture.variants])
     print(f"{name}: logit spread {rows.std():.2f}")
+
+
+def write_variants(folder: Path, variants: list[Json]) -> None:
+    if variants:
+        lines = [json.dumps(variant, separators=(",", ":")) for variant in variants]
+        (folder / "variants.json").write_text("[\n" + ",\n".join(lines) + "\n]\n", encoding="utf-8")
 
 
 def variant(folder: Path, options: Json, rng: torch.Generator) -> Json:
     """Return the top logits of a fixture whose config.json has these options laid over it."""
     model = load(folder, options)
-    tokens = draw_tokens(model, VARIANT_POSITIONS[-1] + 1, rng)
+    return top_logits(model, draw_tokens(model, VARIANT_POSITIONS[-1] + 1, rng), options)
+
+
+def top_logits(model: PreTrainedModel, tokens: list[int], options: Json) -> Json:
     top = logits(model, tokens)[VARIANT_POSITIONS].topk(32)
     return {
         "options": options,

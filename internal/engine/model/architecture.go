@@ -31,6 +31,8 @@ type architecture struct {
 	draft bool
 	// perLayerConfig is set if the family reads per_layer_config, which the others refuse.
 	perLayerConfig bool
+	// partialRope is set if the family reads partial_rotary_factor, which the others refuse.
+	partialRope bool
 	// text is set for a multimodal architecture, which then has only its names besides.
 	text *architecture
 }
@@ -40,6 +42,10 @@ var architectures = []architecture{
 	qwen2Architecture,
 	qwen3Architecture,
 	qwen3MoeArchitecture,
+	qwen35Architecture,
+	multimodal("Qwen3_5ForConditionalGeneration", "qwen3_5", &qwen35Architecture),
+	qwen35MoeArchitecture,
+	multimodal("Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe", &qwen35MoeArchitecture),
 	gemma3Architecture,
 	multimodal("Gemma3ForConditionalGeneration", "gemma3", &gemma3Architecture),
 	gemma4Architecture,
@@ -82,7 +88,7 @@ func (a *architecture) refuseOptions(fields map[string]any) error {
 			return fmt.Errorf("%s is set, which Terrace's %s does not support", name, a.name)
 		}
 	}
-	if v := fields["partial_rotary_factor"]; v != nil && v != 1.0 {
+	if v := fields["partial_rotary_factor"]; v != nil && v != 1.0 && !a.partialRope {
 		return fmt.Errorf("partial_rotary_factor %v is not supported", v)
 	}
 	if fields["is_causal"] == false && !a.draft {

@@ -34,6 +34,8 @@ type attentionOptions struct {
 	heads            kvHeads // zero for those of the Config
 	// valuesFromKeys says that the layer has no v_proj.
 	valuesFromKeys bool
+	// gated says that q_proj also makes a gate for each output. The family must move those rows to the end of qkv.
+	gated bool
 }
 
 // attention reads a layer's self_attn, and gives it the usual scale.
@@ -43,6 +45,9 @@ func (r reader) attention(o attentionOptions) *attention {
 	qWidth := r.Heads * o.heads.Dim
 	kvWidth := o.heads.Count * o.heads.Dim
 	projections := []projection{{"q_proj", qWidth}, {"k_proj", kvWidth}}
+	if o.gated {
+		projections[0].rows *= 2
+	}
 	if !o.valuesFromKeys {
 		projections = append(projections, projection{"v_proj", kvWidth})
 	}
@@ -89,28 +94,42 @@ func (a *attention) readHeadNorms(r reader, query, key string) {
 	a.kNorm = r.norm(key, a.heads.Dim)
 }
 
-// queries returns the value in which writeKV leaves them.
+// queries returns the value in which write leaves them.
 func (a *attention) queries(b *builder) *engine.Value {
 	return b.value("queries", engine.Value{Width: b.Heads * a.heads.Dim, Operand: true})
 }
 
-// writeKV appends the keys and values of the normed rows to the pages, if the layer has its own, and keeps their queries.
-func (a *attention) writeKV(b *builder, slot engine.Slot) {
-	qkv := b.value("qkv", engine.Value{Width: a.qkv.weight.Rows})
+// projected returns the value in which write leaves the result of qkv.
+func (a *attention) projected(b *builder) *engine.Value {
+	return b.value("qkv", engine.Value{Width: a.qkv.weight.Rows})
+}
+
+// write appends the keys and values of the normed rows to the pages, if the layer has its own, and keeps their queries.
+func (a *attention) write(b *builder, slot engine.Slot) []*engine.Value {
+	qkv := a.projected(b)
 	b.emit(engine.Linear{Out: qkv, In: b.normed, W: a.qkv.weight, Bias: a.qkv.bias})
 	b.emit(engine.WriteKV{
 		Q: a.queries(b), QKV: qkv, QNorm: a.qNorm, KNorm: a.kNorm, Eps: b.Eps, Rope: a.rope, Slot: slot,
 		ValuesFromKeys: a.valuesFromKeys, NormValues: a.normValues, QueriesOnly: a.source != nil, PageScales: a.pageScales,
 	})
+	kept := []*engine.Value{a.queries(b)}
+	if a.gated {
+		kept = append(kept, qkv)
+	}
+	return kept
 }
 
-// attend adds the result of those queries to the residual.
-func (a *attention) attend(b *builder, slot engine.Slot) {
+// read adds the result of those queries to the residual.
+func (a *attention) read(b *builder, slot engine.Slot) {
 	queries := a.queries(b)
 	attended := b.value("attended", *queries)
 	b.emit(engine.Attend{
 		Out: attended, Q: queries, Scale: a.scale, Window: a.window, Whole: b.bidirectional, Slot: slot,
 		Sinks: a.sinks, PageScales: a.pageScales,
 	})
+	if a.gated {
+		qkv := a.projected(b)
+		b.emit(engine.Gate{Out: attended, Gates: qkv, Up: attended, Act: engine.Sigmoid, First: qkv.Width - attended.Width})
+	}
 	a.out.addToResidual(b, attended)
 }

@@ -1,7 +1,7 @@
 // Package model turns a Hugging Face checkpoint into an engine program.
 //
 // Each family has a file that reads its options and puts a network together from shared
-// parts: attention, and a dense or routed feed-forward. The network writes the program.
+// parts: attention or a recurrence, and a dense or routed feed-forward. The network writes the program.
 package model
 
 import (

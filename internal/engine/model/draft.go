@@ -68,7 +68,8 @@ func (d *drafter) writeContext(target *builder) {
 	eps := d.Eps / (d.targetUnit * d.targetUnit)
 	target.emit(engine.Norm{Out: target.normed, In: d.context, Weight: d.norm("hidden_norm", d.Hidden), Eps: eps})
 	for i, l := range d.layers {
-		qkv := l.mixer.qkv
+		a := l.attention()
+		qkv := a.qkv
 		project := engine.Linear{Out: kv, In: target.normed, W: &engine.Matrix{
 			Rows: kv.Width, Cols: d.Hidden, Read: func(row int, dst []uint16) { qkv.weight.Read(queries+row, dst) },
 		}}
@@ -76,7 +77,7 @@ func (d *drafter) writeContext(target *builder) {
 			project.Bias = qkv.bias[queries:]
 		}
 		target.emit(project)
-		target.emit(engine.WriteKV{QKV: kv, KNorm: l.mixer.kNorm, Eps: d.Eps, Rope: l.mixer.rope, Slot: d.slot(i), PageScales: l.mixer.pageScales})
+		target.emit(engine.WriteKV{QKV: kv, KNorm: a.kNorm, Eps: d.Eps, Rope: a.rope, Slot: d.slot(i), PageScales: a.pageScales})
 	}
 }
 

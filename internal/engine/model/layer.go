@@ -5,7 +5,7 @@ import "github.com/terrace-kv/terrace/internal/engine"
 // layer is a mixer and a feed-forward. Each reads a norm of the residual, and adds to the residual.
 type layer struct {
 	mixerNorm       []float32
-	mixer           *attention
+	mixer           mixer
 	feedForwardNorm []float32
 	feedForward     feedForward
 	// input, if set, then adds the layer's own input.
@@ -16,6 +16,20 @@ type layer struct {
 	residualScale *float32
 }
 
+// mixer is the half of a layer that looks at earlier tokens. A slot matters only to attention.
+type mixer interface {
+	// write takes the normed rows into the pages. It returns the values that read needs.
+	write(b *builder, slot engine.Slot) []*engine.Value
+	// read adds the mixer's result to the residual. It may run for fewer rows than write did.
+	read(b *builder, slot engine.Slot)
+}
+
+// attention returns nil if the layer has another mixer.
+func (l layer) attention() *attention {
+	a, _ := l.mixer.(*attention)
+	return a
+}
+
 // feedForward is the half of a layer that treats each token by itself.
 type feedForward interface {
 	// forward adds its result for the normed rows to the residual.
@@ -23,22 +37,23 @@ type feedForward interface {
 }
 
 // layer reads the two norms that most families have, and joins them to the parts.
-func (r reader) layer(mixer *attention, feedForward feedForward) layer {
+func (r reader) layer(mixer mixer, feedForward feedForward) layer {
 	l := layer{mixer: mixer, feedForward: feedForward}
 	l.mixerNorm = r.norm("input_layernorm", r.Hidden)
 	l.feedForwardNorm = r.norm("post_attention_layernorm", r.Hidden)
 	return l
 }
 
-// start runs the layer as far as its KV, which every row must reach.
-func (l layer) start(b *builder, slot engine.Slot) {
+// start runs the layer as far as its pages, which every row must reach. It returns the
+// values that finish needs, apart from the residual.
+func (l layer) start(b *builder, slot engine.Slot) []*engine.Value {
 	b.norm(b.normed, l.mixerNorm)
-	l.mixer.writeKV(b, slot)
+	return l.mixer.write(b, slot)
 }
 
 // finish runs the rest of the layer.
 func (l layer) finish(b *builder, slot engine.Slot) {
-	l.mixer.attend(b, slot)
+	l.mixer.read(b, slot)
 	b.norm(b.normed, l.feedForwardNorm)
 	l.feedForward.forward(b)
 	if l.input != nil {

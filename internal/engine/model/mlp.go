@@ -12,8 +12,10 @@ type mlp struct {
 func (r reader) mlp(biased bool) *mlp { return r.mlpOfWidth(r.Intermediate, biased) }
 
 // mlpOfWidth is mlp for a layer with an intermediate size of its own.
-func (r reader) mlpOfWidth(width int, biased bool) *mlp {
-	r = r.in("mlp")
+func (r reader) mlpOfWidth(width int, biased bool) *mlp { return r.in("mlp").gatedMLP(width, biased) }
+
+// gatedMLP reads the three projections of this module.
+func (r reader) gatedMLP(width int, biased bool) *mlp {
 	m := &mlp{}
 	m.gateUp = r.linear(r.Hidden, biased, projection{"gate_proj", width}, projection{"up_proj", width})
 	m.down.linear = r.linear(width, biased, projection{"down_proj", r.Hidden})

@@ -49,7 +49,8 @@ func (n textNames) embedding() string { return n.body + ".embed_tokens.weight" }
 
 func findText(c *Config, w weights) textNames {
 	switch {
-	case !c.multimodal:
+	// A text model that was loaded from a multimodal checkpoint is saved under the names that it had there.
+	case !c.multimodal && !w.has("model.language_model.embed_tokens.weight"):
 		return textNames{"model", "lm_head.weight"}
 	case w.has("language_model.model.norm.weight"): // as Gemma 3 is published
 		return textNames{"language_model.model", "language_model.lm_head.weight"}

@@ -47,7 +47,7 @@ func (f *nanbeige) network(r reader) *network {
 func (f *nanbeige) layer(r reader, index int) layer {
 	l := f.llama.layer(r, index)
 	if f.HeadNorms {
-		l.mixer.readHeadNorms(r, "q_layernorm", "k_layernorm")
+		l.attention().readHeadNorms(r, "q_layernorm", "k_layernorm")
 	}
 	return l
 }

@@ -19,6 +19,8 @@ type network struct {
 	layerInputs *layerInputs
 	// logitCap, unless it is zero, bounds the logits softly.
 	logitCap float32
+	// partBytes is as in engine.Group, if any layer keeps a state.
+	partBytes int
 
 	// residualUnit is what the residual would have to be multiplied by to give the
 	// hidden states of transformers.
@@ -63,6 +65,7 @@ func (n *network) program(c *Config, draft *drafter) *engine.Program {
 	}
 
 	b := newBuilder(c)
+	b.state = engine.Group{Window: engine.StateWindow, PartBytes: n.partBytes}
 	b.emit(engine.Embed{Out: b.residual, Table: n.embedding, Scale: n.embeddingScale})
 	// carried are the values that go from layer to layer.
 	carried := []*engine.Value{b.residual}
@@ -72,9 +75,9 @@ func (n *network) program(c *Config, draft *drafter) *engine.Program {
 	selectAt := n.selectingLayer(draft)
 	draft.tap(b, -1)
 	for i, l := range n.layers {
-		l.start(b, slots[i])
+		kept := l.start(b, slots[i])
 		if i == selectAt {
-			b.emit(engine.Select{Values: append(carried, l.mixer.queries(b))})
+			b.emit(engine.Select{Values: slices.Concat(carried, kept)})
 		}
 		l.finish(b, slots[i])
 		draft.tap(b, i)
@@ -88,14 +91,17 @@ func (n *network) program(c *Config, draft *drafter) *engine.Program {
 		b.emit(engine.Scale{Value: p.Logits, Factor: 1, Cap: n.logitCap})
 	}
 	p.Ops = b.ops
+	if b.state.Layers > 0 {
+		p.KV.Groups = append(p.KV.Groups, b.state)
+	}
 	return p
 }
 
 // selectingLayer returns the layer in which rows that are not sampled stop: the last that writes
-// KV, or the first after that whose output the draft does not need. It may be one past the end.
+// to pages, or the first after that whose output the draft does not need. It may be one past the end.
 func (n *network) selectingLayer(draft *drafter) int {
 	layer := len(n.layers) - 1
-	for n.layers[layer].mixer.source != nil {
+	for n.layers[layer].attention() != nil && n.layers[layer].attention().source != nil {
 		layer--
 	}
 	for draft.waits(layer) {
@@ -104,26 +110,31 @@ func (n *network) selectingLayer(draft *drafter) int {
 	return layer
 }
 
-// pageGroups gives each layer its place in a page group. Prefixes are matched along
+// pageGroups gives each attention layer its place in a page group. Prefixes are matched along
 // the full group, so a model in which every layer slides keeps them all there.
 func (n *network) pageGroups(c *Config) ([]engine.Group, []engine.Slot) {
-	hasFull := slices.ContainsFunc(n.layers, func(l layer) bool { return l.mixer.window == 0 })
+	hasFull := slices.ContainsFunc(n.layers, func(l layer) bool { return l.attention() != nil && l.attention().window == 0 })
 	groups := []engine.Group{{}}
 	var slots []engine.Slot
 	for _, l := range n.layers {
-		if l.mixer.source != nil {
-			source := slices.IndexFunc(n.layers, func(earlier layer) bool { return earlier.mixer == l.mixer.source })
+		a := l.attention()
+		if a == nil {
+			slots = append(slots, engine.Slot{})
+			continue
+		}
+		if a.source != nil {
+			source := slices.IndexFunc(n.layers, func(earlier layer) bool { return earlier.attention() == a.source })
 			slots = append(slots, slots[source])
 			continue
 		}
 		group := 0
-		if l.mixer.window > 0 && hasFull {
+		if a.window > 0 && hasFull {
 			group = 1
 		}
 		if group == len(groups) {
-			groups = append(groups, engine.Group{Window: l.mixer.window})
+			groups = append(groups, engine.Group{Window: a.window})
 		}
-		if heads := l.mixer.heads; heads != (kvHeads{c.KVHeads, c.HeadDim}) {
+		if heads := a.heads; heads != (kvHeads{c.KVHeads, c.HeadDim}) {
 			groups[group].Heads = heads.Count
 			groups[group].HeadDim = heads.Dim
 		}

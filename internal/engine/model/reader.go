@@ -82,9 +82,9 @@ func (r reader) table(name string, rows, cols int) *engine.Matrix {
 	return r.matrix(name, rows, cols)
 }
 
-// router reads a router, which is small and decides much, and so is always held in BF16.
-func (r reader) router(name string, experts int) *engine.Matrix {
-	return quant.Widen(r.weights.matrix(r.prefix+name, experts, r.Hidden))
+// router reads a router or a gate, which is small and decides much, and so is always held in BF16.
+func (r reader) router(name string, rows int) *engine.Matrix {
+	return quant.Widen(r.weights.matrix(r.prefix+name, rows, r.Hidden))
 }
 
 func (r reader) vector(name string, n int, neutral float32) []float32 {

@@ -27,29 +27,39 @@ func defaultRope(c *Config, theta float64) ropeConfig {
 	return ropeConfig{Theta: theta, Original: float64(c.MaxPositions), Partial: 1, BetaFast: 32, BetaSlow: 1, Truncate: true}
 }
 
-// resolveRope is for a family with one embedding. As in transformers, rope_scaling takes
-// the place of all of rope_parameters.
+// resolveRope is for a family with one embedding.
 func (o *ropeOptions) resolveRope(c *Config) error {
-	defaults := defaultRope(c, o.Theta)
-	parameters, err := defaults.withEveryLayer(o.RopeParameters)
+	parameters, err := o.parameters(defaultRope(c, o.Theta))
 	if err != nil {
 		return err
+	}
+	o.rope, err = o.checked(parameters, c.HeadDim)
+	return err
+}
+
+// parameters returns those of a family's one embedding. As in transformers, rope_scaling takes
+// the place of all of rope_parameters.
+func (o *ropeOptions) parameters(defaults ropeConfig) (ropeConfig, error) {
+	parameters, err := defaults.withEveryLayer(o.RopeParameters)
+	if err != nil {
+		return parameters, err
 	}
 	var scaling map[string]any
 	_ = json.Unmarshal(o.RopeScaling, &scaling) // withEveryLayer reports a wrong type
 	replacement, err := defaults.withEveryLayer(o.RopeScaling)
 	if err != nil {
-		return err
+		return parameters, err
 	}
 	if len(scaling) > 0 {
-		// transformers would drop the base that the model was trained with, which nobody means.
-		if parameters.Theta != defaults.Theta && parameters.Theta != replacement.Theta && scaling["rope_theta"] == nil {
-			return errors.New("rope_scaling and rope_parameters disagree; put all the settings in rope_parameters")
+		// transformers would drop the base or the rotary share that the model was trained with, which nobody means.
+		dropsTheta := parameters.Theta != defaults.Theta && parameters.Theta != replacement.Theta && scaling["rope_theta"] == nil
+		dropsShare := parameters.Partial != replacement.Partial && defaults.Partial == replacement.Partial && scaling["partial_rotary_factor"] == nil
+		if dropsTheta || dropsShare {
+			return parameters, errors.New("rope_scaling and rope_parameters disagree; put all the settings in rope_parameters")
 		}
 		parameters = replacement
 	}
-	o.rope, err = o.checked(parameters, c)
-	return err
+	return parameters, nil
 }
 
 // resolveRopeByLayerType is for a family whose rope_parameters has an entry for each layer
@@ -68,7 +78,7 @@ func (o *ropeOptions) resolveRopeByLayerType(c *Config, slidingTheta float64) (*
 		return nil, err
 	}
 	var err error
-	o.rope, err = o.checked(full, c)
+	o.rope, err = o.checked(full, c.HeadDim)
 	if err := cmp.Or(err, sliding.check()); err != nil {
 		return nil, err
 	}
@@ -79,14 +89,14 @@ func (o *ropeOptions) resolveRopeByLayerType(c *Config, slidingTheta float64) (*
 	return sliding.rope(c.HeadDim), nil
 }
 
-func (o *ropeOptions) checked(parameters ropeConfig, c *Config) (*engine.Rope, error) {
+func (o *ropeOptions) checked(parameters ropeConfig, headDim int) (*engine.Rope, error) {
 	if err := parameters.check(); err != nil {
 		return nil, err
 	}
 	if parameters.usesOriginal() && o.OuterOriginal != 0 && o.OuterOriginal != parameters.Original {
 		return nil, errors.New("original_max_position_embeddings disagrees with the rope parameters; give it only there")
 	}
-	return parameters.rope(c.HeadDim), nil
+	return parameters.rope(headDim), nil
 }
 
 // ropeEntries is rope_parameters in its form with an entry for each layer type.

@@ -49,9 +49,9 @@ func (f *smolLM3) network(r reader) *network {
 	unrotated := identityRope(f.HeadDim)
 	return r.network(func(r reader, index int) layer {
 		l := f.layer(r, index)
-		l.mixer.window = f.windows[index]
+		l.attention().window = f.windows[index]
 		if !f.rotates(index) {
-			l.mixer.rope = unrotated
+			l.attention().rope = unrotated
 		}
 		return l
 	})

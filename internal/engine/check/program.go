@@ -2,6 +2,7 @@ package check
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/engine/cpu"
@@ -14,7 +15,8 @@ func Program(b engine.Backend, p *engine.Program, s Shape) (checks []Check) {
 	for _, f := range p.QuantizedFormats() {
 		checks = append(checks, Quantized(b, s, f))
 	}
-	var scales, gates, shares, expertExtras, attentionExtras bool
+	var scales, gates, shares, expertExtras, attentionExtras, streams, hostRows bool
+	var deltas []engine.DeltaShape
 	for _, op := range p.Ops {
 		switch op := op.(type) {
 		case engine.Experts:
@@ -23,6 +25,14 @@ func Program(b engine.Backend, p *engine.Program, s Shape) (checks []Check) {
 			scales = true
 		case engine.Slice, engine.Gate:
 			gates = true
+		case engine.DeltaRule:
+			if !slices.Contains(deltas, op.DeltaShape) {
+				deltas = append(deltas, op.DeltaShape)
+			}
+		case engine.MixStreams:
+			streams = true
+		case engine.HostEmbed:
+			hostRows = true
 		case engine.WriteKV:
 			shares = shares || op.QueriesOnly
 			attentionExtras = attentionExtras || op.NormValues || op.ValuesFromKeys
@@ -44,6 +54,18 @@ func Program(b engine.Backend, p *engine.Program, s Shape) (checks []Check) {
 	}
 	if attentionExtras {
 		checks = append(checks, attentionOptions(b, s))
+	}
+	for _, shape := range deltas {
+		checks = append(checks, Recurrent(b, s, shape)...)
+	}
+	if p.KV.Index.Dim > 0 {
+		checks = append(checks, Sparse(b, s, p.KV.Index)...)
+	}
+	if streams {
+		checks = append(checks, Streams(b, s))
+	}
+	if hostRows {
+		checks = append(checks, HostEmbed(b, s))
 	}
 	return checks
 }

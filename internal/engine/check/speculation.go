@@ -32,11 +32,16 @@ func sideBySide(b engine.Backend, p *engine.Program, s Shape, try func(own, thei
 func verification(b engine.Backend, s Shape) Check {
 	builder := trial.NewBuilder(s.kv(0), hidden, vocab)
 	p := builder.FinishWith(builder.Attention(s.Heads))
-	return Check{"drafts and a shared prefix, " + s.String(), func() (string, error) {
+	return compareStreams(b, "drafts and a shared prefix, "+s.String(), p, s, []int{3, 0, 11, 1, 7, 0}, []int{0})
+}
+
+// compareStreams compares steps in which the streams have these numbers of drafts.
+func compareStreams(b engine.Backend, name string, p *engine.Program, s Shape, steps ...[]int) Check {
+	return Check{name, func() (string, error) {
 		return sideBySide(b, p, s, func(own, theirs *trial.Streams) (string, error) {
 			var logits [2][][]float32
 			for i, streams := range []*trial.Streams{own, theirs} {
-				for _, drafts := range [][]int{{3, 0, 11, 1, 7, 0}, {0}} {
+				for _, drafts := range steps {
 					rows, err := streams.Verify(drafts...)
 					if err != nil {
 						return "", err

@@ -12,7 +12,7 @@ import (
 func (c *compiler) writeKV(op engine.WriteKV) C.struct_op {
 	out := c.paged(C.OP_WRITE_KV, op.Slot, op.Q, op.PageScales)
 	out.in = c.value(op.QKV)
-	out.angles = c.rope(op.Rope)
+	out.angles = c.rope(rotation{rope: op.Rope})
 	out.weight = c.floats(op.QNorm)
 	out.k_weight = c.floats(op.KNorm)
 	out.eps = C.float(op.Eps)
@@ -20,6 +20,9 @@ func (c *compiler) writeKV(op engine.WriteKV) C.struct_op {
 	out.norm_values = flag(op.NormValues)
 	if op.QueriesOnly {
 		out.pages.kv_heads = 0
+	} else if c.hasUnwrittenIndex(op.Slot) {
+		out.index = c.index()
+		out.index.unwritten = 1
 	}
 	if op.Q != nil {
 		out.out = c.value(op.Q)
@@ -35,6 +38,13 @@ func (c *compiler) attend(op engine.Attend) C.struct_op {
 	out.window = C.int32_t(op.Window)
 	out.whole = flag(op.Whole)
 	out.weight = c.floats(op.Sinks)
+	if op.Runs != nil {
+		if op.Window != 0 || op.Whole {
+			c.refuse("sparse attention with a window or over a whole step")
+		}
+		out.index = c.index()
+		out.other = c.value(op.Runs)
+	}
 	return out
 }
 
@@ -65,14 +75,21 @@ func (c *compiler) paged(kind C.int32_t, slot engine.Slot, queries *engine.Value
 	return out
 }
 
+// rotation is a rotary embedding at so many positions before each token's.
+type rotation struct {
+	rope *engine.Rope
+	back int
+}
+
 // rope returns the step's cosines and sines, which are computed once, before
 // the first layer that needs them.
-func (c *compiler) rope(r *engine.Rope) C.struct_value {
+func (c *compiler) rope(r rotation) C.struct_value {
 	v, ok := c.angles[r]
 	if !ok {
-		v = c.value(&engine.Value{Width: 2 * len(r.InvFreq)})
+		v = c.value(&engine.Value{Width: 2 * len(r.rope.InvFreq)})
 		c.angles[r] = v
-		c.ops = append(c.ops, C.struct_op{kind: C.OP_ANGLES, out: v, weight: c.floats(r.InvFreq), scale: C.float(r.Scale)})
+		c.ops = append(c.ops, C.struct_op{kind: C.OP_ANGLES, out: v, weight: c.floats(r.rope.InvFreq),
+			scale: C.float(r.rope.Scale), back: C.int32_t(r.back)})
 	}
 	return v
 }

@@ -19,10 +19,11 @@ type reference struct {
 	kv           engine.KVShape
 	rows         map[*engine.Value][][]float64
 	keys, values map[engine.Slot][][][]float64
+	indexKeys    map[engine.Slot][][]float64
 }
 
 func referenceLogits(p *engine.Program, tokens []int32, positions []int) (logits [][]float32) {
-	r := reference{p.KV, map[*engine.Value][][]float64{}, map[engine.Slot][][][]float64{}, map[engine.Slot][][][]float64{}}
+	r := reference{p.KV, map[*engine.Value][][]float64{}, map[engine.Slot][][][]float64{}, map[engine.Slot][][][]float64{}, map[engine.Slot][][]float64{}}
 	for _, op := range p.Ops {
 		r.run(op, tokens)
 	}
@@ -48,7 +49,12 @@ func (r *reference) run(op engine.Op, tokens []int32) {
 	case engine.Embed:
 		set(op.Out, func(pos int) []float64 { return times(trial.Row(op.Table, int(tokens[pos])), float64(op.Scale)) })
 	case engine.Norm:
-		set(op.Out, func(pos int) []float64 { return normed(r.rows[op.In][pos], op.Weight, op.Eps) })
+		set(op.Out, func(pos int) (out []float64) {
+			for stream := range slices.Chunk(r.rows[op.In][pos], op.In.Width/max(op.Streams, 1)) {
+				out = append(out, normed(stream, op.Weight[len(out):][:len(stream)], op.Eps)...)
+			}
+			return out
+		})
 	case engine.Cast:
 		r.rows[op.Out] = r.rows[op.In]
 	case engine.Scale:
@@ -75,6 +81,9 @@ func (r *reference) run(op engine.Op, tokens []int32) {
 		set(op.Q, func(pos int) []float64 { return r.writeKV(op, pos) })
 	case engine.Attend:
 		set(op.Out, func(pos int) []float64 { return r.attend(op, pos) })
+	case engine.Select:
+	default:
+		set(r.hybrid(op, tokens))
 	}
 }
 
@@ -110,6 +119,9 @@ func (r *reference) attend(op engine.Attend, pos int) (out []float64) {
 			total = math.Exp(float64(op.Sinks[head]))
 		}
 		for at := pos; at >= 0 && (op.Window == 0 || at > pos-op.Window); at-- {
+			if op.Runs != nil && !r.chosen(op, pos, at) {
+				continue
+			}
 			weight := math.Exp(float64(op.Scale) * dot(keys[at][head*kvHeads/heads], r.rows[op.Q][pos][head*dim:]))
 			total += weight
 			for i, v := range values[at][head*kvHeads/heads] {

@@ -20,7 +20,13 @@
 #include "class_quantized.h"
 #include "class_linear.h"
 #include "class_experts.h"
+#include "class_columns.h"
 #include "class_rows.h"
+#include "class_streams.h"
+#include "class_conv.h"
+#include "class_delta.h"
+#include "class_index.h"
+#include "class_sparse.h"
 #include "class_attend.h"
 
 // Where a product is an instruction of its own, it has to depend on the sum, or
@@ -67,6 +73,12 @@ const struct kernel_class CLASS = {
 	.route = route_task,
 	.experts_gated = experts_gated_task,
 	.experts_down = experts_down_task,
+	.conv = conv_task,
+	.delta = delta_task,
+	.write_index = write_index_task,
+	.score_runs = score_runs_task,
+	.choose_runs = choose_runs_task,
+	.streams = streams_task,
 	.operand_bytes = sizeof(operand),
 	.burn = burn,
 	.read = read_memory,

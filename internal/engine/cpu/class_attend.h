@@ -56,12 +56,14 @@ static void attend_block(const struct engine *e, struct scratch *s, const struct
 	const int begin = max_int(all->block * FOLD, window_start(op, s->last[row]) / STRIP * STRIP);
 	const int end = min_int(next_block, s->last[row + rows - 1] + 1);
 	const int64_t to_values = e->g.fp8 ? FOLD * padded / 2 : values_offset(e);
-	if (e->g.fp8 && leads) widen_block(e, s, seq, all->head, begin, min_int(next_block, s->last[all->end - 1] + 1));
-	if (begin >= end) {
+	const unsigned needed = needed_strips(e, s, row, row + rows);
+	if (e->g.fp8 && leads)
+		widen_block(e, s, seq, all->head, begin, min_int(next_block, s->last[all->end - 1] + 1), needed_strips(e, s, all->first, all->end));
+	if (begin >= end || !needed) {
 		for (int r = 0; r < rows; r++) results[r * width + padded + RESULT_SUM] = 0;
 		return;
 	}
-	const int strips = ceil_div(end - begin, STRIP);
+	int strips = ceil_div(end - begin, STRIP);
 	const uint32_t *keys[FOLD / STRIP];
 	for (int i = 0, in_page = 0; i < strips; i++, in_page--) {
 		int pos = begin + i * STRIP;
@@ -69,6 +71,7 @@ static void attend_block(const struct engine *e, struct scratch *s, const struct
 		else if (in_page) keys[i] = keys[i - 1] + strip_words;
 		else keys[i] = strip_keys(e, seq, all->head, pos), in_page = (e->g.page_size - pos % e->g.page_size) / STRIP;
 	}
+	if (is_sparse(op)) strips = keep_strips(keys, strips, needed);
 
 	struct matmul qk = {.a = (operand *)s->queries + row * padded, .a_stride = padded, .b_stride = STRIP,
 	                     .pairs = e->op->pages.head_dim / 2, .sums_stride = FOLD, .from_zero = 1, .ahead = leads ? to_values : 0};
@@ -85,6 +88,7 @@ static void attend_block(const struct engine *e, struct scratch *s, const struct
 	for (int r = 0; r < rows; r++) {
 		int pos = s->last[row + r], lo = max_int(window_start(op, pos) - begin, 0), hi = min_int(pos + 1, end) - begin;
 		float *stats = results + r * width + padded;
+		if (is_sparse(op)) hi = mask_unseen(s->scores + r * FOLD, s->seen[row + r], needed) ? strips * STRIP : 0;
 		stats[RESULT_SUM] = lo < hi;
 		if (lo < hi) stats[RESULT_MAX] = highest_score(s->scores + r * FOLD, strips * STRIP, lo, hi) * scale;
 	}
@@ -96,7 +100,7 @@ static void attend_block(const struct engine *e, struct scratch *s, const struct
 
 	// Values are read in runs of strips that are neighbours in memory.
 	struct matmul pv = {.a_stride = FOLD, .b_stride = padded, .sums_stride = width};
-	if (leads && !e->g.fp8 && s->last[row] >= next_block) pv.ahead = strip_keys(e, seq, all->head, next_block) - (keys[0] + to_values);
+	if (leads && !e->g.fp8 && !is_sparse(op) && s->last[row] >= next_block) pv.ahead = strip_keys(e, seq, all->head, next_block) - (keys[0] + to_values);
 	for (int i = 0, n; i < strips; i += n) {
 		for (n = 1; i + n < strips && keys[i + n] == keys[i] + n * strip_words;) n++;
 		pv.a = weights + i * STRIP;
@@ -139,6 +143,7 @@ static operand *head_of(const struct engine *e, const struct value *v, const str
 // Leaves one block's results for a unit in partials, or without those folds them into its state.
 static void attend_rows(const struct engine *e, struct scratch *s, const struct unit *u, int block, float *partials) {
 	const int width = result_width(e);
+	if (is_sparse(e->op)) find_seen(e, s, u, block);
 	for (struct readers all = {0}; all.end < u->rows;) {
 		all = find_readers(s, u, block, all.end);
 		for (int r = all.first; r < all.end; r += SCORE_ROWS) {

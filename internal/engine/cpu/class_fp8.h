@@ -39,10 +39,11 @@ INLINE void widen(uint32_t *out, const uint32_t *in, int pairs) {
 }
 #endif
 
-// Widens the strips that hold positions [begin, end) of one block.
-static void widen_block(const struct engine *e, struct scratch *s, const struct seq *seq, int head, int begin, int end) {
+// Widens the strips that hold positions [begin, end) of one block, and have their bit in needed.
+static void widen_block(const struct engine *e, struct scratch *s, const struct seq *seq, int head, int begin, int end, unsigned needed) {
 	const int pairs = padded_dim(e) / 2;
 	for (int pos = begin; pos < end; pos += STRIP) {
+		if (!(needed >> pos % FOLD / STRIP & 1)) continue;
 		const uint32_t *keys = strip_keys(e, seq, head, pos);
 		widen(s->widened + pos % FOLD * pairs, keys, STRIP * pairs);
 		widen(s->widened + (FOLD + pos % FOLD) * pairs, keys + values_offset(e), STRIP * pairs);

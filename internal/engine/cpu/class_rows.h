@@ -63,9 +63,13 @@ static void gate_task(void *arg, int task, int thread) {
 	const struct op op = *e->op;
 	(void)thread;
 	for (int row = task * ROW_TASK; row < min_int((task + 1) * ROW_TASK, e->rows); row++) {
-		const float *gates = row_of(&op.in, row), *up = row_of(&op.up, row);
-		operand *out = row_of(&op.out, row);
-		for (int i = 0; i < op.out.width; i += LANES) put_operands(out + i, gated(&op, load(gates + i), load(up + i)));
+		const float *gates = (float *)row_of(&op.in, row) + op.first;
+		const vec single = activate(op.activation, splat(gates[0]));
+		for (int i = 0; i < op.out.width; i += LANES) {
+			const int left = op.out.width - i;
+			const vec gate = op.single ? single : activate(op.activation, load(gates + i));
+			put_columns(&op.out, row, i, left, gate * get_columns(&op.other, row, i, left));
+		}
 	}
 }
 
@@ -79,7 +83,7 @@ static void angles_task(void *arg, int task, int thread) {
 		float *out = row_of(&op->out, run->seq->row + t);
 		for (int i = 0; i < half; i++) {
 			float sine, cosine;
-			sine_cosine((float)(run->seq->pos + t) * op->weight[i], &sine, &cosine);
+			sine_cosine((float)(run->seq->pos + t - op->back) * op->weight[i], &sine, &cosine);
 			out[i] = cosine * op->scale;
 			out[half + i] = sine * op->scale;
 		}
@@ -145,6 +149,7 @@ static void write_kv_task(void *arg, int task, int thread) {
 	int saturated = 0;
 	(void)thread;
 
+	if (op->index.unwritten && pos % e->g.page_size == 0) memset(index_keys(e, run->seq, pos / e->g.page_size), 0, op->index.bytes);
 	// A head's padding spills into the next head, which is written after it.
 	for (int t = 0; t < run->count; t++)
 		for (int h = 0; h < op->heads; h++) {

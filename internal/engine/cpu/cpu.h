@@ -13,8 +13,19 @@
 // One layer of a page is, for each KV head, its keys as
 // [16 tokens][pair of dimensions][token] and then its values as
 // [pair of tokens][dimension], with the head padded to whole strips. An FP8
-// page has the same order, with one byte for each number.
-enum { STRIP = 16, PANEL = 64, LINE = 64, MAX_HEAD_DIM = 512, MAX_BLOCK = 32 };
+// page has the same order, with one byte for each number. Index keys are in the order of keys.
+//
+// In a state page, a delta rule's head is [slice of DELTA_SLICE columns][key dimension][column],
+// and its last slice may be one strip. A convolution's history is [input, oldest first][column].
+enum { STRIP = 16, PANEL = 64, LINE = 64, MAX_HEAD_DIM = 512, MAX_BLOCK = 32, DELTA_SLICE = 32 };
+
+enum {
+	MAX_DELTA_DIM = 256,  // of a delta rule's keys and values
+	MAX_HISTORY = 63,     // earlier inputs of a convolution
+	MAX_INDEX_HEADS = 96, // index queries of a token
+	CHOOSE_ROWS = 64,     // rows whose runs' scores are held at once
+	NO_PAGE = -1,
+};
 
 // CLASS_AVX512_FMA has the results of CLASS_AVX512_BF16, and counts as supported where it is faster.
 enum class_id { CLASS_PORTABLE, CLASS_AVX2, CLASS_AVX512_BF16, CLASS_AVX512_FMA };
@@ -60,6 +71,19 @@ enum op_kind {
 	OP_ROUTE,
 	OP_EXPERTS_GATED,
 	OP_EXPERTS_DOWN,
+	// Without data in out, these two only update the state.
+	OP_CONV,
+	OP_DELTA,
+	OP_CLEAR_STATE, // zeroes what no operation writes in each new state page
+	OP_KEEP_DRAFTS, // copies columns of the drafts' rows, for when the right ones are known
+	OP_WRITE_INDEX,
+	OP_CHOOSE_RUNS,
+	OP_NORM_STREAMS,
+	OP_MIX_STREAMS,
+	OP_SPREAD,
+	OP_MATCH,
+	OP_ACTIVATE,
+	OP_WIDEN, // converts the BF16 rows that the host looked up
 };
 
 // A value's rows are padded with zeros to whole panels.
@@ -85,21 +109,46 @@ struct routing {
 	int32_t *chosen;     // the experts that have slots, ascending
 };
 
-// The shape of one group's pages.
+// The shape of one group's pages. A state group's layers are its parts.
 struct pages {
 	int32_t kv_heads, head_dim;
 	int32_t block_layers, page_blocks;
 	int64_t layer_bytes, block_bytes;
 };
 
-enum activation { ACT_SILU, ACT_GELU_TANH, ACT_CLAMPED_SWIGLU };
+struct conv {
+	int32_t taps, dilation, silu;
+};
+
+struct delta {
+	int32_t key_heads, key_dim, value_heads, value_dim;
+	struct value ba;
+	int32_t first_b;
+	const float *rates, *bias;
+};
+
+// The index keys of sparse attention.
+struct index {
+	int32_t dim, ratio;
+	int64_t offset, bytes;   // within a layer of a page
+	int32_t unwritten;       // the layer has no OP_WRITE_INDEX, so OP_WRITE_KV clears its keys
+	struct value key_angles; // of the first position of the run that ends at each row
+	struct value scores;     // CHOOSE_ROWS rows, with a column for each run
+};
+
+enum activation { ACT_SILU, ACT_GELU_TANH, ACT_CLAMPED_SWIGLU, ACT_SIGMOID };
 
 struct op {
 	int32_t kind;
 	struct value out, in;
 	int32_t add;
-	int32_t first;   // the column of in at which OP_SLICE starts
-	struct value up; // of OP_GATE, whose gates are in
+	// A second input: the up of OP_GATE, whose gates are in, the queries of OP_MATCH, the key
+	// of OP_WRITE_INDEX, the runs of a sparse OP_ATTEND, or else the gates.
+	struct value other;
+	int32_t first;   // the first column that is read of a slice, of gates or of index queries
+	int32_t single;  // that column gates the whole row
+	int32_t streams; // side by side in the wider value
+	float factor;    // of OP_SPREAD's gates
 
 	const uint32_t *packed;
 	int32_t panels, pairs; // with experts, the panels are each expert's in turn
@@ -110,11 +159,12 @@ struct op {
 	float alpha; // of ACT_CLAMPED_SWIGLU
 	float limit; // of that, or the cap of OP_SCALE
 
-	const float *weight;   // a norm's (none for a cast), the queries' norm's, the frequencies, or the sinks
+	const float *weight;   // a norm's (none for a cast), the queries' norm's, the frequencies, the sinks, or the taps
 	const float *k_weight; // the keys' norm's
 	float eps, scale;
 
 	struct value angles; // cosines, then sines
+	int32_t back;        // OP_ANGLES is for so many positions before each row's
 	int32_t heads;       // of queries
 	int32_t group, layer, window, whole;
 	struct pages pages;
@@ -122,12 +172,20 @@ struct op {
 	float key_scale, value_scale; // what FP8 pages are divided by
 
 	struct routing routing;
+	struct conv conv;
+	struct delta delta;
+	struct index index;
+
+	// OP_CLEAR_STATE has the bytes that are written at the start of each part.
+	const int32_t *used_bytes;
+	int32_t parts;
 };
 
 // The step's rows [row, row + count) are the positions from pos of one sequence.
 struct seq {
 	int32_t row, count, pos;
 	int32_t picks;  // its last rows, which tokens are picked from
+	int32_t drafts; // its last rows, which leave no state in the pages
 	int32_t shared; // leading positions in the same pages as the sequence before
 	int32_t table[2]; // where each group's page table starts in the step's blocks
 };

@@ -34,7 +34,7 @@ func (c *compiler) experts(op engine.Experts) {
 
 	gated := c.matmul(C.OP_EXPERTS_GATED, w.gated, weight{matrix: op.GateUp, gated: true, parts: count}, op.GateUpBias)
 	gated.in = c.input(gated, c.value(op.In), 1)
-	gated.activation = activations[op.Act]
+	gated.activation = c.matmulActivation(op.Act)
 	if op.Clamp.Limit != 0 {
 		gated.activation = C.ACT_CLAMPED_SWIGLU
 		gated.alpha = C.float(op.Clamp.Alpha)

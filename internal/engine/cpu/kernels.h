@@ -32,6 +32,11 @@ enum {
 	FOLD = 256,
 	ATTEND_ROWS = 96, // query rows in one task, which share each block of KV
 	SCORE_ROWS = 24,  // query rows whose scores are held at once
+
+	CONV_SPAN = 256,        // columns in one task of a convolution
+	CONV_AHEAD = 4,         // rows that it fetches ahead
+	DELTA_AHEAD = 512,      // floats of a state that are fetched ahead of its first reading
+	SCORE_POSITIONS = 1024, // about how many positions' runs one task scores
 };
 
 // The step's query rows [row, row + rows) for one KV head. A row is a token and one
@@ -56,6 +61,22 @@ struct run {
 	int first, count;
 };
 
+// One head's inputs to the delta rule, for a strip of positions.
+struct delta_tokens {
+	_Alignas(LINE) float decays[STRIP];
+	float strengths[STRIP];
+	// The extra strip keeps rows off the same cache sets.
+	float queries[STRIP][MAX_DELTA_DIM + STRIP];
+	float keys[STRIP][MAX_DELTA_DIM + STRIP];
+	float values[STRIP][MAX_DELTA_DIM + STRIP];
+};
+
+// The rows [row, end) whose runs are being chosen, and how their scoring is cut into tasks.
+struct wave {
+	int row, end;
+	int bands, span_pages;
+};
+
 // Each thread's working memory.
 struct scratch {
 	_Alignas(64) float sums[MATMUL_ROWS * PANEL];
@@ -70,6 +91,11 @@ struct scratch {
 	float block[SCORE_ROWS * (MAX_HEAD_DIM + STRIP)];
 	uint32_t widened[FOLD * MAX_HEAD_DIM]; // a block's FP8 keys, then its values, as BF16
 	float state[ATTEND_ROWS * (MAX_HEAD_DIM + STRIP)];
+	float ring[(MAX_HISTORY + 1) * CONV_SPAN];
+	float unpaged_state[MAX_DELTA_DIM * MAX_DELTA_DIM];
+	struct delta_tokens delta_tokens;
+	// In sparse attention, a bit for each position of the block that a query row sees.
+	uint16_t seen[ATTEND_ROWS][FOLD / STRIP];
 	// Each query row's sequence, and the last position that it sees.
 	const struct seq *seqs[ATTEND_ROWS];
 	int last[ATTEND_ROWS];
@@ -106,6 +132,7 @@ struct engine {
 	struct seq *seqs;
 	int nseqs, rows, nruns;
 	int nchosen; // experts that the last routing chose
+	struct wave wave;
 	struct upcoming upcoming;
 };
 
@@ -113,6 +140,7 @@ struct engine {
 struct kernel_class {
 	task_fn embed, norm, scale, gate, matmul, angles, write_kv, attend;
 	task_fn route, experts_gated, experts_down;
+	task_fn conv, delta, write_index, score_runs, choose_runs, streams;
 	int operand_bytes;
 	double (*burn)(void);
 	uint32_t (*read)(const char *data, int64_t size, int streams);
@@ -186,6 +214,7 @@ static inline int quantized_rows(const struct engine *e) { return e->rows * e->o
 static inline int min_int(int a, int b) { return a < b ? a : b; }
 static inline int max_int(int a, int b) { return a > b ? a : b; }
 static inline int ceil_div(int a, int b) { return (a + b - 1) / b; }
+static inline int whole_strips(int n) { return ceil_div(n, STRIP) * STRIP; }
 
 static inline void *row_of(const struct value *v, int row) { return v->data + row * v->row_bytes; }
 
@@ -222,7 +251,7 @@ static inline struct down_tasks down_tasks_of(const struct engine *e) {
 	return t;
 }
 
-static inline int padded_dim(const struct engine *e) { return ceil_div(e->op->pages.head_dim, STRIP) * STRIP; }
+static inline int padded_dim(const struct engine *e) { return whole_strips(e->op->pages.head_dim); }
 
 // A row of attention results is the weighted values, then these.
 enum { RESULT_MAX, RESULT_SUM };
@@ -242,18 +271,39 @@ static inline int window_start(const struct op *op, int pos) {
 // The words that one token's key or value takes in a page.
 static inline int token_words(const struct engine *e) { return padded_dim(e) / (e->g.fp8 ? 4 : 2); }
 
+// The start of a layer in one of a sequence's pages, in the operation's group.
+static inline char *page_layer(const struct engine *e, const struct seq *s, int page, int layer) {
+	const struct pages *pages = &e->op->pages;
+	const int entry = page * pages->page_blocks + layer / pages->block_layers;
+	char *block = e->kv + e->blocks[s->table[e->op->group] + entry] * pages->block_bytes;
+	return block + layer % pages->block_layers * pages->layer_bytes;
+}
+
 // The keys of the strip of positions that starts at pos. Its values are
 // values_offset words on.
 static inline uint32_t *strip_keys(const struct engine *e, const struct seq *s, int head, int pos) {
 	const struct geometry *g = &e->g;
-	const struct op *op = e->op;
-	const struct pages *pages = &op->pages;
-	int entry = pos / g->page_size * pages->page_blocks + op->layer / pages->block_layers;
-	char *block = e->kv + e->blocks[s->table[op->group] + entry] * pages->block_bytes;
 	int64_t token = (int64_t)head * 2 * g->page_size + pos % g->page_size;
-	return (uint32_t *)(block + op->layer % pages->block_layers * pages->layer_bytes) + token * token_words(e);
+	return (uint32_t *)page_layer(e, s, pos / g->page_size, e->op->layer) + token * token_words(e);
 }
 
 static inline int64_t values_offset(const struct engine *e) { return (int64_t)e->g.page_size * token_words(e); }
+
+static inline int has_state_page(const struct engine *e, const struct seq *s, int page) {
+	return e->blocks[s->table[e->op->group] + page * e->op->pages.page_blocks] != NO_PAGE;
+}
+
+static inline int conv_spans(const struct op *op) { return ceil_div(op->out.width, CONV_SPAN); }
+
+static inline int is_sparse(const struct op *attend) { return attend->other.data != NULL; }
+
+// The runs that end at or before a token.
+static inline int whole_runs(const struct engine *e, int token) { return (last_seen(e, token) + 1) / e->op->index.ratio; }
+
+static inline uint32_t *index_keys(const struct engine *e, const struct seq *s, int page) {
+	return (uint32_t *)(page_layer(e, s, page, e->op->layer) + e->op->index.offset);
+}
+
+static inline int index_strip_words(const struct op *op) { return STRIP * whole_strips(op->index.dim) / 2; }
 
 #endif

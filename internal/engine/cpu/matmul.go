@@ -4,8 +4,6 @@ package cpu
 import "C"
 
 import (
-	"fmt"
-
 	"github.com/terrace-kv/terrace/transfer/device"
 )
 
@@ -30,7 +28,7 @@ func (c *compiler) pack(w weight) packedWeight {
 	if w.matrix.Format.Quantized() {
 		layout, ok := codesOf(w.matrix)
 		if !ok {
-			c.err = fmt.Errorf("the CPU engine can't run weights of the format %+v", w.matrix.Format)
+			c.refuse("weights of the format %+v", w.matrix.Format)
 			return packedWeight{}
 		}
 		return c.packCodes(w, layout)

@@ -34,7 +34,7 @@ func (b *Backend) Load(p *engine.Program, l engine.Limits) (engine.Runner, error
 	c := b.compile(p, l, memory.Host())
 	r := &runner{
 		layout: p.KV.Layout(l.PageSize), limits: l, memory: memory, ops: c.step, logits: c.values[p.Logits],
-		samplers: make([]sample.Sampler, b.threads),
+		commit: c.commit, lookups: c.lookups, samplers: make([]sample.Sampler, b.threads),
 	}
 	if d := p.Draft; d != nil {
 		r.draft = draft{d, c.draft, c.chain, c.values[d.Logits], c.values[d.Confidence]}
@@ -68,6 +68,8 @@ type runner struct {
 	memory   device.Buffer
 	engine   *C.struct_engine
 	ops      []C.struct_op
+	commit   []C.struct_op // nil without a state group
+	lookups  []lookup
 	logits   C.struct_value
 	draft    draft
 	samplers []sample.Sampler
@@ -81,12 +83,23 @@ func (r *runner) Step(kv device.Buffer, batch []engine.Seq) ([]sample.Token, err
 	if err := r.limits.CheckStep(&r.layout, batch, len(kv.Host())/r.layout.BlockBytes(), int(r.logits.width)); err != nil {
 		return nil, err
 	}
+	if err := r.lookUp(batch); err != nil {
+		return nil, err
+	}
 	r.run(r.ops, kv, batch)
-	return r.sample(batch), nil
+	picked := r.sample(batch)
+	if r.commit != nil {
+		r.commitDrafts(kv, batch, picked)
+	}
+	return picked, nil
 }
 
 func (r *runner) run(ops []C.struct_op, kv device.Buffer, batch []engine.Seq) {
 	r.flatten(batch)
+	r.runFlattened(ops, kv)
+}
+
+func (r *runner) runFlattened(ops []C.struct_op, kv device.Buffer) {
 	C.cpu_step(r.engine, &ops[0], C.int(len(ops)), (*C.char)(address(kv.Host())),
 		(*C.int32_t)(&r.tokens[0]), &r.seqs[0], C.int(len(r.seqs)), (*C.int32_t)(unsafe.SliceData(r.blocks)))
 }
@@ -97,7 +110,7 @@ func (r *runner) flatten(batch []engine.Seq) {
 	r.seqs = r.seqs[:0]
 	for _, s := range batch {
 		seq := C.struct_seq{row: C.int32_t(len(r.tokens)), count: C.int32_t(len(s.Tokens)), pos: C.int32_t(s.Pos),
-			picks: C.int32_t(s.Picks()), shared: C.int32_t(s.Shared)}
+			picks: C.int32_t(s.Picks()), drafts: C.int32_t(s.Drafts), shared: C.int32_t(s.Shared)}
 		for group := range s.Blocks {
 			first, blocks := r.layout.InUse(group, s)
 			seq.table[group] = C.int32_t(len(r.blocks) - first)

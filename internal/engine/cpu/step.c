@@ -160,6 +160,41 @@ static void slice_task(void *arg, int task, int thread) {
 		memcpy(row_of(&op->out, row), (const float *)row_of(&op->in, row) + op->first, op->out.width * sizeof(float));
 }
 
+// Scores and chooses the runs of as many rows at a time as there is room for scores.
+static void choose_runs(struct engine *e) {
+	struct wave *w = &e->wave;
+	w->span_pages = ceil_div(SCORE_POSITIONS, e->g.page_size);
+	for (w->row = 0; w->row < e->rows; w->row = w->end) {
+		w->end = min_int(w->row + CHOOSE_ROWS, e->rows);
+		w->bands = ceil_div(w->end - w->row, ROW_TASK);
+		int pages = 0;
+		for (int row = w->row; row < w->end; row++)
+			if (whole_runs(e, row) > e->op->out.width) pages = max_int(pages, last_seen(e, row) / e->g.page_size + 1);
+		pool_run(e->pool, e->kernels->score_runs, e, w->bands * ceil_div(pages, w->span_pages));
+		pool_run(e->pool, e->kernels->choose_runs, e, w->end - w->row);
+	}
+}
+
+// A page goes to the store whole, so none of it may keep what another request left in its blocks.
+static void clear_state(const struct engine *e) {
+	const struct op *op = e->op;
+	for (const struct seq *s = e->seqs; s < e->seqs + e->nseqs; s++)
+		for (int page = ceil_div(s->pos, e->g.page_size); page * e->g.page_size < s->pos + s->count - s->drafts; page++) {
+			if (!has_state_page(e, s, page)) continue;
+			for (int part = 0; part < op->parts; part++)
+				memset(page_layer(e, s, page, part) + op->used_bytes[part], 0, op->pages.layer_bytes - op->used_bytes[part]);
+		}
+}
+
+// The copies of all the sequences' drafts follow each other.
+static void keep_drafts(const struct engine *e) {
+	const struct op *op = e->op;
+	int kept = 0;
+	for (const struct seq *s = e->seqs; s < e->seqs + e->nseqs; s++)
+		for (int row = s->row + s->count - s->drafts; row < s->row + s->count; row++)
+			memcpy(row_of(&op->out, kept++), (const float *)row_of(&op->in, row) + op->first, op->out.width * sizeof(float));
+}
+
 // Moves the rows that tokens are picked from to the front.
 static void select_rows(struct engine *e, const struct value *v) {
 	int row = 0;
@@ -229,6 +264,18 @@ void cpu_step(struct engine *e, const struct op *ops, int nops, char *kv, const 
 			pool_run(e->pool, k->experts_down, e, tasks.spans * tasks.bands);
 			break;
 		}
+		case OP_CONV: pool_run(e->pool, k->conv, e, e->nseqs * conv_spans(op)); break;
+		case OP_DELTA: pool_run(e->pool, k->delta, e, e->nseqs * op->delta.value_heads); break;
+		case OP_CLEAR_STATE: clear_state(e); break;
+		case OP_KEEP_DRAFTS: keep_drafts(e); break;
+		case OP_WRITE_INDEX: pool_run(e->pool, k->write_index, e, e->nruns); break;
+		case OP_CHOOSE_RUNS: choose_runs(e); break;
+		case OP_NORM_STREAMS:
+		case OP_MIX_STREAMS:
+		case OP_SPREAD:
+		case OP_MATCH:
+		case OP_ACTIVATE:
+		case OP_WIDEN: pool_run(e->pool, k->streams, e, ceil_div(e->rows, ROW_TASK)); break;
 		}
 	}
 	pool_rest(e->pool);

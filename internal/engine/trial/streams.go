@@ -71,10 +71,13 @@ func (s *Streams) prompt(i int) error {
 		return err
 	}
 	seq.Pos = max(seq.Shared, s.Seqs[min(i+1, len(s.Seqs)-1)].Shared) + i*13%40
-	if seq.Pos == seq.Shared {
+	prefix := s.Seqs[max(i-1, 0)].Before[:seq.Shared]
+	tokens := s.tokens(seq.Pos - seq.Shared)
+	seq.Before = slices.Concat(prefix, tokens)
+	if len(tokens) == 0 {
 		return nil
 	}
-	_, err := s.Runner.Step(s.KV, []engine.Seq{{Tokens: s.tokens(seq.Pos - seq.Shared), Pos: seq.Shared, Blocks: seq.Blocks}})
+	_, err := s.Runner.Step(s.KV, []engine.Seq{{Tokens: tokens, Pos: seq.Shared, Before: prefix, Blocks: seq.Blocks}})
 	return err
 }
 
@@ -96,6 +99,7 @@ func (s *Streams) rows(seq *engine.Seq, n int) [][]float32 {
 // logits. The streams' numbers of drafts go round the list. A negative one stands
 // for so many tokens of prompt, which sample nothing.
 func (s *Streams) Verify(drafts ...int) (logits [][]float32, err error) {
+	wrong := make([]int, len(s.Seqs))
 	for i := range s.Seqs {
 		seq, n := &s.Seqs[i], drafts[i%len(drafts)]
 		if n < 0 {
@@ -108,13 +112,41 @@ func (s *Streams) Verify(drafts ...int) (logits [][]float32, err error) {
 		seq.Tokens = s.tokens(1 + n)
 		seq.Drafts = n
 		seq.Sample = &sample.Request{}
+		if s.layout.HasState() {
+			wrong[i] = s.random.IntN(1 + n)
+			s.scriptDrafts(seq, n-wrong[i])
+		}
 		logits = append(logits, s.rows(seq, 1+n)...)
 	}
 	_, err = s.Step()
 	for i := range s.Seqs {
-		s.Seqs[i].Pos -= s.random.IntN(1 + s.Seqs[i].Drafts)
+		if !s.layout.HasState() {
+			wrong[i] = s.random.IntN(1 + s.Seqs[i].Drafts)
+		}
+		s.Seqs[i].Pos -= wrong[i]
 	}
 	return logits, err
+}
+
+// scriptDrafts replaces a sequence's drafts with ones of which just so many are right on every
+// backend. A state cannot be taken back, so only the picks decide which drafts stay.
+func (s *Streams) scriptDrafts(seq *engine.Seq, right int) {
+	var distinct []int32
+	for _, token := range s.random.Perm(s.program.Logits.Width)[:seq.Drafts+1] {
+		distinct = append(distinct, int32(token))
+	}
+	copy(seq.Tokens[1:], distinct[:seq.Drafts])
+	seq.Sample = Picking(append(distinct[:right], distinct[seq.Drafts]))
+}
+
+// Picking returns a request that picks these tokens in turn, whatever a small program's logits are. They must all differ.
+func Picking(tokens []int32) *sample.Request {
+	const step = 100
+	params := sample.Params{Presence: float32(step * (len(tokens) + 1)), Bias: map[int32]float32{}}
+	for i, token := range tokens {
+		params.Bias[token] = float32(step * (len(tokens) - i))
+	}
+	return sample.NewRequest(params, nil)
 }
 
 // Draft runs the draft, with the streams' parameters going round the list. It

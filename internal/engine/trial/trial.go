@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"math"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/engine/sample"
@@ -18,6 +19,8 @@ type Rig struct {
 	Runner engine.Runner
 	KV     device.Buffer
 	Seqs   []engine.Seq
+	// SkipSnapshots makes Step leave out two in three of the state pages that it may.
+	SkipSnapshots bool
 
 	layout engine.Layout
 	stream device.Stream
@@ -82,16 +85,51 @@ func (r *Rig) poison(blocks []int32) error {
 	return r.stream.Record().Wait()
 }
 
-// Step runs all the sequences and moves them on, as if every draft were accepted.
+// Page returns the bytes of one of a sequence's pages, as the store would get them.
+func (r *Rig) Page(seq, group, page int) ([]byte, error) {
+	data := make([]byte, r.layout.PageBytes(group))
+	n, at := r.layout.PageBlocks(group), 0
+	for i, block := range r.Seqs[seq].Blocks[group][page*n:][:n] {
+		used := r.layout.UsedBytes(group, i)
+		r.stream.ToHost(data[at:][:used], device.Span{Buffer: r.KV, Off: int(block) * r.layout.BlockBytes(), Len: used})
+		at += used
+	}
+	return data, r.stream.Record().Wait()
+}
+
+// batch returns the sequences of the next step.
+func (r *Rig) batch() []engine.Seq {
+	batch := slices.Clone(r.Seqs)
+	for i := range batch {
+		s := &batch[i]
+		s.Before = s.Before[:min(s.Pos, len(s.Before))]
+		if !r.SkipSnapshots || !r.layout.HasState() {
+			continue
+		}
+		table, n := slices.Clone(s.Blocks[engine.StateGroup]), r.layout.PageBlocks(engine.StateGroup)
+		lastCertain := (s.Pos + len(s.Tokens) - s.Drafts - 1) / r.layout.PageSize
+		for page := r.layout.Pages(s.Pos); page < lastCertain; page++ {
+			if page%3 != 2 {
+				copy(table[page*n:], slices.Repeat([]int32{engine.NoPage}, n))
+			}
+		}
+		s.Blocks = [][]int32{s.Blocks[0], table}
+	}
+	return batch
+}
+
+// Step runs all the sequences and moves them on, as if every draft were accepted. It keeps their Before.
 // Pages that fall behind the window, even if none is, become NaNs again.
 func (r *Rig) Step() ([]sample.Token, error) {
-	tokens, err := r.Runner.Step(r.KV, r.Seqs)
+	batch := r.batch()
+	tokens, err := r.Runner.Step(r.KV, batch)
 	for i := range r.Seqs {
 		s := &r.Seqs[i]
 		for g := 0; g < len(s.Blocks) && err == nil; g++ {
 			n := r.layout.PageBlocks(g)
 			err = r.poison(s.Blocks[g][r.layout.FirstPage(g, s.Pos)*n : r.layout.FirstPage(g, s.Pos+len(s.Tokens)-s.Drafts)*n])
 		}
+		s.Before = slices.Concat(batch[i].Before, s.Tokens)
 		s.Pos += len(s.Tokens)
 	}
 	return tokens, err
@@ -102,6 +140,8 @@ type Setup struct {
 	PageSize, Chunk int
 	// Others is the number of unrelated sequences that share the steps.
 	Others int
+	// SkipSnapshots is as in Rig.
+	SkipSnapshots bool
 }
 
 // Logits runs tokens through a program, and returns the logits after each of
@@ -112,6 +152,7 @@ func Logits(b engine.Backend, p *engine.Program, s Setup, tokens []int32, positi
 		return nil, err
 	}
 	defer r.Close()
+	r.SkipSnapshots = s.SkipSnapshots
 	random := rand.New(rand.NewPCG(uint64(s.Chunk), uint64(s.PageSize)))
 	main := &r.Seqs[s.Others/2]
 	for len(out) < len(positions) && err == nil {

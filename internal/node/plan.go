@@ -188,17 +188,33 @@ func (p *Plan) Load() (batch.Config, error) {
 	return batch.Config{
 		Runner: runner, Device: p.Backend.Device(), Layout: p.Layout, Blocks: p.Blocks,
 		Context: p.Context, Vocab: p.Model.Config.Vocab, Limits: p.Limits, Watchdog: p.watchdog,
-		Speculation: p.speculation, Unshared: p.unshared,
+		Speculation: p.speculation, Unshared: p.unshared, Unrepeatable: !p.Model.Program.Repeatable(),
 		Namespace: kvstore.Namespace{
-			Model: p.Model.Digest(), DType: p.Layout.DType(), Layout: p.Backend.PageFormat(),
+			Model: p.Model.Digest(), DType: p.Layout.DType(), Layout: p.pageFormat(),
 			PageSize: p.Layout.PageSize, Kernels: p.Backend.Kernels(),
 		},
 	}, nil
 }
 
+// pageFormat names the order of a page's bytes, for page keys.
+func (p *Plan) pageFormat() string {
+	format := p.Backend.PageFormat()
+	if p.Layout.HasState() {
+		state := p.Layout.Groups[engine.StateGroup]
+		format += fmt.Sprintf(", state in %d parts of %d", state.Layers, state.PartBytes)
+	}
+	if index := p.Layout.Index; index.Dim > 0 {
+		format += fmt.Sprintf(", index keys of %d for every %d", index.Dim, index.Ratio)
+	}
+	return format
+}
+
 // headShapes returns each shape of heads that the model's page groups have.
 func (p *Plan) headShapes() (shapes []check.Shape) {
-	for group := range p.Layout.Groups {
+	for group, g := range p.Layout.Groups {
+		if g.PartBytes > 0 { // recurrent state
+			continue
+		}
 		heads, headDim := p.Layout.GroupHeads(group)
 		shapes = append(shapes, check.Shape{
 			Heads: p.Model.Config.Heads / heads, KVHeads: 1, HeadDim: headDim, PageSize: p.Layout.PageSize, FP8: p.Layout.FP8,

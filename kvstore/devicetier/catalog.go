@@ -12,6 +12,8 @@ type Label struct {
 	Depth  int
 	Tenant string
 	Window bool
+	// State marks a window page of recurrent state, which is of use only with all of its tokens.
+	State bool
 	// Before is the key that the page extends in its own group, and Tokens are its own. They
 	// serve only Closest, which never finds a page without tokens.
 	Before kvstore.Key

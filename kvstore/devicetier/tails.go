@@ -9,7 +9,8 @@ import (
 
 // A tail is the partial last page of a sequence that has left. It has no key, and nobody
 // shares it. A sequence that starts a page with the same tokens as a tail, or as a
-// whole page, copies that page and goes on in the copy.
+// whole page, copies that page and goes on in the copy. A tail of recurrent state serves
+// only a sequence that has all of its tokens, so no longer page can stand in for it.
 
 // tailShare bounds what tails cost whole pages. While they hold more than one block in
 // this many, they are evicted first.
@@ -52,6 +53,23 @@ func (p *Pool) Closest(before kvstore.Key, tokens []int32) (closest *Page, commo
 	return closest, common
 }
 
+// LongestWithin returns the longest page after a key whose tokens all lead these, or nil.
+func (p *Pool) LongestWithin(before kvstore.Key, tokens []int32) *Page {
+	pages := p.siblings[before]
+	for len(tokens) > 0 {
+		at := position(pages, tokens)
+		if at < len(pages) && slices.Equal(pages[at].Tokens(), tokens) {
+			return pages[at]
+		}
+		if at == 0 {
+			break
+		}
+		// Any such page also leads the one that sorts just before tokens.
+		tokens = tokens[:CommonPrefix(pages[at-1].Tokens(), tokens)]
+	}
+	return nil
+}
+
 func position(siblings []*Page, tokens []int32) int {
 	at, _ := slices.BinarySearchFunc(siblings, tokens, func(page *Page, tokens []int32) int {
 		return slices.Compare(page.Tokens(), tokens)
@@ -63,7 +81,7 @@ func position(siblings []*Page, tokens []int32) int {
 // another page has all of its tokens, that one counts as just released in its place.
 func (p *Pool) KeepTail(page *Page, label Label) {
 	longer, common := p.Closest(label.Before, label.Tokens)
-	if common == len(label.Tokens) {
+	if common == len(label.Tokens) && (!label.State || common == len(longer.Tokens())) {
 		p.Release(page)
 		p.change(longer, func() { longer.released = p.clock })
 		return
@@ -95,7 +113,7 @@ func (p *Pool) addSibling(page *Page) {
 	before := page.label.Before
 	at := position(p.siblings[before], page.Tokens())
 	p.siblings[before] = slices.Insert(p.siblings[before], at, page)
-	if at == 0 {
+	if at == 0 || page.label.State {
 		return
 	}
 	shorter := p.siblings[before][at-1]

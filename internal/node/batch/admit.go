@@ -99,9 +99,9 @@ func (sc *scheduler) onDevice(s *seq) int {
 }
 
 // follows reports whether an active sequence is about to supply the next page that s
-// lacks, or the whole of its tail. Waiting for it beats making that page twice, and the
-// leader meanwhile runs by the follower's deadline. That cannot hurry a prefill node, so
-// a follower that needs only a small part of a hand-off asks for its own.
+// lacks, its snapshot, or the whole of its tail. Waiting for it beats making that page twice,
+// and the leader meanwhile runs by the follower's deadline. That cannot hurry a prefill node,
+// so a follower that needs only a small part of a hand-off asks for its own.
 func (sc *scheduler) follows(s *seq) bool {
 	keys := s.reusableKeys(fullGroup)
 	next := sc.onDevice(s)
@@ -113,6 +113,11 @@ func (sc *scheduler) follows(s *seq) bool {
 			return true
 		}
 		if leader.state == ended || next >= both || theirs[next] != keys[next] {
+			if sc.awaitsSnapshot(s, leader, next) {
+				leader.kv.checkpoints.Add(next)
+				leader.leads(s)
+				return true
+			}
 			continue
 		}
 		fork := sort.Search(both, func(i int) bool { return theirs[i] != keys[i] })
@@ -156,7 +161,8 @@ func (sc *scheduler) owed(s *seq) int {
 	if s.state == ended {
 		return 0
 	}
-	return max(Blocks(sc.layout, len(s.tokens), min(sc.limits.Chunk, max(s.pending(), 1)))-s.kv.held, 0)
+	needed := Blocks(sc.layout, len(s.tokens), min(sc.limits.Chunk, max(s.pending(), 1)))
+	return max(needed+s.borrowedBlocks()-s.kv.held, 0)
 }
 
 // makeRoom preempts sequences that should yield to s, if that is enough, and reports

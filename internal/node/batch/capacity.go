@@ -6,12 +6,15 @@ import (
 	"github.com/terrace-kv/terrace/internal/engine"
 )
 
-// Blocks is the most device blocks that one sequence holds while it computes
+// Blocks is the most device blocks that one sequence needs while it computes
 // this many tokens, chunk at a time.
 func Blocks(l *engine.Layout, tokens, chunk int) int {
 	blocks := l.Pages(tokens) * l.PageBlocks(fullGroup)
 	if len(l.Groups) > windowGroup {
 		pages := windowPages(l) + 1 + l.Pages(chunk-1)
+		if l.HasState() {
+			pages = owedStatePages
+		}
 		blocks += min(pages, l.Pages(tokens)) * l.PageBlocks(windowGroup)
 	}
 	return blocks

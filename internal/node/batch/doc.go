@@ -13,6 +13,8 @@
 //  6. Run. The scheduler puts the request in steps (scheduler.go), and its pages
 //     go to the store as they fill (retention.go, writes.go).
 //
+// A recurrent model's state takes the same path, with the differences in snapshots.go.
+//
 // A request that is preempted goes through 4, 2, 5 and 6 again. To the scheduler
 // a request is a seq, whose states and invariants are in state.go.
 //

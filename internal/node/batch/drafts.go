@@ -11,7 +11,8 @@ import (
 
 // A stream's drafts join its token in a step. Their KV lands past the computed tokens, in
 // pages that are still private, and that count moves only over those that were right.
-// So taking one back costs nothing, and none can reach a published page.
+// So taking one back costs nothing, and none can reach a published page. The engine itself
+// keeps a wrong one out of recurrent state.
 
 // Speculation says where drafts come from. The zero value makes none.
 type Speculation struct {
@@ -122,6 +123,7 @@ func (sc *scheduler) addDrafts(parts []part, pass time.Duration) {
 		if d.Ngram {
 			parts[i].proposed = parts[i].seq.ngramDrafts()
 		}
+		parts[i].proposed = parts[i].seq.beforeStop(parts[i].proposed)
 		proposed[i] = parts[i].proposed
 	}
 	counts, speed := d.pacer.Choose(proposed, d.Most, pass.Seconds())

@@ -8,7 +8,7 @@ import (
 )
 
 func TestRejectedDraftsNeverReachTheStore(t *testing.T) {
-	for _, window := range []int{0, 17} {
+	for _, window := range []int{0, 17, recurrent} {
 		t.Run(fmt.Sprint("drafting,window=", window), func(t *testing.T) {
 			store := newStore(t)
 			drafted, accepted := 0, 0

@@ -3,6 +3,7 @@ package batch
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -60,15 +61,25 @@ func (c *checker) Step(kv device.Buffer, batch []engine.Seq) (sampled []sample.T
 	for _, s := range batch {
 		cell := func(g, pos int) *[2]int32 { return c.cell(kv, s, g, pos) }
 		c.shared.Add(int64(s.Shared))
+		if len(s.Before) != s.Pos {
+			return nil, errors.New("the tokens before a step are missing")
+		}
+		first := len(sampled)
 		var h int32
 		for pos := range s.Pos + len(s.Tokens) {
 			token := cell(0, pos)[0]
 			if pos >= s.Pos {
 				token = s.Tokens[pos-s.Pos]
+			} else if token != s.Before[pos] {
+				return nil, errors.New("a page holds other tokens")
 			}
 			h = prefixHash(h, token)
 			for g := range s.Blocks {
-				if pos >= s.Pos {
+				if c.layout.Groups[g].PartBytes > 0 {
+					if err := c.recur(kv, s, pos, h, sampled[first:]); err != nil {
+						return nil, err
+					}
+				} else if pos >= s.Pos {
 					*cell(g, pos) = [2]int32{token, h}
 				} else if pos/pageSize >= c.layout.FirstPage(g, s.Pos) && *cell(g, pos) != [2]int32{token, h} {
 					return nil, errors.New("a page holds another prefix")
@@ -85,6 +96,31 @@ func (c *checker) Step(kv device.Buffer, batch []engine.Seq) (sampled []sample.T
 		c.tokens.Add(int64(len(s.Tokens)))
 	}
 	return sampled, nil
+}
+
+// recur checks the state that a step starts from, and stores the one after the token at pos,
+// as the engine's contract says. A state is a count of tokens and their hash, in every block.
+func (c *checker) recur(kv device.Buffer, s engine.Seq, pos int, h int32, picked []sample.Token) error {
+	drafts := s.Tokens[len(s.Tokens)-s.Drafts:]
+	for i, token := range picked {
+		if token.ID != drafts[i] {
+			return nil
+		}
+	}
+	n := c.layout.PageBlocks(engine.StateGroup)
+	want := [2]int32{int32(pos + 1), h}
+	for _, block := range s.Blocks[engine.StateGroup][pos/pageSize*n:][:n] {
+		if pos < s.Pos-1 || block == engine.NoPage {
+			continue
+		}
+		state := (*[2]int32)(device.View[int32](kv.Host())[int(block)*c.layout.BlockBytes()/4:])
+		if pos >= s.Pos {
+			*state = want
+		} else if *state != want {
+			return fmt.Errorf("a step at %d starts from the state after %d tokens, or after others", s.Pos, state[0])
+		}
+	}
+	return nil
 }
 
 var checkerLimits = engine.Limits{Tokens: 1000, Seqs: 200, Context: longest, Drafts: 50}
@@ -142,16 +178,23 @@ func (p *pipelined) Finish() ([]sample.Token, error) {
 	p.queued--
 	if p.queued > 0 {
 		for i, token := range sampled {
+			p.batch[i].Before = slices.Concat(p.batch[i].Before, p.batch[i].Tokens)
 			p.batch[i].Pos, p.batch[i].Tokens = p.batch[i].Pos+1, []int32{token.ID}
 		}
 	}
 	return sampled, err
 }
 
+// recurrent stands for a window's length in a model that has a state group instead.
+const recurrent = -1
+
 func shape(window int) engine.Layout {
 	groups := []engine.Group{{Layers: 1}}
 	if window > 0 {
 		groups = append(groups, engine.Group{Layers: 2, Window: window})
+	}
+	if window == recurrent {
+		groups = append(groups, engine.Group{Layers: 3, Window: engine.StateWindow, PartBytes: 1024})
 	}
 	return engine.KVShape{Heads: 1, HeadDim: 16, Groups: groups}.Layout(pageSize)
 }

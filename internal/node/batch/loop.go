@@ -39,6 +39,8 @@ type Config struct {
 	Speculation    Speculation
 	// Unshared makes each stream read a common prefix by itself.
 	Unshared bool
+	// Unrepeatable is set if the runner's program is not Repeatable, so no step is queued ahead.
+	Unrepeatable bool
 	// Namespace lacks the group, tenant and salt.
 	Namespace kvstore.Namespace
 	// ServedName is the model's name for gateways, and ModelName as much of it as pages carry.
@@ -52,6 +54,12 @@ type Config struct {
 	// Watchdog, if not zero, is the longest that a step may take.
 	Watchdog time.Duration
 	Metrics  prometheus.Registerer
+}
+
+// pipeline returns the runner, if steps can be queued ahead on it.
+func (c Config) pipeline() (engine.Pipeline, bool) {
+	p, ok := c.Runner.(engine.Pipeline)
+	return p, ok && !c.Unrepeatable
 }
 
 // Loop serves requests on one engine.
@@ -133,7 +141,7 @@ func New(c Config) (*Loop, error) {
 	clear(host[:min(len(host), warmBytes, Blocks(&c.Layout, c.Context, c.Limits.Chunk)*c.Layout.BlockBytes())])
 	l.mu.sched = scheduler{layout: &l.config.Layout, limits: c.Limits, pool: devicetier.New(c.Blocks), unshared: c.Unshared}
 	l.mu.sched.drafts.Speculation = c.Speculation
-	_, l.mu.sched.drafts.pipelined = c.Runner.(engine.Pipeline)
+	_, l.mu.sched.drafts.pipelined = c.pipeline()
 	l.metrics = newMetrics(c.Metrics, l)
 	ctx, cancel := context.WithCancel(context.Background())
 	l.cancelWrites = cancel

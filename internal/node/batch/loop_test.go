@@ -24,7 +24,16 @@ func newStore(t *testing.T) *kvstore.Client {
 }
 
 func eachShape(t *testing.T, test func(t *testing.T, window int)) {
-	for _, window := range []int{0, 1, 17, 40} {
+	eachOf(t, []int{0, 1, 17, 40, recurrent}, test)
+}
+
+// eachKVShape leaves out recurrent state, for tests of hits that end wherever a prompt does.
+func eachKVShape(t *testing.T, test func(t *testing.T, window int)) {
+	eachOf(t, []int{0, 1, 17, 40}, test)
+}
+
+func eachOf(t *testing.T, windows []int, test func(t *testing.T, window int)) {
+	for _, window := range windows {
 		for _, kind := range []string{"plain", "pipelined", "drafting", "drafting,pipelined"} {
 			t.Run(fmt.Sprintf("window=%d,%s", window, kind), func(t *testing.T) { test(t, window) })
 		}
@@ -59,7 +68,7 @@ func TestAHandOffLeavesOneTokenToCompute(t *testing.T) {
 }
 
 func TestReuseAndItsReasons(t *testing.T) {
-	eachShape(t, func(t *testing.T, window int) {
+	eachKVShape(t, func(t *testing.T, window int) {
 		l := newLoop(t, newStore(t), window, 4, roomy)
 		expect := func(prompt []int32, loaded int, miss miss.Reason) []int32 {
 			t.Helper()
@@ -85,7 +94,7 @@ func TestReuseAndItsReasons(t *testing.T) {
 }
 
 func TestEqualPromptsAreComputedOnce(t *testing.T) {
-	eachShape(t, func(t *testing.T, window int) {
+	eachKVShape(t, func(t *testing.T, window int) {
 		store := newStore(t)
 		for _, n := range []int{9, 161, 170, 176} {
 			l := newLoop(t, store, window, 8, roomy)

@@ -33,7 +33,7 @@ func (sc *scheduler) engineBatch(parts []part) []engine.Seq {
 }
 
 func (sc *scheduler) appendSeq(batch []engine.Seq, s *seq, tokens []int32, samples bool) []engine.Seq {
-	next := engine.Seq{Tokens: tokens, Pos: s.kv.computed}
+	next := engine.Seq{Tokens: tokens, Pos: s.kv.computed, Before: s.tokens[:s.kv.computed]}
 	for _, c := range s.kv.chains {
 		next.Blocks = append(next.Blocks, c.blocks)
 	}

@@ -1,13 +1,15 @@
 package batch
 
 import (
+	"slices"
+
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/kvstore"
 	"github.com/terrace-kv/terrace/kvstore/devicetier"
 	"github.com/terrace-kv/terrace/kvstore/retention"
 )
 
-// The layout's groups.
+// The layout's groups. A state group has the window group's place.
 const (
 	fullGroup   = 0
 	windowGroup = 1
@@ -36,6 +38,7 @@ type chain struct {
 	pages  []*devicetier.Page // by position; nil where none is held
 	blocks []int32            // pages, as the engine's block table
 	first  int                // no page before this one is held
+	held   int                // the number of pages that are not nil
 }
 
 func (c *chain) page(i int) *devicetier.Page {
@@ -56,7 +59,11 @@ func (c *chain) before(i int) kvstore.Key {
 func roots(layout *engine.Layout, namespace kvstore.Namespace, tenant, salt string) (keys []kvstore.Key) {
 	namespace.Tenant = tenant
 	namespace.Salt = salt
-	for _, name := range []string{"full", "window"}[:len(layout.Groups)] {
+	names := []string{"full", "window"}
+	if layout.HasState() {
+		names[windowGroup] = "state"
+	}
+	for _, name := range names[:len(layout.Groups)] {
 		namespace.Group = name
 		keys = append(keys, namespace.Root())
 	}
@@ -75,6 +82,9 @@ func (s *seq) label(group, i int) devicetier.Label {
 	if l.Window {
 		l.Parent = s.kv.chains[fullGroup].keys[i]
 	}
+	if l.State { // no tail can be copied out of a snapshot
+		l.Tokens = nil
+	}
 	return l
 }
 
@@ -90,6 +100,7 @@ func (s *seq) labelOf(group, i, tokens int) devicetier.Label {
 		Depth:  i,
 		Tenant: s.tenant,
 		Window: group == windowGroup,
+		State:  s.isState(group),
 		Before: s.kv.chains[group].before(i),
 		Tokens: s.tokens[i*s.layout.PageSize:][:tokens],
 	}
@@ -145,17 +156,29 @@ func (s *seq) put(group, i int, page *devicetier.Page) *devicetier.Page {
 	n := s.layout.PageBlocks(group)
 	if grow := i + 1 - len(c.pages); grow > 0 {
 		c.pages = append(c.pages, make([]*devicetier.Page, grow)...)
-		c.blocks = append(c.blocks, make([]int32, grow*n)...)
+		c.blocks = append(c.blocks, slices.Repeat([]int32{s.noPage(group)}, grow*n)...)
 	}
 	old := c.pages[i]
 	if old != nil {
 		s.kv.held -= n
+		c.held--
 	}
 	c.pages[i] = page
 	if page != nil {
 		s.kv.held += n
+		c.held++
 		c.first = min(c.first, i)
 		copy(c.blocks[i*n:], page.Blocks())
+	} else if old != nil && s.isState(group) {
+		copy(c.blocks[i*n:], slices.Repeat([]int32{engine.NoPage}, n))
 	}
 	return old
+}
+
+// noPage is a group's entry in the block table for a page that was never held.
+func (s *seq) noPage(group int) int32 {
+	if s.isState(group) {
+		return engine.NoPage
+	}
+	return 0
 }

@@ -7,8 +7,12 @@ import "slices"
 func (sc *scheduler) publishComputed(s *seq, from int) {
 	for i := from / sc.layout.PageSize; i < s.wholePages(); i++ {
 		sc.publish(s, fullGroup, i, false)
-		if s.hasWindow() && s.kv.checkpoints.Keeps(i) {
-			forHandOff := s.isPrefill() && i >= s.firstNeeded(windowGroup, s.reusable())
+		// A step may have skipped a snapshot that became a checkpoint while it ran.
+		if !s.hasWindow() || s.kv.chains[windowGroup].page(i) == nil {
+			continue
+		}
+		forHandOff := s.isPrefill() && i >= s.firstNeeded(windowGroup, s.reusable())
+		if forHandOff || s.kv.checkpoints.Keeps(i) {
 			sc.publish(s, windowGroup, i, !forHandOff)
 		}
 	}
@@ -24,7 +28,13 @@ func (sc *scheduler) slideWindow(s *seq) {
 	c := &s.kv.chains[windowGroup]
 	for end := min(s.firstNeeded(windowGroup, s.wholePages()), len(c.pages)); c.first < end; c.first++ {
 		page := c.pages[c.first]
-		if page != nil && !page.Published() && s.mayEndIn(c.first) {
+		switch {
+		case page == nil || page.Published():
+		case sc.layout.HasState():
+			if s.kv.checkpoints.Keeps(c.first) { // which it was not when it filled
+				sc.publish(s, windowGroup, c.first, true)
+			}
+		case s.mayEndIn(c.first):
 			sc.share(s, windowGroup, c.first)
 		}
 		sc.release(s, windowGroup, c.first)
@@ -71,7 +81,10 @@ func (sc *scheduler) share(s *seq, group, i int) {
 func (sc *scheduler) retainWindows(s *seq) {
 	if s.hasWindow() {
 		end := s.wholePages()
-		needed := append(slices.Clip(s.kv.checkpoints.Ends()), s.promptPages())
+		needed := s.kv.checkpoints.Ends()
+		if !sc.layout.HasState() { // a hit may end inside the prompt's last page
+			needed = append(slices.Clip(needed), s.promptPages())
+		}
 		sc.pool.Retain(s.kv.chains[fullGroup].keys[:end], s.kv.chains[windowGroup].keys[:end], windowPages(sc.layout), needed)
 	}
 }

@@ -125,7 +125,7 @@ func (sc *scheduler) tryPlan() (parts []part, starved bool) {
 		}
 		tokens := 1
 		if s.pending() > 1 {
-			tokens = min(s.pending(), budget)
+			tokens = sc.fitSnapshots(s, min(s.pending(), budget))
 			budget -= tokens
 		}
 		switch {
@@ -142,9 +142,10 @@ func (sc *scheduler) tryPlan() (parts []part, starved bool) {
 
 // grow gives s the pages that its next tokens go in.
 func (sc *scheduler) grow(s *seq, tokens int) bool {
+	end := s.kv.computed + tokens
 	for g := range s.kv.chains {
-		for i := s.wholePages(); i < sc.layout.Pages(s.kv.computed+tokens); i++ {
-			if s.kv.chains[g].page(i) != nil {
+		for i := s.wholePages(); i < sc.layout.Pages(end); i++ {
+			if s.kv.chains[g].page(i) != nil || !s.wantsPage(g, i, end) {
 				continue
 			}
 			page := sc.alloc(g)
@@ -219,6 +220,7 @@ func (sc *scheduler) commit(parts []part, sampled []sample.Token, err error, rep
 		}
 		switch {
 		case s.state == ended:
+			sc.commitOverrun(s, err)
 		case err != nil:
 			s.end(err)
 		default:

@@ -16,7 +16,7 @@ type seq struct {
 
 	state   state
 	handOff handOffState
-	// err is why it ended, if it failed.
+	// err is why it ended, if it failed. Its partial pages are then not to be trusted.
 	err error
 	// stepping is set while the engine uses its pages.
 	stepping bool
@@ -69,6 +69,9 @@ func (s *seq) isPrefill() bool { return s.reply == nil }
 
 // replying reports whether a client is already reading the sequence's tokens.
 func (s *seq) replying() bool { return s.reply != nil && s.reply.begun }
+
+// mayWrite reports whether a step is writing the sequence's private pages, or may yet.
+func (s *seq) mayWrite() bool { return s.state != ended || s.stepping }
 
 func (s *seq) awaitsMask() bool { return s.reply != nil && s.reply.maskDue }
 

@@ -27,6 +27,9 @@ import (
 //  8. Each chain has a key for every whole page of tokens.
 //  9. A sequence whose computed tokens end inside a page holds that page in every group, privately.
 //     Steps write only past those tokens, so another sequence may copy them at any time.
+//     The exception is a state page, which may be copied only once no step can write it.
+//  10. A sequence with a state group holds the snapshot at its last whole page. That group's
+//     block table has engine.NoPage wherever it holds no page.
 type state int
 
 const (

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/kvstore"
 	"github.com/terrace-kv/terrace/kvstore/devicetier"
 	"github.com/terrace-kv/terrace/kvstore/miss"
@@ -60,6 +61,7 @@ func (sc *scheduler) checkInvariants() error {
 		check(7, !s.inHandOff() || s.state == waiting || s.state == loading)
 		check(7, s.handOff != fetchingPages || s.state == loading)
 		check(9, s.ownsItsPartialPages())
+		check(10, !sc.layout.HasState() || s.holdsItsSnapshot())
 	}
 	check(3, used == sc.pool.Stats().Used)
 	return errors.Join(broken...)
@@ -96,6 +98,20 @@ func (s *seq) ownsItsPartialPages() bool {
 		}
 	}
 	return true
+}
+
+func (s *seq) holdsItsSnapshot() bool {
+	c := &s.kv.chains[windowGroup]
+	held := 0
+	for i, page := range c.pages {
+		if page != nil {
+			held++
+		}
+		if (page == nil) != (c.blocks[i*s.layout.PageBlocks(windowGroup)] == engine.NoPage) {
+			return false
+		}
+	}
+	return held == c.held && held <= mostStatePages && (s.wholePages() == 0 || c.page(s.wholePages()-1) != nil)
 }
 
 func TestATransitionFromTheWrongStatePanics(t *testing.T) {

@@ -48,7 +48,7 @@ func (l *Loop) runSteps() {
 		batch, err := l.speculate(parts, blocks, drafted)
 		if err != nil {
 			l.apply(func() { l.mu.sched.commit(parts, nil, err, false) })
-		} else if p, ok := l.config.Runner.(engine.Pipeline); ok {
+		} else if p, ok := l.config.pipeline(); ok {
 			l.runAhead(p, parts, batch)
 		} else {
 			var sampled []sample.Token

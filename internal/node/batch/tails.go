@@ -14,6 +14,7 @@ import (
 // The whole page is copied, whatever its layout. What lies past the matching tokens is
 // like the KV of a rejected draft: it is overwritten before attention reads it. For the
 // same reason, a step may write further on in the source during the copy.
+// Neither holds for recurrent state, which must match to its last token (snapshots.go).
 
 // tailMatch is where the device has the KV of a tail.
 type tailMatch struct {
@@ -32,6 +33,16 @@ func (sc *scheduler) matchTail(index int, before []kvstore.Key, tokens []int32) 
 	none := tailMatch{Tail: miss.Tail{Wanted: len(tokens)}}
 	m := tailMatch{Tail: miss.Tail{Tokens: len(tokens), Wanted: len(tokens)}}
 	for g, key := range before {
+		if g == windowGroup && sc.layout.HasState() {
+			state, common := sc.matchState(index, key, tokens[:m.Tokens])
+			if state == nil {
+				return none
+			}
+			m.Tokens = common
+			m.Ends = true
+			m.sources = append(m.sources, state)
+			break
+		}
 		source, common := sc.pool.Closest(key, tokens)
 		ends := source != nil && common == len(source.Tokens())
 		changing := false
@@ -41,7 +52,7 @@ func (sc *scheduler) matchTail(index int, before []kvstore.Key, tokens []int32) 
 				source = page
 				common = n
 				ends = n == len(theirs)
-				changing = other.state != ended || other.stepping
+				changing = other.mayWrite()
 			}
 		}
 		if common == 0 {
@@ -171,6 +182,8 @@ func (sc *scheduler) awaitsTail(s, leader *seq) bool {
 	from := index * sc.layout.PageSize
 	switch {
 	case from == end || leader.state == ended:
+		return false
+	case sc.layout.HasState(): // the leader's state will not stop there
 		return false
 	case len(leader.tokens) <= end || leader.kv.computed >= end:
 		return false

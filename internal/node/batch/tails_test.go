@@ -27,7 +27,7 @@ func (l testLoop) expectComputed(t *testing.T, prompt []int32, want int) result 
 }
 
 func TestARepeatComputesOneTokenAndANextTurnOnlyItsOwn(t *testing.T) {
-	eachShape(t, func(t *testing.T, window int) {
+	eachKVShape(t, func(t *testing.T, window int) {
 		l := newLoop(t, newStore(t), window, 8, roomy)
 		// Replies end in the prompt's last page, at the end of a page, and several windows on.
 		for i, c := range [][2]int{{2, 3}, {7, 30}, {16, 1}, {17, 4}, {40, 9}, {64, 90}, {70, 90}} {
@@ -44,7 +44,7 @@ func TestARepeatComputesOneTokenAndANextTurnOnlyItsOwn(t *testing.T) {
 }
 
 func TestAPoolThatFitsOneSequenceReusesItsTail(t *testing.T) {
-	eachShape(t, func(t *testing.T, window int) {
+	eachKVShape(t, func(t *testing.T, window int) {
 		l := newLoop(t, newStore(t), window, 1, Limits{Chunk: 2, SharedChunk: 2, Running: 2, Queued: 2})
 		prompt := text(longest-4, 1)
 		l.mustGenerate(t, prompt, 3)
@@ -90,7 +90,7 @@ func TestTenantsAndSaltsShareNoTail(t *testing.T) {
 }
 
 func TestARepeatCopiesFromAStreamThatIsStillRunning(t *testing.T) {
-	eachShape(t, func(t *testing.T, window int) {
+	eachKVShape(t, func(t *testing.T, window int) {
 		l := newLoop(t, newStore(t), window, 4, roomy)
 		l.engine.gate = make(chan struct{})
 		prompt := text(36, 1)
@@ -113,7 +113,7 @@ func TestARepeatCopiesFromAStreamThatIsStillRunning(t *testing.T) {
 }
 
 func TestATailFollowsPagesFromTheStore(t *testing.T) {
-	eachShape(t, func(t *testing.T, window int) {
+	eachKVShape(t, func(t *testing.T, window int) {
 		l := newLoop(t, newStore(t), window, 2, roomy)
 		prompt := text(75, 1)
 		l.expectComputed(t, prompt, 75)
@@ -132,7 +132,7 @@ func TestATailFollowsPagesFromTheStore(t *testing.T) {
 }
 
 func TestAPrefillNodeGoesOnFromTheDecodeNodesTail(t *testing.T) {
-	for _, window := range []int{0, 17} {
+	for _, window := range []int{0, 17, recurrent} {
 		for _, hostCount := range []int{1, 2} {
 			t.Run(fmt.Sprintf("window=%d,hosts=%d", window, hostCount), func(t *testing.T) {
 				stores, addresses := hosts(t, hostCount)
@@ -188,7 +188,7 @@ func (s *heldCopies) Wait() error {
 }
 
 func TestACopysSourceOutlastsAFloodOfOtherPrompts(t *testing.T) {
-	eachShape(t, func(t *testing.T, window int) {
+	eachKVShape(t, func(t *testing.T, window int) {
 		l := newLoop(t, newStore(t), window, 1, roomy)
 		prompt := text(9, 1)
 		l.mustGenerate(t, prompt, 3)
@@ -215,7 +215,7 @@ func TestAFailedCopyCostsOnlyARecompute(t *testing.T) {
 }
 
 func TestAPreemptedStreamResumesInsideItsPage(t *testing.T) {
-	for _, window := range []int{0, 17} {
+	for _, window := range []int{0, 17, recurrent} {
 		l := newLoop(t, newStore(t), window, 2, roomy)
 		l.update(func() {
 			check := l.mu.afterChange

@@ -7,6 +7,9 @@ import (
 	"github.com/terrace-kv/terrace/transfer/wire"
 )
 
+// StatePool is the Pool of window pages that hold the built-in engine's recurrent state.
+const StatePool = "state"
+
 // Model says what computed a page. It serves only those who inspect the cache.
 type Model struct {
 	// Name has at most 256 bytes of UTF-8, and the other two 64. Pool is an engine's

@@ -27,7 +27,10 @@ type Label struct {
 type kind struct {
 	tenant string
 	window bool
+	state  bool
 }
+
+func (l Label) kind() kind { return kind{l.Tenant, l.Window, l.State} }
 
 // Catalog shows a pool to the inspection service. None of its calls counts as a use of a page.
 type Catalog struct {
@@ -36,10 +39,18 @@ type Catalog struct {
 	BlockBytes int
 }
 
+func (c Catalog) describe(k kind) catalog.Kind {
+	model := c.Model
+	if k.state {
+		model.Pool = kvstore.StatePool
+	}
+	return catalog.Kind{Tenant: k.tenant, Model: model, Window: k.window}
+}
+
 // Tallies counts the pages of each kind.
 func (c Catalog) Tallies() (all []catalog.Tally) {
 	for k, count := range c.counts.All() {
-		t := catalog.Tally{Kind: catalog.Kind{Tenant: k.tenant, Model: c.Model, Window: k.window}, Tier: kvstore.Device, Count: *count}
+		t := catalog.Tally{Kind: c.describe(k), Tier: kvstore.Device, Count: *count}
 		t.Bytes *= int64(c.BlockBytes)
 		all = append(all, t)
 	}
@@ -55,7 +66,7 @@ func (c Catalog) Scan(pages []catalog.Entry, from, n int) (_ []catalog.Entry, ne
 		}
 		p := catalog.Entry{
 			ID: page.id, Parent: page.label.Parent.ID(), Slot: page.slot(), Depth: uint32(page.label.Depth), Tiers: catalog.In(kvstore.Device),
-			Kind: catalog.Kind{Tenant: page.label.Tenant, Model: c.Model, Window: page.label.Window}, Size: uint32(len(page.blocks) * c.BlockBytes),
+			Kind: c.describe(page.label.kind()), Size: uint32(len(page.blocks) * c.BlockBytes),
 		}
 		if page.tail {
 			p.TailTokens = uint32(len(page.Tokens()))

@@ -179,7 +179,7 @@ func (p *Pool) publish(page *Page, label Label) {
 	page.label.Tokens = slices.Clone(label.Tokens) // or the page would keep a whole prompt in memory
 	p.byID[page.id] = page
 	p.bySlot[page.slot()] = page
-	page.count = p.counts.Of(kind{label.Tenant, label.Window})
+	page.count = p.counts.Of(label.kind())
 	page.count.Pages++
 	page.count.Bytes += int64(len(page.blocks))
 	if len(label.Tokens) > 0 {

@@ -53,6 +53,39 @@ func TestClosestFindsTheLongestMatch(t *testing.T) {
 	}
 }
 
+func TestEveryDistinctStateTailIsKeptAndFoundOnlyWhole(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	draw := func(n int) (tokens []int32) {
+		for range n {
+			tokens = append(tokens, random.Int32N(3))
+		}
+		return tokens
+	}
+	p := New(200)
+	var kept [][]int32
+	for range 150 {
+		tail := draw(2 + random.IntN(4))
+		p.KeepTail(p.Alloc(1), Label{Before: parent, Tokens: tail, State: true})
+		if !slices.ContainsFunc(kept, func(other []int32) bool { return slices.Equal(other, tail) }) {
+			kept = append(kept, tail)
+		}
+
+		tokens := draw(random.IntN(7))
+		var want, got []int32
+		for _, other := range kept {
+			if len(other) > len(want) && CommonPrefix(other, tokens) == len(other) {
+				want = other
+			}
+		}
+		if page := p.LongestWithin(parent, tokens); page != nil {
+			got = page.Tokens()
+		}
+		if !slices.Equal(got, want) || p.Stats().Pages != len(kept) {
+			t.Fatalf("%v matched %v, want %v, among %d pages of %d", tokens, got, want, p.Stats().Pages, len(kept))
+		}
+	}
+}
+
 func TestATailIsKeptOnlyIfNoOtherPageHasItsTokens(t *testing.T) {
 	p := New(8)
 	for _, c := range []struct {

@@ -17,6 +17,15 @@ func (c Config) Model() kvstore.Model {
 	}
 }
 
+// modelOf is the label of a group's pages in the store.
+func (l *Loop) modelOf(group int) kvstore.Model {
+	model := l.model
+	if group == windowGroup && l.config.Layout.HasState() {
+		model.Pool = kvstore.StatePool
+	}
+	return model
+}
+
 // Roots returns the key that each group's chains start from.
 func (c Config) Roots(tenant, salt string) []kvstore.Key {
 	return roots(&c.Layout, c.Namespace, tenant, salt)

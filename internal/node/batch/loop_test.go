@@ -34,7 +34,11 @@ func eachKVShape(t *testing.T, test func(t *testing.T, window int)) {
 
 func eachOf(t *testing.T, windows []int, test func(t *testing.T, window int)) {
 	for _, window := range windows {
-		for _, kind := range []string{"plain", "pipelined", "drafting", "drafting,pipelined"} {
+		kinds := []string{"plain", "pipelined", "drafting", "drafting,pipelined"}
+		if window == recurrent { // both of these run plain steps too
+			kinds = []string{"pipelined", "drafting"}
+		}
+		for _, kind := range kinds {
 			t.Run(fmt.Sprintf("window=%d,%s", window, kind), func(t *testing.T) { test(t, window) })
 		}
 	}

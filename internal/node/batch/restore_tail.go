@@ -99,7 +99,7 @@ func (r *request) lendTail(ctx context.Context, pages int) int {
 	lent := s.transientPages(end)
 	for g, source := range m.sources {
 		lent[g].Data = l.memory(l.stores, g, source)
-		lent[g].Model = l.model
+		lent[g].Model = l.modelOf(g)
 	}
 	stored, err := l.config.Store.Put(ctx, lent)
 	l.metrics.wrote(stored, err)

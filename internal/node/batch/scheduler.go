@@ -148,10 +148,10 @@ func (sc *scheduler) grow(s *seq, tokens int) bool {
 			if s.kv.chains[g].page(i) != nil || !s.wantsPage(g, i, end) {
 				continue
 			}
-			page := sc.alloc(g)
+			page := sc.allocForStep(g)
 			// A stream outranks the cache, when the store cannot keep up.
 			for page == nil && s.replying() && sc.dropLeafWrite() {
-				page = sc.alloc(g)
+				page = sc.allocForStep(g)
 			}
 			if page == nil {
 				return false
@@ -160,6 +160,15 @@ func (sc *scheduler) grow(s *seq, tokens int) bool {
 		}
 	}
 	return true
+}
+
+// allocForStep gives up no snapshot's write. On a full device each one holds the room for the
+// next, so all would be lost. A prompt waits for them as it does for its full pages.
+func (sc *scheduler) allocForStep(group int) *devicetier.Page {
+	if sc.layout.HasState() {
+		return sc.pool.Alloc(sc.layout.PageBlocks(group))
+	}
+	return sc.alloc(group)
 }
 
 func (sc *scheduler) alloc(group int) *devicetier.Page {

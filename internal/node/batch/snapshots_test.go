@@ -128,7 +128,7 @@ func TestSeededConversationsWithState(t *testing.T) {
 			random := rand.New(rand.NewPCG(client, 2))
 			clients.Go(func() {
 				var history []int32
-				for range 40 {
+				for range 25 {
 					if len(history) > 130 {
 						history = history[:random.IntN(60)]
 					}

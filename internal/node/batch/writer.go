@@ -48,7 +48,7 @@ func (l *Loop) put(ctx context.Context, writes []*write) {
 			group = windowGroup
 		}
 		pages[i].Data = l.memory(l.stores, group, w.page)
-		pages[i].Model = l.model
+		pages[i].Model = l.modelOf(group)
 	}
 	stored, err := l.config.Store.Put(ctx, pages)
 	l.metrics.wrote(stored, err)

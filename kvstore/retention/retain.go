@@ -5,10 +5,6 @@ import (
 	"slices"
 )
 
-// anchorRatio limits the windows kept in case of a fork: the full pages between
-// two of them are at least this many times their size.
-const anchorRatio = 16
-
 // Prefix is a chain of full pages, and the window pages that a tier has beside it.
 type Prefix struct {
 	Pages, WindowPages         int
@@ -25,11 +21,12 @@ type Prefix struct {
 // that are needed, and anchors whose gaps grow with their distance from the end.
 func (p Prefix) Retain() iter.Seq2[int, bool] {
 	return func(yield func(int, bool) bool) {
+		shape := Shape{PageBytes: p.PageBytes, WindowPageBytes: p.WindowPageBytes}
 		last, keepFrom := p.Pages, p.Pages
 		for n, at := range slices.Backward(p.Held) {
 			if back := min(p.WindowPages-1, at); n >= back && p.Held[n-back] == at-back {
 				gap := last - at
-				anchor := int64(gap)*p.PageBytes >= anchorRatio*int64(p.WindowPages)*p.WindowPageBytes && 2*gap >= p.Pages-last
+				anchor := shape.repays(gap, p.WindowPages) && 2*gap >= p.Pages-last
 				if last == p.Pages || anchor || p.Needed(at) {
 					last, keepFrom = at, at-back
 				}

@@ -1,32 +1,63 @@
 // Package retention says which window pages of a sequence are worth storing,
 // and which of those are worth keeping. Nodes, the store and the replay share it.
+//
+// A snapshot of recurrent state is a window of one page, and may weigh as much as a dozen
+// full pages. So the rules weigh the full pages that a window saves against its own bytes.
 package retention
 
 import "slices"
 
-// spacing is the tokens between the windows kept along a long sequence. It
-// bounds the recompute after a fork that nobody foresaw.
+// spacing is the fewest tokens between the windows taken along a long sequence. They
+// bound the recompute after a fork that nobody foresaw.
 const spacing = 8192
 
-// Shape is a model's pages. Without a window group, WindowPages is zero. A snapshot
-// of recurrent state is a window of one page.
+// rewrittenTokens is how many of a prompt's last tokens the next turn is likely to change.
+// It covers the opening of a reply, which a chat template may write differently afterwards.
+const rewrittenTokens = 32
+
+// anchorRatio limits the windows that are held only in case of a fork: the full pages
+// that such a window saves are at least this many times its size.
+const anchorRatio = 16
+
+// Shape is a model's pages. Without a window group, WindowPages is zero.
 type Shape struct {
 	PageBytes, WindowPageBytes int64
 	WindowPages                int
 }
 
-// Set is the places, counted in pages, at which a sequence's window is kept.
-type Set struct {
-	every, windowPages int
-	ends               []int
+// repays reports whether saving so many full pages at a fork is worth holding so many window pages.
+func (s Shape) repays(savedPages, windowPages int) bool {
+	return int64(savedPages)*s.PageBytes >= anchorRatio*int64(windowPages)*s.WindowPageBytes
 }
 
-// New returns the checkpoints of a prompt. An exact replay recomputes the last
-// token, and a next turn may rewrite the last few, so the window one page before
-// its end is kept too.
+// Set is the places, counted in pages, at which a sequence's window is kept.
+type Set struct {
+	shape Shape
+	// The spaced checkpoints start at first. Their gaps double until they are widest.
+	first, widest int
+	// end is the prompt's whole pages, and ends the checkpoints that are not spaced.
+	end  int
+	ends []int
+	// lastFork is the latest of ends before end, or zero.
+	lastFork int
+}
+
+// New returns the checkpoints of a prompt. If the shape has windows, they are at the
+// prompt's end and spaced along it.
 func New(pageSize int, shape Shape, promptTokens int) Set {
-	end := promptTokens / pageSize
-	return Set{max(spacing/pageSize, 1), shape.WindowPages, []int{end - 1, end}}
+	s := Set{shape: shape, first: max(spacing/pageSize, 1), end: promptTokens / pageSize}
+	s.widest = s.first
+	for shape.PageBytes > 0 && !shape.repays(s.widest, shape.WindowPages) {
+		s.widest *= 2
+	}
+	// An exact replay recomputes the last token, and a next turn may rewrite the last few.
+	// The window a page earlier takes one more page, which is little unless it is a snapshot.
+	heavy := shape.WindowPages == 1 && shape.WindowPageBytes > shape.PageBytes
+	if !heavy || promptTokens%pageSize < rewrittenTokens {
+		s.Add(s.end - 1)
+	}
+	s.Add(s.end)
+	return s
 }
 
 // Add keeps the window after so many pages too.
@@ -34,13 +65,29 @@ func (s *Set) Add(pages int) {
 	if !slices.Contains(s.ends, pages) {
 		s.ends = append(s.ends, pages)
 	}
+	if pages < s.end {
+		s.lastFork = max(s.lastFork, pages)
+	}
 }
 
 // Keeps reports whether a window page belongs to a checkpoint.
 func (s *Set) Keeps(page int) bool {
-	covers := func(end int) bool { return end-s.windowPages <= page && page < end }
-	return covers((page/s.every+1)*s.every) || slices.ContainsFunc(s.ends, covers)
+	covers := func(end int) bool { return end-s.shape.WindowPages <= page && page < end }
+	if covers(s.spacedAfter(page)) || slices.ContainsFunc(s.ends, covers) {
+		return true
+	}
+	// A longer rewrite is rare, so a snapshot for it must save much.
+	return covers(s.end-1) && s.shape.repays(s.end-1-s.lastFork, 1)
 }
 
-// Ends returns the checkpoints other than the evenly spaced ones.
+// spacedAfter returns the first spaced checkpoint after a page.
+func (s *Set) spacedAfter(page int) int {
+	gap := s.first
+	for gap <= page && gap < s.widest {
+		gap *= 2
+	}
+	return (page/gap + 1) * gap
+}
+
+// Ends returns the checkpoints at which a later prompt is likely to part from this one.
 func (s *Set) Ends() []int { return s.ends }

@@ -24,6 +24,7 @@ type entry struct {
 
 	ref, parent   ref
 	next          ref // a guess at the page that a lookup asks for after this one
+	windowPage    ref // the window page that named it as its parent last, which may have gone
 	tenant        tenantID
 	size, depth   uint32
 	holds, leases int32
@@ -91,7 +92,9 @@ func (x *Index) link(e *entry, to kvstore.ID) {
 	parent := x.entries.ensure(to)
 	e.parent = parent.ref
 	parent.links++
-	if !e.window {
+	if e.window {
+		parent.windowPage = e.ref
+	} else {
 		parent.continued++
 		parent.next = e.ref
 	}

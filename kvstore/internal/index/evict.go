@@ -86,6 +86,9 @@ func (x *Index) evict(from *victims, worst class) bool {
 	if e == nil || e.class(from.tier) > worst {
 		return false
 	}
+	if lastCopy := e.in[ram] != e.in[disk]; lastCopy && !e.window && !e.queued() {
+		x.horizon = max(x.horizon, e.used)
+	}
 	x.count(e, from.tier).Evictions++
 	x.detach(e, from.tier)
 	x.tiers[from.tier].stats.Evictions++

@@ -39,8 +39,11 @@ type Index struct {
 	dropped dropped
 	seals   seals
 	// inRAM has what is known of a page only while RAM holds it.
-	inRAM   map[ref]ramCopy
-	clock   int64
+	inRAM map[ref]ramCopy
+	clock int64
+	// horizon is the latest use of any full page that has been evicted from its last tier.
+	// So a page that is used now can expect to stay for clock less horizon.
+	horizon int64
 	prefix  []*entry
 	stripes []int64
 

@@ -25,6 +25,8 @@ type attention struct {
 	out          output
 	// source, if set, is the earlier layer whose pages this one reads. Its qkv then makes only queries.
 	source *attention
+	// indexer is nil unless the attention is sparse.
+	indexer *indexer
 }
 
 type attentionOptions struct {
@@ -116,6 +118,10 @@ func (a *attention) write(b *builder, slot engine.Slot) []*engine.Value {
 	if a.gated {
 		kept = append(kept, qkv)
 	}
+	if a.indexer != nil {
+		a.indexer.write(b, slot)
+		kept = append(kept, a.indexer.queries(b))
+	}
 	return kept
 }
 
@@ -123,9 +129,13 @@ func (a *attention) write(b *builder, slot engine.Slot) []*engine.Value {
 func (a *attention) read(b *builder, slot engine.Slot) {
 	queries := a.queries(b)
 	attended := b.value("attended", *queries)
+	var runs *engine.Value
+	if a.indexer != nil {
+		runs = a.indexer.choose(b, slot)
+	}
 	b.emit(engine.Attend{
 		Out: attended, Q: queries, Scale: a.scale, Window: a.window, Whole: b.bidirectional, Slot: slot,
-		Sinks: a.sinks, PageScales: a.pageScales,
+		Sinks: a.sinks, PageScales: a.pageScales, Runs: runs,
 	})
 	if a.gated {
 		qkv := a.projected(b)

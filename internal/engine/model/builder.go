@@ -17,6 +17,10 @@ type builder struct {
 	state engine.Group
 
 	residual, normed, branch *engine.Value
+	// streams is nil unless the model has several residual streams. Then residual holds only the
+	// latest part's result, and spread is the operation that adds it to them.
+	streams *engine.Value
+	spread  engine.Spread
 	// others are made when a layer first asks for them.
 	others map[valueKey]*engine.Value
 }

@@ -2,9 +2,12 @@ package model
 
 import (
 	"bytes"
+	"cmp"
+	"encoding/binary"
 	"fmt"
 	"io"
 	"math"
+	"runtime"
 	"slices"
 	"unsafe"
 
@@ -21,6 +24,8 @@ type checkpoint struct {
 	config *Config
 	files  *safetensors.Checkpoint
 	used   []string
+	// tables are the tensors of host tables, which are not among those used.
+	tables []string
 	// skipped are the tensors and modules that the family has no use for.
 	skipped []string
 	// settings has whatever decides the quantised weights' values, apart from their tensors.
@@ -52,6 +57,33 @@ func (c *checkpoint) has(name string) bool {
 }
 
 func (c *checkpoint) skip(name string) { c.skipped = append(c.skipped, name) }
+
+func (c *checkpoint) fail(err error) { c.err = cmp.Or(c.err, err) }
+
+// integers leaves the tensor out of the digest, so the operation that uses the values must name them in its own.
+func (c *checkpoint) integers(name string, values []int64) {
+	t, ok := c.files.Tensor(name)
+	if !ok {
+		return
+	}
+	if t.DType != "I64" || !slices.Equal(t.Shape, []int{len(values)}) {
+		c.fail(fmt.Errorf("tensor %s is %s of shape %v, but config.json implies I64 of shape [%d]", name, t.DType, t.Shape, len(values)))
+		return
+	}
+	_, _ = binary.Decode(t.Data, binary.LittleEndian, values) // whose size was just checked
+	c.skip(name)
+}
+
+// close unmaps the files, or has that done once no program can read their host tables.
+func (c *checkpoint) close() {
+	unmap := func(files *safetensors.Checkpoint) { _ = files.Close() } // unmapping read-only files loses nothing
+	if c.tables == nil {
+		unmap(c.files)
+		return
+	}
+	c.files.Release(c.used...)
+	runtime.AddCleanup(c, unmap, c.files)
+}
 
 func (c *checkpoint) differ(a, b string) bool {
 	first, hasFirst := c.files.Tensor(a)
@@ -173,6 +205,7 @@ func (c *checkpoint) digest(w io.Writer) {
 		_, _ = fmt.Fprintf(w, "%s %s %x\n", name, t.DType, xxh3.Hash128(t.Data).Bytes())
 		c.release(name)
 	}
+	c.digestTables(w)
 	for _, line := range c.settings {
 		_, _ = io.WriteString(w, line)
 	}

@@ -66,6 +66,9 @@ func ReadDraftConfig(dir string, target *Config) (*DraftConfig, error) {
 }
 
 func (d *DraftConfig) check(target *Config) error {
+	if _, hasStreams := target.family.(*qwen4); hasStreams {
+		return fmt.Errorf("a draft for %s is not supported, since its hidden states have several streams", target.architecture)
+	}
 	for _, f := range []struct {
 		name        string
 		own, theirs int

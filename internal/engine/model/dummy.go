@@ -28,6 +28,11 @@ func (dummy) pageScale(string) float32 { return 0 }
 
 func (dummy) skip(string) {}
 
+func (dummy) integers(string, []int64) {}
+
+// fail has nothing to refuse, since random weights follow from a config.json that was checked.
+func (dummy) fail(error) {}
+
 func (d dummy) transposed(name string, experts, rows, cols int) *engine.Matrix {
 	return d.matrix(name, experts, rows, cols)
 }

@@ -70,6 +70,7 @@ func (e *experts) operation(b *builder) engine.Experts {
 		Out: b.residual, In: b.normed, Router: e.router, GateUp: e.gateUp, Down: e.down,
 		Active: e.active, Normalize: e.normalize, Act: activations[b.Act],
 		RouterBias: e.routerBias, GateUpBias: e.gateUpBias, DownBias: e.downBias, Scales: e.scales, Clamp: e.clamp,
+		Replace: b.streams != nil,
 	}
 }
 

@@ -8,6 +8,10 @@ type layer struct {
 	mixer           mixer
 	feedForwardNorm []float32
 	feedForward     feedForward
+	// The connections take the norms' place if the residual has several streams.
+	mixerConnection, feedForwardConnection *hyperConnection
+	// ngrams, if set, runs before all else.
+	ngrams *ngramLayer
 	// input, if set, then adds the layer's own input.
 	input *layerInput
 	// residualNorm, if set, then normalises the residual itself.
@@ -47,15 +51,20 @@ func (r reader) layer(mixer mixer, feedForward feedForward) layer {
 // start runs the layer as far as its pages, which every row must reach. It returns the
 // values that finish needs, apart from the residual.
 func (l layer) start(b *builder, slot engine.Slot) []*engine.Value {
-	b.norm(b.normed, l.mixerNorm)
-	return l.mixer.write(b, slot)
+	if l.ngrams != nil {
+		l.ngrams.forward(b)
+	}
+	kept := b.enter(l.mixerNorm, l.mixerConnection)
+	return append(kept, l.mixer.write(b, slot)...)
 }
 
 // finish runs the rest of the layer.
 func (l layer) finish(b *builder, slot engine.Slot) {
 	l.mixer.read(b, slot)
-	b.norm(b.normed, l.feedForwardNorm)
+	b.leave()
+	b.enter(l.feedForwardNorm, l.feedForwardConnection)
 	l.feedForward.forward(b)
+	b.leave()
 	if l.input != nil {
 		l.input.forward(b)
 	}
@@ -76,7 +85,7 @@ type output struct {
 
 func (o output) addToResidual(b *builder, in *engine.Value) {
 	if o.norm == nil {
-		b.emit(engine.Linear{Out: b.residual, In: in, W: o.weight, Bias: o.bias, Add: true})
+		b.emit(engine.Linear{Out: b.residual, In: in, W: o.weight, Bias: o.bias, Add: b.streams == nil})
 		return
 	}
 	b.emit(engine.Linear{Out: b.branch, In: in, W: o.weight, Bias: o.bias})

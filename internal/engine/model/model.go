@@ -128,9 +128,9 @@ func (m *Model) Digest() string {
 	return hex.EncodeToString(h.Sum(nil))
 }
 
-// Close lets go of the checkpoint's files.
+// Close lets go of the checkpoint's files. A HostEmbed can still be filled, and keeps them for as long as it is reachable.
 func (m *Model) Close() {
 	for _, c := range m.checkpoints {
-		_ = c.files.Close() // unmapping read-only files loses nothing
+		c.close()
 	}
 }

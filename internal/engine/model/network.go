@@ -21,6 +21,9 @@ type network struct {
 	logitCap float32
 	// partBytes is as in engine.Group, if any layer keeps a state.
 	partBytes int
+	index     engine.IndexShape
+	// finalConnection takes finalNorm's place if the residual has several streams.
+	finalConnection *hyperConnection
 
 	// residualUnit is what the residual would have to be multiplied by to give the
 	// hidden states of transformers.
@@ -36,6 +39,11 @@ func (r reader) network(readLayer func(r reader, index int) layer) *network {
 
 // networkWithNorm is network for a family that stores its norms in a way of its own.
 func (r reader) networkWithNorm(readNorm func(r reader, name string, n int) []float32, readLayer func(r reader, index int) layer) *network {
+	return r.networkWithEnd(readLayer, func(body reader, n *network) { n.finalNorm = readNorm(body, "norm", r.Hidden) })
+}
+
+// networkWithEnd is network for a family that itself reads what lies between its last layer and its head.
+func (r reader) networkWithEnd(readLayer func(r reader, index int) layer, readEnd func(body reader, n *network)) *network {
 	n := &network{embeddingScale: 1, residualUnit: 1}
 	names := findText(r.Config, r.weights)
 	body := r.in(names.body)
@@ -43,7 +51,7 @@ func (r reader) networkWithNorm(readNorm func(r reader, name string, n int) []fl
 	for i := range r.Layers {
 		n.layers = append(n.layers, readLayer(body.in(fmt.Sprint("layers.", i)), i))
 	}
-	n.finalNorm = readNorm(body, "norm", r.Hidden)
+	readEnd(body, n)
 	n.head = n.embedding
 	// transformers does not tie a head that the checkpoint stores with values of its own.
 	packedHead := r.has(names.head+"_packed") || r.has(strings.TrimSuffix(names.head, "weight")+"qweight")
@@ -58,7 +66,7 @@ func (n *network) program(c *Config, draft *drafter) *engine.Program {
 	groups, slots := n.pageGroups(c)
 	p := &engine.Program{
 		Logits: &engine.Value{Width: c.Vocab},
-		KV:     engine.KVShape{Heads: c.KVHeads, HeadDim: c.HeadDim, Groups: groups},
+		KV:     engine.KVShape{Heads: c.KVHeads, HeadDim: c.HeadDim, Groups: groups, Index: n.index},
 	}
 	if draft != nil {
 		p.Draft = draft.attach(n, &groups[0])
@@ -69,6 +77,11 @@ func (n *network) program(c *Config, draft *drafter) *engine.Program {
 	b.emit(engine.Embed{Out: b.residual, Table: n.embedding, Scale: n.embeddingScale})
 	// carried are the values that go from layer to layer.
 	carried := []*engine.Value{b.residual}
+	if n.finalConnection != nil {
+		b.streams = &engine.Value{Width: len(n.finalConnection.norm)}
+		b.emit(engine.Spread{Out: b.streams, In: b.residual, Replace: true})
+		carried = []*engine.Value{b.streams}
+	}
 	if n.layerInputs != nil {
 		carried = append(carried, n.layerInputs.start(b)...)
 	}
@@ -85,7 +98,7 @@ func (n *network) program(c *Config, draft *drafter) *engine.Program {
 	if selectAt == len(n.layers) {
 		b.emit(engine.Select{Values: []*engine.Value{b.residual}})
 	}
-	b.norm(b.normed, n.finalNorm)
+	b.enter(n.finalNorm, n.finalConnection)
 	b.emit(engine.Linear{Out: p.Logits, In: b.normed, W: n.head})
 	if n.logitCap != 0 {
 		b.emit(engine.Scale{Value: p.Logits, Factor: 1, Cap: n.logitCap})

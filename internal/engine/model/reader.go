@@ -24,6 +24,12 @@ type weights interface {
 	vector(name string, neutral float32, shape ...int) []float32
 	// pageScale returns the scale for FP8 pages in a tensor that is there.
 	pageScale(name string) float32
+	// integers overwrites values with a tensor of as many, if that is there.
+	integers(name string, values []int64)
+	// hostTable returns a module's embedding, which may be stored in parts.
+	hostTable(module string, rows, cols int) hostTable
+	// fail refuses the checkpoint.
+	fail(err error)
 	// skip notes that a tensor, or a module's tensors, have no part in the result if they are there.
 	skip(name string)
 }
@@ -74,7 +80,7 @@ func (r reader) round(m *engine.Matrix) *engine.Matrix {
 	return quant.Round(m, r.rounding)
 }
 
-// table reads an embedding or a head. Their errors reach the logits undamped, so they keep at least 8 bits.
+// table reads an embedding, a head or the like. Their errors reach the logits undamped, so they keep at least 8 bits.
 func (r reader) table(name string, rows, cols int) *engine.Matrix {
 	if r.rounding == engine.Int4 {
 		r.rounding = engine.Int8
@@ -82,10 +88,13 @@ func (r reader) table(name string, rows, cols int) *engine.Matrix {
 	return r.matrix(name, rows, cols)
 }
 
-// router reads a router or a gate, which is small and decides much, and so is always held in BF16.
-func (r reader) router(name string, rows int) *engine.Matrix {
-	return quant.Widen(r.weights.matrix(r.prefix+name, rows, r.Hidden))
+// wide reads a matrix that is small and decides much, and so is always held in BF16.
+func (r reader) wide(name string, rows, cols int) *engine.Matrix {
+	return quant.Widen(r.weights.matrix(r.prefix+name, rows, cols))
 }
+
+// router reads a router, or a gate that is like one.
+func (r reader) router(name string, rows int) *engine.Matrix { return r.wide(name, rows, r.Hidden) }
 
 func (r reader) vector(name string, n int, neutral float32) []float32 {
 	return r.weights.vector(r.prefix+name, neutral, n)

@@ -8,7 +8,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/testutil/testmodel"
 )
 
-var recurrentModels = []string{"qwen35", "qwen35moe"}
+var recurrentModels = []string{"qwen35", "qwen35moe", "qwen4", "qwen4moe"}
 
 func TestStateIsWrittenInItsOwnPartsBeforeSelect(t *testing.T) {
 	for _, name := range recurrentModels {

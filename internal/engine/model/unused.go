@@ -44,7 +44,7 @@ func (c *checkpoint) checkUnused() error {
 		}
 	}
 	used := map[string]bool{}
-	for _, name := range c.used {
+	for _, name := range slices.Concat(c.used, c.tables) {
 		used[name] = true
 	}
 	unused := slices.DeleteFunc(c.files.Names(), func(name string) bool { return used[name] || c.idleByName(name) || c.idleByValue(name) })

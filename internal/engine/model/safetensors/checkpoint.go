@@ -81,14 +81,24 @@ func (c *Checkpoint) Strays() map[string]string { return c.strays }
 // Release takes these tensors out of the process's resident memory. They can still be read,
 // since they stay in the files and usually in the kernel's cache.
 func (c *Checkpoint) Release(names ...string) {
-	page := os.Getpagesize()
 	for _, name := range names {
-		data := c.tensors[name].Data
-		toNextPage := int(-uintptr(unsafe.Pointer(unsafe.SliceData(data))) % uintptr(page))
-		if toNextPage < len(data) {
-			_ = unix.Madvise(data[toNextPage:], unix.MADV_DONTNEED) // This is only advice.
-		}
+		Release(c.tensors[name].Data)
 	}
+}
+
+// Release is Checkpoint.Release for a part of a tensor's Data.
+func Release(data []byte) {
+	toNextPage := int(-uintptr(unsafe.Pointer(unsafe.SliceData(data))) % uintptr(os.Getpagesize()))
+	if toNextPage < len(data) {
+		_ = unix.Madvise(data[toNextPage:], unix.MADV_DONTNEED) // This is only advice.
+	}
+}
+
+// ReadAhead starts reading a part of a tensor's Data from the disk, and does not wait for it.
+func ReadAhead(data []byte) {
+	start := uintptr(unsafe.Pointer(unsafe.SliceData(data)))
+	intoPage := start % uintptr(os.Getpagesize())
+	_, _, _ = unix.Syscall(unix.SYS_MADVISE, start-intoPage, intoPage+uintptr(len(data)), unix.MADV_WILLNEED) // This is only advice.
 }
 
 // Close unmaps the files. No Tensor's Data may be read afterwards.

@@ -24,8 +24,11 @@ type Reference struct {
 }
 
 // Open opens a small checkpoint, with its reference.
-func Open(t testing.TB, name string) (*model.Model, Reference) {
-	return open(t, Dir(name), filepath.Join(Dir(name), "reference.json"))
+func Open(t testing.TB, name string) (*model.Model, Reference) { return OpenDir(t, Dir(name)) }
+
+// OpenDir is Open for a checkpoint in any folder.
+func OpenDir(t testing.TB, dir string) (*model.Model, Reference) {
+	return open(t, dir, filepath.Join(dir, "reference.json"))
 }
 
 // realReferences names each real model's reference by its vocabulary's size, since

@@ -48,7 +48,7 @@ func casedWord(s string, i int) (smallEnd, capitalsEnd int) {
 func scanO200K(s string) int {
 	first, i := peek(s, 0)
 	if first == number {
-		return scanLlama3(s, 3)
+		return scanLlama3(s, 3, false)
 	}
 	var smallEnd, capitalsEnd int
 	if first == letter {

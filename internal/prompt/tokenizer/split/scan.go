@@ -11,6 +11,7 @@ const (
 	GPT2   = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
 	Llama3 = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
 	Qwen2  = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
+	Qwen35 = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
 )
 
 // scanners return the length of the match at the start of a non-empty text.
@@ -18,8 +19,9 @@ const (
 var scanners = map[string]func(s string) int{
 	GPT2:   scanGPT2,
 	O200K:  scanO200K,
-	Llama3: func(s string) int { return scanLlama3(s, 3) },
-	Qwen2:  func(s string) int { return scanLlama3(s, 1) },
+	Llama3: func(s string) int { return scanLlama3(s, 3, false) },
+	Qwen2:  func(s string) int { return scanLlama3(s, 1, false) },
+	Qwen35: func(s string) int { return scanLlama3(s, 1, true) },
 }
 
 type class uint8
@@ -52,7 +54,10 @@ var asciiClass = func() (t [utf8.RuneSelf]class) {
 }()
 
 // peek returns the class and length of the character at s[i].
-func peek(s string, i int) (class, int) {
+func peek(s string, i int) (class, int) { return peekWith(s, i, false) }
+
+// peekWith is peek, but may count combining marks as letters.
+func peekWith(s string, i int, marks bool) (class, int) {
 	if i >= len(s) {
 		return end, 0
 	}
@@ -60,16 +65,22 @@ func peek(s string, i int) (class, int) {
 		return asciiClass[s[i]], 1
 	}
 	r, n := utf8.DecodeRuneInString(s[i:])
+	if marks && unicode.IsMark(r) {
+		return letter, n
+	}
 	return classOf(r), n
 }
 
 // skip returns the end of the run of class c that starts at s[i].
-func skip(s string, i int, c class) int {
+func skip(s string, i int, c class) int { return skipWith(s, i, c, false) }
+
+// skipWith is skip, but may count combining marks as letters.
+func skipWith(s string, i int, c class, marks bool) int {
 	for {
 		for i < len(s) && s[i] < utf8.RuneSelf && asciiClass[s[i]] == c {
 			i++
 		}
-		got, n := peek(s, i)
+		got, n := peekWith(s, i, marks)
 		if got != c {
 			return i
 		}
@@ -116,13 +127,13 @@ func scanGPT2(s string) int {
 	return spaces(s, skip(s, 0, space))
 }
 
-func scanLlama3(s string, maxDigits int) int {
+func scanLlama3(s string, maxDigits int, marks bool) int {
 	if n := contraction(s, true); n > 0 {
 		return n
 	}
-	first, i := peek(s, 0)
+	first, i := peekWith(s, 0, marks)
 	if first == letter {
-		return skip(s, i, letter)
+		return skipWith(s, i, letter, marks)
 	}
 	if first == number {
 		for range maxDigits - 1 {
@@ -132,12 +143,12 @@ func scanLlama3(s string, maxDigits int) int {
 		}
 		return i
 	}
-	second, _ := peek(s, i)
+	second, _ := peekWith(s, i, marks)
 	if second == letter && !isNewline(s[0]) {
-		return skip(s, i, letter)
+		return skipWith(s, i, letter, marks)
 	}
 	if first == other || s[0] == ' ' && second == other {
-		i = skip(s, i, other)
+		i = skipWith(s, i, other, marks)
 		for i < len(s) && isNewline(s[i]) {
 			i++
 		}

@@ -85,8 +85,10 @@ func (c Cell) sequences(plan *node.Plan) []engine.Seq {
 			seqs[i].Blocks = append(seqs[i].Blocks, table)
 		}
 	}
+	prompt := randomTokens(int(c.Context), plan.Model.Config.Vocab)
 	for i := range seqs {
-		seqs[i].Pos = int(c.Context)
+		seqs[i].Pos = len(prompt)
+		seqs[i].Before = prompt
 		if i > 0 {
 			seqs[i].Shared = l.Shared(seqs[i-1], seqs[i])
 		}

@@ -40,6 +40,22 @@ func TestStepCostCountsOnlyActiveExperts(t *testing.T) {
 	expectCost(t, p, true, cost{flops: 2 * 3 * weights, bytes: 2 * weights})
 }
 
+func TestStepCostCountsStateAndOnlyChosenRuns(t *testing.T) {
+	wide := func(n int) *engine.Value { return &engine.Value{Width: n} }
+	recurrent := &engine.Program{Ops: []engine.Op{
+		engine.Conv{Out: wide(10), Taps: make([][]float32, 4), Dilation: 2},
+		engine.DeltaRule{DeltaShape: engine.DeltaShape{KeyHeads: 1, KeyDim: 5, ValueHeads: 2, ValueDim: 7}},
+	}}
+	expectCost(t, recurrent, true, cost{flops: 3 * (2*4*10 + 6*70), bytes: 2 * (2*6*10 + 4*70)})
+
+	sparse := &engine.Program{
+		KV:  engine.KVShape{Heads: 1, HeadDim: 4, Groups: []engine.Group{{Layers: 1}}, Index: engine.IndexShape{Dim: 6, Ratio: 2}},
+		Ops: []engine.Op{engine.ChooseRuns{Out: wide(1), Q: wide(12)}, engine.Attend{Q: wide(8), Runs: wide(1)}},
+	}
+	// Positions 3 and 4 score two runs each. Positions 2 to 4 see 3, 2 and 3 keys.
+	expectCost(t, sparse, true, cost{flops: 2*12*(2+2) + 4*8*(3+2+3), bytes: 2*6*2 + 16*3})
+}
+
 type convolve struct{ engine.Op }
 
 func TestStepCostRefusesAnUnknownOperation(t *testing.T) {

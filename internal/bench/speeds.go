@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/terrace-kv/terrace/internal/engine"
@@ -38,7 +39,7 @@ func MeasureSpeeds(ctx context.Context, plan *node.Plan, config batch.Config, o 
 	defer kv.Free()
 	s := stream{
 		config: config, program: plan.Model.Program, kv: kv,
-		tables: pageTables(config, len(tokens)), tokens: tokens, prompt: o.Prefill,
+		tables: pageTables(config, o.Prefill, len(tokens)), tokens: tokens, prompt: o.Prefill,
 	}
 
 	var speeds Speeds
@@ -81,10 +82,11 @@ type stream struct {
 // run computes a range of the tokens, chunk at a time. It returns their least work, and the engine's time.
 func (s stream) run(ctx context.Context, from, to, chunk int) (total cost, seconds float64, err error) {
 	pipeline, _ := s.config.Runner.(engine.Pipeline)
+	repeatable := s.program.Repeatable()
 	queued := false
 	for pos := from; pos < to; pos += chunk {
 		end := min(pos+chunk, to)
-		seq := engine.Seq{Tokens: s.tokens[pos:end], Pos: pos, Blocks: s.tables}
+		seq := engine.Seq{Tokens: s.tokens[pos:end], Pos: pos, Before: s.tokens[:pos], Blocks: s.tables}
 		if end >= s.prompt {
 			seq.Sample = &sample.Request{}
 		}
@@ -93,7 +95,7 @@ func (s stream) run(ctx context.Context, from, to, chunk int) (total cost, secon
 		if pipeline == nil || from < s.prompt {
 			sampled, err = s.config.Runner.Step(s.kv, []engine.Seq{seq})
 		} else {
-			ahead := end < to && end%s.config.Layout.PageSize != 0
+			ahead := repeatable && end < to && end%s.config.Layout.PageSize != 0
 			sampled, err = stepAhead(pipeline, s.kv, seq, queued, ahead)
 			queued = ahead
 		}
@@ -149,10 +151,14 @@ func randomTokens(n, vocab int) []int32 {
 
 // pageTables gives one sequence the whole device tier. A window group's pages
 // go round in the blocks that the full group leaves.
-func pageTables(c batch.Config, tokens int) [][]int32 {
+func pageTables(c batch.Config, prompt, tokens int) [][]int32 {
 	tables := make([][]int32, len(c.Layout.Groups))
 	first := 0
 	for g := range tables {
+		if g == engine.StateGroup && c.Layout.HasState() {
+			tables[g] = stateTable(c, first, prompt, tokens)
+			break
+		}
 		n := c.Layout.PageBlocks(g)
 		ring := (c.Blocks - first) / n * n
 		for i := range c.Layout.Pages(tokens) * n {
@@ -161,4 +167,23 @@ func pageTables(c batch.Config, tokens int) [][]int32 {
 		first += len(tables[g])
 	}
 	return tables
+}
+
+// stateTable has a page only where a step ends. Those take turns in two pages' blocks, from first on.
+func stateTable(c batch.Config, first, prompt, tokens int) []int32 {
+	n := c.Layout.PageBlocks(engine.StateGroup)
+	table := slices.Repeat([]int32{engine.NoPage}, c.Layout.Pages(tokens)*n)
+	turn := 0
+	for end := 1; end <= tokens; end++ {
+		page := table[(end-1)/c.Layout.PageSize*n:][:n]
+		stepEnds := end >= prompt || end%c.Limits.Chunk == 0
+		if !stepEnds || page[0] != engine.NoPage {
+			continue
+		}
+		for i := range page {
+			page[i] = int32(first + turn*n + i)
+		}
+		turn = 1 - turn
+	}
+	return table
 }

@@ -24,6 +24,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import make_model_fixtures as plain
+import make_recurrent_fixtures as recurrent
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
@@ -50,6 +51,11 @@ GEMMA4 = plain.GEMMA4 | SHAPE | {
     "intermediate_size": 48, "global_head_dim": 32, "num_global_key_value_heads": 1, "tie_word_embeddings": True,
     "enable_moe_block": True, "num_experts": 3, "top_k_experts": 2, "moe_intermediate_size": 48,
 }  # fmt: skip
+QWEN35 = SHAPE | recurrent.layers(recurrent.LINEAR, recurrent.FULL) | {
+    "model_type": "qwen3_5_moe_text", "num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 32,
+    "shared_expert_intermediate_size": 32, "linear_num_key_heads": 1, "linear_num_value_heads": 3,
+    "linear_key_head_dim": 16, "linear_value_head_dim": 32,
+}  # fmt: skip
 
 
 def save(folder: Path, tensors: Tensors, quantization: Json | None = None) -> None:
@@ -64,7 +70,7 @@ def load_bf16(folder: Path) -> PreTrainedModel:
 
 
 def projections(tensors: Tensors) -> list[str]:
-    return [name.removesuffix(".weight") for name in tensors if name.endswith("_proj.weight")]
+    return [name.removesuffix(".weight") for name in tensors if name.endswith(("_proj.weight", "_qkv.weight", "_z.weight"))]
 
 
 def write_fp8(folder: Path) -> Tensors:
@@ -157,11 +163,17 @@ def import_modelopt(module: str) -> ModuleType:
     return importlib.import_module("modelopt.torch." + module)
 
 
-def write_modelopt(preset: str, folder: Path, *, own_file: bool = False) -> Tensors:
-    """Write with NVIDIA's Model Optimizer, KV scales too. With `own_file`, only hf_quant_config.json says so."""
+def write_modelopt(preset: str, folder: Path, *, own_file: bool = False, in_fp8: tuple[str, ...] = ()) -> Tensors:
+    """Write with NVIDIA's Model Optimizer, KV scales too.
+
+    With `own_file`, only hf_quant_config.json says so. The modules `in_fp8` take that format in place of the preset's.
+    """
     mtq = import_modelopt("quantization")
     qtensor = import_modelopt("quantization.qtensor")
     config = mtq.update_quant_cfg_with_kv_cache_quant(getattr(mtq, preset), mtq.FP8_KV_CFG["quant_cfg"])
+    for module in in_fp8:
+        for part in ("weight", "input"):
+            config["quant_cfg"].append({"quantizer_name": f"*{module}.{part}_quantizer", "cfg": {"num_bits": (4, 3), "axis": None}})
     original = load_file(folder / WEIGHTS)
     model = mtq.quantize(load_bf16(folder), config, lambda model: model(torch.arange(SHAPE["vocab_size"])[None]))
     described = (folder / "config.json").read_bytes()
@@ -270,6 +282,11 @@ FIXTURES: dict[str, tuple[Json, Writer]] = {
     "modelopt-block": (WIDE, partial(write_modelopt, "FP8_2D_BLOCKWISE_WEIGHT_ONLY_CFG")),
     "modelopt-mxfp8": (DENSE, partial(write_modelopt, "MXFP8_DEFAULT_CFG")),
     "modelopt-nvfp4": (GEMMA4, partial(write_modelopt, "NVFP4_DEFAULT_CFG")),
+    "qwen35-fp8": (QWEN35, write_fp8),
+    # As NVIDIA publishes Qwen3.6, the mixers are in FP8 and the experts in NVFP4.
+    "qwen35-nvfp4": (QWEN35, partial(write_modelopt, "NVFP4_DEFAULT_CFG", in_fp8=(
+        "in_proj_qkv", "in_proj_z", "out_proj", "self_attn.?_proj",
+    ))),
     "compressed-fp8": (DENSE, partial(write_compressed, {
         "re:.*q_proj": "FP8", "re:.*[kvo]_proj": "FP8_DYNAMIC", "re:.*(gate|down)_proj": "FP8_BLOCK",
         "re:.*up_proj": "FP8",
@@ -289,7 +306,8 @@ def write_fixture(name: str, fields: Json, write: Writer) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     rng = torch.Generator().manual_seed(1)
     model = AutoModelForCausalLM.from_config(plain.model_config(fields))
-    plain.randomise(model, rng)
+    family = recurrent if "linear_key_head_dim" in fields else plain
+    family.randomise(model, rng)
     model.to(torch.bfloat16).save_pretrained(folder)
     with tempfile.TemporaryDirectory() as scratch:
         twin = Path(shutil.copytree(folder, Path(scratch) / "unpacked"))
@@ -298,7 +316,7 @@ def write_fixture(name: str, fields: Json, write: Writer) -> None:
         assert unpacked and unpacked.keys() <= original.keys()
         save(twin, {name: weight.float() for name, weight in (original | unpacked).items()})
         model = plain.load(twin, {})
-        tokens = plain.draw_tokens(model, POSITIONS[-1] + 1, rng)
+        tokens = family.draw_tokens(model, POSITIONS[-1] + 1, rng)
         rows = plain.logits(model, tokens)[POSITIONS]
     (folder / "generation_config.json").unlink(missing_ok=True)
     reference: Json = {"tokens": tokens, "positions": POSITIONS, "logits": plain.rounded(rows)}

@@ -135,12 +135,16 @@ def draw_weight(name: str, shape: torch.Size, tied: bool, rng: torch.Generator) 
     return value.mul_(gain * shape[-1] ** -0.5)
 
 
+def randomise(model: PreTrainedModel, rng: torch.Generator) -> None:
+    for name, weight in model.named_parameters():
+        weight.copy_(draw_weight(name, weight.shape, model.config.tie_word_embeddings, rng))
+
+
 def save_random(folder: Path, fixture: Fixture, rng: torch.Generator) -> None:
     fields = fixture.config | {"architectures": [fixture.architecture], "dtype": fixture.dtype}
     config = plain.model_config(fields)
     model = getattr(transformers, fixture.architecture)._from_config(config, dtype=torch.bfloat16)
-    for name, weight in model.named_parameters():
-        weight.copy_(draw_weight(name, weight.shape, config.tie_word_embeddings, rng))
+    randomise(model, rng)
     model.save_pretrained(folder)
     plain.write_json(folder / "config.json", fields)
     plain.write_json(folder / "generation_config.json", plain.TOKEN_IDS)

@@ -185,6 +185,14 @@ def families() -> dict[str, Json]:
     }  # fmt: skip
 
 
+def with_last_merge(model: Json, left: str, right: str) -> Json:
+    """Return a BPE model's vocabulary and merges, with its last merge replaced."""
+    *merges, last = model["merges"]
+    vocab = dict(model["vocab"])
+    vocab[left + right] = vocab.pop("".join(last))
+    return {"vocab": vocab, "merges": [*merges, [left, right]]}
+
+
 def variants(folders: dict[str, Json]) -> list[Json]:
     """Return changes to the families' files, each of which tries one more component."""
     cases: list[Json] = []
@@ -199,6 +207,12 @@ def variants(folders: dict[str, Json]) -> list[Json]:
     case("prefix space", "smollm2", {"add_prefix_space": True})
     case("llama class on bytes", "llama3", {"tokenizer_class": "LlamaTokenizerFast"})
     case("class from model type", "gemma3", {"tokenizer_class": None})
+    marked = with_last_merge(folders["qwen3"]["tokenizer.json"]["model"], "x", "Ì")  # the first byte of a combining mark
+    case("qwen2 class cuts at marks", "qwen3", {}, model=marked)
+    case("qwen3.5 class", "qwen3", {"tokenizer_class": "Qwen3_5Tokenizer"}, model=marked)
+    # Qwen3.5 is published with Qwen2's class, which its model type overrides.
+    case("qwen3.5 model type", "qwen3", {}, model=marked)
+    cases[-1]["patch"]["config.json"] = {"model_type": "qwen3_5"}
     case("new special tokens", "llama3", {"pad_token": "<s>", "additional_special_tokens": ["</s>"]})
     for scheme, split in [("always", True), ("first", True), ("first", False), ("never", False)]:
         step = metaspace(scheme, split)

@@ -89,6 +89,13 @@ func TestDigestFollowsEachFamilysOptions(t *testing.T) {
 		// The checkpoint has a head of its own, which wins.
 		{"qwen3moe", `"tie_word_embeddings": true`, true},
 		{"qwen3moe", `"norm_topk_prob": false`, false},
+		{"qwen35moe", `"mamba_ssm_dtype": "float32", "output_gate_type": "swish"`, true},
+		{"qwen35moe", `"rope_parameters": {"partial_rotary_factor": 0.5}`, false},
+		{"qwen35moe", `"rope_parameters": {"rope_type": "yarn", "factor": 1}`, true},
+		{"qwen35moe", `"rope_parameters": {"rope_type": "yarn", "factor": 1, "attention_factor": 2}`, false},
+		{"qwen4", `"output_gate_type": "silu"`, false},
+		{"qwen4", `"indexer_budget": 64`, false},
+		{"qwen4", `"indexer_budget": 16, "indexer_compress_ratio": 2`, false},
 	} {
 		same := digestOf(t, with(t, c.model, c.options)) == digestOf(t, testmodel.Dir(c.model))
 		if same != c.same {

@@ -31,6 +31,8 @@ var quantizedFormats = map[string]string{
 	"gptq-int8":       "bf16 int8/32 int8/32 int8/32 int8/32 bf16",
 	"modelopt-fp8":    "bf16 e4m3 e4m3 e4m3 e4m3 bf16",
 	"modelopt-nvfp4":  "bf16 e2m1/16 e2m1/16 e2m1/16 e2m1/16 bf16 e2m1/16 e2m1/16 bf16",
+	"qwen35-fp8":      "bf16 e4m3/32 bf16 e4m3/32 bf16 e4m3/32 e4m3/32 bf16 e4m3/32 e4m3/32 e4m3/32 e4m3/32 bf16 e4m3/32 e4m3/32 bf16 e4m3/32 e4m3/32 bf16",
+	"qwen35-nvfp4":    "bf16 e4m3 bf16 e4m3 bf16 e2m1/16 e2m1/16 bf16 e2m1/16 e2m1/16 e4m3 e4m3 bf16 e2m1/16 e2m1/16 bf16 e2m1/16 e2m1/16 bf16",
 	"compressed-fp8":  "bf16 e4m3 e4m3 e4m3/128 e4m3/128 bf16",
 	"compressed-fp4":  "bf16 e2m1/32 e2m1/32 e2m1/16 e2m1/16 bf16",
 	"compressed-int4": "bf16 int4/32z bf16 int4/32z int4/32z int4/32",

@@ -33,9 +33,11 @@ type source struct {
 	defines      []string
 }
 
-func mainSource(arch int) source {
-	return source{"all.cu", fmt.Sprint("sm_", arch), []string{fmt.Sprint("-DARCH=", arch)}}
+func moduleSource(file string, arch int, defines ...string) source {
+	return source{file, fmt.Sprint("sm_", arch), append([]string{fmt.Sprint("-DARCH=", arch)}, defines...)}
 }
+
+func mainSource(arch int) source { return moduleSource("all.cu", arch) }
 
 func attentionSource(arch int, v variant) source {
 	return source{"attention.cu", fmt.Sprint("sm_", arch), v.tileDefines(arch)}

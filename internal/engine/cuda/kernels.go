@@ -20,6 +20,12 @@ type kernels struct {
 	scanLogits, sampleSpread nvidia.Kernel
 
 	byFormat map[engine.Format]*weightKernels
+
+	// These have modules of their own, which only the programs that use them load.
+	state   stateKernels
+	delta   map[deltaVariant]*deltaKernels
+	streams streamKernels
+	sparse  sparseKernels
 }
 
 // weightKernels are compiled for each format of weights.
@@ -77,8 +83,8 @@ func (f *finder) find(name string, threads, sharedBytes int) nvidia.Kernel {
 	return kernel
 }
 
-// loadKernels loads the modules that the runner's paths need.
-func (r *runner) loadKernels(compiler *nvidia.Compiler) error {
+// loadKernels loads the modules that the program and the runner's paths need.
+func (r *runner) loadKernels(compiler *nvidia.Compiler, p *engine.Program) error {
 	f := &finder{runner: r, compiler: compiler}
 	f.load(mainSource(r.card.Arch))
 	r.findRowKernels(f)
@@ -91,6 +97,9 @@ func (r *runner) loadKernels(compiler *nvidia.Compiler) error {
 	for _, g := range slices.Compact(slices.Clone(r.groups)) {
 		g.loadKernels(f, r.card.Arch)
 	}
+	r.loadStateKernels(f, p)
+	r.loadStreamKernels(f, p)
+	r.loadSparseKernels(f, p.KV)
 	return f.err
 }
 

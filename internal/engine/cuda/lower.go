@@ -24,6 +24,9 @@ type value struct {
 
 func (v value) rowBytes() int { return v.stride * v.element }
 
+// column returns the place of a column in the first row.
+func (v value) column(n int) address { return v.at + address(n*v.element) }
+
 // pass is the program's own operations, or its draft's, ready to queue.
 type pass struct {
 	attention []attention // by group
@@ -32,6 +35,8 @@ type pass struct {
 	launches [2][]launch
 	views    [2][]view
 	logits   value
+	// commits store the state of a step's accepted drafts, for each recurrent operation.
+	commits []func(*step)
 }
 
 // mostGenerating is the most rows of a step in which every row is sampled.
@@ -47,7 +52,7 @@ type lowering struct {
 	angles   map[*engine.Rope]address
 	// scratch has the phase's buffers that no operation's result stays in.
 	scratch map[scratchKey]*gpu.Buffer
-	// WriteKV reads its input in BF16 and adds that matmul's bias itself.
+	// Where nothing else reads its input, WriteKV takes that in BF16 and adds the matmul's bias itself.
 	isQKV   map[*engine.Value]bool
 	qkvBias address
 	// queryStrides are for values of queries, which have padded heads.
@@ -69,17 +74,14 @@ type scratchKey struct {
 func (r *runner) newLowering(ops []engine.Op, rows [2]int) *lowering {
 	l := &lowering{
 		runner: r, values: map[*engine.Value]value{}, angles: map[*engine.Rope]address{},
-		scratch: map[scratchKey]*gpu.Buffer{}, isQKV: map[*engine.Value]bool{}, queryStrides: map[*engine.Value]int{},
+		scratch: map[scratchKey]*gpu.Buffer{}, isQKV: narrowQKVs(ops), queryStrides: map[*engine.Value]int{},
 	}
 	heads := map[int]int{}
 	for _, op := range ops {
-		if op, ok := op.(engine.WriteKV); ok {
-			l.isQKV[op.QKV] = true
-			if op.Q != nil {
-				g := r.groups[op.Slot.Group]
-				heads[op.Slot.Group] = op.Q.Width / g.headDim
-				l.queryStrides[op.Q] = op.Q.Width / g.headDim * g.variant.dim
-			}
+		if op, ok := op.(engine.WriteKV); ok && op.Q != nil {
+			g := r.groups[op.Slot.Group]
+			heads[op.Slot.Group] = op.Q.Width / g.headDim
+			l.queryStrides[op.Q] = op.Q.Width / g.headDim * g.variant.dim
 		}
 	}
 	l.pass = &pass{rows: rows}
@@ -91,7 +93,8 @@ func (r *runner) newLowering(ops []engine.Op, rows [2]int) *lowering {
 
 func (r *runner) lowerProgram(p *engine.Program) (*pass, error) {
 	l := r.newLowering(p.Ops, [2]int{allRows: r.limits.Tokens, sampledRows: r.mostPicks()})
-	if r.paths.Has(PrefixAttention) {
+	// Sparse attention reads no whole prefix.
+	if r.paths.Has(PrefixAttention) && p.KV.Index.Dim == 0 {
 		l.attention[0].usePrefixes(prefixSizesFor(r.card, r.limits), r.limits.Tokens)
 	}
 	if err := l.lower(p.Ops); err != nil {
@@ -103,38 +106,65 @@ func (r *runner) lowerProgram(p *engine.Program) (*pass, error) {
 
 func (l *lowering) lower(ops []engine.Op) error {
 	for i, op := range ops {
-		switch op := op.(type) {
-		case engine.Embed:
-			l.embed(op)
-		case engine.Norm:
-			l.norm(op)
-		case engine.Cast:
-			l.cast(op)
-		case engine.Slice:
-			l.slice(op)
-		case engine.Gate:
-			l.gate(op)
-		case engine.Scale:
-			if err := l.scale(op); err != nil {
-				return err
-			}
-		case engine.Linear:
-			l.linear(op, ops[i+1:])
-		case engine.Gated:
-			l.gated(op)
-		case engine.Experts:
-			if err := l.experts(op); err != nil {
-				return err
-			}
-		case engine.WriteKV:
-			l.writeKV(op)
-		case engine.Attend:
-			l.attend(op)
-		case engine.Select:
-			l.selectRows(op)
-		default:
-			return fmt.Errorf("cannot run the operation %T", op)
+		if err := l.lowerOp(op, ops[i+1:]); err != nil {
+			return err
 		}
+	}
+	return nil
+}
+
+// lowerOp also takes the operations that follow. Each case here needs one in accesses.
+func (l *lowering) lowerOp(op engine.Op, rest []engine.Op) error {
+	switch op := op.(type) {
+	case engine.Embed:
+		l.embed(op)
+	case engine.HostEmbed:
+		return l.hostEmbed(op)
+	case engine.Norm:
+		l.norm(op)
+	case engine.Cast:
+		l.cast(op)
+	case engine.Slice:
+		l.slice(op)
+	case engine.Gate:
+		l.gate(op)
+	case engine.Scale:
+		return l.scale(op)
+	case engine.Linear:
+		l.linear(op, rest)
+	case engine.Gated:
+		l.gated(op)
+	case engine.Experts:
+		return l.experts(op)
+	case engine.WriteKV:
+		l.writeKV(op)
+	case engine.Attend:
+		if op.Runs != nil {
+			return l.attendToRuns(op)
+		}
+		l.attend(op)
+	case engine.WriteIndex:
+		return l.writeIndex(op)
+	case engine.ChooseRuns:
+		return l.chooseRuns(op)
+	case engine.Conv:
+		return l.conv(op)
+	case engine.DeltaRule:
+		return l.deltaRule(op)
+	case engine.MixStreams:
+		l.mixStreams(op)
+	case engine.Spread:
+		l.spread(op)
+	case engine.Match:
+		l.match(op)
+	case engine.Add:
+		l.spread(engine.Spread{Out: op.Out, In: op.In})
+	case engine.Activate:
+		l.activate(op)
+	case engine.Select:
+		l.selectRows(op)
+	default:
+		return fmt.Errorf("cannot run the operation %T", op)
 	}
 	return nil
 }

@@ -33,7 +33,7 @@ func (l *lowering) writeKVArgs(op engine.WriteKV) C.struct_write_kv_args {
 	g := l.groups[op.Slot.Group]
 	keyScale, valueScale := l.pageScales(op.PageScales)
 	args := C.struct_write_kv_args{
-		qkv: qkv.at, qkv_stride: C.int(qkv.stride), angles: l.rope(op.Rope), eps: C.float(op.Eps),
+		qkv: qkv.at, wide: flag(qkv.element == 4), qkv_stride: C.int(qkv.stride), angles: l.rope(op.Rope), eps: C.float(op.Eps),
 		kv_heads: C.int(g.kvHeads), head_dim: C.int(g.headDim),
 		fp8: flag(l.layout.FP8), key_factor: C.float(1 / keyScale), value_factor: C.float(1 / valueScale),
 		values_from_keys: flag(op.ValuesFromKeys), norm_values: flag(op.NormValues), saturated: l.saturated,
@@ -50,7 +50,9 @@ func (l *lowering) writeKVArgs(op engine.WriteKV) C.struct_write_kv_args {
 
 func (l *lowering) writeKV(op engine.WriteKV) {
 	r, args := l.runner, l.writeKVArgs(op)
-	args.bias = l.qkvBias
+	if l.isQKV[op.QKV] {
+		args.bias = l.qkvBias
+	}
 	args.q_norm = l.memory.floats(op.QNorm, 1)
 	args.k_norm = l.memory.floats(op.KNorm, 1)
 	blocks := ceilDiv(int(args.heads+2*args.kv_heads), C.ROW_THREADS/warp)
@@ -61,9 +63,20 @@ func (l *lowering) writeKV(op engine.WriteKV) {
 	})
 }
 
+// attendArgs lacks what depends on the step.
+func (l *lowering) attendArgs(op engine.Attend) C.struct_attend_args {
+	out := l.value(op.Out)
+	g := l.groups[op.Slot.Group]
+	keyScale, valueScale := l.pageScales(op.PageScales)
+	return C.struct_attend_args{
+		out: out.at, q: l.value(op.Q).at, out_stride: C.int(out.stride), window: C.int(op.Window),
+		heads: C.int(l.attention[op.Slot.Group].heads), kv_heads: C.int(g.kvHeads), head_dim: C.int(g.headDim),
+		scale: C.float(op.Scale * keyScale * math.Log2E), value_scale: C.float(valueScale), sinks: l.memory.floats(inBase2(op.Sinks), 1),
+	}
+}
+
 func (l *lowering) attend(op engine.Attend) {
 	r := l.runner
-	out := l.value(op.Out)
 	g := l.groups[op.Slot.Group]
 	views := &l.views[l.phase]
 	v := view{group: op.Slot.Group, window: op.Window, whole: op.Whole, shares: op.Slot.Group == 0 && op.Window == 0}
@@ -71,13 +84,9 @@ func (l *lowering) attend(op engine.Attend) {
 		*views = append(*views, v)
 	}
 	index := slices.Index(*views, v)
-	keyScale, valueScale := l.pageScales(op.PageScales)
+	keyScale, _ := l.pageScales(op.PageScales)
 	scale := op.Scale * keyScale
-	args := C.struct_attend_args{
-		out: out.at, q: l.value(op.Q).at, out_stride: C.int(out.stride), window: C.int(op.Window),
-		heads: C.int(l.attention[op.Slot.Group].heads), kv_heads: C.int(g.kvHeads), head_dim: C.int(g.headDim),
-		scale: C.float(scale * math.Log2E), value_scale: C.float(valueScale), sinks: l.memory.floats(inBase2(op.Sinks), 1),
-	}
+	args := l.attendArgs(op)
 	l.emit(func(s *step, p *phase) {
 		w := p.work[index]
 		args.pages = r.pages(s, op.Slot)

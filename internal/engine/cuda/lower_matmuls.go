@@ -4,8 +4,6 @@ package cuda
 import "C"
 
 import (
-	"slices"
-
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/engine/cuda/nvidia"
 )
@@ -181,7 +179,14 @@ func (l *lowering) fusableWrite(op engine.Linear, rest []engine.Op) (engine.Writ
 	if !ok || write.QNorm != nil || write.KNorm != nil || write.NormValues || write.ValuesFromKeys || write.QueriesOnly {
 		return write, false
 	}
-	return write, l.groups[write.Slot.Group].headDim%C.STRIP == 0 && write.QKV == op.Out && !isRead(op.Out, rest[1:])
+	g := l.groups[write.Slot.Group]
+	width := 2 * g.kvHeads * g.headDim
+	if write.Q != nil {
+		width += write.Q.Width
+	}
+	// The matmul would take any further columns for more heads.
+	onlyHeads := write.QKV == op.Out && op.Out.Width == width && l.isQKV[op.Out]
+	return write, onlyHeads && g.headDim%C.STRIP == 0 && !isRead(op.Out, rest[1:])
 }
 
 // fusableNorm returns the norm that follows a matmul, if only the matmul right after
@@ -191,7 +196,7 @@ func (l *lowering) fusableNorm(op engine.Linear, rest []engine.Op) (engine.Norm,
 		return engine.Norm{}, false
 	}
 	norm, ok := rest[0].(engine.Norm)
-	if !ok || norm.In != op.Out || !norm.Out.Operand || norm.Out == op.In || isRead(norm.Out, rest[2:]) {
+	if !ok || norm.Streams > 1 || norm.In != op.Out || !norm.Out.Operand || norm.Out == op.In || isRead(norm.Out, rest[2:]) {
 		return norm, false
 	}
 	switch next := rest[1].(type) {
@@ -211,54 +216,4 @@ func (l *lowering) splitNorm(op engine.Norm) C.struct_split_norm {
 		out: out.at, weight: l.memory.floats(op.Weight, 1), squares: l.temporary(op.Out, C.FEW_ROWS*blocks*4),
 		blocks: C.int(blocks), width: C.int(op.In.Width), eps: C.float(op.Eps),
 	}
-}
-
-// isRead reports whether some operations may read what a value holds before them.
-func isRead(v *engine.Value, ops []engine.Op) bool {
-	for _, op := range ops {
-		var in, out *engine.Value
-		adds := false
-		switch op := op.(type) {
-		case engine.Norm:
-			in = op.In
-			out = op.Out
-			adds = op.Add
-		case engine.Cast:
-			in, out = op.In, op.Out
-		case engine.Linear:
-			in = op.In
-			out = op.Out
-			adds = op.Add
-		case engine.Gated:
-			in, out = op.In, op.Out
-		case engine.Slice:
-			in, out = op.In, op.Out
-		case engine.Gate:
-			if op.Up == v {
-				return true
-			}
-			in, out = op.Gates, op.Out
-		case engine.Scale:
-			in = op.Value
-		case engine.Experts:
-			if op.RouterIn == v {
-				return true
-			}
-			in = op.In
-			out = op.Out
-			adds = !op.Replace
-		case engine.WriteKV:
-			in, out = op.QKV, op.Q
-		case engine.Attend:
-			in, out = op.Q, op.Out
-		case engine.Select:
-			return slices.Contains(op.Values, v)
-		default:
-			return true
-		}
-		if in == v || out == v {
-			return in == v || adds
-		}
-	}
-	return false
 }

@@ -69,6 +69,10 @@ func (l *lowering) embed(op engine.Embed) {
 }
 
 func (l *lowering) norm(op engine.Norm) {
+	if op.Streams > 1 {
+		l.normStreams(op)
+		return
+	}
 	in := l.value(op.In)
 	norm := C.struct_row_op{
 		kind: C.ROW_NORM_TO_FLOAT, out: l.value(op.Out).at, in: in.at, weight: l.memory.floats(op.Weight, 1),
@@ -91,16 +95,21 @@ func (l *lowering) slice(op engine.Slice) {
 	out := l.value(op.Out)
 	in := l.value(op.In)
 	l.emitRowOp(C.struct_row_op{
-		kind: C.ROW_SLICE, out: out.at, in: in.at + address(op.First*in.element),
+		kind: C.ROW_SLICE, out: out.at, in: in.column(op.First),
 		width: C.int(op.Out.Width), stride: C.int(out.stride), in_stride: C.int(in.stride),
 	})
 }
 
 func (l *lowering) gate(op engine.Gate) {
 	out := l.value(op.Out)
-	gate := C.struct_row_op{kind: C.ROW_SILU_GATE, out: out.at, in: l.value(op.Gates).at, weight: l.value(op.Up).at, stride: C.int(out.stride)}
-	if op.Act == engine.GELUTanh {
-		gate.kind = C.ROW_GELU_GATE
+	gates := l.value(op.Gates)
+	gate := C.struct_row_op{
+		kind: [...]C.int{engine.SiLU: C.ROW_SILU_GATE, engine.GELUTanh: C.ROW_GELU_GATE, engine.Sigmoid: C.ROW_SIGMOID_GATE}[op.Act],
+		out:  out.at, in: gates.column(op.First), single: flag(op.Single),
+		width: C.int(op.Out.Width), stride: C.int(out.stride), in_stride: C.int(gates.stride),
+	}
+	if op.Up != op.Out {
+		gate.weight = l.value(op.Up).at
 	}
 	l.emitRowOp(gate)
 }

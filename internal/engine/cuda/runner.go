@@ -55,6 +55,9 @@ type runner struct {
 	matmuls         []*matmulSite
 	input           input
 	blocks          []int32
+	hostRows        []*hostRows
+	// accepted has a run for each sequence's drafts that were right. Only a program with state has it.
+	accepted address
 	// saturated is the card's counter, which only FP8 pages have. saturatedSoFar is what the host last saw of it.
 	saturated      address
 	saturatedSoFar uint64
@@ -106,7 +109,7 @@ func (r *runner) build(p *engine.Program) (err error) {
 		r.prefixer = r.newPrefixer(&r.target.attention[0])
 	}
 	partialBytes := r.partialBytes(r.target, r.mostPicks())
-	r.input.size = r.inputBytes(r.target)
+	r.input.size = r.inputBytes(r.target) + r.stateInputBytes()
 	if p.Draft != nil && r.limits.Drafts >= p.Draft.Block {
 		r.drafter, err = r.lowerDraft(p.Draft)
 		if err != nil {
@@ -138,7 +141,7 @@ func (r *runner) open(d *gpu.Device, p *engine.Program) error {
 		return err
 	}
 	r.context = context
-	if err := r.loadKernels(d.Host.Compiler); err != nil {
+	if err := r.loadKernels(d.Host.Compiler, p); err != nil {
 		return err
 	}
 	r.closers = append(r.closers, r.memory.free)
@@ -166,6 +169,9 @@ func (r *runner) open(d *gpu.Device, p *engine.Program) error {
 		r.picks[i] = unsafe.Slice((*C.struct_pick)(unsafe.Pointer(&pinned[i*pickBytes])), r.mostPicks())
 	}
 	r.draftTokens = unsafe.Slice((*C.struct_draft_token)(unsafe.Pointer(&pinned[depth*pickBytes])), r.limits.Drafts)
+	if err := r.pinHostRows(); err != nil {
+		return err
+	}
 	if r.multiplier, err = d.Host.BLAS.NewMultiplier(r.queue, raw(r.workspace)); err != nil {
 		return err
 	}
@@ -248,6 +254,7 @@ func (r *runner) run() {
 	capture := r.launch(r.last)
 	if count > 0 {
 		r.pick(picks)
+		r.commitDrafts(r.last)
 	} else {
 		r.reportSaturated(first)
 	}
@@ -257,8 +264,10 @@ func (r *runner) run() {
 
 // copy moves whole words with a kernel. The card's copy engines take one copy at
 // a time, so there a step's few bytes would wait behind whole pages.
-func (r *runner) copy(to, from address, bytes int) {
-	r.queue.Launch(r.kernels.copy, [3]int{ceilDiv(bytes/8, C.ROW_THREADS)}, &C.struct_copy_args{to: to, from: from, words: C.int(bytes / 8)})
+func (r *runner) copy(to, from address, bytes int) { r.copyWith(r.kernels.copy, to, from, bytes) }
+
+func (r *runner) copyWith(kernel nvidia.Kernel, to, from address, bytes int) {
+	r.queue.Launch(kernel, [3]int{ceilDiv(bytes/8, C.ROW_THREADS)}, &C.struct_copy_args{to: to, from: from, words: C.int(bytes / 8)})
 }
 
 // pinnedAt returns the address of pinned memory, which is the same on the card.

@@ -27,6 +27,9 @@ type phase struct {
 type step struct {
 	phases                         [2]phase
 	kv, sampledFrom, draws, blocks address
+	state                          stateRuns
+	// longest is the most tokens that a sequence has after the step. It is zero in one that is generating.
+	longest int
 	// generating says that no sequence has prompt left. The step is then padded to a
 	// bucket of rows, and laid out so that others are likely to equal it.
 	generating bool
@@ -139,7 +142,17 @@ func (l *listing) pad(sampled, block int) {
 // prepare completes a step and queues the copy of its input. It returns the sequences that sample.
 func (r *runner) prepare(s *step, batch []engine.Seq) []engine.Seq {
 	sampled := r.layOut(s, batch)
+	var clearings []clearing
+	if !s.drafting {
+		clearings = r.putClearings(s, batch)
+		for _, host := range r.hostRows {
+			host.fill(batch, s.phases[allRows].count)
+		}
+	}
 	r.copy(r.input.at, pinnedAt(r.input.host), r.input.used)
+	for _, c := range clearings {
+		r.launchClearing(c)
+	}
 	return sampled
 }
 
@@ -153,10 +166,17 @@ func (r *runner) layOut(s *step, batch []engine.Seq) []engine.Seq {
 		l.pad(min(bucket(len(batch)), pass.mostGenerating()), r.draft.Block)
 	} else if s.generating {
 		l.pad(min(bucket(len(l.from)), pass.mostGenerating()), 1)
+	} else {
+		for _, seq := range batch {
+			s.longest = max(s.longest, seq.Pos+len(seq.Tokens))
+		}
 	}
 	in := &r.input
 	in.used = 0
 	r.putPhases(s, &l)
+	if r.layout.HasState() && !s.drafting {
+		s.state = r.putStateRuns(batch, len(l.rows[allRows]), s.generating)
+	}
 
 	var draws []C.struct_draw
 	if s.drafting {

@@ -65,16 +65,17 @@ struct embed_args {
 	float scale;
 };
 
-enum { ROW_EMBED, ROW_NORM_TO_BF16, ROW_NORM_TO_FLOAT, ROW_NORM_ADD, ROW_CAST, ROW_ANGLES, ROW_SCALE, ROW_SLICE, ROW_SILU_GATE, ROW_GELU_GATE };
+enum { ROW_EMBED, ROW_NORM_TO_BF16, ROW_NORM_TO_FLOAT, ROW_NORM_ADD, ROW_CAST, ROW_ANGLES, ROW_SCALE, ROW_SLICE, ROW_SILU_GATE, ROW_GELU_GATE, ROW_SIGMOID_GATE };
 
 // An operation that one block does for one row. An embedding's input is its table.
 // That of ROW_ANGLES is `width` frequencies, and its output is [row][frequency][cosine, sine].
 struct row_op {
 	PTR(void) out;
 	PTR(const void) in;
-	PTR(const float) weight; // of a norm, or the value that a gate multiplies
+	PTR(const float) weight; // of a norm, or the value that a gate multiplies, which is `out` if this is null
 	int kind, width, stride;
-	int in_stride; // of ROW_SLICE
+	int in_stride; // of a slice or a gate
+	int single;    // whether one gate serves the whole row
 	float scale, eps;
 	float cap; // of ROW_SCALE, or zero
 };
@@ -124,7 +125,7 @@ struct gather_args {
 struct write_kv_args {
 	struct pages pages;
 	PTR(bf16) q; // heads are padded
-	PTR(const bf16) qkv;
+	PTR(const void) qkv; // in BF16, or with `wide` in float32
 	PTR(const float) bias;
 	PTR(const float) q_norm;
 	PTR(const float) k_norm;
@@ -132,7 +133,7 @@ struct write_kv_args {
 	PTR(const struct row) rows;
 	PTR(unsigned long long) saturated; // counts the numbers that are too large for FP8
 	int qkv_stride, heads, kv_heads, head_dim;
-	int fp8, values_from_keys, norm_values;
+	int wide, fp8, values_from_keys, norm_values;
 	float eps;
 	float key_factor, value_factor; // what the pages hold them times
 };

@@ -4,6 +4,7 @@
 #include "items.cuh"
 #include "softmax.cuh"
 #include "tiles.cuh"
+#include "products.cuh"
 
 #include "attend.cu"
 #include "merge.cu"

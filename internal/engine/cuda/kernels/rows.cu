@@ -51,14 +51,23 @@ DEVICE void slice(const row_op& op) {
 	__syncthreads();
 }
 
+DEVICE float4 unpack_quad(uint2 x) { return make_float4(low_of(x.x), high_of(x.x), low_of(x.y), high_of(x.y)); }
+
+// The gates may start at any column, so this has the barriers of a slice.
 DEVICE void gate_row(const row_op& op) {
-	const bool gelu = op.kind == ROW_GELU_GATE;
+	const float* gates = (const float*)op.in + (long long)blockIdx.x * op.in_stride;
+	const auto factor = [&](int column) {
+		const float x = column < op.width ? gates[op.single ? 0 : column] : 0;
+		return op.kind == ROW_SIGMOID_GATE ? times_sigmoid(1, x) : activate(x, op.kind == ROW_GELU_GATE);
+	};
 	const long long first = (long long)blockIdx.x * (op.stride / 4);
+	uint2* out = (uint2*)op.out + first;
+	__syncthreads();
 	for (int i = threadIdx.x; i < op.stride / 4; i += ROW_THREADS) {
-		const float4 x = ((const float4*)op.in)[first + i], up = ((const float4*)op.weight)[first + i];
-		const float4 y = make_float4(activate(x.x, gelu) * up.x, activate(x.y, gelu) * up.y, activate(x.z, gelu) * up.z, activate(x.w, gelu) * up.w);
-		((uint2*)op.out)[first + i] = pack_quad(y);
+		const float4 up = op.weight ? ((const float4*)op.weight)[first + i] : unpack_quad(out[i]);
+		out[i] = pack_quad(make_float4(factor(4 * i) * up.x, factor(4 * i + 1) * up.y, factor(4 * i + 2) * up.z, factor(4 * i + 3) * up.w));
 	}
+	__syncthreads();
 }
 
 DEVICE void angles(const row_op& op, int pos) {
@@ -79,7 +88,7 @@ DEVICE void scale(const row_op& op) {
 	}
 }
 
-// Apart from a slice, a thread has the same elements of every value, so the operations need no barrier between them.
+// Apart from slices and gates, a thread has the same elements of every value, so the operations need no barrier between them.
 KERNEL(row_ops, row_args, ROW_THREADS) {
 	for (int i = 0; i < a.count; i++) {
 		const row_op& op = a.ops[i];
@@ -101,6 +110,7 @@ KERNEL(row_ops, row_args, ROW_THREADS) {
 			break;
 		case ROW_SILU_GATE:
 		case ROW_GELU_GATE:
+		case ROW_SIGMOID_GATE:
 			gate_row(op);
 			break;
 		default:

@@ -8,11 +8,12 @@ KERNEL(write_kv, write_kv_args, ROW_THREADS) {
 	const bool is_query = head < a.heads, is_value = head >= a.heads + a.kv_heads;
 
 	const int first = (is_value && a.values_from_keys ? head - a.kv_heads : head) * a.head_dim;
-	const bf16* in = a.qkv + (long long)blockIdx.x * a.qkv_stride + first;
+	const long long at = (long long)blockIdx.x * a.qkv_stride + first;
+	const auto in = [&](int i) { return a.wide ? ((const float*)a.qkv)[at + i] : low_of(((const bf16*)a.qkv)[at + i]); };
 	float x[PAIRS] = {}, y[PAIRS] = {}, squares = 0;
 	UNROLL for (int p = 0; p < PAIRS; p++) {
 		const int i = p * WARP + lane;
-		if (i < half) x[p] = low_of(in[i]), y[p] = low_of(in[half + i]);
+		if (i < half) x[p] = in(i), y[p] = in(half + i);
 	}
 	UNROLL for (int p = 0; p < PAIRS; p++) {
 		const int i = p * WARP + lane;

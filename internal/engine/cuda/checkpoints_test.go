@@ -34,6 +34,12 @@ func TestLogitsOfGptOssAndGemma4MatchTransformers(t *testing.T) {
 	}
 }
 
+func TestLogitsOfRecurrentModelsMatchTransformers(t *testing.T) {
+	for _, name := range []string{"qwen35", "qwen35moe"} {
+		expectTransformersLogits(t, name)
+	}
+}
+
 // Each format takes a module, so unless asked for all, the emulator runs those that other tests have compiled.
 func TestLogitsOfPackedCheckpointsMatchTransformers(t *testing.T) {
 	names := []string{"mxfp4", "modelopt-nvfp4"}

@@ -15,7 +15,7 @@ import (
 
 func TestKernelsCompileWithoutSpills(t *testing.T) {
 	compiler := must(nvidia.OpenCompiler([]string{filepath.Join(testgpu.Toolkit(t), "lib")}, 13000))
-	spills := regexp.MustCompile(`properties for (attend_\w+|matmul|experts_\w+)\n.* (\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads`)
+	spills := regexp.MustCompile(`properties for (attend_\w+|matmul|experts_\w+|delta_rule|score_runs)\n.* (\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads`)
 	check := func(s source, kernels int) {
 		t.Run(fmt.Sprint(s), func(t *testing.T) {
 			t.Parallel()
@@ -37,7 +37,15 @@ func TestKernelsCompileWithoutSpills(t *testing.T) {
 		for _, f := range awkwardFormats {
 			check(packedSource(arch, f), 3)
 		}
+		check(deltaSource(arch, deltaVariant{keyDim: 128, valueDim: 128}), 1)
 	}
+	// These have no instruction that differs between cards, so each shape is compiled for one. The heads are Qwen4's.
+	sparse := engine.KVShape{HeadDim: 256, Groups: []engine.Group{{}}, Index: engine.IndexShape{Dim: 256}}
+	check(sparseSource(90, sparse), 2)
+	sparse.FP8 = true
+	check(sparseSource(120, sparse), 2)
+	check(stateSource(90), 0)
+	check(streamsSource(80), 0)
 	for _, kv := range []engine.KVShape{{HeadDim: 64}, {HeadDim: 128}, {HeadDim: 128, FP8: true}, {HeadDim: 256}, {HeadDim: 256, FP8: true}, {HeadDim: 512}, {HeadDim: 512, FP8: true}} {
 		plain := variantOf(kv, 256)
 		for arch, sharedBytes := range sharedBytesByArch {

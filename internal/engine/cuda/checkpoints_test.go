@@ -43,7 +43,7 @@ func TestLogitsOfRecurrentModelsMatchTransformers(t *testing.T) {
 // Each format takes a module, so unless asked for all, the emulator runs those that other tests have compiled.
 func TestLogitsOfPackedCheckpointsMatchTransformers(t *testing.T) {
 	names := []string{"mxfp4", "modelopt-nvfp4"}
-	if testgpu.Real() || os.Getenv("TERRACE_TEST_EVERY_FORMAT") != "" {
+	if everyFormat() {
 		names = nil
 		for _, entry := range must(os.ReadDir(testmodel.Dir("quantized"))) {
 			if entry.IsDir() {

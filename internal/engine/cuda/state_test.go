@@ -17,11 +17,11 @@ const statePageSize = 16
 // bits in whatever steps it is computed. Its history has a gap, and its last part no owner.
 func stateOnly() *engine.Program {
 	shape := engine.DeltaShape{KeyHeads: 1, KeyDim: 24, ValueHeads: 2, ValueDim: 20}
-	const channels, values, vocab = 2*24 + 2*20, 2 * 20, 100
-	b := trial.NewBuilder(engine.KVShape{Heads: 1, HeadDim: 32, Groups: []engine.Group{
-		{Layers: 1}, {Layers: 4, Window: engine.StateWindow, PartBytes: shape.StateBytes()},
-	}}, 16, vocab)
-	in := &engine.Value{Width: channels + values + 4}
+	const channels, values = 2*24 + 2*20, 2 * 20
+	kv := trial.WithState(smallFP8.KV(), shape.StateBytes())
+	kv.Groups[engine.StateGroup].Layers = 4
+	b := trial.NewBuilder(kv, 16, 100)
+	in := b.Lookup(channels + values + 4)
 	conv := engine.Conv{Out: &engine.Value{Width: channels}, In: in, Dilation: 2, SiLU: true}
 	for range 3 {
 		conv.Taps = append(conv.Taps, b.Vector(channels, 0))
@@ -30,7 +30,7 @@ func stateOnly() *engine.Program {
 		DeltaShape: shape, Out: &engine.Value{Width: values, Operand: true}, QKV: conv.Out, Z: in, BA: in, FirstZ: channels, FirstB: channels + values,
 		Rates: []float32{0.01, 0.1}, Bias: b.Vector(2, 0), Norm: b.Vector(20, 1), Eps: 1e-6, Part: 1,
 	}
-	b.Emit(engine.Embed{Out: in, Table: b.Matrix(vocab, in.Width), Scale: 12}, conv, rule)
+	b.Emit(conv, rule)
 	return b.Finish(rule.Out)
 }
 

@@ -8,7 +8,7 @@ trap 'rm -rf "$work"' EXIT
 
 go build -ldflags='-s -w' -o "$work/terrace" ./cmd/terrace
 go test -c -ldflags='-s -w' -o "$work/" ./internal/engine/cuda ./test/e2e
-cp -r testdata scripts/gpu/{nanbeige4.2-3b,nanbeige4.2-3b-dspark,qwen3-30b-a3b,qwen3-30b-a3b-fp8,gpt-oss-20b,sglang-h200.json,torch_ops.py} "$work"
+cp -r testdata scripts/gpu/{nanbeige4.2-3b,nanbeige4.2-3b-dspark,qwen3-30b-a3b,qwen3-30b-a3b-fp8,qwen3.5-35b-a3b,gpt-oss-20b,sglang-h200.json,torch_ops.py} "$work"
 mkdir -p "$out"
 tar -C "$work" -czf "$out/files.tar.gz" .
 cp scripts/gpu/run "$out"

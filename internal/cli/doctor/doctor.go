@@ -20,6 +20,7 @@ import (
 type Config struct {
 	Devices node.Devices
 	// Quick checks attention for only one shape of heads, and only one format of quantised weights.
+	// It leaves out the operations of the Qwen3.5 line and Qwen4.
 	Quick   bool
 	DataDir string
 	JSON    bool
@@ -76,7 +77,7 @@ func (c Config) checks() ([]check.Check, error) {
 	if c.Devices.Device != "cpu" {
 		cards, err := c.Devices.Find()
 		if err == nil {
-			return append(checks, gpuChecks(cards, shapes, formats)...), nil
+			return append(checks, c.gpuChecks(cards, shapes, formats)...), nil
 		}
 		checks = append(checks, check.Check{Name: "GPU", Run: func() (string, error) {
 			if c.Devices.NeedGPU() {
@@ -92,7 +93,7 @@ func (c Config) checks() ([]check.Check, error) {
 	return checks, err
 }
 
-func gpuChecks(cards []*gpu.Device, shapes []check.Shape, formats []trial.NamedFormat) []check.Check {
+func (c Config) gpuChecks(cards []*gpu.Device, shapes []check.Shape, formats []trial.NamedFormat) []check.Check {
 	// Every fast path is tried again, here or at a node's next start.
 	if err := cuda.ForgetVerdicts(); err != nil {
 		slog.Warn("cannot forget which GPU fast paths were chosen", "error", err)
@@ -105,6 +106,9 @@ func gpuChecks(cards []*gpu.Device, shapes []check.Shape, formats []trial.NamedF
 			checks = append(checks, fastPaths(backend, shape))
 		}
 		checks = append(checks, check.Kernels(backend, shapes...)...)
+		if !c.Quick {
+			checks = append(checks, check.Hybrid(backend, shapes[0])...)
+		}
 		for _, f := range formats {
 			checks = append(checks, packedPaths(backend, shapes[0], f), check.Quantized(backend, shapes[0], f.Format))
 		}

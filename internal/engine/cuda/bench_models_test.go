@@ -84,3 +84,37 @@ func BenchmarkHeads(b *testing.B) {
 		}
 	}
 }
+
+// BenchmarkHybrid has the delta rule of Qwen3.5-35B-A3B, and Qwen4's sparse attention with its choice of runs.
+func BenchmarkHybrid(b *testing.B) {
+	backend := fastest(b)
+	shape := engine.DeltaShape{KeyHeads: shrunk(16, 16), KeyDim: 128, ValueHeads: shrunk(32, 16), ValueDim: 128}
+	kv := engine.KVShape{Heads: shrunk(2, 2), HeadDim: 256, Groups: []engine.Group{{Layers: opCopies}}}
+	// Every snapshot of the long chunk is taken, and the eight rows are a token and its drafts.
+	for _, rows := range []int{8192, 8, 1} {
+		b.Run(fmt.Sprint("qwen3.5-35b_delta_rule_", rows), func(b *testing.B) {
+			timeOp(b, backend, trial.WithState(kv, shape.StateBytes()), 64, shrunk(rows, 4096), 1, func(p *trial.Builder, copies int) {
+				var ops []engine.Op
+				for range opCopies {
+					ops = append(ops, p.DeltaRule(shape))
+				}
+				p.Emit(ops[:copies]...)
+			})
+		})
+	}
+	kv.Index = engine.IndexShape{Dim: 256, Ratio: 4}
+	for _, c := range [][2]int{{8192, 0}, {8192, 122880}, {1, 131071}} {
+		b.Run(fmt.Sprintf("qwen4_sparse_attention_%d_at_%d", c[0], c[1]), func(b *testing.B) {
+			timeOp(b, backend, kv, 64, shrunk(c[0], 4096), shrunk(c[1], 16384), func(p *trial.Builder, copies int) {
+				for layer := range opCopies {
+					choice := p.ChooseRuns(shrunk(16, 16), shrunk(512, 512), layer)
+					attend := p.AttentionAt(shrunk(16, 16), layer)
+					attend.Runs = choice.Out
+					if layer < copies {
+						p.Emit(choice, attend)
+					}
+				}
+			})
+		})
+	}
+}

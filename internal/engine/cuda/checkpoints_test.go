@@ -3,10 +3,10 @@ package cuda
 import (
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/terrace-kv/terrace/internal/engine/trial"
-	"github.com/terrace-kv/terrace/internal/testutil/testgpu"
 	"github.com/terrace-kv/terrace/internal/testutil/testmodel"
 )
 
@@ -14,15 +14,19 @@ func expectTransformersLogits(t *testing.T, name string) {
 	t.Run(name, func(t *testing.T) {
 		b := fastest(t)
 		m, ref := testmodel.Open(t, name)
-		// The emulator stops at a few times the fixtures' windows.
-		for !testgpu.Real() && slices.Max(ref.Positions) > 128 {
+		// Unless asked for all, the emulator stops at a few times the fixtures' windows.
+		for !everyFormat() && slices.Max(ref.Positions) > 128 {
 			ref.Positions = ref.Positions[:len(ref.Positions)-1]
 			ref.Logits = ref.Logits[:len(ref.Positions)]
 		}
 		got := must(trial.Logits(b, m.Program, trial.Setup{PageSize: 64, Chunk: 100}, ref.Tokens, ref.Positions))
 		worst := ref.Worst(got)
 		t.Logf("at most %.3f from transformers", worst)
-		if !(worst <= fixtureTolerance) {
+		allowed := fixtureTolerance
+		if strings.HasPrefix(name, "qwen4") { // its logits have half the usual spread
+			allowed /= 2
+		}
+		if !(worst <= allowed) {
 			t.Error("that is over the tolerance")
 		}
 	})
@@ -34,8 +38,13 @@ func TestLogitsOfGptOssAndGemma4MatchTransformers(t *testing.T) {
 	}
 }
 
-func TestLogitsOfRecurrentModelsMatchTransformers(t *testing.T) {
-	for _, name := range []string{"qwen35", "qwen35moe"} {
+// Each shape takes modules of its own, so unless asked for all, the emulator runs one of each line.
+func TestLogitsOfHybridModelsMatchTransformers(t *testing.T) {
+	names := []string{"qwen35", "qwen4moe"}
+	if everyFormat() {
+		names = append(names, "qwen35moe", "qwen4")
+	}
+	for _, name := range names {
 		expectTransformersLogits(t, name)
 	}
 }

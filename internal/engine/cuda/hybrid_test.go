@@ -11,6 +11,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/engine/check"
 	"github.com/terrace-kv/terrace/internal/engine/cpu"
+	"github.com/terrace-kv/terrace/internal/engine/model"
 	"github.com/terrace-kv/terrace/internal/engine/trial"
 	"github.com/terrace-kv/terrace/internal/testutil/testgpu"
 )
@@ -156,5 +157,24 @@ func TestHybridShapesThatDoNotFitAreRefused(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), setting) {
 			t.Errorf("got %v, want a refusal that names %s", err, setting)
 		}
+	}
+}
+
+// The bundle's shape has to load on the smallest card that the bundle is for.
+func TestHybridShapeOfTheBundleFitsAnH100(t *testing.T) {
+	b := asH100(t)
+	if testgpu.Real() {
+		t.Skip("reads the repository")
+	}
+	m := must(model.OpenWithDraft("../../../scripts/gpu/qwen3.5-35b-a3b", "", 0, true))
+	defer m.Close()
+	limits := engine.Limits{PageSize: 256, Tokens: 8192, Seqs: 128, Context: 262144, Drafts: 512}
+	if err := b.newRunner(m.Program, limits, make([]Paths, 2)).build(m.Program); err != nil {
+		t.Fatal(err)
+	}
+	gib := float64(b.Footprint(m.Program, limits)) / (1 << 30)
+	t.Logf("it takes %.1f GiB", gib)
+	if gib > 72 {
+		t.Error("that leaves no room for pages")
 	}
 }

@@ -1,23 +1,35 @@
 package e2e_test
 
 import (
+	"bufio"
 	"encoding/json"
+	"fmt"
 	"math"
 	"math/rand/v2"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/ulikunitz/xz"
 
 	"github.com/terrace-kv/terrace/internal/testutil/testmodel"
 )
 
-// conversations grow a few blocks a turn, and now and then go back.
-func conversations() (requests [][]int) {
+// tracedPrompt is a prompt as a trace has it: a number for each whole page, and then some tokens.
+type tracedPrompt struct {
+	blocks []int
+	tail   int
+}
+
+// conversations grow a few blocks a turn, and now and then go back. Their tails are the given ones, in turn.
+func conversations(tails ...int) (prompts []tracedPrompt) {
 	random := rand.New(rand.NewPCG(1, 1))
 	next := 10
 	open := make([][]int, 8)
-	for range 150 {
+	for n := range 150 {
 		c := &open[random.IntN(1+random.IntN(len(open)))]
 		switch {
 		case len(*c) == 0 || len(*c) > 50:
@@ -29,34 +41,107 @@ func conversations() (requests [][]int) {
 			*c = append(*c, next)
 			next = next + 1
 		}
-		requests = append(requests, *c)
+		prompts = append(prompts, tracedPrompt{*c, tails[n%len(tails)]})
 	}
-	return requests
+	return prompts
 }
 
 func TestReplayPredictsARealStack(t *testing.T) {
 	t.Parallel()
-	const pageSize, budget = 32, "--ram-cache=2MiB"
-	model := testmodel.Dir("gemma3")
-	path := filepath.Join(t.TempDir(), "trace.jsonl")
-	// The device tier holds one longest prompt, so nearly every hit is the store's.
-	p := serve(t, model, t.TempDir(), budget, "--disk-cache=0", "--prefill=0", "--page-size=32", "--device-cache=560KiB", "--chunked-prefill-size=32")
-	var trace strings.Builder
-	var cached, total float64
-	for _, blocks := range conversations() {
-		var prompt []int
-		for _, block := range blocks {
-			prompt = append(prompt, 10+block/300, 10+block%300)
-			prompt = append(prompt, tokens(pageSize-2, 1)...)
+	// Each device tier holds one longest prompt, so nearly every hit is the store's.
+	t.Run("sliding window", func(t *testing.T) {
+		t.Parallel()
+		stack := replayedStack{model: "gemma3", pageSize: 32, ramCache: "2MiB", deviceCache: "560KiB"}
+		stack.compare(t, conversations(1))
+	})
+	// A prompt's tail decides whether it gets a snapshot one page before its end.
+	t.Run("recurrent state", func(t *testing.T) {
+		t.Parallel()
+		stack := replayedStack{model: "qwen35", pageSize: 48, ramCache: "2560KiB", deviceCache: "1MiB"}
+		stack.compare(t, conversations(1, 40, 47))
+	})
+}
+
+func TestReplayPredictsARealStackOnATrace(t *testing.T) {
+	path := os.Getenv("TERRACE_TEST_TRACE")
+	if path == "" {
+		t.Skip("set TERRACE_TEST_TRACE to an .xz trace with blocks of 256 tokens")
+	}
+	stack := replayedStack{model: "qwen35", pageSize: 64, ramCache: "10MiB", deviceCache: "2560KiB"}
+	stack.compare(t, scaledDown(t, path, stack.pageSize))
+}
+
+// scaledDown returns a trace's first prompts that fit a small checkpoint, with a page for every 2,048 tokens.
+func scaledDown(t *testing.T, path string, pageSize int) (prompts []tracedPrompt) {
+	const wanted, blockTokens, blocksInPage, contextTokens = 1000, 256, 8, 8192
+	file, err := os.Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = file.Close() }()
+	text, err := xz.NewReader(bufio.NewReader(file))
+	if err != nil {
+		t.Fatal(err)
+	}
+	numbers := map[int64]int{}
+	for lines := json.NewDecoder(text); len(prompts) < wanted && lines.More(); {
+		var request struct {
+			Tokens int     `json:"input_length"`
+			Blocks []int64 `json:"hash_ids"`
 		}
-		prompt = append(prompt, 5)
+		if err := lines.Decode(&request); err != nil {
+			t.Fatal(err)
+		}
+		scaled := request.Tokens * pageSize / (blockTokens * blocksInPage)
+		if scaled >= contextTokens-1 {
+			continue
+		}
+		prompt := tracedPrompt{blocks: []int{}, tail: max(scaled%pageSize, 1)}
+		for page := range scaled / pageSize {
+			last := request.Blocks[(page+1)*blocksInPage-1]
+			if numbers[last] == 0 {
+				numbers[last] = len(numbers) + 1
+			}
+			prompt.blocks = append(prompt.blocks, numbers[last])
+		}
+		prompts = append(prompts, prompt)
+	}
+	return prompts
+}
+
+// replayedStack is the settings that a server and its replay share.
+type replayedStack struct {
+	model                 string
+	pageSize              int
+	ramCache, deviceCache string
+}
+
+// compare sends the prompts to a server, and requires a replay to predict its hits of whole pages within a point.
+func (s replayedStack) compare(t *testing.T, prompts []tracedPrompt) {
+	model := testmodel.Dir(s.model)
+	shared := []string{fmt.Sprint("--page-size=", s.pageSize), "--ram-cache=" + s.ramCache, "--disk-cache=0"}
+	own := []string{"--prefill=0", "--device-cache=" + s.deviceCache, fmt.Sprint("--chunked-prefill-size=", s.pageSize)}
+	p := serve(t, model, t.TempDir(), slices.Concat(shared, own)...)
+	var trace strings.Builder
+	var cached, total int
+	begun := time.Now()
+	for _, traced := range prompts {
+		var prompt []int
+		for _, block := range traced.blocks {
+			prompt = append(prompt, 10+block/300, 10+block%300)
+			prompt = append(prompt, tokens(s.pageSize-2, 1)...)
+		}
+		prompt = append(prompt, slices.Repeat([]int{5}, traced.tail)...)
+		line := map[string]any{"timestamp": time.Since(begun).Milliseconds(), "input_length": len(prompt), "hash_ids": traced.blocks}
+		_ = json.NewEncoder(&trace).Encode(line)
 		got := p.complete(prompt, `"max_tokens": 1`).Terrace
 		p.awaitWritten("decode-0")
-		cached, total = cached+float64(len(prompt)-got.Computed), total+float64(len(prompt))
-		_ = json.NewEncoder(&trace).Encode(map[string]any{"input_length": len(prompt), "hash_ids": blocks})
+		cached += (len(prompt) - got.Computed) / s.pageSize * s.pageSize
+		total += len(prompt)
 	}
+	path := filepath.Join(t.TempDir(), "trace.jsonl")
 	write(t, path, trace.String())
-	out, code := run(t, "replay", path, "--model", model, "--page-size=32", budget, "--json")
+	out, code := run(t, append([]string{"replay", path, "--model", model, "--json"}, shared...)...)
 	var predicted struct {
 		HitRate float64 `json:"hit_rate"`
 		Ceiling float64
@@ -64,8 +149,9 @@ func TestReplayPredictsARealStack(t *testing.T) {
 	if code != 0 || json.Unmarshal([]byte(out), &predicted) != nil {
 		t.Fatal(out)
 	}
-	t.Logf("the stack hit %.4f; predicted %+v", cached/total, predicted)
-	if math.Abs(cached/total-predicted.HitRate) > 0.01 || predicted.HitRate > predicted.Ceiling-0.05 {
+	hitRate := float64(cached) / float64(total)
+	t.Logf("the stack hit %.4f of %d prompts; predicted %+v", hitRate, len(prompts), predicted)
+	if math.Abs(hitRate-predicted.HitRate) > 0.01 || predicted.HitRate > predicted.Ceiling-0.05 {
 		t.Error("the prediction is off, or the cache was never short of room")
 	}
 }

@@ -71,7 +71,7 @@ type filterFlags struct {
 }
 
 type groupFlag struct {
-	Group manage.Selector `env:"-" placeholder:"NAME" help:"Only full pages, or only window pages."`
+	Group manage.Selector `env:"-" placeholder:"NAME" help:"Only full pages, or only window pages and state snapshots."`
 }
 
 func (f filterFlags) config(group groupFlag) manage.Filter {

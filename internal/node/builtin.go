@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/terrace-kv/terrace/internal/cluster/machine"
+	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/node/batch"
 	"github.com/terrace-kv/terrace/internal/prompt/tokenizer"
 	"github.com/terrace-kv/terrace/kvstore"
@@ -66,6 +67,11 @@ func (b Builtin) Serve(ctx context.Context, n *Node) error {
 	loaded.Store(true)
 	slog.Info("node is ready", "kernels", config.Namespace.Kernels, "context", config.Context,
 		"device_cache", machine.Size(config.Blocks*config.Layout.BlockBytes()))
+	if layout := &config.Layout; layout.HasState() {
+		slog.Info("each running request holds its recurrent state and a snapshot of it",
+			"snapshot", machine.Size(layout.PageBytes(engine.StateGroup)),
+			"most_running", min(config.Limits.Running, config.Blocks/batch.Blocks(layout, 1, 1)))
+	}
 	if err := n.Server.Run(ctx, n.Member.Listener, loop.Failed()); err != nil {
 		return err // closing anything would wait for the device
 	}

@@ -164,6 +164,9 @@ func (p *Plan) Fit(deviceCache int64) error {
 	case p.contextGiven:
 		return fmt.Errorf("--device-cache %s holds %d tokens, and --context-length %d needs %s",
 			machine.Size(deviceCache), fits, p.Context, machine.Size(p.CacheBytes(p.Context)))
+	case fits == 0 && p.Layout.HasState():
+		return fmt.Errorf("--device-cache %s is too small: one page of this model, its recurrent state and a snapshot of that need %s",
+			machine.Size(deviceCache), machine.Size(p.CacheBytes(1)))
 	case fits == 0:
 		return fmt.Errorf("--device-cache %s is too small: one page of this model needs %s",
 			machine.Size(deviceCache), machine.Size(p.CacheBytes(1)))

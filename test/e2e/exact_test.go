@@ -22,14 +22,15 @@ const (
 	sameReply     = `"logit_bias": {"20": 100}`
 )
 
-// turn is a prompt, with how many of its tokens the ones before it leave cached.
+// turn is a prompt, with how many of its tokens the ones before it leave cached. Recurrent
+// state is cached only at a page's end or a reply's, which leaves such a model withState.
 type turn struct {
-	prompt []int
-	cached int
+	prompt            []int
+	cached, withState int
 }
 
 // turns is for replies of 24 tokens and pages of 64. The last token of a reply is never computed.
-func turns() []turn {
+func turns(model string) []turn {
 	after := func(prompt []int, more int) []int {
 		return slices.Concat(prompt, slices.Repeat([]int{repeatedToken}, 24), tokens(more, 5))
 	}
@@ -37,20 +38,26 @@ func turns() []turn {
 	whole := tokens(128, 3)
 	first := tokens(180, 1)
 	second := after(first, 10)
-	return []turn{
-		{short, 0}, {short, 29},
-		{whole, 0}, {whole, 127},
-		{first, 0}, {first, 179}, // whose reply has filled its last page
-		{second, 180 + 23},
-		{slices.Concat(second[:210], tokens(9, 7)), 210},
-		{after(second, 120), 214 + 23}, // which is long enough for a prefill node
+	all := []turn{
+		{short, 0, 0}, {short, 29, 0},
+		{whole, 0, 0}, {whole, 127, 64},
+		{first, 0, 0}, {first, 179, 128}, // whose reply has filled its last page
+		{second, 180 + 23, 180 + 23},
+		{slices.Concat(second[:210], tokens(9, 7)), 210, 192},
+		{after(second, 120), 214 + 23, 214 + 23}, // which is long enough for a prefill node
 	}
+	if isRecurrent(model) {
+		for i := range all {
+			all[i].cached = all[i].withState
+		}
+	}
+	return all
 }
 
 // exactHits wants each turn to compute only what is new, and to get the answer of a cold run.
-func exactHits(t *testing.T, p *process) {
+func exactHits(t *testing.T, p *process, model string) {
 	t.Helper()
-	for i, c := range turns() {
+	for i, c := range turns(model) {
 		want := p.complete(c.prompt, sameReply, fmt.Sprintf(`"cache_salt": "cold %d"`, i))
 		got := p.complete(c.prompt, sameReply)
 		if want.Terrace.Computed != len(c.prompt) || got.Terrace.Cached.Device != c.cached || got.Terrace.Computed != len(c.prompt)-c.cached {
@@ -64,6 +71,7 @@ func TestARepeatAndANextTurnComputeOnlyWhatIsNew(t *testing.T) {
 	t.Parallel()
 	cases := map[string][]string{
 		"gemma3 in FP8 with NGRAM": append([]string{"--kv-cache-dtype=fp8_e4m3"}, ngram...),
+		"qwen35 with NGRAM":        ngram,
 		"qwen3 with DSPARK":        dspark,
 	}
 	for _, name := range testmodel.Names {
@@ -73,9 +81,9 @@ func TestARepeatAndANextTurnComputeOnlyWhatIsNew(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			model := testmodel.Dir(strings.Fields(name)[0])
 			p := serve(t, model, t.TempDir(), slices.Concat(flags, []string{"--page-size=64", "--remote-prefill-min=100", "--disk-cache=0"})...)
-			exactHits(t, p)
+			exactHits(t, p, model)
 			want := 0
-			for _, c := range turns() {
+			for _, c := range turns(model) {
 				want += 2*(len(c.prompt)+23) - c.cached
 			}
 			const computed = "terrace_node_computed_tokens_total"

@@ -11,7 +11,7 @@ import (
 
 // Streams that share a step also share the matmuls of their experts, and draft tokens add rows to those.
 func TestOtherStreamsAndDraftsChangeNoAnswer(t *testing.T) {
-	for _, name := range []string{"smollm3", "granitemoe", "qwen3moe"} {
+	for _, name := range []string{"smollm3", "granitemoe", "qwen3moe", "qwen35moe"} {
 		t.Run(name, func(t *testing.T) {
 			// The bias leaves few tokens, so that replies repeat themselves and give NGRAM something to draft.
 			ask := func(p *process, i int) completion {

@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"bytes"
+	"fmt"
 	"sync"
 	"syscall"
 	"testing"
@@ -27,8 +28,13 @@ func TestServeRestartsEveryChildAndLeavesNoOrphan(t *testing.T) {
 
 func TestAReplyOutlivesItsDecodeNode(t *testing.T) {
 	t.Parallel()
-	p := serve(t, testmodel.Dir("gemma3"), t.TempDir(), "--page-size=32")
-	const long = `"max_tokens": 6000, "temperature": 1, "seed": 3, "presence_penalty": 1, "logprobs": 1`
+	failOver(t, "gemma3", 6000)
+}
+
+// failOver kills the decode node during a reply of so many tokens, and wants that reply unchanged.
+func failOver(t *testing.T, name string, length int) {
+	p := serve(t, testmodel.Dir(name), t.TempDir(), "--page-size=32")
+	long := fmt.Sprintf(`"max_tokens": %d, "temperature": 1, "seed": 3, "presence_penalty": 1, "logprobs": 1`, length)
 	var got completion
 	var reply sync.WaitGroup
 	reply.Go(func() { got = p.complete(tokens(600, 1), long) })

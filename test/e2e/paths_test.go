@@ -40,7 +40,11 @@ func everyPath(t *testing.T, model string, prompt any, pageSize int, flags ...st
 	if got := p.metric("decode-0", "terrace_node_computed_tokens_total"); got != 24 {
 		t.Errorf("the decode node computed %v tokens for a reply of 24", got)
 	}
-	p.complete(prompt).expect(t, want, `device=%d ram=0 disk=0 computed=1 prefill="" none`, n-1)
+	repeat := n - 1
+	if isRecurrent(model) {
+		repeat = hit
+	}
+	p.complete(prompt).expect(t, want, `device=%d ram=0 disk=0 computed=%d prefill="" none`, repeat, n-repeat)
 	p.awaitWritten("prefill-0", "decode-0")
 	p.restartChild("decode-0")
 	p.complete(prompt).expect(t, want, `device=0 ram=%d disk=0 computed=%d prefill="" none`, hit, n-hit)
@@ -76,7 +80,7 @@ func TestRealEveryPathGivesTheSameAnswer(t *testing.T) {
 }
 
 func TestBatchAndChunkSizesChangeNothing(t *testing.T) {
-	for _, name := range []string{"llama", "gemma3"} {
+	for _, name := range []string{"llama", "gemma3", "qwen35"} {
 		t.Run(name, func(t *testing.T) {
 			ask := func(p *process, i int) completion {
 				// Prompts share prefixes, and every other one samples.

@@ -8,11 +8,13 @@ import (
 )
 
 // Gemma 4's groups have layers of unequal size, so its pages leave the device without their blocks' spare room.
+// Qwen3.5's windows are snapshots of its recurrent state.
 func TestWindowsLastThroughAForkAndARestart(t *testing.T) {
 	t.Parallel()
 	for name, more := range map[string][]string{
 		"gemma4":       {"--transport=shm"},
 		"gemma4shared": {"--transport=shm", "--quantization=int8"},
+		"qwen35":       {"--transport=tcp"},
 		"gptoss":       {"--transport=tcp", "--quantization=int4"},
 	} {
 		t.Run(name, func(t *testing.T) {

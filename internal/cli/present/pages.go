@@ -153,7 +153,9 @@ func (p *Printer) Prefix(x inspect.Prefix) {
 // Pinned prints what a pin keeps.
 func (p *Printer) Pinned(x inspect.Pinned) {
 	what := count(x.Pages, "page")
-	if x.WindowPages > 0 {
+	if x.Snapshot {
+		what += " and a state snapshot"
+	} else if x.WindowPages > 0 {
 		what += " and " + count(x.WindowPages, "window page")
 	}
 	p.Line("Pinned %s (%s) of prefix %s until %s.", what, size(x.Bytes), short(x.Key), clock(x.Until))

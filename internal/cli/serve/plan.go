@@ -80,7 +80,11 @@ func (c Config) planBuiltin(ctx context.Context) (Plan, error) {
 			return Plan{}, err
 		}
 		if page := machine.Size(engine.PageBytes()); ram < page {
-			return Plan{}, fmt.Errorf("--ram-cache %s is too small: one page of this model needs %s", ram, page)
+			what := "page"
+			if engine.Layout.HasState() {
+				what = "page or state snapshot"
+			}
+			return Plan{}, fmt.Errorf("--ram-cache %s is too small: one %s of this model needs %s", ram, what, page)
 		}
 		ramCache = &ram // there is one store, so later cards keep the first choice
 		plan.ContextLength = min(plan.ContextLength, engine.Context)

@@ -10,11 +10,11 @@ import (
 // this many tokens, chunk at a time.
 func Blocks(l *engine.Layout, tokens, chunk int) int {
 	blocks := l.Pages(tokens) * l.PageBlocks(fullGroup)
+	if l.HasState() { // even for a short prompt, whose reply would otherwise be preempted at its first page's end
+		return blocks + owedStatePages*l.PageBlocks(windowGroup)
+	}
 	if len(l.Groups) > windowGroup {
 		pages := windowPages(l) + 1 + l.Pages(chunk-1)
-		if l.HasState() {
-			pages = owedStatePages
-		}
 		blocks += min(pages, l.Pages(tokens)) * l.PageBlocks(windowGroup)
 	}
 	return blocks

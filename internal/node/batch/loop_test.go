@@ -120,7 +120,11 @@ func TestEqualPromptsAreComputedOnce(t *testing.T) {
 
 func TestRepliesThatOutgrowThePoolTakeTurns(t *testing.T) {
 	eachShape(t, func(t *testing.T, window int) {
-		l := newLoop(t, newStore(t), window, 1, roomy)
+		sequences := 1
+		if window == recurrent { // or the three states alone would not fit
+			sequences = 2
+		}
+		l := newLoop(t, newStore(t), window, sequences, roomy)
 		l.engine.gate = make(chan struct{})
 		var streams sync.WaitGroup
 		for i := range int32(3) {

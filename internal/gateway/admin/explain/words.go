@@ -30,7 +30,7 @@ func (x Explanation) words() string {
 	case "evicted":
 		text = fmt.Sprintf("The page at token %s was cached, but has been evicted, to make room or by a command.", comma(x.MatchedTokens-inPage))
 	case "window_evicted":
-		text = fmt.Sprintf("Its full pages match up to token %s, but the sliding window there has been evicted, or was never kept.", matched)
+		text = fmt.Sprintf("Its full pages match up to token %s, but the sliding window or state snapshot there has been evicted, or was never kept.", matched)
 	case "store_unavailable":
 		text = "The decode node's store did not answer."
 	default:
@@ -43,7 +43,7 @@ func (x Explanation) words() string {
 		text += " " + fmt.Sprintf(differences[c.Difference], c.Request, c.Message)
 	}
 	if hit := x.Cached.Total(); hit < x.MatchedTokens {
-		text += fmt.Sprintf(" The %s matching tokens from token %s on are of no use, since no whole window ends among them.", comma(x.MatchedTokens-hit), comma(hit))
+		text += fmt.Sprintf(" The %s matching tokens from token %s on are of no use, since no whole window or state snapshot ends among them.", comma(x.MatchedTokens-hit), comma(hit))
 	}
 	return text
 }

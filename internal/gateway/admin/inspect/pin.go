@@ -30,12 +30,14 @@ type Pinned struct {
 	WindowPages int       `json:"window_pages"`
 	Bytes       uint64    `json:"bytes"`
 	Until       time.Time `json:"until"`
+	// Snapshot is set if the window is a snapshot of recurrent state.
+	Snapshot bool `json:"snapshot,omitempty"`
 	// Unstored counts the prefix's pages that no store has.
 	Unstored int `json:"missing_pages"`
 	Partial
 }
 
-// Pin pins a prefix's full pages, and its last whole window.
+// Pin pins a prefix's full pages, and its last whole window or state snapshot.
 func (pool Pool) Pin(ctx context.Context, q PinRequest) (Pinned, error) {
 	if !(q.Seconds >= 1 && q.Seconds <= maxPinSeconds) {
 		return Pinned{}, invalid("a pin lasts from a second to 30 days")
@@ -55,6 +57,7 @@ func (pool Pool) Pin(ctx context.Context, q PinRequest) (Pinned, error) {
 				ids[p] = append(ids[p], page.Id...)
 				pages = 1
 				size = page.Size
+				out.Snapshot = out.Snapshot || page.GetKind().GetModel().GetPool() == kvstore.StatePool
 			}
 		}
 		out.Bytes += size

@@ -1,5 +1,6 @@
 """vLLM's hooks. It makes one connector for the scheduler, and one for each worker."""
 
+import dataclasses
 from collections import Counter
 from typing import Any
 
@@ -11,7 +12,7 @@ from ..pages import Found
 from ..settings import Settings
 from ..store import Store
 from .chain import namespace_of
-from .layout import Unsupported, check, lanes_of
+from .layout import Unsupported, check, lanes_of, page_size_of, state_specs
 from .memory import layers_of
 from .messages import SKIP, Handshake, Saved, Step
 from .mover import Mover
@@ -28,7 +29,8 @@ class TerraceConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
         transfer = vllm_config.kv_transfer_config
         # By default vLLM fails a request whose page was evicted. It reads this after making the connector.
         transfer.kv_load_failure_policy = "recompute"
-        self._settings = Settings.read(transfer.kv_connector_extra_config)
+        settings = Settings.read(transfer.kv_connector_extra_config)
+        self._settings = dataclasses.replace(settings, page_size=page_size_of(vllm_config, kv_cache_config, settings.page_size))
         self._planner: Planner | None = None
         self._mover: Mover | None = None
         self._desk: Store | None = None
@@ -87,7 +89,9 @@ class TerraceConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
     def build_connector_meta(self, scheduler_output: Any) -> Step:
         if not self._planner:
             return Step()
-        return self._planner.step(scheduler_output.num_scheduled_tokens, scheduler_output.preempted_req_ids or set())
+        preempted = scheduler_output.preempted_req_ids or set()
+        offers = scheduler_output.kv_connector_block_state.boundary_state_offloads
+        return self._planner.step(scheduler_output.num_scheduled_tokens, preempted, offers)
 
     def update_connector_output(self, connector_output: Any) -> None:
         if self._planner and connector_output.kv_connector_worker_meta:
@@ -133,7 +137,9 @@ class TerraceConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
             for name in cache.kv_cache_groups[n].layer_names
         ]
         backends = sorted(backend.get_name() for backend in get_current_attn_backends(config))
-        self._handshake = Handshake(shard, repr((cache.kv_cache_layout, backends, tensors)))
+        # A state's tensor is only bytes, which say nothing of its parts.
+        states = [(spec.shapes, spec.dtypes) for spec in state_specs(cache)]
+        self._handshake = Handshake(shard, repr((cache.kv_cache_layout, backends, tensors, *states)))
 
     def get_handshake_metadata(self) -> Handshake | None:
         return self._handshake

@@ -6,13 +6,23 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from vllm.v1.kv_cache_interface import MambaSpec
 
 from ..pages import Span
-from .layout import Unsupported
+from .layout import Unsupported, specs_of
 from .messages import SKIP, Copy
 
 _STAGING_BYTES = 32 << 20
 _DIRECT_BYTES = 256 << 20
+
+
+def _block_bytes(name: str, spec: Any) -> int:
+    """Leaves out the padding that gives all groups' blocks one size."""
+    if isinstance(spec, MambaSpec):
+        return int(spec.state_content_size_bytes)
+    if not hasattr(spec, "unpadded_page_size_bytes") or getattr(spec, "non_causal", False):
+        raise Unsupported(f"layer {name} is not causal attention")
+    return int(spec.unpadded_page_size_bytes)
 
 
 def layers_of(cache_config: Any, caches: dict[str, Any]) -> dict[int, list[Any]]:
@@ -20,22 +30,17 @@ def layers_of(cache_config: Any, caches: dict[str, Any]) -> dict[int, list[Any]]
     layers: dict[int, list[Any]] = {}
     for n in cache_config.prefix_cacheable_group_ids:
         group, seen = cache_config.kv_cache_groups[n], set()
-        # From release 0.35 a group holds its layers' specs itself.
-        common = getattr(group, "kv_cache_spec", group)
         layers[n] = []
-        for name in group.layer_names:
+        for name, spec in specs_of(group).items():
             tensor = caches.get(name)
             if not isinstance(tensor, torch.Tensor) or tensor.dim() != 4:
                 raise Unsupported(f"layer {name} has no paged KV tensor")
             if tensor.data_ptr() in seen:  # it reads another layer's
                 continue
             seen.add(tensor.data_ptr())
-            spec = common.kv_cache_specs[name] if hasattr(common, "kv_cache_specs") else common
-            if not hasattr(spec, "unpadded_page_size_bytes") or getattr(spec, "non_causal", False):
-                raise Unsupported(f"layer {name} is not causal attention")
             raw = tensor.view(torch.uint8)
             # A kernel may split each of the scheduler's blocks into several.
-            raw = raw.unflatten(0, (-1, spec.unpadded_page_size_bytes // raw[0].numel()))
+            raw = raw.unflatten(0, (-1, _block_bytes(name, spec) // raw[0].numel()))
             layers[n].append(raw.permute(0, *sorted(range(1, raw.dim()), key=lambda axis: -raw.stride(axis))))
         if not layers[n]:
             raise Unsupported("a pipeline stage has no layer of one KV cache group")

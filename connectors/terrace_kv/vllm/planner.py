@@ -3,6 +3,7 @@
 import itertools
 import uuid
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,9 +13,10 @@ from ..pages import Found, Model, Tier
 from ..settings import Settings
 from ..store import Store
 from .chain import Chain, page_key
-from .layout import Lane
+from .layout import Lane, StateLane
 from .match import Match
 from .messages import SKIP, Copy, Save, Step
+from .states import Offer, exact_states
 
 _CHECKPOINT_TOKENS = 8192
 _LANDMARKS = 8
@@ -63,6 +65,8 @@ class Planner:
         """There is a shard for each worker, and the cache is vLLM's KVCacheManager."""
         self._settings, self._namespace, self._lanes, self._cache = settings, namespace, lanes, cache
         self._size, self._workers, self._shards = settings.page_size, len(shards), len(set(shards))
+        self._state_lane = next((lane for lane in lanes if isinstance(lane, StateLane)), None)
+        self._interval = max(_CHECKPOINT_TOKENS // self._size, 1)
         self._model = Model(name, namespace.fingerprint, self._size, lanes[-1].window_pages)
         self._store, self._lookups = Store(settings), ThreadPoolExecutor(4, "terrace-lookup")
         self._states: dict[str, _State] = {}
@@ -108,7 +112,12 @@ class Planner:
         if not state.lookup.done():
             return None
         state.match = state.lookup.result()
-        return max(state.match.usable(device_tokens // self._size) * self._size - device_tokens, 0)
+        usable = state.match.usable(device_tokens // self._size)
+        matched = state.match.matched(device_tokens // self._size)
+        if self._state_lane and matched > usable:
+            # vLLM ends a chunk there, which leaves a state at the fork for the next request.
+            request.shared_prefix_boundary = max(request.shared_prefix_boundary, matched * self._size)
+        return max(usable * self._size - device_tokens, 0)
 
     def load(self, request: Any, tokens: int) -> None:
         """Follows an offer, once blocks are allocated for so many of its tokens."""
@@ -137,7 +146,7 @@ class Planner:
         }
         return Copy(n, depth, links[depth], links[depth - 1] if depth else b"", blocks)
 
-    def step(self, scheduled: dict[str, int], preempted: set[str]) -> Step:
+    def step(self, scheduled: dict[str, int], preempted: set[str], offers: dict[str, list[Offer]]) -> Step:
         for request_id in preempted & self._states.keys():
             self._states[request_id].running = False
             self._drop_tail(self._states[request_id])
@@ -145,7 +154,8 @@ class Planner:
             state = self._states[request_id]
             if not state.running:
                 self._start(state)
-            self._advance(state, state.request.num_computed_tokens + tokens)
+            start = state.request.num_computed_tokens
+            self._advance(state, range(start, start + tokens), offers.get(request_id, ()))
         step, self._step = self._step, Step()
         return step
 
@@ -184,20 +194,20 @@ class Planner:
             page_tokens=size,
         )
 
-    def _advance(self, state: _State, computed: int) -> None:
-        """Plans the pages that are whole after this step. Drafts do not count until they are accepted."""
-        request = state.request
+    def _advance(self, state: _State, step: range, offers: Iterable[Offer] = ()) -> None:
+        """Plans the pages that are whole after a step over these positions. Drafts do not count until they are accepted."""
+        request, computed = state.request, step.stop
         end = state.chain.extend(min(computed, request.num_tokens))
         if end > state.planned:
-            tables = self._cache.get_blocks(request.request_id).blocks
+            # A state exists only where a chunk ends, so the first end at or after a periodic checkpoint stands for it.
+            if self._state_lane and end // self._interval > max(state.planned, state.cached) // self._interval:
+                state.checkpoints.add(end)
             copies, reply = [], []
-            for depth, n in itertools.product(range(state.planned, end), range(len(self._lanes))):
-                if depth < state.cached and state.match.tier(n, depth) in (Tier.RAM, Tier.DISK):
-                    continue
-                if self._wanted(state, n, depth):
-                    copies.append(self._copy(state, tables, n, depth))
-                elif depth >= request.num_prompt_tokens // self._size:
-                    reply.append(self._copy(state, tables, n, depth))
+            for copy in self._unsaved(state, end, step, offers):
+                if self._wanted(state, copy.lane, copy.depth):
+                    copies.append(copy)
+                else:
+                    reply.append(copy)
             self._save(state, self._hold(copies))
             tail = state.tail + self._hold(reply)
             state.tail = [c for c in tail if c.depth in self._lanes[c.lane].needed(end)]
@@ -206,8 +216,23 @@ class Planner:
         if computed >= request.num_prompt_tokens:
             self._end_prompt(state)
 
+    def _unsaved(self, state: _State, end: int, step: range, offers: Iterable[Offer]) -> Iterator[Copy]:
+        """Yields the pages before `end` that are new to the plan and to the store, and are wanted or in the reply."""
+        tables = self._cache.get_blocks(state.request.request_id).blocks
+        prompt_tokens = state.request.num_prompt_tokens
+        states = exact_states(self._state_lane, tables, step, prompt_tokens, offers) if self._state_lane else {}
+        for depth, n in itertools.product(range(state.planned, end), range(len(self._lanes))):
+            if depth < state.cached and state.match.tier(n, depth) in (Tier.RAM, Tier.DISK):
+                continue
+            if not self._wanted(state, n, depth) and depth < prompt_tokens // self._size:
+                continue
+            if self._lanes[n] is not self._state_lane:
+                yield self._copy(state, tables, n, depth)
+            elif depth in states:
+                yield self._copy(state, tables, n, depth)._replace(blocks=states[depth])
+
     def _wanted(self, state: _State, n: int, depth: int) -> bool:
-        every = max(_CHECKPOINT_TOKENS // self._size, 1)
+        every = self._interval
         return not n or any(depth in self._lanes[n].needed(end) for end in (*state.checkpoints, (depth // every + 1) * every))
 
     def _blocks(self, copies: list[Copy]) -> list[Any]:
@@ -256,6 +281,7 @@ class Planner:
     def finish(self, request: Any) -> None:
         state = self._states.pop(request.request_id)
         if state.running:
-            self._advance(state, request.num_computed_tokens - request.num_in_flight_tokens)
+            computed = request.num_computed_tokens - request.num_in_flight_tokens
+            self._advance(state, range(computed, computed))
         self._end_prompt(state)
         self._save(state, state.tail)

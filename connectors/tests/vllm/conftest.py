@@ -138,3 +138,20 @@ def engine(_kernels):
     yield start
     if running:
         running.pop().close()
+
+
+@pytest.fixture(params=["in step", "ahead", "drafts"])
+def scheduling(request, monkeypatch):
+    """On an accelerator vLLM schedules a step ahead by default. Its CPU platform turns that off."""
+    from vllm.platforms.cpu import CpuPlatform
+
+    update = CpuPlatform.check_and_update_config
+
+    def keep_ahead(config):
+        update(config)
+        config.scheduler_config.async_scheduling = True
+
+    if request.param == "ahead":
+        monkeypatch.setattr(CpuPlatform, "check_and_update_config", staticmethod(keep_ahead))
+    drafts = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 2, "prompt_lookup_min": 1}
+    return {"speculative_config": drafts} if request.param == "drafts" else {}

@@ -75,23 +75,6 @@ def test_windows_are_stored_only_at_checkpoints(engine, store, tokens, told):
     assert second.cached == 320 and second.same(e.ask(fork, salt="cold"))
 
 
-@pytest.fixture(params=["in step", "ahead", "drafts"])
-def scheduling(request, monkeypatch):
-    """On an accelerator vLLM schedules a step ahead by default. Its CPU platform turns that off."""
-    from vllm.platforms.cpu import CpuPlatform
-
-    update = CpuPlatform.check_and_update_config
-
-    def keep_ahead(config):
-        update(config)
-        config.scheduler_config.async_scheduling = True
-
-    if request.param == "ahead":
-        monkeypatch.setattr(CpuPlatform, "check_and_update_config", staticmethod(keep_ahead))
-    drafts = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 2, "prompt_lookup_min": 1}
-    return {"speculative_config": drafts} if request.param == "drafts" else {}
-
-
 @BOTH
 def test_the_next_turn_hits_the_reply(engine, store, tokens, scheduling, kind):
     e, prompt = engine(store, **kind, **scheduling), tokens(200)

@@ -72,7 +72,7 @@ def test_an_adapter_goes_by_its_weights(tmp_path):
     assert len(seen) == 3 * 4
 
 
-@pytest.mark.parametrize("kind", ["MambaManager", "ChunkedLocalAttentionManager", "CircularBufferManager"])
+@pytest.mark.parametrize("kind", ["ChunkedLocalAttentionManager", "CircularBufferManager"])
 def test_other_kinds_of_cache_are_refused(kind):
     from vllm.v1.core import single_type_kv_cache_manager as managers
 

@@ -20,6 +20,7 @@ def identity(config: Any, settings: Settings) -> dict[str, object]:
     """Returns the key fields that all pools of a rank share."""
     draft = argument("spec.speculative_draft_model_path")
     scales = argument("model.quantization_param_path")
+    state_dtype = argument("exec.mamba.mamba_ssm_dtype") or variable("SGLANG_MAMBA_SSM_DTYPE")
     return {
         "engine": ("sglang", VERSION),
         "tenant": settings.tenant,
@@ -31,7 +32,7 @@ def identity(config: Any, settings: Settings) -> dict[str, object]:
         "overrides": argument("model.json_model_override_args"),
         "quantization": argument("model.quantization"),
         # A pool's own dtype is uint8 for every kind of fp8.
-        "dtype": (argument("model.dtype"), argument("model.kv_cache_dtype"), argument("exec.mamba.mamba_ssm_dtype")),
+        "dtype": (argument("model.dtype"), argument("model.kv_cache_dtype"), state_dtype),
         "scales": scales and Path(scales).read_text(),
         "format": (argument("exec.kernel.dsv4_attn_backend"), *map(variable, _FORMAT_VARIABLES)),
         # Bounded replay leaves parts of a window unwritten.

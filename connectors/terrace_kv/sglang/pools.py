@@ -39,6 +39,12 @@ class Pool:
         )
 
     def _ask(self, page: int) -> list[Span]:
+        if getattr(self._host, "slot_state_buffers", None):
+            # Qwen4 has more states in each slot, for which SGLang gives no pointers. Each buffer has a row for a slot.
+            rows = [buffer[page] for buffer in self._host.get_hybrid_pool_buffer()]
+            if not all(row.is_contiguous() for row in rows) or sum(row.nbytes for row in rows) != self._host.size_per_token:
+                raise ValueError("its buffers do not hold a whole state in each row")
+            return [(row.data_ptr(), row.nbytes) for row in rows if row.nbytes]
         meta = self._host.get_page_buffer_meta(torch.arange(page * self.page_tokens, (page + 1) * self.page_tokens))
         return [(int(address), int(length)) for address, length in zip(*meta, strict=True) if length] if meta else []
 

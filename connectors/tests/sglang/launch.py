@@ -20,6 +20,7 @@ CHECKPOINT = Path(__file__).parents[3] / "testdata/models/qwen3"
 NAME = "tiny"
 PAGE = 64
 CONTEXT_TOKENS = 2048
+MODEL_FILES = {"qwen3", "qwen3_vl", "mellum", "qwen3_5_text"}
 BACKEND = {
     "backend_name": "terrace",
     "module_path": "terrace_kv.sglang",
@@ -45,7 +46,8 @@ def environment():
         "OMP_NUM_THREADS": "1",
         # Most of a start is spent compiling and importing Python.
         "PYTHONDONTWRITEBYTECODE": "",
-        "SGLANG_DISABLED_MODEL_ARCHS": ",".join({file.stem for file in models.glob("*.py")} - {"qwen3", "qwen3_vl", "mellum"}),
+        "SGLANG_DISABLED_MODEL_ARCHS": ",".join({file.stem for file in models.glob("*.py")} - MODEL_FILES),
+        "SGLANG_MAMBA_CONV_DTYPE": "float32",
     }
 
 

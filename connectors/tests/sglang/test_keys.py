@@ -48,6 +48,14 @@ def test_c2_kinds_of_fp8_differ(serve):
     assert (serve(**e5m2).fetch(PROMPT), serve(**e4m3).fetch(PROMPT)) == (0, 8)
 
 
+def test_c2_a_state_dtype_from_the_environment_counts(serve, monkeypatch):
+    monkeypatch.setenv("SGLANG_MAMBA_SSM_DTYPE", "float16")
+    serve().prefill(PROMPT)
+    assert serve().fetch(PROMPT) == 8
+    monkeypatch.setenv("SGLANG_MAMBA_SSM_DTYPE", "bfloat16")
+    assert serve().fetch(PROMPT) == 0
+
+
 def test_c2_replicated_pages_miss_with_another_shard_count(serve):
     serve(mla, rank=(0, 2)).prefill(PROMPT)
     assert (serve(mla, rank=(0, 4)).fetch(PROMPT), serve(mla, rank=(1, 2)).fetch(PROMPT)) == (0, 8)

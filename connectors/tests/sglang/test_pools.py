@@ -78,9 +78,10 @@ def test_replicated_pages_are_stored_once(serve, inspect, pool, options, pages):
     assert len(inspect("ls")["pages"]) == pages
 
 
-def test_recurrent_state_is_sharded_beside_replicated_pages(serve, store, request):
+@pytest.mark.parametrize("extra", [(), (torch.zeros(4, 5, 3), torch.zeros(4, 2, dtype=torch.int64))], ids=["qwen3.5", "qwen4"])
+def test_recurrent_state_is_sharded_beside_replicated_pages(serve, store, request, extra):
     kv = serve(mla).controller.storage_host_pool
-    info = MambaStateBufferInfo(temporal=torch.zeros(2, 4, 8, 8), conv=(torch.zeros(2, 4, 8, 3),))
+    info = MambaStateBufferInfo(temporal=torch.zeros(2, 4, 8, 8), conv=(torch.zeros(2, 4, 8, 3),), extra_checkpoint_buffers=extra)
     hashes, ranks = ["a", "b", "c"], []
 
     def state(slot):

@@ -1,9 +1,9 @@
 """Hides PyPI's sgl_kernel, which loads only with CUDA. SGLang imports kernels from it that these servers never call."""
 
-import torch
+import sys
 
-# Qwen3-VL's processor imports Qwen3.5, which looks these up.
-CPU_OPERATORS = ["sigmoid_mul", "qk_gemma_rmsnorm", "qk_gemma_rmsnorm_with_gate", "qkvzba_split_reshape_cat_contiguous"]
+import qwen35_kernels
+import torch
 
 
 def __getattr__(name):
@@ -16,5 +16,9 @@ def __getattr__(name):
     return kernel
 
 
-for operator in CPU_OPERATORS:
-    setattr(torch.ops.sgl_kernel, f"fused_{operator}_cpu", __getattr__(operator))
+# Qwen3.5 imports some of its kernels, and looks the others up among PyTorch's operators.
+sys.modules["sgl_kernel.mamba"] = qwen35_kernels
+torch.ops.sgl_kernel.fused_qk_gemma_rmsnorm_cpu = __getattr__("fused_qk_gemma_rmsnorm_cpu")
+for operator, function in vars(qwen35_kernels).items():
+    if operator.startswith("fused_"):
+        setattr(torch.ops.sgl_kernel, operator, function)

@@ -1,6 +1,7 @@
 """Lets a real SGLang server use HiCache on the CPU. Python runs this file in each process that has its folder on PYTHONPATH.
 
-The HTTP server, scheduler, radix cache, cache controller, transfer engine and model are SGLang's own.
+The HTTP server, scheduler, radix cache, cache controller, transfer engine and model are SGLang's own. Qwen3.5's kernels are
+in qwen35_kernels.py.
 """
 
 import importlib.abc
@@ -46,6 +47,39 @@ def copy_with_torch(module):
     module.MHATokenToKVPoolHost.load_to_device_per_layer = load
 
 
+def copy_states_with_torch(module):
+    """Replaces the CUDA kernels that copy recurrent states between the device pool and the host pool."""
+
+    def backup(src_layers, dst, src_indices, dst_indices, **_options):
+        for layer, states in enumerate(src_layers):
+            dst[dst_indices, layer, 0] = states[src_indices]
+
+    def load(src, dst, src_indices, dst_indices, layer_id, **_options):
+        dst[dst_indices] = src[src_indices, layer_id, 0]
+
+    module.MambaPoolHost._copy_tensor_all_layers_lf_pf = staticmethod(backup)
+    module.MambaPoolHost._copy_tensor_pf_lf = staticmethod(load)
+
+
+def allow_snapshots(module):
+    """SGLang caches recurrent states with pages of over one token only on accelerators, whose kernels take snapshots."""
+    module._platform_supports_mamba_cache_extra_buffer = lambda: True
+
+
+def snapshot_with_torch(module):
+    """Replaces the Triton kernel that takes a decode step's snapshots."""
+    import qwen35_kernels
+
+    module.track_mamba_states_all_layers = qwen35_kernels.track_mamba_states_all_layers
+
+
+def normalize_with_torch(module):
+    """Replaces the Triton kernel of Gated DeltaNet's output norm."""
+    import qwen35_kernels
+
+    module.RMSNorm.forward = qwen35_kernels.gated_norm
+
+
 def read_windows_from_their_slots(module):
     """SGLang's torch_native attention writes a windowed layer's KV to its window slots, but reads it from its full slots.
 
@@ -83,6 +117,10 @@ PATCHES = {
     "sglang.srt.mem_cache.pool_host.common": skip_pinning,
     "sglang.srt.mem_cache.pool_host.base": reserve_no_memory,
     "sglang.srt.mem_cache.pool_host.mha": copy_with_torch,
+    "sglang.srt.mem_cache.pool_host.mamba": copy_states_with_torch,
+    "sglang.srt.arg_groups.mamba_hook": allow_snapshots,
+    "sglang.srt.layers.attention.hybrid_linear_attn_backend": snapshot_with_torch,
+    "sglang.kernels.ops.attention.fla.layernorm_gated": normalize_with_torch,
     "sglang.srt.layers.attention.torch_native_backend": read_windows_from_their_slots,
 }
 if "TEST_SCRIPT_FOLDER" in os.environ:

@@ -171,9 +171,10 @@ def write_modelopt(preset: str, folder: Path, *, own_file: bool = False, in_fp8:
     mtq = import_modelopt("quantization")
     qtensor = import_modelopt("quantization.qtensor")
     config = mtq.update_quant_cfg_with_kv_cache_quant(getattr(mtq, preset), mtq.FP8_KV_CFG["quant_cfg"])
+    fp8 = {"num_bits": (4, 3), "axis": None}
     for module in in_fp8:
         for part in ("weight", "input"):
-            config["quant_cfg"].append({"quantizer_name": f"*{module}.{part}_quantizer", "cfg": {"num_bits": (4, 3), "axis": None}})
+            config["quant_cfg"].append({"quantizer_name": f"*{module}.{part}_quantizer", "cfg": fp8})
     original = load_file(folder / WEIGHTS)
     model = mtq.quantize(load_bf16(folder), config, lambda model: model(torch.arange(SHAPE["vocab_size"])[None]))
     described = (folder / "config.json").read_bytes()

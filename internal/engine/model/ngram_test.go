@@ -57,6 +57,22 @@ func TestNgramRowsAreTheSameHoweverTheyAreStored(t *testing.T) {
 	}
 }
 
+func TestNgramsReachBackToTheLastEndOfText(t *testing.T) {
+	op := opsOf[engine.HostEmbed](open(t, testmodel.Dir("qwen4moe"), model.Options{}).Program.Ops)[0]
+	after := func(before ...int32) []uint16 {
+		rows := make([]uint16, 2*op.Out.Width)
+		op.Fill(before, []int32{41, 5}, rows)
+		return rows
+	}
+	const endOfText = 2
+	if !slices.Equal(after(7, endOfText), after()) {
+		t.Error("an n-gram reaches past the end of a text")
+	}
+	if slices.Equal(after(7, 9), after(8, 9)) || !slices.Equal(after(1, 7, 9), after(7, 9)) {
+		t.Error("the longest n-gram does not have three tokens")
+	}
+}
+
 func TestAnNgramTableInFP8IsScaled(t *testing.T) {
 	const scale = 0.25
 	coded := withWholeTable(t)

@@ -89,9 +89,13 @@ func TestRecurrentModelsQuantizeAtLoad(t *testing.T) {
 		}
 	}
 	// The reference has the weights before their rounding, which costs several times what BF16 arithmetic does.
-	for name, tolerance := range map[string]float64{"qwen35": 0.5, "qwen4": 0.25} {
+	for name, most := range map[string]float64{"qwen35": 0.1, "qwen4": 0.02} {
 		_, ref := testmodel.Open(t, name)
-		expectLogits(t, name+" in int8", open(t, testmodel.Dir(name), model.Options{Quantization: "int8"}), ref, tolerance)
+		m := open(t, testmodel.Dir(name), model.Options{Quantization: "int8"})
+		mean := ref.Mean(logits(t, m, ref, 1, trial.Setup{PageSize: 32, Chunk: 100}))
+		if !(mean <= most) {
+			t.Errorf("%s in int8 is off by %v on average, over the limit of %v", name, mean, most)
+		}
 	}
 }
 

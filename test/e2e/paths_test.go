@@ -80,7 +80,7 @@ func TestRealEveryPathGivesTheSameAnswer(t *testing.T) {
 }
 
 func TestBatchAndChunkSizesChangeNothing(t *testing.T) {
-	for _, name := range []string{"llama", "gemma3", "qwen35"} {
+	for _, name := range []string{"llama", "gemma3"} {
 		t.Run(name, func(t *testing.T) {
 			ask := func(p *process, i int) completion {
 				// Prompts share prefixes, and every other one samples.

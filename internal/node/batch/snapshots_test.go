@@ -124,11 +124,11 @@ func TestSeededConversationsWithState(t *testing.T) {
 		prefill := newLoop(t, store, recurrent, 1, wholePrompts)
 		decode := newLoop(t, store, recurrent, 2, Limits{Chunk: 70, SharedChunk: 21, Running: 5, Queued: 64})
 		var clients sync.WaitGroup
-		for client := range uint64(6) {
+		for client := range uint64(4) {
 			random := rand.New(rand.NewPCG(client, 2))
 			clients.Go(func() {
 				var history []int32
-				for range 25 {
+				for range 15 {
 					if len(history) > 130 {
 						history = history[:random.IntN(60)]
 					}

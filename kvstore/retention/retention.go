@@ -47,12 +47,13 @@ type Set struct {
 func New(pageSize int, shape Shape, promptTokens int) Set {
 	s := Set{shape: shape, first: max(spacing/pageSize, 1), end: promptTokens / pageSize}
 	s.widest = s.first
-	for shape.PageBytes > 0 && !shape.repays(s.widest, shape.WindowPages) {
+	// A snapshot of recurrent state is the usual window of this kind.
+	heavy := shape.WindowPages == 1 && shape.WindowPageBytes > shape.PageBytes
+	for heavy && shape.PageBytes > 0 && !shape.repays(s.widest, shape.WindowPages) {
 		s.widest *= 2
 	}
 	// An exact replay recomputes the last token, and a next turn may rewrite the last few.
 	// The window a page earlier takes one more page, which is little unless it is a snapshot.
-	heavy := shape.WindowPages == 1 && shape.WindowPageBytes > shape.PageBytes
 	if !heavy || promptTokens%pageSize < rewrittenTokens {
 		s.Add(s.end - 1)
 	}

@@ -24,6 +24,7 @@ func TestCheckpointsAreChosenByWhatTheySave(t *testing.T) {
 		{"or with a page", heavy, 0, 3, 0, []int{2, 3}},
 		{"a fork is kept just before the end too", heavy, 799, 800, 100, []int{799, 800}},
 		{"a window has all its pages", wide, 0, 70, 100, []int{30, 31, 32, 62, 63, 64, 67, 68, 69, 70}},
+		{"and is evenly spaced whatever its size", Shape{PageBytes: 1, WindowPageBytes: 5, WindowPages: 2}, 90, 100, 100, []int{90, 95, 96, 98, 99, 100}},
 		{"no windows, no checkpoints", Shape{PageBytes: 1}, 5, 70, 0, nil},
 	} {
 		set := New(pageSize, c.shape, c.pages*pageSize+c.tail)

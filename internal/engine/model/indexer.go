@@ -47,12 +47,12 @@ type indexer struct {
 }
 
 // indexer reads a layer's self_attn.indexer.
-func (r reader) indexer(o indexOptions, rotary partialRope) *indexer {
+func (r reader) indexer(o indexOptions, rotary partialRope, rope *engine.Rope) *indexer {
 	r = r.in("self_attn.indexer")
 	r.rounding = engine.BF16 // Like a router, an indexer is small and decides much.
 	queries := o.IndexHeads * o.IndexDim
 	rows := slices.Concat(rotary.order(queries, 1, o.IndexDim), rotary.order(0, o.IndexHeads, o.IndexDim))
-	x := &indexer{indexOptions: o, rope: rotary.rope(o.IndexDim)}
+	x := &indexer{indexOptions: o, rope: rope}
 	x.keyQueries = r.linear(r.Hidden, false, projection{"index_qk_proj", len(rows)}).reordered(rows).weight
 	x.qNorm = rotary.norm(gemmaNorm(r, "q_layernorm", o.IndexDim))
 	x.kNorm = rotary.norm(gemmaNorm(r, "k_layernorm", o.IndexDim))

@@ -28,7 +28,7 @@ type qwen35 struct {
 	sharedExpertOptions
 	LayerTypes    []string `json:"layer_types"`
 	Interval      int      `json:"full_attention_interval"`
-	RotaryShare   float64  `json:"partial_rotary_factor"`
+	RotaryShare   *float64 `json:"partial_rotary_factor"`
 	AttentionBias bool     `json:"attention_bias"`
 	AttentionGate bool     `json:"attn_output_gate"`
 	DeltaGate     string   `json:"output_gate_type"`
@@ -40,7 +40,7 @@ type qwen35 struct {
 }
 
 func qwen35Defaults() qwen35 {
-	f := qwen35{Config: defaultConfig(32768), Interval: 4, RotaryShare: 0.25, AttentionGate: true}
+	f := qwen35{Config: defaultConfig(32768), Interval: 4, RotaryShare: new(0.25), AttentionGate: true}
 	f.Vocab = 248320
 	f.Heads = 16
 	f.KVHeads = 4
@@ -84,7 +84,8 @@ func (f *qwen35) resolveHybrid(attentionTypes ...string) (err error) {
 	if !f.AttentionGate {
 		return errors.New("attn_output_gate is false, which is not supported")
 	}
-	f.rotary, err = f.resolvePartialRope(&f.Config, f.RotaryShare)
+	// To transformers, a share of null is the whole head.
+	f.rotary, err = f.resolvePartialRope(&f.Config, *cmp.Or(f.RotaryShare, new(1.0)))
 	if err != nil {
 		return err
 	}

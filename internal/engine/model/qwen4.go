@@ -36,6 +36,8 @@ type qwen4 struct {
 	Normalize bool `json:"norm_topk_prob"`
 
 	deltaGate engine.Activation
+	// indexRope is shared by the layers, so that its angles are computed once.
+	indexRope *engine.Rope
 	// boundary is the text model's own end of text, which an outer config.json does not replace.
 	boundary int32
 }
@@ -43,7 +45,7 @@ type qwen4 struct {
 func qwen4Defaults() *qwen4 {
 	f := &qwen4{qwen35: qwen35Defaults(), Streams: 4, Rank: 320}
 	f.KVHeads = 2
-	f.RotaryShare = 1
+	f.RotaryShare = new(1.0)
 	f.indexOptions = indexOptions{IndexHeads: 16, IndexKeyHeads: 1, IndexDim: 256, Budget: 2048, Ratio: 4}
 	return f
 }
@@ -79,7 +81,11 @@ func (f *qwen4) resolve() error {
 	if f.Streams < 2 || f.Streams > maxStreams {
 		return fmt.Errorf("hc_count must be from 2 to %d; it is %d", maxStreams, f.Streams)
 	}
-	return cmp.Or(checkSize("hc_lowrank", f.Rank, maxIntermediate), f.checkIndex(f.rotary.dims()), f.resolveNgrams())
+	if err := cmp.Or(checkSize("hc_lowrank", f.Rank, maxIntermediate), f.checkIndex(f.rotary.dims())); err != nil {
+		return err
+	}
+	f.indexRope = f.rotary.rope(f.IndexDim)
+	return f.resolveNgrams()
 }
 
 const maxStreams = 16
@@ -120,7 +126,7 @@ func (f *qwen4) layer(r reader, index int) layer {
 	}
 	if f.attends[index] {
 		a := f.attention(r)
-		a.indexer = r.indexer(f.indexOptions, f.rotary)
+		a.indexer = r.indexer(f.indexOptions, f.rotary, f.indexRope)
 		l.mixer = a
 	} else {
 		l.mixer = r.deltaNet(f.deltaOptions, f.deltaGate)

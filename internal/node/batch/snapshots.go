@@ -120,6 +120,9 @@ func (sc *scheduler) awaitsSnapshot(s, leader *seq, pages int) bool {
 	if !sc.layout.HasState() || leader.state == ended || leader.inHandOff() || leader.wholePages() >= pages {
 		return false
 	}
+	if cached := len(s.tokens) - s.place.missing; cached > pages*sc.layout.PageSize { // a store has a later one
+		return false
+	}
 	key := s.kv.chains[windowGroup].keys[pages-1]
 	theirs := leader.kv.chains[windowGroup].keys
 	return len(theirs) >= pages && theirs[pages-1] == key && !sc.pool.Has(key)

@@ -28,7 +28,8 @@ func agedStore() *Index {
 func TestABranchThatAPromptLeftHasAQuarterOfItsTime(t *testing.T) {
 	x := agedStore()
 	x.Match(chain("ax"), windowsOf("ax"), 1)
-	putChain(x, "12")
+	putChain(x, "ax")
+	putChain(x, "1")
 	expect(t, x, "op", "..")
 	expect(t, x, "wabcd", "....r")
 	putChain(x, "3456")
@@ -38,16 +39,22 @@ func TestABranchThatAPromptLeftHasAQuarterOfItsTime(t *testing.T) {
 
 func TestABranchKeepsItsTime(t *testing.T) {
 	for name, lookUp := range map[string]func(*Index){
-		"if the prompt only ends early": func(x *Index) { x.Match(chain("ab"), windowsOf("ab"), 1) },
-		"if the model has no windows":   func(x *Index) { x.Match(chain("ax"), nil, 0) },
+		"if the prompt only ends early":    func(x *Index) { x.Match(chain("ab"), windowsOf("ab"), 1) },
+		"if another store gets the prompt": func(x *Index) { x.Match(chain("ax"), windowsOf("ax"), 1) },
+		"if the model has no windows": func(x *Index) {
+			x.Match(chain("ax"), nil, 0)
+			putChain(x, "ax")
+		},
 		"if its conversation comes back": func(x *Index) {
 			x.Match(chain("ax"), windowsOf("ax"), 1)
+			putChain(x, "ax")
 			x.Match(chain("abcde"), windowsOf("abcde"), 1)
 		},
 		"at a fork that is shared already": func(x *Index) {
 			putChain(x, "ay")
 			x.Match(chain("abcd"), windowsOf("abcd"), 1)
 			x.Match(chain("ax"), windowsOf("ax"), 1)
+			putChain(x, "ax")
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -44,8 +44,10 @@ type Index struct {
 	// horizon is the latest use of any full page that has been evicted from its last tier.
 	// So a page that is used now can expect to stay for clock less horizon.
 	horizon int64
-	prefix  []*entry
-	stripes []int64
+	// partings has the first missing page of recent prompts that match only in part.
+	partings map[kvstore.ID]bool
+	prefix   []*entry
+	stripes  []int64
 
 	queue              []waiter
 	tickets            uint32

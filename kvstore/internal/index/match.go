@@ -15,8 +15,8 @@ const turnPause = 3 * time.Minute
 // used. Ids come root first, and the root ends up the most recent.
 //
 // The answers for a window group follow those for the full pages. Match also
-// decides which of the prefix's windows stay, and ages a branch that the prefix
-// leaves. Only the window at the end of the matched pages, or past it, is reported as evicted.
+// decides which of the prefix's windows stay, and notes where it parts from
+// the stored pages. Only the window at the end of the matched pages, or past it, is reported as evicted.
 func (x *Index) Match(full, window []kvstore.ID, windowPages int) []kvstore.Presence {
 	found := make([]kvstore.Presence, len(full)+len(window))
 	prefix := x.lookup(full, found)
@@ -43,7 +43,7 @@ func (x *Index) Match(full, window []kvstore.ID, windowPages int) []kvstore.Pres
 		x.retain(prefix, places, held, windowPages)
 	}
 	if len(window) > 0 && 0 < len(prefix) && len(prefix) < len(full) {
-		x.leaveBranch(prefix[len(prefix)-1])
+		x.noteParting(full[len(prefix)])
 	}
 	return found
 }

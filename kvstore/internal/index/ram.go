@@ -91,6 +91,7 @@ func (x *Index) Publish(r *Reservation) {
 	if e := x.entries.ensure(r.page.ID); !e.present() {
 		x.describe(e, r.page)
 		if !e.transient && !x.descends(x.entries.find(r.page.Parent), e) {
+			x.beginBranch(r.page)
 			x.link(e, r.page.Parent)
 		}
 		e.used = x.tick()

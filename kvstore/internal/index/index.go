@@ -41,8 +41,8 @@ type Index struct {
 	// inRAM has what is known of a page only while RAM holds it.
 	inRAM map[ref]ramCopy
 	clock int64
-	// horizon is the latest use of any full page that has been evicted from its last tier.
-	// So a page that is used now can expect to stay for clock less horizon.
+	// horizon is the latest use of any full page that has been evicted from its last tier, or
+	// else the time of the start. So a page that is used now can expect to stay for clock less horizon.
 	horizon int64
 	// partings has the first missing page of recent prompts that match only in part.
 	partings map[kvstore.ID]bool
@@ -86,6 +86,9 @@ func New(b Budgets) *Index {
 // Advance moves the clock on to a time in Unix nanoseconds.
 func (x *Index) Advance(now int64) {
 	x.clock = max(x.clock, now)
+	if x.horizon == 0 {
+		x.horizon = now
+	}
 	x.endPins(now)
 }
 

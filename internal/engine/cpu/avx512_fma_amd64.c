@@ -16,6 +16,7 @@
 #define TILE_STRIPS(rows) 4
 #define PASSES 2
 #define DOT_FLOPS 2
+#define TILE_AHEAD (8 * STRIP)
 
 #include "avx512_vectors.h"
 
@@ -27,7 +28,12 @@ static inline void put_operands(operand *dst, vec v) {
 
 static inline vec weights_of(uvec words, int pass) { return (vec)(pass ? words << 16 : words & 0xffff0000); }
 static inline vec operand_of(const operand *pair, int pass) { return _mm512_set1_ps(pair[1 - pass]); }
-static inline vec dot(vec sum, vec weights, vec operands) { return fused(weights, operands, sum); }
+
+// With the intrinsic, GCC 12 moves sums between registers, and spills some of a whole tile's.
+static inline vec dot(vec sum, vec weights, vec operands) {
+	__asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(operands));
+	return sum;
+}
 
 #include "class_math.h"
 #include "class_codes.h"

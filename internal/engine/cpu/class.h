@@ -11,6 +11,7 @@
 //   PASSES                   dot steps that one pair of numbers takes
 //   weights_of(words, pass), operand_of(pair, pass), dot(sum, weights, operands)
 //   DOT_FLOPS                operations per lane in one dot
+//   TILE_AHEAD               optionally, words that a whole tile fetches from L2 ahead of its reads
 //
 // A result never depends on how rows are batched, tiled or spread over threads:
 // each sum takes its terms in ascending order through the same instruction.

@@ -40,6 +40,9 @@ INLINE void tile(const int rows, const int strips, const struct matmul *p, int r
 		} else {
 			__builtin_prefetch(share + at, 0, 2);
 			UNROLL for (int s = 1; s < strips && !shared; s++) __builtin_prefetch(b[s] + ahead + at, 0, 2);
+#ifdef TILE_AHEAD
+			UNROLL for (int s = 0; s < strips; s++) __builtin_prefetch(b[s] + TILE_AHEAD + at, 0, 3);
+#endif
 		}
 		UNROLL for (int pass = 0; pass < PASSES; pass++) {
 			vec w[PANEL / LANES];

@@ -33,7 +33,9 @@ func sustain(duration time.Duration, room int, round func(tokens int) []*reply) 
 	triesLeft := longestTries
 	roundsSinceProbe := 0
 	// One round whose streams start far apart can use all the time, and leave no figure.
-	hasTime := func() bool { return spent < 3*max(duration, patience) || d.Tokens == 0 && roundsSinceProbe < longestTries }
+	hasTime := func() bool {
+		return spent < 3*max(duration, patience) || d.Tokens == 0 && roundsSinceProbe < longestTries
+	}
 	for tokens := probeTokens; d.Seconds < duration.Seconds() && hasTime(); {
 		replies := round(tokens)
 		for _, r := range replies {

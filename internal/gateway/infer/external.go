@@ -181,9 +181,9 @@ type externalReply struct {
 }
 
 func (r *externalReply) logprobs(token *pb.SpelledToken) *Logprobs {
-	out := &Logprobs{Candidate: Candidate{token.GetText(), token.GetLogprob()}, Offset: r.characters}
+	out := &Logprobs{Candidate: Candidate{Bytes: token.GetText(), Logprob: token.GetLogprob()}, Offset: r.characters}
 	for _, other := range token.GetTop() {
-		out.Top = append(out.Top, Candidate{other.GetText(), other.GetLogprob()})
+		out.Top = append(out.Top, Candidate{Bytes: other.GetText(), Logprob: other.GetLogprob()})
 	}
 	r.characters += utf8.RuneCount(token.GetText())
 	return out

@@ -35,16 +35,31 @@ type Params struct {
 	Seed              *uint64
 	// TopLogprobs turns logprobs on. The API keeps it within 0 to MaxTopLogprobs.
 	TopLogprobs *int
+	// PromptLogprobs is the same for the prompt's tokens.
+	PromptLogprobs *int
+	// AllowedTokenIDs, unless it is empty, has the only tokens that may be picked.
+	AllowedTokenIDs []int32
 
 	// MaxTokens is positive, or zero for the model's default. Without one it is
 	// FallbackMaxTokens, and if that is zero too, the rest of the context.
 	MaxTokens, FallbackMaxTokens int
+	// NoReply computes and caches the prompt, and generates nothing. Each choice then has
+	// one event, without parts, that finishes with Length.
+	NoReply bool
+	// MinTokens is how many tokens come before a stop token or a stop string can end the reply.
+	MinTokens int
+	// ThinkingBudget is the most tokens of reasoning. At that length the reasoning is closed, and the answer follows.
+	ThinkingBudget *int
 
 	Stop []string
 	// StopField is the API's name for Stop, if it has another.
 	StopField    string
 	StopTokenIDs []int32
 	IgnoreEOS    bool
+	// KeepStop leaves the stop string or the stop token in the reply's text.
+	KeepStop bool
+	// KeepSpecialTokens spells special tokens in the reply's text.
+	KeepSpecialTokens bool
 }
 
 // Validate checks the values against their ranges and a vocabulary's size.

@@ -30,8 +30,11 @@ type Caller struct {
 // Request is a generation in no API's own terms.
 type Request struct {
 	Prompt Prompt
-	Params Params
-	Tools  Tools
+	// MorePrompts are further prompts of a completion. Each has Choices choices, which are
+	// numbered on from those of the prompt before. Usage counts them all.
+	MorePrompts []Prompt
+	Params      Params
+	Tools       Tools
 	// Format is nil for free text.
 	Format *Format
 	// StructuralTag says that the response_format in Extra is of that type, which only an external engine knows.
@@ -40,12 +43,22 @@ type Request struct {
 	Choices           int
 	Tenant, CacheSalt string
 	ID                reqlog.ID
+	// Keep asks that prefixes of the prompt stay cached ahead of others.
+	Keep []Keep
 	// Extra has the fields that only an external engine takes. It is nil for the built-in one.
 	Extra map[string]json.RawMessage
 	// Model is the name that the client gave, which may be that of an external engine's LoRA adapter.
 	Model string
 	// Received is when the request arrived, for the first-token time.
 	Received time.Time
+}
+
+// Keep is a client's hint that it will use a prefix again.
+type Keep struct {
+	// Messages counts the leading messages of Prompt.Chat that the prefix covers, beside
+	// the tools. If it is negative, the prefix is the whole prompt.
+	Messages int
+	For      time.Duration
 }
 
 // Prompt is a conversation if Chat is set, else token ids if Tokens is, else raw text.
@@ -57,6 +70,10 @@ type Prompt struct {
 	Text       string
 	// Bare leaves the tokenizer's BOS and the like off Text.
 	Bare bool
+	// DropOldest drops the oldest turns of Chat where it would not fit the context otherwise.
+	DropOldest bool
+	// LastTokens, if positive, cuts the prompt to so many of its last tokens.
+	LastTokens int
 	// Echoed says that each choice of the reply repeats the prompt.
 	Echoed bool
 	// Kept is how much of the text came from a stored response, or is repeated by the response's head.
@@ -74,6 +91,9 @@ type Event struct {
 	Parts []parse.Part
 	// Logprobs is nil unless Params.TopLogprobs asked for them. It has one entry for each token.
 	Logprobs []*Logprobs
+	// PromptLogprobs is in the first event of each choice, if Params.PromptLogprobs asked for it. It has
+	// an entry for each prompt token. The first token has no prediction, so its entry holds only the token.
+	PromptLogprobs []*Logprobs
 	// Usage counts every choice, up to and including this token.
 	Usage Usage
 	// Report is the same in every event, unless an external engine corrects it in the last.
@@ -83,6 +103,8 @@ type Event struct {
 	// Finish ends the choice, and Stop is the stop string that did.
 	Finish Finish
 	Stop   string
+	// ContextFull says that it was the context, and not the request's limit, that gave the finish Length.
+	ContextFull bool
 	// Last says that all choices have ended.
 	Last bool
 	Err  *Error
@@ -111,14 +133,20 @@ type Logprobs struct {
 
 // Candidate is a token, which need not be whole characters, and its log probability.
 type Candidate struct {
+	// ID is zero for an external engine's token.
+	ID      int32
 	Bytes   []byte
 	Logprob float32
+	// Rank is 1 for the likeliest token in its place. Only a prompt's tokens have one.
+	Rank int
 }
 
 // Usage counts tokens. Cached ones are part of the prompt, and Reasoning of the completion.
 type Usage struct {
 	Prompt, Cached, Completion, Reasoning int
-	Drafts                                Drafts
+	// Retained counts the leading prompt tokens for which Request.Keep was granted.
+	Retained int
+	Drafts   Drafts
 }
 
 // Drafts counts the steps that verified draft tokens, the tokens drafted, and those accepted.

@@ -2,7 +2,6 @@ package infer
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -26,6 +25,8 @@ type Tool struct {
 	Schema json.RawMessage
 	// Strict says that a call must satisfy all of Schema.
 	Strict bool
+	// Input, if not nil, limits the one string argument, "input", of a tool that takes free text.
+	Input *Format
 }
 
 // JSON returns the tool in OpenAI's form, which templates take.
@@ -47,9 +48,10 @@ func absent(value json.RawMessage) bool { return len(value) == 0 || string(value
 // Tools says which calls a reply may hold. The prompt describes the tools by itself.
 type Tools struct {
 	All []Tool
-	// Required makes the reply a call, of a tool in Only if that has any.
-	Required bool
-	Only     []string
+	// Required makes the reply a call, and Barred allows it none.
+	Required, Barred bool
+	// Only, unless it is empty, names the tools that may be called.
+	Only []string
 	// Single ends the reply after its first call.
 	Single bool
 }
@@ -89,40 +91,4 @@ func checkSchema(param, subject string, schema json.RawMessage, limited bool) er
 		return Invalid(param, "%sis not a JSON object", subject)
 	}
 	return nil
-}
-
-// Format makes a reply's text JSON.
-type Format struct {
-	// Field is the API's name for it, for errors.
-	Field  string
-	Schema json.RawMessage
-	// Strict refuses a schema that cannot be enforced in full.
-	Strict bool
-}
-
-// NewFormat reads the kinds of format that all the APIs share. Text has none.
-func NewFormat(field, kind string, schema json.RawMessage, strict bool) (*Format, error) {
-	switch cmp.Or(kind, "text") {
-	case "text":
-		return nil, nil
-	case "json_object":
-		return &Format{Field: field, Schema: []byte(`{"type":"object"}`)}, nil
-	case "json_schema":
-		if absent(schema) {
-			return nil, Invalid(field, "of type json_schema needs a schema")
-		}
-		return &Format{Field: field, Schema: schema, Strict: strict}, checkSchema(field, "has a schema that ", schema, true)
-	}
-	return nil, Invalid(field, "must have the type text, json_object or json_schema, not %.40q", kind)
-}
-
-// Omitted stands in a tool's result for something that the model cannot take, so
-// that the conversation can go on.
-func Omitted(kind string) string {
-	return fmt.Sprintf("[%.40s omitted: this model reads only text]", kind)
-}
-
-// TextOnly is the error for such input anywhere else.
-func TextOnly(param, kind string) error {
-	return Invalid(param, "has type %.40q, but this model takes only text", kind)
 }

@@ -2102,253 +2102,6 @@ func (x *Start) GetGrammar() *Grammar {
 	return nil
 }
 
-// Grammar is a set of texts.
-type Grammar struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Types that are valid to be assigned to Rule:
-	//
-	//	*Grammar_Text
-	//	*Grammar_JsonSchema
-	//	*Grammar_Until
-	//	*Grammar_Sequence
-	//	*Grammar_Choice
-	//	*Grammar_Repeat
-	Rule          isGrammar_Rule `protobuf_oneof:"rule"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Grammar) Reset() {
-	*x = Grammar{}
-	mi := &file_terrace_v1_node_proto_msgTypes[28]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Grammar) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Grammar) ProtoMessage() {}
-
-func (x *Grammar) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[28]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Grammar.ProtoReflect.Descriptor instead.
-func (*Grammar) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{28}
-}
-
-func (x *Grammar) GetRule() isGrammar_Rule {
-	if x != nil {
-		return x.Rule
-	}
-	return nil
-}
-
-func (x *Grammar) GetText() string {
-	if x != nil {
-		if x, ok := x.Rule.(*Grammar_Text); ok {
-			return x.Text
-		}
-	}
-	return ""
-}
-
-func (x *Grammar) GetJsonSchema() string {
-	if x != nil {
-		if x, ok := x.Rule.(*Grammar_JsonSchema); ok {
-			return x.JsonSchema
-		}
-	}
-	return ""
-}
-
-func (x *Grammar) GetUntil() string {
-	if x != nil {
-		if x, ok := x.Rule.(*Grammar_Until); ok {
-			return x.Until
-		}
-	}
-	return ""
-}
-
-func (x *Grammar) GetSequence() *GrammarList {
-	if x != nil {
-		if x, ok := x.Rule.(*Grammar_Sequence); ok {
-			return x.Sequence
-		}
-	}
-	return nil
-}
-
-func (x *Grammar) GetChoice() *GrammarList {
-	if x != nil {
-		if x, ok := x.Rule.(*Grammar_Choice); ok {
-			return x.Choice
-		}
-	}
-	return nil
-}
-
-func (x *Grammar) GetRepeat() *GrammarRepeat {
-	if x != nil {
-		if x, ok := x.Rule.(*Grammar_Repeat); ok {
-			return x.Repeat
-		}
-	}
-	return nil
-}
-
-type isGrammar_Rule interface {
-	isGrammar_Rule()
-}
-
-type Grammar_Text struct {
-	// Exactly this, which may be empty.
-	Text string `protobuf:"bytes,1,opt,name=text,proto3,oneof"`
-}
-
-type Grammar_JsonSchema struct {
-	// A JSON value that this JSON schema allows.
-	JsonSchema string `protobuf:"bytes,2,opt,name=json_schema,json=jsonSchema,proto3,oneof"`
-}
-
-type Grammar_Until struct {
-	// Any text, up to and including the first place where it holds this.
-	Until string `protobuf:"bytes,3,opt,name=until,proto3,oneof"`
-}
-
-type Grammar_Sequence struct {
-	Sequence *GrammarList `protobuf:"bytes,4,opt,name=sequence,proto3,oneof"`
-}
-
-type Grammar_Choice struct {
-	Choice *GrammarList `protobuf:"bytes,5,opt,name=choice,proto3,oneof"`
-}
-
-type Grammar_Repeat struct {
-	Repeat *GrammarRepeat `protobuf:"bytes,6,opt,name=repeat,proto3,oneof"`
-}
-
-func (*Grammar_Text) isGrammar_Rule() {}
-
-func (*Grammar_JsonSchema) isGrammar_Rule() {}
-
-func (*Grammar_Until) isGrammar_Rule() {}
-
-func (*Grammar_Sequence) isGrammar_Rule() {}
-
-func (*Grammar_Choice) isGrammar_Rule() {}
-
-func (*Grammar_Repeat) isGrammar_Rule() {}
-
-type GrammarList struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Items         []*Grammar             `protobuf:"bytes,1,rep,name=items,proto3" json:"items,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *GrammarList) Reset() {
-	*x = GrammarList{}
-	mi := &file_terrace_v1_node_proto_msgTypes[29]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *GrammarList) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*GrammarList) ProtoMessage() {}
-
-func (x *GrammarList) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[29]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use GrammarList.ProtoReflect.Descriptor instead.
-func (*GrammarList) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{29}
-}
-
-func (x *GrammarList) GetItems() []*Grammar {
-	if x != nil {
-		return x.Items
-	}
-	return nil
-}
-
-// GrammarRepeat is one item or more, with the separator between them.
-type GrammarRepeat struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Item          *Grammar               `protobuf:"bytes,1,opt,name=item,proto3" json:"item,omitempty"`
-	Separator     string                 `protobuf:"bytes,2,opt,name=separator,proto3" json:"separator,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *GrammarRepeat) Reset() {
-	*x = GrammarRepeat{}
-	mi := &file_terrace_v1_node_proto_msgTypes[30]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *GrammarRepeat) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*GrammarRepeat) ProtoMessage() {}
-
-func (x *GrammarRepeat) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[30]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use GrammarRepeat.ProtoReflect.Descriptor instead.
-func (*GrammarRepeat) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{30}
-}
-
-func (x *GrammarRepeat) GetItem() *Grammar {
-	if x != nil {
-		return x.Item
-	}
-	return nil
-}
-
-func (x *GrammarRepeat) GetSeparator() string {
-	if x != nil {
-		return x.Separator
-	}
-	return ""
-}
-
 // Sampling picks a token from the logits, the seed and the position alone.
 // Zero turns a field off, so a zero temperature is greedy.
 type Sampling struct {
@@ -2370,7 +2123,7 @@ type Sampling struct {
 
 func (x *Sampling) Reset() {
 	*x = Sampling{}
-	mi := &file_terrace_v1_node_proto_msgTypes[31]
+	mi := &file_terrace_v1_node_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2382,7 +2135,7 @@ func (x *Sampling) String() string {
 func (*Sampling) ProtoMessage() {}
 
 func (x *Sampling) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[31]
+	mi := &file_terrace_v1_node_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2395,7 +2148,7 @@ func (x *Sampling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sampling.ProtoReflect.Descriptor instead.
 func (*Sampling) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{31}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Sampling) GetTemperature() float32 {
@@ -2482,7 +2235,7 @@ type GenerateResponse struct {
 
 func (x *GenerateResponse) Reset() {
 	*x = GenerateResponse{}
-	mi := &file_terrace_v1_node_proto_msgTypes[32]
+	mi := &file_terrace_v1_node_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2494,7 +2247,7 @@ func (x *GenerateResponse) String() string {
 func (*GenerateResponse) ProtoMessage() {}
 
 func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[32]
+	mi := &file_terrace_v1_node_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2507,7 +2260,7 @@ func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GenerateResponse.ProtoReflect.Descriptor instead.
 func (*GenerateResponse) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{32}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *GenerateResponse) GetEvent() isGenerateResponse_Event {
@@ -2584,7 +2337,7 @@ type NeedPrefill struct {
 
 func (x *NeedPrefill) Reset() {
 	*x = NeedPrefill{}
-	mi := &file_terrace_v1_node_proto_msgTypes[33]
+	mi := &file_terrace_v1_node_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2596,7 +2349,7 @@ func (x *NeedPrefill) String() string {
 func (*NeedPrefill) ProtoMessage() {}
 
 func (x *NeedPrefill) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[33]
+	mi := &file_terrace_v1_node_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2609,7 +2362,7 @@ func (x *NeedPrefill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NeedPrefill.ProtoReflect.Descriptor instead.
 func (*NeedPrefill) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{33}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *NeedPrefill) GetHeldTokens() uint32 {
@@ -2660,7 +2413,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_terrace_v1_node_proto_msgTypes[34]
+	mi := &file_terrace_v1_node_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2672,7 +2425,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[34]
+	mi := &file_terrace_v1_node_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2685,7 +2438,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{34}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Started) GetDeviceTokens() uint32 {
@@ -2756,7 +2509,7 @@ type Landmarks struct {
 
 func (x *Landmarks) Reset() {
 	*x = Landmarks{}
-	mi := &file_terrace_v1_node_proto_msgTypes[35]
+	mi := &file_terrace_v1_node_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2768,7 +2521,7 @@ func (x *Landmarks) String() string {
 func (*Landmarks) ProtoMessage() {}
 
 func (x *Landmarks) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[35]
+	mi := &file_terrace_v1_node_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2781,7 +2534,7 @@ func (x *Landmarks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Landmarks.ProtoReflect.Descriptor instead.
 func (*Landmarks) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{35}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Landmarks) GetKeys() []byte {
@@ -2819,7 +2572,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_terrace_v1_node_proto_msgTypes[36]
+	mi := &file_terrace_v1_node_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2831,7 +2584,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[36]
+	mi := &file_terrace_v1_node_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2844,7 +2597,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{36}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Token) GetId() int32 {
@@ -2928,7 +2681,7 @@ type Piece struct {
 
 func (x *Piece) Reset() {
 	*x = Piece{}
-	mi := &file_terrace_v1_node_proto_msgTypes[37]
+	mi := &file_terrace_v1_node_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2940,7 +2693,7 @@ func (x *Piece) String() string {
 func (*Piece) ProtoMessage() {}
 
 func (x *Piece) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[37]
+	mi := &file_terrace_v1_node_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2953,7 +2706,7 @@ func (x *Piece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Piece.ProtoReflect.Descriptor instead.
 func (*Piece) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{37}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Piece) GetParts() []*Part {
@@ -3046,7 +2799,7 @@ type SpelledToken struct {
 
 func (x *SpelledToken) Reset() {
 	*x = SpelledToken{}
-	mi := &file_terrace_v1_node_proto_msgTypes[38]
+	mi := &file_terrace_v1_node_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3058,7 +2811,7 @@ func (x *SpelledToken) String() string {
 func (*SpelledToken) ProtoMessage() {}
 
 func (x *SpelledToken) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[38]
+	mi := &file_terrace_v1_node_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3071,7 +2824,7 @@ func (x *SpelledToken) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpelledToken.ProtoReflect.Descriptor instead.
 func (*SpelledToken) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{38}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *SpelledToken) GetText() []byte {
@@ -3105,7 +2858,7 @@ type Part struct {
 
 func (x *Part) Reset() {
 	*x = Part{}
-	mi := &file_terrace_v1_node_proto_msgTypes[39]
+	mi := &file_terrace_v1_node_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3117,7 +2870,7 @@ func (x *Part) String() string {
 func (*Part) ProtoMessage() {}
 
 func (x *Part) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[39]
+	mi := &file_terrace_v1_node_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3130,7 +2883,7 @@ func (x *Part) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Part.ProtoReflect.Descriptor instead.
 func (*Part) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{39}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Part) GetKind() PartKind {
@@ -3157,7 +2910,7 @@ type Alternative struct {
 
 func (x *Alternative) Reset() {
 	*x = Alternative{}
-	mi := &file_terrace_v1_node_proto_msgTypes[40]
+	mi := &file_terrace_v1_node_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3169,7 +2922,7 @@ func (x *Alternative) String() string {
 func (*Alternative) ProtoMessage() {}
 
 func (x *Alternative) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[40]
+	mi := &file_terrace_v1_node_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3182,7 +2935,7 @@ func (x *Alternative) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Alternative.ProtoReflect.Descriptor instead.
 func (*Alternative) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{40}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Alternative) GetId() int32 {
@@ -3204,7 +2957,7 @@ var File_terrace_v1_node_proto protoreflect.FileDescriptor
 const file_terrace_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"\x15terrace/v1/node.proto\x12\n" +
-	"terrace.v1\x1a\x15terrace/v1/tier.proto\"H\n" +
+	"terrace.v1\x1a\x18terrace/v1/grammar.proto\x1a\x15terrace/v1/tier.proto\"H\n" +
 	"\x0fDescribeRequest\x12\x12\n" +
 	"\x04life\x18\x01 \x01(\x06R\x04life\x12!\n" +
 	"\fserved_count\x18\x02 \x01(\x04R\vservedCount\"\xe2\x04\n" +
@@ -3343,21 +3096,7 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"stopTokens\x12,\n" +
 	"\x12remote_prefill_min\x18\x06 \x01(\rR\x10remotePrefillMin\x12(\n" +
 	"\x10tool_call_tokens\x18\a \x03(\x05R\x0etoolCallTokens\x12-\n" +
-	"\agrammar\x18\b \x01(\v2\x13.terrace.v1.GrammarR\agrammar\"\x81\x02\n" +
-	"\aGrammar\x12\x14\n" +
-	"\x04text\x18\x01 \x01(\tH\x00R\x04text\x12!\n" +
-	"\vjson_schema\x18\x02 \x01(\tH\x00R\n" +
-	"jsonSchema\x12\x16\n" +
-	"\x05until\x18\x03 \x01(\tH\x00R\x05until\x125\n" +
-	"\bsequence\x18\x04 \x01(\v2\x17.terrace.v1.GrammarListH\x00R\bsequence\x121\n" +
-	"\x06choice\x18\x05 \x01(\v2\x17.terrace.v1.GrammarListH\x00R\x06choice\x123\n" +
-	"\x06repeat\x18\x06 \x01(\v2\x19.terrace.v1.GrammarRepeatH\x00R\x06repeatB\x06\n" +
-	"\x04rule\"8\n" +
-	"\vGrammarList\x12)\n" +
-	"\x05items\x18\x01 \x03(\v2\x13.terrace.v1.GrammarR\x05items\"V\n" +
-	"\rGrammarRepeat\x12'\n" +
-	"\x04item\x18\x01 \x01(\v2\x13.terrace.v1.GrammarR\x04item\x12\x1c\n" +
-	"\tseparator\x18\x02 \x01(\tR\tseparator\"\xc1\x03\n" +
+	"\agrammar\x18\b \x01(\v2\x13.terrace.v1.GrammarR\agrammar\"\xc1\x03\n" +
 	"\bSampling\x12 \n" +
 	"\vtemperature\x18\x01 \x01(\x02R\vtemperature\x12\x13\n" +
 	"\x05top_p\x18\x02 \x01(\x02R\x04topP\x12\x13\n" +
@@ -3485,7 +3224,7 @@ func file_terrace_v1_node_proto_rawDescGZIP() []byte {
 }
 
 var file_terrace_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_terrace_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
+var file_terrace_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_terrace_v1_node_proto_goTypes = []any{
 	(MissReason)(0),               // 0: terrace.v1.MissReason
 	(PartKind)(0),                 // 1: terrace.v1.PartKind
@@ -3518,86 +3257,79 @@ var file_terrace_v1_node_proto_goTypes = []any{
 	(*Delays)(nil),                // 28: terrace.v1.Delays
 	(*GenerateRequest)(nil),       // 29: terrace.v1.GenerateRequest
 	(*Start)(nil),                 // 30: terrace.v1.Start
-	(*Grammar)(nil),               // 31: terrace.v1.Grammar
-	(*GrammarList)(nil),           // 32: terrace.v1.GrammarList
-	(*GrammarRepeat)(nil),         // 33: terrace.v1.GrammarRepeat
-	(*Sampling)(nil),              // 34: terrace.v1.Sampling
-	(*GenerateResponse)(nil),      // 35: terrace.v1.GenerateResponse
-	(*NeedPrefill)(nil),           // 36: terrace.v1.NeedPrefill
-	(*Started)(nil),               // 37: terrace.v1.Started
-	(*Landmarks)(nil),             // 38: terrace.v1.Landmarks
-	(*Token)(nil),                 // 39: terrace.v1.Token
-	(*Piece)(nil),                 // 40: terrace.v1.Piece
-	(*SpelledToken)(nil),          // 41: terrace.v1.SpelledToken
-	(*Part)(nil),                  // 42: terrace.v1.Part
-	(*Alternative)(nil),           // 43: terrace.v1.Alternative
-	nil,                           // 44: terrace.v1.Sampling.LogitBiasEntry
-	(*TierStats)(nil),             // 45: terrace.v1.TierStats
-	(*PageModel)(nil),             // 46: terrace.v1.PageModel
-	(Tier)(0),                     // 47: terrace.v1.Tier
+	(*Sampling)(nil),              // 31: terrace.v1.Sampling
+	(*GenerateResponse)(nil),      // 32: terrace.v1.GenerateResponse
+	(*NeedPrefill)(nil),           // 33: terrace.v1.NeedPrefill
+	(*Started)(nil),               // 34: terrace.v1.Started
+	(*Landmarks)(nil),             // 35: terrace.v1.Landmarks
+	(*Token)(nil),                 // 36: terrace.v1.Token
+	(*Piece)(nil),                 // 37: terrace.v1.Piece
+	(*SpelledToken)(nil),          // 38: terrace.v1.SpelledToken
+	(*Part)(nil),                  // 39: terrace.v1.Part
+	(*Alternative)(nil),           // 40: terrace.v1.Alternative
+	nil,                           // 41: terrace.v1.Sampling.LogitBiasEntry
+	(*TierStats)(nil),             // 42: terrace.v1.TierStats
+	(*PageModel)(nil),             // 43: terrace.v1.PageModel
+	(Tier)(0),                     // 44: terrace.v1.Tier
+	(*Grammar)(nil),               // 45: terrace.v1.Grammar
 }
 var file_terrace_v1_node_proto_depIdxs = []int32{
-	45, // 0: terrace.v1.DescribeResponse.device:type_name -> terrace.v1.TierStats
+	42, // 0: terrace.v1.DescribeResponse.device:type_name -> terrace.v1.TierStats
 	16, // 1: terrace.v1.DescribeResponse.draining:type_name -> terrace.v1.Draining
 	19, // 2: terrace.v1.DescribeResponse.load:type_name -> terrace.v1.Load
-	46, // 3: terrace.v1.DescribeResponse.model:type_name -> terrace.v1.PageModel
+	43, // 3: terrace.v1.DescribeResponse.model:type_name -> terrace.v1.PageModel
 	24, // 4: terrace.v1.TokenizeRequest.request:type_name -> terrace.v1.EngineRequest
 	20, // 5: terrace.v1.Load.costs:type_name -> terrace.v1.Costs
 	21, // 6: terrace.v1.Load.served:type_name -> terrace.v1.Served
 	23, // 7: terrace.v1.Prompt.tokens:type_name -> terrace.v1.TokenIds
 	24, // 8: terrace.v1.Prompt.engine:type_name -> terrace.v1.EngineRequest
 	22, // 9: terrace.v1.PrefillRequest.prompt:type_name -> terrace.v1.Prompt
-	47, // 10: terrace.v1.PrefillResponse.reused:type_name -> terrace.v1.Tier
+	44, // 10: terrace.v1.PrefillResponse.reused:type_name -> terrace.v1.Tier
 	28, // 11: terrace.v1.PrefillResponse.delays:type_name -> terrace.v1.Delays
-	37, // 12: terrace.v1.PrefillResponse.found:type_name -> terrace.v1.Started
+	34, // 12: terrace.v1.PrefillResponse.found:type_name -> terrace.v1.Started
 	30, // 13: terrace.v1.GenerateRequest.start:type_name -> terrace.v1.Start
 	27, // 14: terrace.v1.GenerateRequest.prefill:type_name -> terrace.v1.PrefillResponse
 	22, // 15: terrace.v1.Start.prompt:type_name -> terrace.v1.Prompt
-	34, // 16: terrace.v1.Start.sampling:type_name -> terrace.v1.Sampling
-	31, // 17: terrace.v1.Start.grammar:type_name -> terrace.v1.Grammar
-	32, // 18: terrace.v1.Grammar.sequence:type_name -> terrace.v1.GrammarList
-	32, // 19: terrace.v1.Grammar.choice:type_name -> terrace.v1.GrammarList
-	33, // 20: terrace.v1.Grammar.repeat:type_name -> terrace.v1.GrammarRepeat
-	31, // 21: terrace.v1.GrammarList.items:type_name -> terrace.v1.Grammar
-	31, // 22: terrace.v1.GrammarRepeat.item:type_name -> terrace.v1.Grammar
-	44, // 23: terrace.v1.Sampling.logit_bias:type_name -> terrace.v1.Sampling.LogitBiasEntry
-	36, // 24: terrace.v1.GenerateResponse.need_prefill:type_name -> terrace.v1.NeedPrefill
-	37, // 25: terrace.v1.GenerateResponse.started:type_name -> terrace.v1.Started
-	39, // 26: terrace.v1.GenerateResponse.token:type_name -> terrace.v1.Token
-	0,  // 27: terrace.v1.Started.miss_reason:type_name -> terrace.v1.MissReason
-	38, // 28: terrace.v1.Started.landmarks:type_name -> terrace.v1.Landmarks
-	43, // 29: terrace.v1.Token.top:type_name -> terrace.v1.Alternative
-	2,  // 30: terrace.v1.Token.finish:type_name -> terrace.v1.FinishReason
-	28, // 31: terrace.v1.Token.delays:type_name -> terrace.v1.Delays
-	40, // 32: terrace.v1.Token.piece:type_name -> terrace.v1.Piece
-	42, // 33: terrace.v1.Piece.parts:type_name -> terrace.v1.Part
-	37, // 34: terrace.v1.Piece.found:type_name -> terrace.v1.Started
-	41, // 35: terrace.v1.Piece.logprobs:type_name -> terrace.v1.SpelledToken
-	41, // 36: terrace.v1.SpelledToken.top:type_name -> terrace.v1.SpelledToken
-	1,  // 37: terrace.v1.Part.kind:type_name -> terrace.v1.PartKind
-	3,  // 38: terrace.v1.NodeService.Describe:input_type -> terrace.v1.DescribeRequest
-	17, // 39: terrace.v1.NodeService.Drain:input_type -> terrace.v1.DrainRequest
-	10, // 40: terrace.v1.NodeService.Roots:input_type -> terrace.v1.RootsRequest
-	12, // 41: terrace.v1.NodeService.PeekTail:input_type -> terrace.v1.PeekTailRequest
-	14, // 42: terrace.v1.NodeService.ReadGpu:input_type -> terrace.v1.ReadGpuRequest
-	6,  // 43: terrace.v1.NodeService.Tokenize:input_type -> terrace.v1.TokenizeRequest
-	8,  // 44: terrace.v1.NodeService.EngineMetrics:input_type -> terrace.v1.EngineMetricsRequest
-	26, // 45: terrace.v1.PrefillService.Prefill:input_type -> terrace.v1.PrefillRequest
-	29, // 46: terrace.v1.DecodeService.Generate:input_type -> terrace.v1.GenerateRequest
-	4,  // 47: terrace.v1.NodeService.Describe:output_type -> terrace.v1.DescribeResponse
-	18, // 48: terrace.v1.NodeService.Drain:output_type -> terrace.v1.DrainResponse
-	11, // 49: terrace.v1.NodeService.Roots:output_type -> terrace.v1.RootsResponse
-	13, // 50: terrace.v1.NodeService.PeekTail:output_type -> terrace.v1.PeekTailResponse
-	15, // 51: terrace.v1.NodeService.ReadGpu:output_type -> terrace.v1.ReadGpuResponse
-	7,  // 52: terrace.v1.NodeService.Tokenize:output_type -> terrace.v1.TokenizeResponse
-	9,  // 53: terrace.v1.NodeService.EngineMetrics:output_type -> terrace.v1.EngineMetricsResponse
-	27, // 54: terrace.v1.PrefillService.Prefill:output_type -> terrace.v1.PrefillResponse
-	35, // 55: terrace.v1.DecodeService.Generate:output_type -> terrace.v1.GenerateResponse
-	47, // [47:56] is the sub-list for method output_type
-	38, // [38:47] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	31, // 16: terrace.v1.Start.sampling:type_name -> terrace.v1.Sampling
+	45, // 17: terrace.v1.Start.grammar:type_name -> terrace.v1.Grammar
+	41, // 18: terrace.v1.Sampling.logit_bias:type_name -> terrace.v1.Sampling.LogitBiasEntry
+	33, // 19: terrace.v1.GenerateResponse.need_prefill:type_name -> terrace.v1.NeedPrefill
+	34, // 20: terrace.v1.GenerateResponse.started:type_name -> terrace.v1.Started
+	36, // 21: terrace.v1.GenerateResponse.token:type_name -> terrace.v1.Token
+	0,  // 22: terrace.v1.Started.miss_reason:type_name -> terrace.v1.MissReason
+	35, // 23: terrace.v1.Started.landmarks:type_name -> terrace.v1.Landmarks
+	40, // 24: terrace.v1.Token.top:type_name -> terrace.v1.Alternative
+	2,  // 25: terrace.v1.Token.finish:type_name -> terrace.v1.FinishReason
+	28, // 26: terrace.v1.Token.delays:type_name -> terrace.v1.Delays
+	37, // 27: terrace.v1.Token.piece:type_name -> terrace.v1.Piece
+	39, // 28: terrace.v1.Piece.parts:type_name -> terrace.v1.Part
+	34, // 29: terrace.v1.Piece.found:type_name -> terrace.v1.Started
+	38, // 30: terrace.v1.Piece.logprobs:type_name -> terrace.v1.SpelledToken
+	38, // 31: terrace.v1.SpelledToken.top:type_name -> terrace.v1.SpelledToken
+	1,  // 32: terrace.v1.Part.kind:type_name -> terrace.v1.PartKind
+	3,  // 33: terrace.v1.NodeService.Describe:input_type -> terrace.v1.DescribeRequest
+	17, // 34: terrace.v1.NodeService.Drain:input_type -> terrace.v1.DrainRequest
+	10, // 35: terrace.v1.NodeService.Roots:input_type -> terrace.v1.RootsRequest
+	12, // 36: terrace.v1.NodeService.PeekTail:input_type -> terrace.v1.PeekTailRequest
+	14, // 37: terrace.v1.NodeService.ReadGpu:input_type -> terrace.v1.ReadGpuRequest
+	6,  // 38: terrace.v1.NodeService.Tokenize:input_type -> terrace.v1.TokenizeRequest
+	8,  // 39: terrace.v1.NodeService.EngineMetrics:input_type -> terrace.v1.EngineMetricsRequest
+	26, // 40: terrace.v1.PrefillService.Prefill:input_type -> terrace.v1.PrefillRequest
+	29, // 41: terrace.v1.DecodeService.Generate:input_type -> terrace.v1.GenerateRequest
+	4,  // 42: terrace.v1.NodeService.Describe:output_type -> terrace.v1.DescribeResponse
+	18, // 43: terrace.v1.NodeService.Drain:output_type -> terrace.v1.DrainResponse
+	11, // 44: terrace.v1.NodeService.Roots:output_type -> terrace.v1.RootsResponse
+	13, // 45: terrace.v1.NodeService.PeekTail:output_type -> terrace.v1.PeekTailResponse
+	15, // 46: terrace.v1.NodeService.ReadGpu:output_type -> terrace.v1.ReadGpuResponse
+	7,  // 47: terrace.v1.NodeService.Tokenize:output_type -> terrace.v1.TokenizeResponse
+	9,  // 48: terrace.v1.NodeService.EngineMetrics:output_type -> terrace.v1.EngineMetricsResponse
+	27, // 49: terrace.v1.PrefillService.Prefill:output_type -> terrace.v1.PrefillResponse
+	32, // 50: terrace.v1.DecodeService.Generate:output_type -> terrace.v1.GenerateResponse
+	42, // [42:51] is the sub-list for method output_type
+	33, // [33:42] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_terrace_v1_node_proto_init() }
@@ -3605,6 +3337,7 @@ func file_terrace_v1_node_proto_init() {
 	if File_terrace_v1_node_proto != nil {
 		return
 	}
+	file_terrace_v1_grammar_proto_init()
 	file_terrace_v1_tier_proto_init()
 	file_terrace_v1_node_proto_msgTypes[19].OneofWrappers = []any{
 		(*Prompt_Tokens)(nil),
@@ -3614,16 +3347,8 @@ func file_terrace_v1_node_proto_init() {
 		(*GenerateRequest_Start)(nil),
 		(*GenerateRequest_Prefill)(nil),
 	}
-	file_terrace_v1_node_proto_msgTypes[28].OneofWrappers = []any{
-		(*Grammar_Text)(nil),
-		(*Grammar_JsonSchema)(nil),
-		(*Grammar_Until)(nil),
-		(*Grammar_Sequence)(nil),
-		(*Grammar_Choice)(nil),
-		(*Grammar_Repeat)(nil),
-	}
-	file_terrace_v1_node_proto_msgTypes[31].OneofWrappers = []any{}
-	file_terrace_v1_node_proto_msgTypes[32].OneofWrappers = []any{
+	file_terrace_v1_node_proto_msgTypes[28].OneofWrappers = []any{}
+	file_terrace_v1_node_proto_msgTypes[29].OneofWrappers = []any{
 		(*GenerateResponse_NeedPrefill)(nil),
 		(*GenerateResponse_Started)(nil),
 		(*GenerateResponse_Token)(nil),
@@ -3634,7 +3359,7 @@ func file_terrace_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_terrace_v1_node_proto_rawDesc), len(file_terrace_v1_node_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   42,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   3,
 		},

@@ -33,6 +33,8 @@ const (
 	MissReason_MISS_REASON_EVICTED           MissReason = 5
 	MissReason_MISS_REASON_WINDOW_EVICTED    MissReason = 6
 	MissReason_MISS_REASON_STORE_UNAVAILABLE MissReason = 7
+	// The request asked for the prompt's logprobs, which pages do not hold.
+	MissReason_MISS_REASON_PROMPT_LOGPROBS MissReason = 8
 )
 
 // Enum value maps for MissReason.
@@ -46,6 +48,7 @@ var (
 		5: "MISS_REASON_EVICTED",
 		6: "MISS_REASON_WINDOW_EVICTED",
 		7: "MISS_REASON_STORE_UNAVAILABLE",
+		8: "MISS_REASON_PROMPT_LOGPROBS",
 	}
 	MissReason_value = map[string]int32{
 		"MISS_REASON_UNSPECIFIED":       0,
@@ -56,6 +59,7 @@ var (
 		"MISS_REASON_EVICTED":           5,
 		"MISS_REASON_WINDOW_EVICTED":    6,
 		"MISS_REASON_STORE_UNAVAILABLE": 7,
+		"MISS_REASON_PROMPT_LOGPROBS":   8,
 	}
 )
 
@@ -1426,7 +1430,9 @@ type Prompt struct {
 	PeerStores []string `protobuf:"bytes,4,rep,name=peer_stores,json=peerStores,proto3" json:"peer_stores,omitempty"`
 	// The router's names for some of its prefixes, at most 64. The node repeats
 	// them in Load, which is how gateways learn of each other's choices.
-	Marks         []uint64 `protobuf:"fixed64,5,rep,packed,name=marks,proto3" json:"marks,omitempty"`
+	Marks []uint64 `protobuf:"fixed64,5,rep,packed,name=marks,proto3" json:"marks,omitempty"`
+	// The prefixes that the client will use again.
+	Keep          []*Keep `protobuf:"bytes,7,rep,name=keep,proto3" json:"keep,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1514,6 +1520,13 @@ func (x *Prompt) GetMarks() []uint64 {
 	return nil
 }
 
+func (x *Prompt) GetKeep() []*Keep {
+	if x != nil {
+		return x.Keep
+	}
+	return nil
+}
+
 type isPrompt_Input interface {
 	isPrompt_Input()
 }
@@ -1530,6 +1543,59 @@ func (*Prompt_Tokens) isPrompt_Input() {}
 
 func (*Prompt_Engine) isPrompt_Input() {}
 
+// Keep asks that so many of a prompt's leading tokens stay cached ahead of others, for so long.
+type Keep struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tokens        uint32                 `protobuf:"varint,1,opt,name=tokens,proto3" json:"tokens,omitempty"`
+	Seconds       uint32                 `protobuf:"varint,2,opt,name=seconds,proto3" json:"seconds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Keep) Reset() {
+	*x = Keep{}
+	mi := &file_terrace_v1_node_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Keep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Keep) ProtoMessage() {}
+
+func (x *Keep) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Keep.ProtoReflect.Descriptor instead.
+func (*Keep) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *Keep) GetTokens() uint32 {
+	if x != nil {
+		return x.Tokens
+	}
+	return 0
+}
+
+func (x *Keep) GetSeconds() uint32 {
+	if x != nil {
+		return x.Seconds
+	}
+	return 0
+}
+
 type TokenIds struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Ids           []int32                `protobuf:"varint,1,rep,packed,name=ids,proto3" json:"ids,omitempty"`
@@ -1539,7 +1605,7 @@ type TokenIds struct {
 
 func (x *TokenIds) Reset() {
 	*x = TokenIds{}
-	mi := &file_terrace_v1_node_proto_msgTypes[20]
+	mi := &file_terrace_v1_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1551,7 +1617,7 @@ func (x *TokenIds) String() string {
 func (*TokenIds) ProtoMessage() {}
 
 func (x *TokenIds) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[20]
+	mi := &file_terrace_v1_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1564,7 +1630,7 @@ func (x *TokenIds) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenIds.ProtoReflect.Descriptor instead.
 func (*TokenIds) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{20}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *TokenIds) GetIds() []int32 {
@@ -1590,7 +1656,7 @@ type EngineRequest struct {
 
 func (x *EngineRequest) Reset() {
 	*x = EngineRequest{}
-	mi := &file_terrace_v1_node_proto_msgTypes[21]
+	mi := &file_terrace_v1_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1602,7 +1668,7 @@ func (x *EngineRequest) String() string {
 func (*EngineRequest) ProtoMessage() {}
 
 func (x *EngineRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[21]
+	mi := &file_terrace_v1_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1615,7 +1681,7 @@ func (x *EngineRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EngineRequest.ProtoReflect.Descriptor instead.
 func (*EngineRequest) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{21}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *EngineRequest) GetChat() bool {
@@ -1650,7 +1716,7 @@ type TooLong struct {
 
 func (x *TooLong) Reset() {
 	*x = TooLong{}
-	mi := &file_terrace_v1_node_proto_msgTypes[22]
+	mi := &file_terrace_v1_node_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1662,7 +1728,7 @@ func (x *TooLong) String() string {
 func (*TooLong) ProtoMessage() {}
 
 func (x *TooLong) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[22]
+	mi := &file_terrace_v1_node_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1675,7 +1741,7 @@ func (x *TooLong) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TooLong.ProtoReflect.Descriptor instead.
 func (*TooLong) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{22}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *TooLong) GetTokens() uint32 {
@@ -1705,7 +1771,7 @@ type PrefillRequest struct {
 
 func (x *PrefillRequest) Reset() {
 	*x = PrefillRequest{}
-	mi := &file_terrace_v1_node_proto_msgTypes[23]
+	mi := &file_terrace_v1_node_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1717,7 +1783,7 @@ func (x *PrefillRequest) String() string {
 func (*PrefillRequest) ProtoMessage() {}
 
 func (x *PrefillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[23]
+	mi := &file_terrace_v1_node_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1730,7 +1796,7 @@ func (x *PrefillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrefillRequest.ProtoReflect.Descriptor instead.
 func (*PrefillRequest) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{23}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *PrefillRequest) GetPrompt() *Prompt {
@@ -1778,7 +1844,7 @@ type PrefillResponse struct {
 
 func (x *PrefillResponse) Reset() {
 	*x = PrefillResponse{}
-	mi := &file_terrace_v1_node_proto_msgTypes[24]
+	mi := &file_terrace_v1_node_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1790,7 +1856,7 @@ func (x *PrefillResponse) String() string {
 func (*PrefillResponse) ProtoMessage() {}
 
 func (x *PrefillResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[24]
+	mi := &file_terrace_v1_node_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1803,7 +1869,7 @@ func (x *PrefillResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrefillResponse.ProtoReflect.Descriptor instead.
 func (*PrefillResponse) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{24}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *PrefillResponse) GetStoredTokens() uint32 {
@@ -1868,7 +1934,7 @@ type Delays struct {
 
 func (x *Delays) Reset() {
 	*x = Delays{}
-	mi := &file_terrace_v1_node_proto_msgTypes[25]
+	mi := &file_terrace_v1_node_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1880,7 +1946,7 @@ func (x *Delays) String() string {
 func (*Delays) ProtoMessage() {}
 
 func (x *Delays) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[25]
+	mi := &file_terrace_v1_node_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1893,7 +1959,7 @@ func (x *Delays) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delays.ProtoReflect.Descriptor instead.
 func (*Delays) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{25}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Delays) GetQueueMicros() uint64 {
@@ -1923,7 +1989,7 @@ type GenerateRequest struct {
 
 func (x *GenerateRequest) Reset() {
 	*x = GenerateRequest{}
-	mi := &file_terrace_v1_node_proto_msgTypes[26]
+	mi := &file_terrace_v1_node_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1935,7 +2001,7 @@ func (x *GenerateRequest) String() string {
 func (*GenerateRequest) ProtoMessage() {}
 
 func (x *GenerateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[26]
+	mi := &file_terrace_v1_node_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1948,7 +2014,7 @@ func (x *GenerateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GenerateRequest.ProtoReflect.Descriptor instead.
 func (*GenerateRequest) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{26}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *GenerateRequest) GetEvent() isGenerateRequest_Event {
@@ -2011,14 +2077,22 @@ type Start struct {
 	ToolCallTokens []int32 `protobuf:"varint,7,rep,packed,name=tool_call_tokens,json=toolCallTokens,proto3" json:"tool_call_tokens,omitempty"`
 	// If set, the reply's text follows it, and stop tokens come only where it may
 	// end. Where it must end and there is no stop token, its last token stops the reply.
-	Grammar       *Grammar `protobuf:"bytes,8,opt,name=grammar,proto3" json:"grammar,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Grammar *Grammar `protobuf:"bytes,8,opt,name=grammar,proto3" json:"grammar,omitempty"`
+	// No stop token is picked until the reply has so many tokens, with `emitted`, unless
+	// nothing else may come.
+	MinTokens uint32 `protobuf:"varint,9,opt,name=min_tokens,json=minTokens,proto3" json:"min_tokens,omitempty"`
+	// Unless it is empty, only these are picked. A stop token may still end a grammar's text.
+	AllowedTokens []int32 `protobuf:"varint,10,rep,packed,name=allowed_tokens,json=allowedTokens,proto3" json:"allowed_tokens,omitempty"`
+	// When present, the prompt's tokens are scored, each with this many alternatives.
+	// The node then computes the whole prompt itself. `emitted` must be empty.
+	PromptLogprobs *uint32 `protobuf:"varint,11,opt,name=prompt_logprobs,json=promptLogprobs,proto3,oneof" json:"prompt_logprobs,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Start) Reset() {
 	*x = Start{}
-	mi := &file_terrace_v1_node_proto_msgTypes[27]
+	mi := &file_terrace_v1_node_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2030,7 +2104,7 @@ func (x *Start) String() string {
 func (*Start) ProtoMessage() {}
 
 func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[27]
+	mi := &file_terrace_v1_node_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2043,7 +2117,7 @@ func (x *Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Start.ProtoReflect.Descriptor instead.
 func (*Start) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{27}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Start) GetPrompt() *Prompt {
@@ -2102,6 +2176,27 @@ func (x *Start) GetGrammar() *Grammar {
 	return nil
 }
 
+func (x *Start) GetMinTokens() uint32 {
+	if x != nil {
+		return x.MinTokens
+	}
+	return 0
+}
+
+func (x *Start) GetAllowedTokens() []int32 {
+	if x != nil {
+		return x.AllowedTokens
+	}
+	return nil
+}
+
+func (x *Start) GetPromptLogprobs() uint32 {
+	if x != nil && x.PromptLogprobs != nil {
+		return *x.PromptLogprobs
+	}
+	return 0
+}
+
 // Sampling picks a token from the logits, the seed and the position alone.
 // Zero turns a field off, so a zero temperature is greedy.
 type Sampling struct {
@@ -2123,7 +2218,7 @@ type Sampling struct {
 
 func (x *Sampling) Reset() {
 	*x = Sampling{}
-	mi := &file_terrace_v1_node_proto_msgTypes[28]
+	mi := &file_terrace_v1_node_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2135,7 +2230,7 @@ func (x *Sampling) String() string {
 func (*Sampling) ProtoMessage() {}
 
 func (x *Sampling) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[28]
+	mi := &file_terrace_v1_node_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2148,7 +2243,7 @@ func (x *Sampling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sampling.ProtoReflect.Descriptor instead.
 func (*Sampling) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{28}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Sampling) GetTemperature() float32 {
@@ -2228,6 +2323,7 @@ type GenerateResponse struct {
 	//	*GenerateResponse_NeedPrefill
 	//	*GenerateResponse_Started
 	//	*GenerateResponse_Token
+	//	*GenerateResponse_PromptLogprobs
 	Event         isGenerateResponse_Event `protobuf_oneof:"event"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2235,7 +2331,7 @@ type GenerateResponse struct {
 
 func (x *GenerateResponse) Reset() {
 	*x = GenerateResponse{}
-	mi := &file_terrace_v1_node_proto_msgTypes[29]
+	mi := &file_terrace_v1_node_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2247,7 +2343,7 @@ func (x *GenerateResponse) String() string {
 func (*GenerateResponse) ProtoMessage() {}
 
 func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[29]
+	mi := &file_terrace_v1_node_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2260,7 +2356,7 @@ func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GenerateResponse.ProtoReflect.Descriptor instead.
 func (*GenerateResponse) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{29}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *GenerateResponse) GetEvent() isGenerateResponse_Event {
@@ -2297,6 +2393,15 @@ func (x *GenerateResponse) GetToken() *Token {
 	return nil
 }
 
+func (x *GenerateResponse) GetPromptLogprobs() *PromptLogprobs {
+	if x != nil {
+		if x, ok := x.Event.(*GenerateResponse_PromptLogprobs); ok {
+			return x.PromptLogprobs
+		}
+	}
+	return nil
+}
+
 type isGenerateResponse_Event interface {
 	isGenerateResponse_Event()
 }
@@ -2313,11 +2418,124 @@ type GenerateResponse_Token struct {
 	Token *Token `protobuf:"bytes,3,opt,name=token,proto3,oneof"`
 }
 
+type GenerateResponse_PromptLogprobs struct {
+	PromptLogprobs *PromptLogprobs `protobuf:"bytes,4,opt,name=prompt_logprobs,json=promptLogprobs,proto3,oneof"`
+}
+
 func (*GenerateResponse_NeedPrefill) isGenerateResponse_Event() {}
 
 func (*GenerateResponse_Started) isGenerateResponse_Event() {}
 
 func (*GenerateResponse_Token) isGenerateResponse_Event() {}
+
+func (*GenerateResponse_PromptLogprobs) isGenerateResponse_Event() {}
+
+// PromptLogprobs has the prompt's next tokens, starting with its second.
+type PromptLogprobs struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tokens        []*ScoredToken         `protobuf:"bytes,1,rep,name=tokens,proto3" json:"tokens,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PromptLogprobs) Reset() {
+	*x = PromptLogprobs{}
+	mi := &file_terrace_v1_node_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PromptLogprobs) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PromptLogprobs) ProtoMessage() {}
+
+func (x *PromptLogprobs) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PromptLogprobs.ProtoReflect.Descriptor instead.
+func (*PromptLogprobs) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *PromptLogprobs) GetTokens() []*ScoredToken {
+	if x != nil {
+		return x.Tokens
+	}
+	return nil
+}
+
+// ScoredToken says how likely the model found a token of the prompt.
+type ScoredToken struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Logprob float32                `protobuf:"fixed32,1,opt,name=logprob,proto3" json:"logprob,omitempty"`
+	// 1 for the likeliest token in its place.
+	Rank          uint32         `protobuf:"varint,2,opt,name=rank,proto3" json:"rank,omitempty"`
+	Top           []*Alternative `protobuf:"bytes,3,rep,name=top,proto3" json:"top,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScoredToken) Reset() {
+	*x = ScoredToken{}
+	mi := &file_terrace_v1_node_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScoredToken) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScoredToken) ProtoMessage() {}
+
+func (x *ScoredToken) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScoredToken.ProtoReflect.Descriptor instead.
+func (*ScoredToken) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *ScoredToken) GetLogprob() float32 {
+	if x != nil {
+		return x.Logprob
+	}
+	return 0
+}
+
+func (x *ScoredToken) GetRank() uint32 {
+	if x != nil {
+		return x.Rank
+	}
+	return 0
+}
+
+func (x *ScoredToken) GetTop() []*Alternative {
+	if x != nil {
+		return x.Top
+	}
+	return nil
+}
 
 type NeedPrefill struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2337,7 +2555,7 @@ type NeedPrefill struct {
 
 func (x *NeedPrefill) Reset() {
 	*x = NeedPrefill{}
-	mi := &file_terrace_v1_node_proto_msgTypes[30]
+	mi := &file_terrace_v1_node_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2349,7 +2567,7 @@ func (x *NeedPrefill) String() string {
 func (*NeedPrefill) ProtoMessage() {}
 
 func (x *NeedPrefill) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[30]
+	mi := &file_terrace_v1_node_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2362,7 +2580,7 @@ func (x *NeedPrefill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NeedPrefill.ProtoReflect.Descriptor instead.
 func (*NeedPrefill) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{30}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *NeedPrefill) GetHeldTokens() uint32 {
@@ -2407,13 +2625,15 @@ type Started struct {
 	Landmarks  *Landmarks `protobuf:"bytes,7,opt,name=landmarks,proto3" json:"landmarks,omitempty"`
 	// Leading tokens that this node found in the full group, whether or not a window made them usable.
 	MatchedTokens uint32 `protobuf:"varint,8,opt,name=matched_tokens,json=matchedTokens,proto3" json:"matched_tokens,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Leading tokens for which Prompt.keep was granted.
+	RetainedTokens uint32 `protobuf:"varint,9,opt,name=retained_tokens,json=retainedTokens,proto3" json:"retained_tokens,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_terrace_v1_node_proto_msgTypes[31]
+	mi := &file_terrace_v1_node_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2425,7 +2645,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[31]
+	mi := &file_terrace_v1_node_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2438,7 +2658,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{31}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Started) GetDeviceTokens() uint32 {
@@ -2497,6 +2717,13 @@ func (x *Started) GetMatchedTokens() uint32 {
 	return 0
 }
 
+func (x *Started) GetRetainedTokens() uint32 {
+	if x != nil {
+		return x.RetainedTokens
+	}
+	return 0
+}
+
 // Landmarks names a few of a prompt's full pages, by which its chain can be found later.
 type Landmarks struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2509,7 +2736,7 @@ type Landmarks struct {
 
 func (x *Landmarks) Reset() {
 	*x = Landmarks{}
-	mi := &file_terrace_v1_node_proto_msgTypes[32]
+	mi := &file_terrace_v1_node_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2521,7 +2748,7 @@ func (x *Landmarks) String() string {
 func (*Landmarks) ProtoMessage() {}
 
 func (x *Landmarks) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[32]
+	mi := &file_terrace_v1_node_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2534,7 +2761,7 @@ func (x *Landmarks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Landmarks.ProtoReflect.Descriptor instead.
 func (*Landmarks) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{32}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Landmarks) GetKeys() []byte {
@@ -2572,7 +2799,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_terrace_v1_node_proto_msgTypes[33]
+	mi := &file_terrace_v1_node_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2584,7 +2811,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[33]
+	mi := &file_terrace_v1_node_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2597,7 +2824,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{33}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Token) GetId() int32 {
@@ -2681,7 +2908,7 @@ type Piece struct {
 
 func (x *Piece) Reset() {
 	*x = Piece{}
-	mi := &file_terrace_v1_node_proto_msgTypes[34]
+	mi := &file_terrace_v1_node_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2693,7 +2920,7 @@ func (x *Piece) String() string {
 func (*Piece) ProtoMessage() {}
 
 func (x *Piece) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[34]
+	mi := &file_terrace_v1_node_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2706,7 +2933,7 @@ func (x *Piece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Piece.ProtoReflect.Descriptor instead.
 func (*Piece) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{34}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Piece) GetParts() []*Part {
@@ -2799,7 +3026,7 @@ type SpelledToken struct {
 
 func (x *SpelledToken) Reset() {
 	*x = SpelledToken{}
-	mi := &file_terrace_v1_node_proto_msgTypes[35]
+	mi := &file_terrace_v1_node_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2811,7 +3038,7 @@ func (x *SpelledToken) String() string {
 func (*SpelledToken) ProtoMessage() {}
 
 func (x *SpelledToken) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[35]
+	mi := &file_terrace_v1_node_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2824,7 +3051,7 @@ func (x *SpelledToken) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpelledToken.ProtoReflect.Descriptor instead.
 func (*SpelledToken) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{35}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *SpelledToken) GetText() []byte {
@@ -2858,7 +3085,7 @@ type Part struct {
 
 func (x *Part) Reset() {
 	*x = Part{}
-	mi := &file_terrace_v1_node_proto_msgTypes[36]
+	mi := &file_terrace_v1_node_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2870,7 +3097,7 @@ func (x *Part) String() string {
 func (*Part) ProtoMessage() {}
 
 func (x *Part) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[36]
+	mi := &file_terrace_v1_node_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2883,7 +3110,7 @@ func (x *Part) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Part.ProtoReflect.Descriptor instead.
 func (*Part) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{36}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Part) GetKind() PartKind {
@@ -2910,7 +3137,7 @@ type Alternative struct {
 
 func (x *Alternative) Reset() {
 	*x = Alternative{}
-	mi := &file_terrace_v1_node_proto_msgTypes[37]
+	mi := &file_terrace_v1_node_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2922,7 +3149,7 @@ func (x *Alternative) String() string {
 func (*Alternative) ProtoMessage() {}
 
 func (x *Alternative) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[37]
+	mi := &file_terrace_v1_node_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2935,7 +3162,7 @@ func (x *Alternative) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Alternative.ProtoReflect.Descriptor instead.
 func (*Alternative) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{37}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Alternative) GetId() int32 {
@@ -3045,7 +3272,7 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\arequest\x18\x05 \x01(\x02R\arequest\"4\n" +
 	"\x06Served\x12\x14\n" +
 	"\x05marks\x18\x01 \x03(\x06R\x05marks\x12\x14\n" +
-	"\x05clock\x18\x02 \x01(\x04R\x05clock\"\xe4\x01\n" +
+	"\x05clock\x18\x02 \x01(\x04R\x05clock\"\x8a\x02\n" +
 	"\x06Prompt\x12.\n" +
 	"\x06tokens\x18\x01 \x01(\v2\x14.terrace.v1.TokenIdsH\x00R\x06tokens\x123\n" +
 	"\x06engine\x18\x06 \x01(\v2\x19.terrace.v1.EngineRequestH\x00R\x06engine\x12\x16\n" +
@@ -3054,8 +3281,12 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"cache_salt\x18\x03 \x01(\tR\tcacheSalt\x12\x1f\n" +
 	"\vpeer_stores\x18\x04 \x03(\tR\n" +
 	"peerStores\x12\x14\n" +
-	"\x05marks\x18\x05 \x03(\x06R\x05marksB\a\n" +
-	"\x05input\"\x1c\n" +
+	"\x05marks\x18\x05 \x03(\x06R\x05marks\x12$\n" +
+	"\x04keep\x18\a \x03(\v2\x10.terrace.v1.KeepR\x04keepB\a\n" +
+	"\x05input\"8\n" +
+	"\x04Keep\x12\x16\n" +
+	"\x06tokens\x18\x01 \x01(\rR\x06tokens\x12\x18\n" +
+	"\aseconds\x18\x02 \x01(\rR\aseconds\"\x1c\n" +
 	"\bTokenIds\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\x05R\x03ids\"b\n" +
 	"\rEngineRequest\x12\x12\n" +
@@ -3085,7 +3316,7 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\x0fGenerateRequest\x12)\n" +
 	"\x05start\x18\x01 \x01(\v2\x11.terrace.v1.StartH\x00R\x05start\x127\n" +
 	"\aprefill\x18\x02 \x01(\v2\x1b.terrace.v1.PrefillResponseH\x00R\aprefillB\a\n" +
-	"\x05event\"\xc6\x02\n" +
+	"\x05event\"\xce\x03\n" +
 	"\x05Start\x12*\n" +
 	"\x06prompt\x18\x01 \x01(\v2\x12.terrace.v1.PromptR\x06prompt\x12\x18\n" +
 	"\aemitted\x18\x02 \x03(\x05R\aemitted\x120\n" +
@@ -3096,7 +3327,13 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"stopTokens\x12,\n" +
 	"\x12remote_prefill_min\x18\x06 \x01(\rR\x10remotePrefillMin\x12(\n" +
 	"\x10tool_call_tokens\x18\a \x03(\x05R\x0etoolCallTokens\x12-\n" +
-	"\agrammar\x18\b \x01(\v2\x13.terrace.v1.GrammarR\agrammar\"\xc1\x03\n" +
+	"\agrammar\x18\b \x01(\v2\x13.terrace.v1.GrammarR\agrammar\x12\x1d\n" +
+	"\n" +
+	"min_tokens\x18\t \x01(\rR\tminTokens\x12%\n" +
+	"\x0eallowed_tokens\x18\n" +
+	" \x03(\x05R\rallowedTokens\x12,\n" +
+	"\x0fprompt_logprobs\x18\v \x01(\rH\x00R\x0epromptLogprobs\x88\x01\x01B\x12\n" +
+	"\x10_prompt_logprobs\"\xc1\x03\n" +
 	"\bSampling\x12 \n" +
 	"\vtemperature\x18\x01 \x01(\x02R\vtemperature\x12\x13\n" +
 	"\x05top_p\x18\x02 \x01(\x02R\x04topP\x12\x13\n" +
@@ -3113,19 +3350,26 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\x0eLogitBiasEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x02R\x05value:\x028\x01B\x0f\n" +
-	"\r_top_logprobs\"\xb5\x01\n" +
+	"\r_top_logprobs\"\xfc\x01\n" +
 	"\x10GenerateResponse\x12<\n" +
 	"\fneed_prefill\x18\x01 \x01(\v2\x17.terrace.v1.NeedPrefillH\x00R\vneedPrefill\x12/\n" +
 	"\astarted\x18\x02 \x01(\v2\x13.terrace.v1.StartedH\x00R\astarted\x12)\n" +
-	"\x05token\x18\x03 \x01(\v2\x11.terrace.v1.TokenH\x00R\x05tokenB\a\n" +
-	"\x05event\"\x99\x01\n" +
+	"\x05token\x18\x03 \x01(\v2\x11.terrace.v1.TokenH\x00R\x05token\x12E\n" +
+	"\x0fprompt_logprobs\x18\x04 \x01(\v2\x1a.terrace.v1.PromptLogprobsH\x00R\x0epromptLogprobsB\a\n" +
+	"\x05event\"A\n" +
+	"\x0ePromptLogprobs\x12/\n" +
+	"\x06tokens\x18\x01 \x03(\v2\x17.terrace.v1.ScoredTokenR\x06tokens\"f\n" +
+	"\vScoredToken\x12\x18\n" +
+	"\alogprob\x18\x01 \x01(\x02R\alogprob\x12\x12\n" +
+	"\x04rank\x18\x02 \x01(\rR\x04rank\x12)\n" +
+	"\x03top\x18\x03 \x03(\v2\x17.terrace.v1.AlternativeR\x03top\"\x99\x01\n" +
 	"\vNeedPrefill\x12\x1f\n" +
 	"\vheld_tokens\x18\x01 \x01(\rR\n" +
 	"heldTokens\x12#\n" +
 	"\rcached_tokens\x18\x02 \x01(\rR\fcachedTokens\x12#\n" +
 	"\rfailed_stores\x18\x03 \x03(\tR\ffailedStores\x12\x1f\n" +
 	"\vlent_tokens\x18\x04 \x01(\rR\n" +
-	"lentTokens\"\xc3\x02\n" +
+	"lentTokens\"\xec\x02\n" +
 	"\aStarted\x12#\n" +
 	"\rdevice_tokens\x18\x01 \x01(\rR\fdeviceTokens\x12\x1d\n" +
 	"\n" +
@@ -3139,7 +3383,8 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\vpeer_tokens\x18\x06 \x01(\rR\n" +
 	"peerTokens\x123\n" +
 	"\tlandmarks\x18\a \x01(\v2\x15.terrace.v1.LandmarksR\tlandmarks\x12%\n" +
-	"\x0ematched_tokens\x18\b \x01(\rR\rmatchedTokens\"@\n" +
+	"\x0ematched_tokens\x18\b \x01(\rR\rmatchedTokens\x12'\n" +
+	"\x0fretained_tokens\x18\t \x01(\rR\x0eretainedTokens\"@\n" +
 	"\tLandmarks\x12\x12\n" +
 	"\x04keys\x18\x01 \x01(\fR\x04keys\x12\x1f\n" +
 	"\vpage_tokens\x18\x02 \x01(\rR\n" +
@@ -3176,7 +3421,7 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\x04text\x18\x02 \x01(\tR\x04text\"7\n" +
 	"\vAlternative\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x18\n" +
-	"\alogprob\x18\x02 \x01(\x02R\alogprob*\xe7\x01\n" +
+	"\alogprob\x18\x02 \x01(\x02R\alogprob*\x88\x02\n" +
 	"\n" +
 	"MissReason\x12\x1b\n" +
 	"\x17MISS_REASON_UNSPECIFIED\x10\x00\x12\x14\n" +
@@ -3186,7 +3431,8 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\x14MISS_REASON_DIVERGED\x10\x04\x12\x17\n" +
 	"\x13MISS_REASON_EVICTED\x10\x05\x12\x1e\n" +
 	"\x1aMISS_REASON_WINDOW_EVICTED\x10\x06\x12!\n" +
-	"\x1dMISS_REASON_STORE_UNAVAILABLE\x10\a*\x97\x01\n" +
+	"\x1dMISS_REASON_STORE_UNAVAILABLE\x10\a\x12\x1f\n" +
+	"\x1bMISS_REASON_PROMPT_LOGPROBS\x10\b*\x97\x01\n" +
 	"\bPartKind\x12\x19\n" +
 	"\x15PART_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0ePART_KIND_TEXT\x10\x01\x12\x17\n" +
@@ -3224,7 +3470,7 @@ func file_terrace_v1_node_proto_rawDescGZIP() []byte {
 }
 
 var file_terrace_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_terrace_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_terrace_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
 var file_terrace_v1_node_proto_goTypes = []any{
 	(MissReason)(0),               // 0: terrace.v1.MissReason
 	(PartKind)(0),                 // 1: terrace.v1.PartKind
@@ -3249,87 +3495,94 @@ var file_terrace_v1_node_proto_goTypes = []any{
 	(*Costs)(nil),                 // 20: terrace.v1.Costs
 	(*Served)(nil),                // 21: terrace.v1.Served
 	(*Prompt)(nil),                // 22: terrace.v1.Prompt
-	(*TokenIds)(nil),              // 23: terrace.v1.TokenIds
-	(*EngineRequest)(nil),         // 24: terrace.v1.EngineRequest
-	(*TooLong)(nil),               // 25: terrace.v1.TooLong
-	(*PrefillRequest)(nil),        // 26: terrace.v1.PrefillRequest
-	(*PrefillResponse)(nil),       // 27: terrace.v1.PrefillResponse
-	(*Delays)(nil),                // 28: terrace.v1.Delays
-	(*GenerateRequest)(nil),       // 29: terrace.v1.GenerateRequest
-	(*Start)(nil),                 // 30: terrace.v1.Start
-	(*Sampling)(nil),              // 31: terrace.v1.Sampling
-	(*GenerateResponse)(nil),      // 32: terrace.v1.GenerateResponse
-	(*NeedPrefill)(nil),           // 33: terrace.v1.NeedPrefill
-	(*Started)(nil),               // 34: terrace.v1.Started
-	(*Landmarks)(nil),             // 35: terrace.v1.Landmarks
-	(*Token)(nil),                 // 36: terrace.v1.Token
-	(*Piece)(nil),                 // 37: terrace.v1.Piece
-	(*SpelledToken)(nil),          // 38: terrace.v1.SpelledToken
-	(*Part)(nil),                  // 39: terrace.v1.Part
-	(*Alternative)(nil),           // 40: terrace.v1.Alternative
-	nil,                           // 41: terrace.v1.Sampling.LogitBiasEntry
-	(*TierStats)(nil),             // 42: terrace.v1.TierStats
-	(*PageModel)(nil),             // 43: terrace.v1.PageModel
-	(Tier)(0),                     // 44: terrace.v1.Tier
-	(*Grammar)(nil),               // 45: terrace.v1.Grammar
+	(*Keep)(nil),                  // 23: terrace.v1.Keep
+	(*TokenIds)(nil),              // 24: terrace.v1.TokenIds
+	(*EngineRequest)(nil),         // 25: terrace.v1.EngineRequest
+	(*TooLong)(nil),               // 26: terrace.v1.TooLong
+	(*PrefillRequest)(nil),        // 27: terrace.v1.PrefillRequest
+	(*PrefillResponse)(nil),       // 28: terrace.v1.PrefillResponse
+	(*Delays)(nil),                // 29: terrace.v1.Delays
+	(*GenerateRequest)(nil),       // 30: terrace.v1.GenerateRequest
+	(*Start)(nil),                 // 31: terrace.v1.Start
+	(*Sampling)(nil),              // 32: terrace.v1.Sampling
+	(*GenerateResponse)(nil),      // 33: terrace.v1.GenerateResponse
+	(*PromptLogprobs)(nil),        // 34: terrace.v1.PromptLogprobs
+	(*ScoredToken)(nil),           // 35: terrace.v1.ScoredToken
+	(*NeedPrefill)(nil),           // 36: terrace.v1.NeedPrefill
+	(*Started)(nil),               // 37: terrace.v1.Started
+	(*Landmarks)(nil),             // 38: terrace.v1.Landmarks
+	(*Token)(nil),                 // 39: terrace.v1.Token
+	(*Piece)(nil),                 // 40: terrace.v1.Piece
+	(*SpelledToken)(nil),          // 41: terrace.v1.SpelledToken
+	(*Part)(nil),                  // 42: terrace.v1.Part
+	(*Alternative)(nil),           // 43: terrace.v1.Alternative
+	nil,                           // 44: terrace.v1.Sampling.LogitBiasEntry
+	(*TierStats)(nil),             // 45: terrace.v1.TierStats
+	(*PageModel)(nil),             // 46: terrace.v1.PageModel
+	(Tier)(0),                     // 47: terrace.v1.Tier
+	(*Grammar)(nil),               // 48: terrace.v1.Grammar
 }
 var file_terrace_v1_node_proto_depIdxs = []int32{
-	42, // 0: terrace.v1.DescribeResponse.device:type_name -> terrace.v1.TierStats
+	45, // 0: terrace.v1.DescribeResponse.device:type_name -> terrace.v1.TierStats
 	16, // 1: terrace.v1.DescribeResponse.draining:type_name -> terrace.v1.Draining
 	19, // 2: terrace.v1.DescribeResponse.load:type_name -> terrace.v1.Load
-	43, // 3: terrace.v1.DescribeResponse.model:type_name -> terrace.v1.PageModel
-	24, // 4: terrace.v1.TokenizeRequest.request:type_name -> terrace.v1.EngineRequest
+	46, // 3: terrace.v1.DescribeResponse.model:type_name -> terrace.v1.PageModel
+	25, // 4: terrace.v1.TokenizeRequest.request:type_name -> terrace.v1.EngineRequest
 	20, // 5: terrace.v1.Load.costs:type_name -> terrace.v1.Costs
 	21, // 6: terrace.v1.Load.served:type_name -> terrace.v1.Served
-	23, // 7: terrace.v1.Prompt.tokens:type_name -> terrace.v1.TokenIds
-	24, // 8: terrace.v1.Prompt.engine:type_name -> terrace.v1.EngineRequest
-	22, // 9: terrace.v1.PrefillRequest.prompt:type_name -> terrace.v1.Prompt
-	44, // 10: terrace.v1.PrefillResponse.reused:type_name -> terrace.v1.Tier
-	28, // 11: terrace.v1.PrefillResponse.delays:type_name -> terrace.v1.Delays
-	34, // 12: terrace.v1.PrefillResponse.found:type_name -> terrace.v1.Started
-	30, // 13: terrace.v1.GenerateRequest.start:type_name -> terrace.v1.Start
-	27, // 14: terrace.v1.GenerateRequest.prefill:type_name -> terrace.v1.PrefillResponse
-	22, // 15: terrace.v1.Start.prompt:type_name -> terrace.v1.Prompt
-	31, // 16: terrace.v1.Start.sampling:type_name -> terrace.v1.Sampling
-	45, // 17: terrace.v1.Start.grammar:type_name -> terrace.v1.Grammar
-	41, // 18: terrace.v1.Sampling.logit_bias:type_name -> terrace.v1.Sampling.LogitBiasEntry
-	33, // 19: terrace.v1.GenerateResponse.need_prefill:type_name -> terrace.v1.NeedPrefill
-	34, // 20: terrace.v1.GenerateResponse.started:type_name -> terrace.v1.Started
-	36, // 21: terrace.v1.GenerateResponse.token:type_name -> terrace.v1.Token
-	0,  // 22: terrace.v1.Started.miss_reason:type_name -> terrace.v1.MissReason
-	35, // 23: terrace.v1.Started.landmarks:type_name -> terrace.v1.Landmarks
-	40, // 24: terrace.v1.Token.top:type_name -> terrace.v1.Alternative
-	2,  // 25: terrace.v1.Token.finish:type_name -> terrace.v1.FinishReason
-	28, // 26: terrace.v1.Token.delays:type_name -> terrace.v1.Delays
-	37, // 27: terrace.v1.Token.piece:type_name -> terrace.v1.Piece
-	39, // 28: terrace.v1.Piece.parts:type_name -> terrace.v1.Part
-	34, // 29: terrace.v1.Piece.found:type_name -> terrace.v1.Started
-	38, // 30: terrace.v1.Piece.logprobs:type_name -> terrace.v1.SpelledToken
-	38, // 31: terrace.v1.SpelledToken.top:type_name -> terrace.v1.SpelledToken
-	1,  // 32: terrace.v1.Part.kind:type_name -> terrace.v1.PartKind
-	3,  // 33: terrace.v1.NodeService.Describe:input_type -> terrace.v1.DescribeRequest
-	17, // 34: terrace.v1.NodeService.Drain:input_type -> terrace.v1.DrainRequest
-	10, // 35: terrace.v1.NodeService.Roots:input_type -> terrace.v1.RootsRequest
-	12, // 36: terrace.v1.NodeService.PeekTail:input_type -> terrace.v1.PeekTailRequest
-	14, // 37: terrace.v1.NodeService.ReadGpu:input_type -> terrace.v1.ReadGpuRequest
-	6,  // 38: terrace.v1.NodeService.Tokenize:input_type -> terrace.v1.TokenizeRequest
-	8,  // 39: terrace.v1.NodeService.EngineMetrics:input_type -> terrace.v1.EngineMetricsRequest
-	26, // 40: terrace.v1.PrefillService.Prefill:input_type -> terrace.v1.PrefillRequest
-	29, // 41: terrace.v1.DecodeService.Generate:input_type -> terrace.v1.GenerateRequest
-	4,  // 42: terrace.v1.NodeService.Describe:output_type -> terrace.v1.DescribeResponse
-	18, // 43: terrace.v1.NodeService.Drain:output_type -> terrace.v1.DrainResponse
-	11, // 44: terrace.v1.NodeService.Roots:output_type -> terrace.v1.RootsResponse
-	13, // 45: terrace.v1.NodeService.PeekTail:output_type -> terrace.v1.PeekTailResponse
-	15, // 46: terrace.v1.NodeService.ReadGpu:output_type -> terrace.v1.ReadGpuResponse
-	7,  // 47: terrace.v1.NodeService.Tokenize:output_type -> terrace.v1.TokenizeResponse
-	9,  // 48: terrace.v1.NodeService.EngineMetrics:output_type -> terrace.v1.EngineMetricsResponse
-	27, // 49: terrace.v1.PrefillService.Prefill:output_type -> terrace.v1.PrefillResponse
-	32, // 50: terrace.v1.DecodeService.Generate:output_type -> terrace.v1.GenerateResponse
-	42, // [42:51] is the sub-list for method output_type
-	33, // [33:42] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	24, // 7: terrace.v1.Prompt.tokens:type_name -> terrace.v1.TokenIds
+	25, // 8: terrace.v1.Prompt.engine:type_name -> terrace.v1.EngineRequest
+	23, // 9: terrace.v1.Prompt.keep:type_name -> terrace.v1.Keep
+	22, // 10: terrace.v1.PrefillRequest.prompt:type_name -> terrace.v1.Prompt
+	47, // 11: terrace.v1.PrefillResponse.reused:type_name -> terrace.v1.Tier
+	29, // 12: terrace.v1.PrefillResponse.delays:type_name -> terrace.v1.Delays
+	37, // 13: terrace.v1.PrefillResponse.found:type_name -> terrace.v1.Started
+	31, // 14: terrace.v1.GenerateRequest.start:type_name -> terrace.v1.Start
+	28, // 15: terrace.v1.GenerateRequest.prefill:type_name -> terrace.v1.PrefillResponse
+	22, // 16: terrace.v1.Start.prompt:type_name -> terrace.v1.Prompt
+	32, // 17: terrace.v1.Start.sampling:type_name -> terrace.v1.Sampling
+	48, // 18: terrace.v1.Start.grammar:type_name -> terrace.v1.Grammar
+	44, // 19: terrace.v1.Sampling.logit_bias:type_name -> terrace.v1.Sampling.LogitBiasEntry
+	36, // 20: terrace.v1.GenerateResponse.need_prefill:type_name -> terrace.v1.NeedPrefill
+	37, // 21: terrace.v1.GenerateResponse.started:type_name -> terrace.v1.Started
+	39, // 22: terrace.v1.GenerateResponse.token:type_name -> terrace.v1.Token
+	34, // 23: terrace.v1.GenerateResponse.prompt_logprobs:type_name -> terrace.v1.PromptLogprobs
+	35, // 24: terrace.v1.PromptLogprobs.tokens:type_name -> terrace.v1.ScoredToken
+	43, // 25: terrace.v1.ScoredToken.top:type_name -> terrace.v1.Alternative
+	0,  // 26: terrace.v1.Started.miss_reason:type_name -> terrace.v1.MissReason
+	38, // 27: terrace.v1.Started.landmarks:type_name -> terrace.v1.Landmarks
+	43, // 28: terrace.v1.Token.top:type_name -> terrace.v1.Alternative
+	2,  // 29: terrace.v1.Token.finish:type_name -> terrace.v1.FinishReason
+	29, // 30: terrace.v1.Token.delays:type_name -> terrace.v1.Delays
+	40, // 31: terrace.v1.Token.piece:type_name -> terrace.v1.Piece
+	42, // 32: terrace.v1.Piece.parts:type_name -> terrace.v1.Part
+	37, // 33: terrace.v1.Piece.found:type_name -> terrace.v1.Started
+	41, // 34: terrace.v1.Piece.logprobs:type_name -> terrace.v1.SpelledToken
+	41, // 35: terrace.v1.SpelledToken.top:type_name -> terrace.v1.SpelledToken
+	1,  // 36: terrace.v1.Part.kind:type_name -> terrace.v1.PartKind
+	3,  // 37: terrace.v1.NodeService.Describe:input_type -> terrace.v1.DescribeRequest
+	17, // 38: terrace.v1.NodeService.Drain:input_type -> terrace.v1.DrainRequest
+	10, // 39: terrace.v1.NodeService.Roots:input_type -> terrace.v1.RootsRequest
+	12, // 40: terrace.v1.NodeService.PeekTail:input_type -> terrace.v1.PeekTailRequest
+	14, // 41: terrace.v1.NodeService.ReadGpu:input_type -> terrace.v1.ReadGpuRequest
+	6,  // 42: terrace.v1.NodeService.Tokenize:input_type -> terrace.v1.TokenizeRequest
+	8,  // 43: terrace.v1.NodeService.EngineMetrics:input_type -> terrace.v1.EngineMetricsRequest
+	27, // 44: terrace.v1.PrefillService.Prefill:input_type -> terrace.v1.PrefillRequest
+	30, // 45: terrace.v1.DecodeService.Generate:input_type -> terrace.v1.GenerateRequest
+	4,  // 46: terrace.v1.NodeService.Describe:output_type -> terrace.v1.DescribeResponse
+	18, // 47: terrace.v1.NodeService.Drain:output_type -> terrace.v1.DrainResponse
+	11, // 48: terrace.v1.NodeService.Roots:output_type -> terrace.v1.RootsResponse
+	13, // 49: terrace.v1.NodeService.PeekTail:output_type -> terrace.v1.PeekTailResponse
+	15, // 50: terrace.v1.NodeService.ReadGpu:output_type -> terrace.v1.ReadGpuResponse
+	7,  // 51: terrace.v1.NodeService.Tokenize:output_type -> terrace.v1.TokenizeResponse
+	9,  // 52: terrace.v1.NodeService.EngineMetrics:output_type -> terrace.v1.EngineMetricsResponse
+	28, // 53: terrace.v1.PrefillService.Prefill:output_type -> terrace.v1.PrefillResponse
+	33, // 54: terrace.v1.DecodeService.Generate:output_type -> terrace.v1.GenerateResponse
+	46, // [46:55] is the sub-list for method output_type
+	37, // [37:46] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_terrace_v1_node_proto_init() }
@@ -3343,15 +3596,17 @@ func file_terrace_v1_node_proto_init() {
 		(*Prompt_Tokens)(nil),
 		(*Prompt_Engine)(nil),
 	}
-	file_terrace_v1_node_proto_msgTypes[26].OneofWrappers = []any{
+	file_terrace_v1_node_proto_msgTypes[27].OneofWrappers = []any{
 		(*GenerateRequest_Start)(nil),
 		(*GenerateRequest_Prefill)(nil),
 	}
 	file_terrace_v1_node_proto_msgTypes[28].OneofWrappers = []any{}
-	file_terrace_v1_node_proto_msgTypes[29].OneofWrappers = []any{
+	file_terrace_v1_node_proto_msgTypes[29].OneofWrappers = []any{}
+	file_terrace_v1_node_proto_msgTypes[30].OneofWrappers = []any{
 		(*GenerateResponse_NeedPrefill)(nil),
 		(*GenerateResponse_Started)(nil),
 		(*GenerateResponse_Token)(nil),
+		(*GenerateResponse_PromptLogprobs)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -3359,7 +3614,7 @@ func file_terrace_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_terrace_v1_node_proto_rawDesc), len(file_terrace_v1_node_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   39,
+			NumMessages:   42,
 			NumExtensions: 0,
 			NumServices:   3,
 		},

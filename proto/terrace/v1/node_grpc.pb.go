@@ -505,7 +505,7 @@ const (
 type DecodeServiceClient interface {
 	// Generate continues a prompt. The caller sends `start`. The node may answer
 	// `need_prefill`, at most twice; each time the caller runs Prefill and relays
-	// its responses, up to one with `done`. Then come `started` and the tokens.
+	// its responses, up to one with `done`. Then come `started`, any `prompt_logprobs`, and the tokens.
 	// Cancelling the call stops the work.
 	//
 	// A bad request is INVALID_ARGUMENT, a full queue RESOURCE_EXHAUSTED, and a
@@ -542,7 +542,7 @@ type DecodeService_GenerateClient = grpc.BidiStreamingClient[GenerateRequest, Ge
 type DecodeServiceServer interface {
 	// Generate continues a prompt. The caller sends `start`. The node may answer
 	// `need_prefill`, at most twice; each time the caller runs Prefill and relays
-	// its responses, up to one with `done`. Then come `started` and the tokens.
+	// its responses, up to one with `done`. Then come `started`, any `prompt_logprobs`, and the tokens.
 	// Cancelling the call stops the work.
 	//
 	// A bad request is INVALID_ARGUMENT, a full queue RESOURCE_EXHAUSTED, and a

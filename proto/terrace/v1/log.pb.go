@@ -32,29 +32,53 @@ const (
 	Difference_DIFFERENCE_TOOLS            Difference = 5
 	Difference_DIFFERENCE_TEMPLATE_OPTIONS Difference = 6
 	Difference_DIFFERENCE_MESSAGE          Difference = 7
+	// The same tools, in an order that --sort-tools would hide.
+	Difference_DIFFERENCE_TOOL_ORDER Difference = 8
+	// The other request had tools, and this one has none.
+	Difference_DIFFERENCE_TOOLS_REMOVED Difference = 9
+	// The template printed another date or time.
+	Difference_DIFFERENCE_DATE Difference = 10
+	// A reply came back without its reasoning.
+	Difference_DIFFERENCE_REASONING_DROPPED Difference = 11
+	// Messages were dropped, or replaced by a summary.
+	Difference_DIFFERENCE_HISTORY_SHORTENED Difference = 12
+	// The other request's reply did not render to the tokens that were generated.
+	Difference_DIFFERENCE_REPLY Difference = 13
 )
 
 // Enum value maps for Difference.
 var (
 	Difference_name = map[int32]string{
-		0: "DIFFERENCE_UNSPECIFIED",
-		1: "DIFFERENCE_TENANT",
-		2: "DIFFERENCE_SALT",
-		3: "DIFFERENCE_MODEL",
-		4: "DIFFERENCE_SYSTEM_PROMPT",
-		5: "DIFFERENCE_TOOLS",
-		6: "DIFFERENCE_TEMPLATE_OPTIONS",
-		7: "DIFFERENCE_MESSAGE",
+		0:  "DIFFERENCE_UNSPECIFIED",
+		1:  "DIFFERENCE_TENANT",
+		2:  "DIFFERENCE_SALT",
+		3:  "DIFFERENCE_MODEL",
+		4:  "DIFFERENCE_SYSTEM_PROMPT",
+		5:  "DIFFERENCE_TOOLS",
+		6:  "DIFFERENCE_TEMPLATE_OPTIONS",
+		7:  "DIFFERENCE_MESSAGE",
+		8:  "DIFFERENCE_TOOL_ORDER",
+		9:  "DIFFERENCE_TOOLS_REMOVED",
+		10: "DIFFERENCE_DATE",
+		11: "DIFFERENCE_REASONING_DROPPED",
+		12: "DIFFERENCE_HISTORY_SHORTENED",
+		13: "DIFFERENCE_REPLY",
 	}
 	Difference_value = map[string]int32{
-		"DIFFERENCE_UNSPECIFIED":      0,
-		"DIFFERENCE_TENANT":           1,
-		"DIFFERENCE_SALT":             2,
-		"DIFFERENCE_MODEL":            3,
-		"DIFFERENCE_SYSTEM_PROMPT":    4,
-		"DIFFERENCE_TOOLS":            5,
-		"DIFFERENCE_TEMPLATE_OPTIONS": 6,
-		"DIFFERENCE_MESSAGE":          7,
+		"DIFFERENCE_UNSPECIFIED":       0,
+		"DIFFERENCE_TENANT":            1,
+		"DIFFERENCE_SALT":              2,
+		"DIFFERENCE_MODEL":             3,
+		"DIFFERENCE_SYSTEM_PROMPT":     4,
+		"DIFFERENCE_TOOLS":             5,
+		"DIFFERENCE_TEMPLATE_OPTIONS":  6,
+		"DIFFERENCE_MESSAGE":           7,
+		"DIFFERENCE_TOOL_ORDER":        8,
+		"DIFFERENCE_TOOLS_REMOVED":     9,
+		"DIFFERENCE_DATE":              10,
+		"DIFFERENCE_REASONING_DROPPED": 11,
+		"DIFFERENCE_HISTORY_SHORTENED": 12,
+		"DIFFERENCE_REPLY":             13,
 	}
 )
 
@@ -604,7 +628,7 @@ type Cause struct {
 	Difference Difference             `protobuf:"varint,1,opt,name=difference,proto3,enum=terrace.v1.Difference" json:"difference,omitempty"`
 	// The other request's id.
 	Other []byte `protobuf:"bytes,2,opt,name=other,proto3" json:"other,omitempty"`
-	// For DIFFERENCE_MESSAGE, how many messages after the system prompt are equal.
+	// Where a message differs, how many messages after the system prompt are equal.
 	EqualMessages uint32 `protobuf:"varint,3,opt,name=equal_messages,json=equalMessages,proto3" json:"equal_messages,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -778,7 +802,7 @@ const file_terrace_v1_log_proto_rawDesc = "" +
 	"\x0eequal_messages\x18\x03 \x01(\rR\requalMessages\"K\n" +
 	"\x06Sample\x12\x14\n" +
 	"\x05setup\x18\x01 \x01(\tR\x05setup\x12+\n" +
-	"\x05tiers\x18\x02 \x03(\v2\x15.terrace.v1.TierStatsR\x05tiers*\xd7\x01\n" +
+	"\x05tiers\x18\x02 \x03(\v2\x15.terrace.v1.TierStatsR\x05tiers*\xff\x02\n" +
 	"\n" +
 	"Difference\x12\x1a\n" +
 	"\x16DIFFERENCE_UNSPECIFIED\x10\x00\x12\x15\n" +
@@ -788,7 +812,14 @@ const file_terrace_v1_log_proto_rawDesc = "" +
 	"\x18DIFFERENCE_SYSTEM_PROMPT\x10\x04\x12\x14\n" +
 	"\x10DIFFERENCE_TOOLS\x10\x05\x12\x1f\n" +
 	"\x1bDIFFERENCE_TEMPLATE_OPTIONS\x10\x06\x12\x16\n" +
-	"\x12DIFFERENCE_MESSAGE\x10\a2\x8a\x01\n" +
+	"\x12DIFFERENCE_MESSAGE\x10\a\x12\x19\n" +
+	"\x15DIFFERENCE_TOOL_ORDER\x10\b\x12\x1c\n" +
+	"\x18DIFFERENCE_TOOLS_REMOVED\x10\t\x12\x13\n" +
+	"\x0fDIFFERENCE_DATE\x10\n" +
+	"\x12 \n" +
+	"\x1cDIFFERENCE_REASONING_DROPPED\x10\v\x12 \n" +
+	"\x1cDIFFERENCE_HISTORY_SHORTENED\x10\f\x12\x14\n" +
+	"\x10DIFFERENCE_REPLY\x10\r2\x8a\x01\n" +
 	"\n" +
 	"LogService\x12?\n" +
 	"\x06Append\x12\x19.terrace.v1.AppendRequest\x1a\x1a.terrace.v1.AppendResponse\x12;\n" +

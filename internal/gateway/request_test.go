@@ -158,7 +158,6 @@ func TestBadRequests(t *testing.T) {
 		{`{"messages":"hi"}`, "messages", "has a string where an array is expected"},
 		{message(`{"role":"robot"}`), "messages[1].role", `got "robot"`},
 		{message(`{"role":"user","content":7}`), "messages[1].content", "must be a string"},
-		{message(`{"role":"user","content":[{"type":"image_url"}]}`), "messages[1].content[0]", `"image_url"`},
 		{message(`{"role":"user","content":["hi"]}`), "messages[1].content[0]", "must be an object"},
 		{message(`{"role":"assistant","tool_calls":[{}]}`), "messages[1].tool_calls[0].function.name", "required"},
 	} {

@@ -24,7 +24,7 @@ func TestToolsThatArriveLaterKeepThePrefix(t *testing.T) {
 		{"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": [{"type": "tool_reference", "tool_name": "lint"}, {"type": "image"}]},
 			{"type": "text", "text": "<system-reminder>Hurry.</system-reminder>"}]}]`).Expect("content.0.name", "lint")
 	testapi.ExpectIn(t, s.Prompt(), before+"<tool_call>\n"+`{"name": "find", "arguments": {"z": 1, "a": 2}}`, "Checks code.",
-		"[image omitted: this model reads only text]\n\n<system-reminder>Hurry.</system-reminder>\n</tool_response>")
+		"[image omitted: this model reads only text, so you cannot see it]\n\n<system-reminder>Hurry.</system-reminder>\n</tool_response>")
 
 	added := func(name string) string {
 		return `{"type": "additional_tools", "tools": [{"type": "namespace", "name": "functions", "tools": [{"type": "custom", "name": "` + name + `"}]}]}`
@@ -166,14 +166,12 @@ func TestRefusalsNameTheField(t *testing.T) {
 		{messagesPath, `"messages": []`, "messages must be"},
 		{messagesPath, `"messages": [{"role": "tool"}]`, "messages[0].role"},
 		{messagesPath, `"messages": [{"role": "user", "content": 7}]`, "content has a number"},
-		{messagesPath, `"messages": [{"role": "user", "content": [{"type": "text"}, {"type": "image"}]}]`, `messages[0].content[1] has type "image"`},
 		{messagesPath, hello[messagesPath] + `, "stop_sequences": [""]`, "stop_sequences strings"},
 		{messagesPath, hello[messagesPath] + `, "tool_choice": {"type": "tool", "name": "x"}`, "not in tools"},
 		{messagesPath, hello[messagesPath] + `, "tools": [{}]`, "tools[0].name"},
 		{messagesPath, `"messages": [{"role": "user"}, {"role": "assistant", "content": "{"}], "output_format": {"type": "json_object"}`, "has begun"},
 		{responsesPath, `"instructions": "x"`, "input must be"},
-		{responsesPath, `"input": [{"role": "user", "content": [{"type": "input_image"}]}]`, `input[0].content[0] has type "input_image"`},
-		{responsesPath, `"input": [{"type": "item_reference"}]`, "input[0] has type"},
+		{responsesPath, `"input": [{"type": "unheard_of"}]`, "input[0] has type"},
 		{responsesPath, hello[responsesPath] + `, "background": true`, "background is not supported"},
 		{responsesPath, hello[responsesPath] + `, "tools": [{"type": "function", "function": {"name": "x"}}]`, "needs a name"},
 		{responsesPath, hello[responsesPath] + `, "tool_choice": ["x"]`, "tool_choice must be"},

@@ -29,16 +29,28 @@ const (
 
 var dataURLHead = regexp.MustCompile(`^data:image/[\w.+-]{1,64};base64,`)
 
-// Image returns the text that stands for an image in a message, as a paragraph of its own. The URL must
-// hold the image itself: an engine would open any other, be it a local file or a host on its network.
-// options are the fields beside the URL, or nil.
+// Image is ImageText, but for refusing an image that the engine cannot be given.
 func (c Caller) Image(param, kind, url string, options map[string]any) (string, error) {
 	if !c.Model.External {
 		return "", TextOnly(param, kind)
 	}
+	text := c.ImageText(url, options)
+	if !strings.HasPrefix(text, imageMark) {
+		return "", Invalid(param, "must hold the image itself in base64, as in data:image/png;base64,...; links and files are not fetched")
+	}
+	return text, nil
+}
+
+// ImageText returns the text that stands for an image in a message, as a paragraph of its own. That is a
+// placeholder, unless the engine is external and the URL holds the image itself. An engine would open any
+// other URL, be it a local file or a host on its network. options are the fields beside the URL, or nil.
+func (c Caller) ImageText(url string, options map[string]any) string {
+	if !c.Model.External {
+		return Omitted("image")
+	}
 	head := dataURLHead.FindString(url)
 	if head == "" || head == url || strings.ContainsFunc(url[len(head):], notBase64) {
-		return "", Invalid(param, "must hold the image itself in base64, as in data:image/png;base64,...; links and files are not fetched")
+		return placeholder("image", "links and files are not fetched")
 	}
 	// A number that is missing or of another type is zero, which is left out.
 	number := func(name string) float64 {
@@ -49,8 +61,8 @@ func (c Caller) Image(param, kind, url string, options map[string]any) (string, 
 	if detail, _ := options["detail"].(string); detail == "low" || detail == "high" { // the engines know no other but auto, their default
 		image.Detail = detail
 	}
-	header, err := json.Marshal(image)
-	return imageMark + string(header) + " " + url + imageMark, err
+	header, _ := json.Marshal(image) // its numbers came from JSON
+	return imageMark + string(header) + " " + url + imageMark
 }
 
 func notBase64(r rune) bool {
@@ -82,7 +94,7 @@ func splitImages(content string) (parts []contentPart) {
 		if i%2 == 1 {
 			header, url, _ := strings.Cut(piece, " ")
 			var image imageURL
-			_ = json.Unmarshal([]byte(header), &image) // Image wrote it
+			_ = json.Unmarshal([]byte(header), &image) // ImageText wrote it
 			image.URL = url
 			parts = append(parts, contentPart{Type: "image_url", Image: image})
 			continue

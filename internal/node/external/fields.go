@@ -80,8 +80,8 @@ var (
 	aboutImages = regexp.MustCompile(`(?i)image|while loading (multimodal )?data`)
 )
 
-// post is open for a prompt. If the engine refuses its images, those in tools' results become
-// a line of text. They stay in an agent's history, so it could not go on after a refusal.
+// post is open for a prompt. If the engine refuses its images, each becomes a line of text.
+// They stay in a client's history, so it could not go on after a refusal.
 func (c *client) post(ctx context.Context, path string, fields map[string]any) (io.ReadCloser, error) {
 	body, err := c.open(ctx, path, fields)
 	if status.Code(err) != codes.InvalidArgument {
@@ -94,27 +94,27 @@ func (c *client) post(ctx context.Context, path string, fields map[string]any) (
 	case aboutImages.MatchString(err.Error()):
 		reason = "the engine refused this conversation's images"
 	}
-	if reason != "" && omitResultImages(fields, reason) {
+	if reason != "" && omitImages(fields, reason) {
 		return c.open(ctx, path, fields)
 	}
 	return nil, err
 }
 
-// omitResultImages reports whether any tool's result had an image.
-func omitResultImages(fields map[string]any, reason string) (changed bool) {
+// omitImages reports whether any message had an image.
+func omitImages(fields map[string]any, reason string) (changed bool) {
 	raw, _ := fields["messages"].(json.RawMessage)
 	var messages []map[string]any
 	_ = json.Unmarshal(raw, &messages) // without messages there is nothing to change
 	for _, message := range messages {
 		parts, hasImages := message["content"].([]any)
-		if !hasImages || message["role"] != "tool" {
+		if !hasImages {
 			continue
 		}
 		texts := make([]string, len(parts))
 		for i, item := range parts {
 			part, _ := item.(map[string]any)
 			text, _ := part["text"].(string)
-			texts[i] = cmp.Or(text, "[image omitted: "+reason+"]")
+			texts[i] = cmp.Or(text, "[image omitted: "+reason+", so you cannot see it]")
 		}
 		message["content"] = strings.Join(texts, "\n\n")
 		changed = true

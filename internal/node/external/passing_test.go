@@ -136,8 +136,9 @@ func TestImagesReachTheEngineInTheirPlace(t *testing.T) {
 
 	for _, url := range []string{"https://images.invalid/a.png", "file:///a.png", "a.png", png + "/../a.png", ""} {
 		asked, result := withImage(url)
+		s.expect(chat, asked[chat], "200 ")
+		has(t, e.last(), `"content":"a`, "[image omitted: links and files are not fetched")
 		for path := range asked {
-			s.expect(path, asked[path], "400 ", "links and files are not fetched")
 			s.expect(path, result[path], "200 ")
 			has(t, e.last(), `"content":"a`, "[image omitted")
 		}
@@ -151,9 +152,12 @@ func TestImagesReachTheEngineInTheirPlace(t *testing.T) {
 		c.w.WriteHeader(http.StatusBadRequest)
 		_, _ = fmt.Fprint(c.w, `{"message": "Model only supports text input; received unsupported content type 'image_url'."}`)
 	})
-	s.expect(messagesAPI, asked[messagesAPI], "400 ", "only supports text")
+	for path := range asked {
+		s.expect(path, asked[path], "200 ", "blind")
+		has(t, e.last(), "[image omitted: this model reads only text")
+	}
 	s.expect(messagesAPI, result[messagesAPI], "200 ", "blind")
-	has(t, e.last(), `"content":"a\n\n[image omitted: this model reads only text]\n\nb"`)
+	has(t, e.last(), `"content":"a\n\n[image omitted: this model reads only text, so you cannot see it]\n\nb"`)
 
 	for _, refusal := range []string{"Image count 5 exceeds limit 4 per request.", "Error while loading data AAAA: truncated"} {
 		e.does(func(c *call) {
@@ -164,7 +168,7 @@ func TestImagesReachTheEngineInTheirPlace(t *testing.T) {
 			}
 			c.say("blind", 0)
 		})
-		s.expect(messagesAPI, asked[messagesAPI], "400 ", refusal)
+		s.expect(messagesAPI, asked[messagesAPI], "200 ", "blind")
 		s.expect(messagesAPI, result[messagesAPI], "200 ", "blind")
 		has(t, e.last(), "[image omitted: the engine refused")
 	}

@@ -19,7 +19,6 @@ type chatFields struct {
 	Parallel   *bool                      `json:"parallel_tool_calls"`
 	Functions  []json.RawMessage          `json:"functions"`
 	Kwargs     map[string]json.RawMessage `json:"chat_template_kwargs"`
-	Effort     any                        `json:"reasoning_effort"`
 }
 
 type chatRequest struct {
@@ -36,12 +35,15 @@ func ParseChat(body []byte, caller infer.Caller) (*infer.Request, *Encoder, erro
 	if err := jsonin.Decode(body, &wire); err != nil {
 		return nil, nil, err
 	}
-	req, err := wire.request(body, caller)
+	req, err := wire.request(caller)
 	if err != nil {
 		return nil, nil, err
 	}
 	top, errTop := alternatives("top_logprobs", wire.TopLogprobs)
 	if err := cmp.Or(wire.addConversation(req, caller), errTop); err != nil {
+		return nil, nil, err
+	}
+	if err := wire.Apply(req, body, caller); err != nil {
 		return nil, nil, err
 	}
 	if slices.ContainsFunc(wire.Modalities, func(m string) bool { return m != "text" }) {
@@ -58,30 +60,32 @@ func ParseChat(body []byte, caller infer.Caller) (*infer.Request, *Encoder, erro
 // ParseTokenize reads the body of POST /tokenize, which has a prompt or a conversation.
 func ParseTokenize(body []byte, caller infer.Caller) (*infer.Request, error) {
 	var wire struct {
+		sharedFields
 		chatFields
-		Prompt           *string `json:"prompt"`
-		SpecialTokens    *bool   `json:"add_special_tokens"`
-		GenerationPrompt *bool   `json:"add_generation_prompt"`
+		Prompt *string `json:"prompt"`
+		// In a conversation the template writes the special tokens, whatever this says.
+		SpecialTokens *bool `json:"add_special_tokens"`
 	}
 	if err := jsonin.Decode(body, &wire); err != nil {
 		return nil, err
 	}
 	req := new(infer.Request)
-	if err := caller.ReadExtra(req, body, "add_special_tokens", "add_generation_prompt"); err != nil {
+	if (wire.Prompt == nil) == (wire.Messages == nil) {
+		return nil, infer.Invalid("prompt", "or messages is required, but not both")
+	}
+	if wire.Prompt != nil {
+		req.Prompt = infer.Prompt{Field: "prompt", Text: *wire.Prompt, Bare: !*cmp.Or(wire.SpecialTokens, new(true))}
+	} else if err := wire.addConversation(req, caller); err != nil {
 		return nil, err
 	}
-	switch {
-	case (wire.Prompt == nil) == (wire.Messages == nil):
-		return nil, infer.Invalid("prompt", "or messages is required, but not both")
-	case wire.Prompt != nil:
-		req.Prompt = infer.Prompt{Field: "prompt", Text: *wire.Prompt, Bare: !*cmp.Or(wire.SpecialTokens, new(true))}
-		return req, nil
+	// Clients count the tokens of a whole request, so the fields that ask for a reply are no fault here.
+	for _, name := range []string{"logprobs", "top_logprobs", "echo"} {
+		delete(wire.Others, name)
 	}
-	err := wire.addConversation(req, caller)
-	if err == nil && wire.GenerationPrompt != nil {
+	if req.Prompt.Chat != nil && wire.GenerationPrompt != nil && !wire.ContinueFinal {
 		req.Prompt.Chat.Default("add_generation_prompt", *wire.GenerationPrompt)
 	}
-	return req, err
+	return req, wire.Apply(req, body, caller, "add_special_tokens", "add_generation_prompt")
 }
 
 func (f *chatFields) addConversation(req *infer.Request, caller infer.Caller) error {
@@ -90,10 +94,6 @@ func (f *chatFields) addConversation(req *infer.Request, caller infer.Caller) er
 		return err
 	}
 	req.Prompt = infer.Prompt{Field: "messages", Chat: &chat.Request{Messages: messages, Tools: f.Tools, Kwargs: f.Kwargs}}
-	req.Prompt.Chat.SetEffort(f.Effort)
-	if effort, ok := f.Effort.(string); ok {
-		req.Prompt.Chat.Default(chat.EnableThinking, effort != "none")
-	}
 	if len(f.Functions) > 0 {
 		return infer.Invalid("functions", "is not supported; use tools")
 	}

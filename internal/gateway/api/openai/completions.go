@@ -26,7 +26,7 @@ func ParseCompletion(body []byte, caller infer.Caller) (*infer.Request, *Encoder
 	if err := jsonin.Decode(body, &wire); err != nil {
 		return nil, nil, err
 	}
-	req, errShared := wire.request(body, caller)
+	req, errShared := wire.request(caller)
 	prompt, errPrompt := convertPrompt(wire.Prompt)
 	top, errTop := alternatives("logprobs", wire.Logprobs)
 	if err := cmp.Or(errShared, errPrompt, errTop); err != nil {
@@ -42,6 +42,9 @@ func ParseCompletion(body []byte, caller infer.Caller) (*infer.Request, *Encoder
 	req.Prompt = prompt
 	req.Params.TopLogprobs = top
 	req.Params.FallbackMaxTokens = defaultCompletionTokens
+	if err := wire.Apply(req, body, caller); err != nil {
+		return nil, nil, err
+	}
 
 	form := completionForm{echo: func() string { return "" }}
 	switch {

@@ -56,7 +56,7 @@ func (m message) convert(path string, caller infer.Caller) (chat.Message, error)
 		return out, infer.Invalid(path+".role", "must be system, developer, user, assistant or tool, got %.40q", m.Role)
 	}
 	var err error
-	out.Content, err = contentText(path+".content", m.Content, m.Role == "tool", caller)
+	out.Content, err = contentText(path+".content", m.Content, caller)
 	if err != nil {
 		return out, err
 	}
@@ -73,21 +73,20 @@ func (m message) convert(path string, caller infer.Caller) (chat.Message, error)
 	return out, nil
 }
 
-// imageText returns what stands for a part that is not text, if the engine takes it.
-func imageText(path, kind string, part map[string]any, caller infer.Caller) (string, error) {
+// mediaText returns what stands for a part that is not text. Text parts have nothing
+// between them here, so it brings the breaks that make it a paragraph.
+func mediaText(kind string, part map[string]any, caller infer.Caller) string {
 	if kind != "image_url" {
-		return "", infer.TextOnly(path, kind)
+		return "\n\n" + infer.Omitted(kind) + "\n\n"
 	}
 	image, _ := part[kind].(map[string]any)
 	url, _ := image["url"].(string)
-	text, err := caller.Image(path, kind, url, image)
-	// Text parts have nothing between them here, so an image brings the breaks that make it a paragraph.
-	return "\n\n" + text + "\n\n", err
+	return "\n\n" + caller.ImageText(url, image) + "\n\n"
 }
 
 // contentText joins text parts with nothing between them, as the templates
 // that take parts do.
-func contentText(path string, content any, isResult bool, caller infer.Caller) (string, error) {
+func contentText(path string, content any, caller infer.Caller) (string, error) {
 	switch content := content.(type) {
 	case nil:
 		return "", nil
@@ -99,14 +98,7 @@ func contentText(path string, content any, isResult bool, caller infer.Caller) (
 			part, _ := item.(map[string]any)
 			kind, _ := part["type"].(string)
 			if kind != "" && kind != "text" && kind != "refusal" {
-				piece, err := imageText(fmt.Sprintf("%s[%d]", path, i), kind, part, caller)
-				if err != nil && !isResult {
-					return "", err
-				}
-				if err != nil {
-					piece = infer.Omitted(strings.TrimSuffix(kind, "_url"))
-				}
-				text.WriteString(piece)
+				text.WriteString(mediaText(kind, part, caller))
 				continue
 			}
 			piece, ok := part[kind].(string)

@@ -21,6 +21,65 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type GrammarNotation int32
+
+const (
+	GrammarNotation_GRAMMAR_NOTATION_UNSPECIFIED GrammarNotation = 0
+	// JSON with a space after each comma and colon.
+	GrammarNotation_GRAMMAR_NOTATION_SPACED_JSON GrammarNotation = 1
+	// JSON without white space.
+	GrammarNotation_GRAMMAR_NOTATION_COMPACT_JSON GrammarNotation = 2
+	// Compact JSON with bare keys, and with raw strings between Gemma 4's quote tokens.
+	GrammarNotation_GRAMMAR_NOTATION_GEMMA GrammarNotation = 3
+	// A pair of tags for each argument, around a raw string or spaced JSON.
+	GrammarNotation_GRAMMAR_NOTATION_PARAMETER_TAGS GrammarNotation = 4
+)
+
+// Enum value maps for GrammarNotation.
+var (
+	GrammarNotation_name = map[int32]string{
+		0: "GRAMMAR_NOTATION_UNSPECIFIED",
+		1: "GRAMMAR_NOTATION_SPACED_JSON",
+		2: "GRAMMAR_NOTATION_COMPACT_JSON",
+		3: "GRAMMAR_NOTATION_GEMMA",
+		4: "GRAMMAR_NOTATION_PARAMETER_TAGS",
+	}
+	GrammarNotation_value = map[string]int32{
+		"GRAMMAR_NOTATION_UNSPECIFIED":    0,
+		"GRAMMAR_NOTATION_SPACED_JSON":    1,
+		"GRAMMAR_NOTATION_COMPACT_JSON":   2,
+		"GRAMMAR_NOTATION_GEMMA":          3,
+		"GRAMMAR_NOTATION_PARAMETER_TAGS": 4,
+	}
+)
+
+func (x GrammarNotation) Enum() *GrammarNotation {
+	p := new(GrammarNotation)
+	*p = x
+	return p
+}
+
+func (x GrammarNotation) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (GrammarNotation) Descriptor() protoreflect.EnumDescriptor {
+	return file_terrace_v1_grammar_proto_enumTypes[0].Descriptor()
+}
+
+func (GrammarNotation) Type() protoreflect.EnumType {
+	return &file_terrace_v1_grammar_proto_enumTypes[0]
+}
+
+func (x GrammarNotation) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use GrammarNotation.Descriptor instead.
+func (GrammarNotation) EnumDescriptor() ([]byte, []int) {
+	return file_terrace_v1_grammar_proto_rawDescGZIP(), []int{0}
+}
+
 // Grammar is a set of texts.
 type Grammar struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -32,7 +91,11 @@ type Grammar struct {
 	//	*Grammar_Sequence
 	//	*Grammar_Choice
 	//	*Grammar_Repeat
-	Rule          isGrammar_Rule `protobuf_oneof:"rule"`
+	//	*Grammar_Language
+	//	*Grammar_Arguments
+	Rule isGrammar_Rule `protobuf_oneof:"rule"`
+	// The start of the text, which the prompt already holds. It counts only in the outermost grammar.
+	Begun         string `protobuf:"bytes,9,opt,name=begun,proto3" json:"begun,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -128,6 +191,31 @@ func (x *Grammar) GetRepeat() *GrammarRepeat {
 	return nil
 }
 
+func (x *Grammar) GetLanguage() *GrammarLanguage {
+	if x != nil {
+		if x, ok := x.Rule.(*Grammar_Language); ok {
+			return x.Language
+		}
+	}
+	return nil
+}
+
+func (x *Grammar) GetArguments() *GrammarArguments {
+	if x != nil {
+		if x, ok := x.Rule.(*Grammar_Arguments); ok {
+			return x.Arguments
+		}
+	}
+	return nil
+}
+
+func (x *Grammar) GetBegun() string {
+	if x != nil {
+		return x.Begun
+	}
+	return ""
+}
+
 type isGrammar_Rule interface {
 	isGrammar_Rule()
 }
@@ -159,6 +247,14 @@ type Grammar_Repeat struct {
 	Repeat *GrammarRepeat `protobuf:"bytes,6,opt,name=repeat,proto3,oneof"`
 }
 
+type Grammar_Language struct {
+	Language *GrammarLanguage `protobuf:"bytes,7,opt,name=language,proto3,oneof"`
+}
+
+type Grammar_Arguments struct {
+	Arguments *GrammarArguments `protobuf:"bytes,8,opt,name=arguments,proto3,oneof"`
+}
+
 func (*Grammar_Text) isGrammar_Rule() {}
 
 func (*Grammar_JsonSchema) isGrammar_Rule() {}
@@ -170,6 +266,10 @@ func (*Grammar_Sequence) isGrammar_Rule() {}
 func (*Grammar_Choice) isGrammar_Rule() {}
 
 func (*Grammar_Repeat) isGrammar_Rule() {}
+
+func (*Grammar_Language) isGrammar_Rule() {}
+
+func (*Grammar_Arguments) isGrammar_Rule() {}
 
 type GrammarList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -268,12 +368,275 @@ func (x *GrammarRepeat) GetSeparator() string {
 	return ""
 }
 
+// GrammarLanguage is a set of texts that a client describes.
+type GrammarLanguage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Source:
+	//
+	//	*GrammarLanguage_Regex
+	//	*GrammarLanguage_Ebnf
+	//	*GrammarLanguage_Lark
+	//	*GrammarLanguage_OneOf
+	Source isGrammarLanguage_Source `protobuf_oneof:"source"`
+	// Texts that start with one of these are left out.
+	BarredStarts  []string `protobuf:"bytes,5,rep,name=barred_starts,json=barredStarts,proto3" json:"barred_starts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GrammarLanguage) Reset() {
+	*x = GrammarLanguage{}
+	mi := &file_terrace_v1_grammar_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GrammarLanguage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GrammarLanguage) ProtoMessage() {}
+
+func (x *GrammarLanguage) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_grammar_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GrammarLanguage.ProtoReflect.Descriptor instead.
+func (*GrammarLanguage) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_grammar_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *GrammarLanguage) GetSource() isGrammarLanguage_Source {
+	if x != nil {
+		return x.Source
+	}
+	return nil
+}
+
+func (x *GrammarLanguage) GetRegex() string {
+	if x != nil {
+		if x, ok := x.Source.(*GrammarLanguage_Regex); ok {
+			return x.Regex
+		}
+	}
+	return ""
+}
+
+func (x *GrammarLanguage) GetEbnf() string {
+	if x != nil {
+		if x, ok := x.Source.(*GrammarLanguage_Ebnf); ok {
+			return x.Ebnf
+		}
+	}
+	return ""
+}
+
+func (x *GrammarLanguage) GetLark() string {
+	if x != nil {
+		if x, ok := x.Source.(*GrammarLanguage_Lark); ok {
+			return x.Lark
+		}
+	}
+	return ""
+}
+
+func (x *GrammarLanguage) GetOneOf() *GrammarTexts {
+	if x != nil {
+		if x, ok := x.Source.(*GrammarLanguage_OneOf); ok {
+			return x.OneOf
+		}
+	}
+	return nil
+}
+
+func (x *GrammarLanguage) GetBarredStarts() []string {
+	if x != nil {
+		return x.BarredStarts
+	}
+	return nil
+}
+
+type isGrammarLanguage_Source interface {
+	isGrammarLanguage_Source()
+}
+
+type GrammarLanguage_Regex struct {
+	// A regular expression that matches the whole text.
+	Regex string `protobuf:"bytes,1,opt,name=regex,proto3,oneof"`
+}
+
+type GrammarLanguage_Ebnf struct {
+	// The dialect of llama.cpp and XGrammar.
+	Ebnf string `protobuf:"bytes,2,opt,name=ebnf,proto3,oneof"`
+}
+
+type GrammarLanguage_Lark struct {
+	Lark string `protobuf:"bytes,3,opt,name=lark,proto3,oneof"`
+}
+
+type GrammarLanguage_OneOf struct {
+	OneOf *GrammarTexts `protobuf:"bytes,4,opt,name=one_of,json=oneOf,proto3,oneof"`
+}
+
+func (*GrammarLanguage_Regex) isGrammarLanguage_Source() {}
+
+func (*GrammarLanguage_Ebnf) isGrammarLanguage_Source() {}
+
+func (*GrammarLanguage_Lark) isGrammarLanguage_Source() {}
+
+func (*GrammarLanguage_OneOf) isGrammarLanguage_Source() {}
+
+type GrammarTexts struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Texts         []string               `protobuf:"bytes,1,rep,name=texts,proto3" json:"texts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GrammarTexts) Reset() {
+	*x = GrammarTexts{}
+	mi := &file_terrace_v1_grammar_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GrammarTexts) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GrammarTexts) ProtoMessage() {}
+
+func (x *GrammarTexts) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_grammar_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GrammarTexts.ProtoReflect.Descriptor instead.
+func (*GrammarTexts) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_grammar_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *GrammarTexts) GetTexts() []string {
+	if x != nil {
+		return x.Texts
+	}
+	return nil
+}
+
+// GrammarArguments is the arguments of a tool call, as one family of models writes them.
+type GrammarArguments struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Notation GrammarNotation        `protobuf:"varint,1,opt,name=notation,proto3,enum=terrace.v1.GrammarNotation" json:"notation,omitempty"`
+	// Types that are valid to be assigned to Shape:
+	//
+	//	*GrammarArguments_JsonSchema
+	//	*GrammarArguments_Input
+	Shape         isGrammarArguments_Shape `protobuf_oneof:"shape"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GrammarArguments) Reset() {
+	*x = GrammarArguments{}
+	mi := &file_terrace_v1_grammar_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GrammarArguments) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GrammarArguments) ProtoMessage() {}
+
+func (x *GrammarArguments) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_grammar_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GrammarArguments.ProtoReflect.Descriptor instead.
+func (*GrammarArguments) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_grammar_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *GrammarArguments) GetNotation() GrammarNotation {
+	if x != nil {
+		return x.Notation
+	}
+	return GrammarNotation_GRAMMAR_NOTATION_UNSPECIFIED
+}
+
+func (x *GrammarArguments) GetShape() isGrammarArguments_Shape {
+	if x != nil {
+		return x.Shape
+	}
+	return nil
+}
+
+func (x *GrammarArguments) GetJsonSchema() string {
+	if x != nil {
+		if x, ok := x.Shape.(*GrammarArguments_JsonSchema); ok {
+			return x.JsonSchema
+		}
+	}
+	return ""
+}
+
+func (x *GrammarArguments) GetInput() *GrammarLanguage {
+	if x != nil {
+		if x, ok := x.Shape.(*GrammarArguments_Input); ok {
+			return x.Input
+		}
+	}
+	return nil
+}
+
+type isGrammarArguments_Shape interface {
+	isGrammarArguments_Shape()
+}
+
+type GrammarArguments_JsonSchema struct {
+	// The JSON schema of an object.
+	JsonSchema string `protobuf:"bytes,2,opt,name=json_schema,json=jsonSchema,proto3,oneof"`
+}
+
+type GrammarArguments_Input struct {
+	// The texts of the only argument, a string named "input".
+	Input *GrammarLanguage `protobuf:"bytes,3,opt,name=input,proto3,oneof"`
+}
+
+func (*GrammarArguments_JsonSchema) isGrammarArguments_Shape() {}
+
+func (*GrammarArguments_Input) isGrammarArguments_Shape() {}
+
 var File_terrace_v1_grammar_proto protoreflect.FileDescriptor
 
 const file_terrace_v1_grammar_proto_rawDesc = "" +
 	"\n" +
 	"\x18terrace/v1/grammar.proto\x12\n" +
-	"terrace.v1\"\x81\x02\n" +
+	"terrace.v1\"\x90\x03\n" +
 	"\aGrammar\x12\x14\n" +
 	"\x04text\x18\x01 \x01(\tH\x00R\x04text\x12!\n" +
 	"\vjson_schema\x18\x02 \x01(\tH\x00R\n" +
@@ -281,13 +644,37 @@ const file_terrace_v1_grammar_proto_rawDesc = "" +
 	"\x05until\x18\x03 \x01(\tH\x00R\x05until\x125\n" +
 	"\bsequence\x18\x04 \x01(\v2\x17.terrace.v1.GrammarListH\x00R\bsequence\x121\n" +
 	"\x06choice\x18\x05 \x01(\v2\x17.terrace.v1.GrammarListH\x00R\x06choice\x123\n" +
-	"\x06repeat\x18\x06 \x01(\v2\x19.terrace.v1.GrammarRepeatH\x00R\x06repeatB\x06\n" +
+	"\x06repeat\x18\x06 \x01(\v2\x19.terrace.v1.GrammarRepeatH\x00R\x06repeat\x129\n" +
+	"\blanguage\x18\a \x01(\v2\x1b.terrace.v1.GrammarLanguageH\x00R\blanguage\x12<\n" +
+	"\targuments\x18\b \x01(\v2\x1c.terrace.v1.GrammarArgumentsH\x00R\targuments\x12\x14\n" +
+	"\x05begun\x18\t \x01(\tR\x05begunB\x06\n" +
 	"\x04rule\"8\n" +
 	"\vGrammarList\x12)\n" +
 	"\x05items\x18\x01 \x03(\v2\x13.terrace.v1.GrammarR\x05items\"V\n" +
 	"\rGrammarRepeat\x12'\n" +
 	"\x04item\x18\x01 \x01(\v2\x13.terrace.v1.GrammarR\x04item\x12\x1c\n" +
-	"\tseparator\x18\x02 \x01(\tR\tseparatorB:Z8github.com/terrace-kv/terrace/proto/terrace/v1;terracev1b\x06proto3"
+	"\tseparator\x18\x02 \x01(\tR\tseparator\"\xb7\x01\n" +
+	"\x0fGrammarLanguage\x12\x16\n" +
+	"\x05regex\x18\x01 \x01(\tH\x00R\x05regex\x12\x14\n" +
+	"\x04ebnf\x18\x02 \x01(\tH\x00R\x04ebnf\x12\x14\n" +
+	"\x04lark\x18\x03 \x01(\tH\x00R\x04lark\x121\n" +
+	"\x06one_of\x18\x04 \x01(\v2\x18.terrace.v1.GrammarTextsH\x00R\x05oneOf\x12#\n" +
+	"\rbarred_starts\x18\x05 \x03(\tR\fbarredStartsB\b\n" +
+	"\x06source\"$\n" +
+	"\fGrammarTexts\x12\x14\n" +
+	"\x05texts\x18\x01 \x03(\tR\x05texts\"\xac\x01\n" +
+	"\x10GrammarArguments\x127\n" +
+	"\bnotation\x18\x01 \x01(\x0e2\x1b.terrace.v1.GrammarNotationR\bnotation\x12!\n" +
+	"\vjson_schema\x18\x02 \x01(\tH\x00R\n" +
+	"jsonSchema\x123\n" +
+	"\x05input\x18\x03 \x01(\v2\x1b.terrace.v1.GrammarLanguageH\x00R\x05inputB\a\n" +
+	"\x05shape*\xb9\x01\n" +
+	"\x0fGrammarNotation\x12 \n" +
+	"\x1cGRAMMAR_NOTATION_UNSPECIFIED\x10\x00\x12 \n" +
+	"\x1cGRAMMAR_NOTATION_SPACED_JSON\x10\x01\x12!\n" +
+	"\x1dGRAMMAR_NOTATION_COMPACT_JSON\x10\x02\x12\x1a\n" +
+	"\x16GRAMMAR_NOTATION_GEMMA\x10\x03\x12#\n" +
+	"\x1fGRAMMAR_NOTATION_PARAMETER_TAGS\x10\x04B:Z8github.com/terrace-kv/terrace/proto/terrace/v1;terracev1b\x06proto3"
 
 var (
 	file_terrace_v1_grammar_proto_rawDescOnce sync.Once
@@ -301,23 +688,33 @@ func file_terrace_v1_grammar_proto_rawDescGZIP() []byte {
 	return file_terrace_v1_grammar_proto_rawDescData
 }
 
-var file_terrace_v1_grammar_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_terrace_v1_grammar_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_terrace_v1_grammar_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_terrace_v1_grammar_proto_goTypes = []any{
-	(*Grammar)(nil),       // 0: terrace.v1.Grammar
-	(*GrammarList)(nil),   // 1: terrace.v1.GrammarList
-	(*GrammarRepeat)(nil), // 2: terrace.v1.GrammarRepeat
+	(GrammarNotation)(0),     // 0: terrace.v1.GrammarNotation
+	(*Grammar)(nil),          // 1: terrace.v1.Grammar
+	(*GrammarList)(nil),      // 2: terrace.v1.GrammarList
+	(*GrammarRepeat)(nil),    // 3: terrace.v1.GrammarRepeat
+	(*GrammarLanguage)(nil),  // 4: terrace.v1.GrammarLanguage
+	(*GrammarTexts)(nil),     // 5: terrace.v1.GrammarTexts
+	(*GrammarArguments)(nil), // 6: terrace.v1.GrammarArguments
 }
 var file_terrace_v1_grammar_proto_depIdxs = []int32{
-	1, // 0: terrace.v1.Grammar.sequence:type_name -> terrace.v1.GrammarList
-	1, // 1: terrace.v1.Grammar.choice:type_name -> terrace.v1.GrammarList
-	2, // 2: terrace.v1.Grammar.repeat:type_name -> terrace.v1.GrammarRepeat
-	0, // 3: terrace.v1.GrammarList.items:type_name -> terrace.v1.Grammar
-	0, // 4: terrace.v1.GrammarRepeat.item:type_name -> terrace.v1.Grammar
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	2,  // 0: terrace.v1.Grammar.sequence:type_name -> terrace.v1.GrammarList
+	2,  // 1: terrace.v1.Grammar.choice:type_name -> terrace.v1.GrammarList
+	3,  // 2: terrace.v1.Grammar.repeat:type_name -> terrace.v1.GrammarRepeat
+	4,  // 3: terrace.v1.Grammar.language:type_name -> terrace.v1.GrammarLanguage
+	6,  // 4: terrace.v1.Grammar.arguments:type_name -> terrace.v1.GrammarArguments
+	1,  // 5: terrace.v1.GrammarList.items:type_name -> terrace.v1.Grammar
+	1,  // 6: terrace.v1.GrammarRepeat.item:type_name -> terrace.v1.Grammar
+	5,  // 7: terrace.v1.GrammarLanguage.one_of:type_name -> terrace.v1.GrammarTexts
+	0,  // 8: terrace.v1.GrammarArguments.notation:type_name -> terrace.v1.GrammarNotation
+	4,  // 9: terrace.v1.GrammarArguments.input:type_name -> terrace.v1.GrammarLanguage
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_terrace_v1_grammar_proto_init() }
@@ -332,19 +729,32 @@ func file_terrace_v1_grammar_proto_init() {
 		(*Grammar_Sequence)(nil),
 		(*Grammar_Choice)(nil),
 		(*Grammar_Repeat)(nil),
+		(*Grammar_Language)(nil),
+		(*Grammar_Arguments)(nil),
+	}
+	file_terrace_v1_grammar_proto_msgTypes[3].OneofWrappers = []any{
+		(*GrammarLanguage_Regex)(nil),
+		(*GrammarLanguage_Ebnf)(nil),
+		(*GrammarLanguage_Lark)(nil),
+		(*GrammarLanguage_OneOf)(nil),
+	}
+	file_terrace_v1_grammar_proto_msgTypes[5].OneofWrappers = []any{
+		(*GrammarArguments_JsonSchema)(nil),
+		(*GrammarArguments_Input)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_terrace_v1_grammar_proto_rawDesc), len(file_terrace_v1_grammar_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   3,
+			NumEnums:      1,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_terrace_v1_grammar_proto_goTypes,
 		DependencyIndexes: file_terrace_v1_grammar_proto_depIdxs,
+		EnumInfos:         file_terrace_v1_grammar_proto_enumTypes,
 		MessageInfos:      file_terrace_v1_grammar_proto_msgTypes,
 	}.Build()
 	File_terrace_v1_grammar_proto = out.File

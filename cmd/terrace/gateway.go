@@ -18,6 +18,8 @@ type gatewayFlags struct {
 	ChatTemplate             homePath      `placeholder:"FILE" help:"A Jinja file to use in place of the model's chat template."`
 	ReasoningParser          string        `default:"auto" placeholder:"NAME" help:"How replies hold reasoning: auto, from the template, think, gpt-oss, gemma4 or none."`
 	ToolCallParser           string        `default:"auto" placeholder:"NAME" help:"How replies call tools: auto, from the template, hermes, granite, llama3_json, qwen3_coder, gpt-oss, gemma4 or none."`
+	SortTools                bool          `help:"List a request's tools by name, and sort required and enum, so that their order cannot cause a miss."`
+	DisableReplyMemory       bool          `help:"Render earlier replies only from what clients send, so that every gateway makes the same prompt."`
 	MaxBodySize              machine.Size  `default:"64MiB" help:"The largest request body."`
 	RequestMemory            *machine.Size `placeholder:"SIZE" help:"The memory of all requests in flight (default: 1GiB, or 16 times --max-body-size if that is more)."`
 }
@@ -28,6 +30,7 @@ func (f gatewayFlags) options() service.Options {
 		RemotePrefillMin: f.RemotePrefillMin, RestartWait: f.RestartWait,
 		OverrideGenerationConfig: f.OverrideGenerationConfig, ChatTemplate: string(f.ChatTemplate),
 		ReasoningParser: f.ReasoningParser, ToolCallParser: f.ToolCallParser,
+		SortTools: f.SortTools, DisableReplyMemory: f.DisableReplyMemory,
 		MaxBodySize: f.MaxBodySize, RequestMemory: f.RequestMemory,
 	}
 }

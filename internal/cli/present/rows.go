@@ -73,7 +73,7 @@ func percentiles(label, name string, format func(float64) string, s *report.Spre
 	return figures(label, name, "p50 / p95 / p99", format, &s.P50, &s.P95, &s.P99)
 }
 
-var reasons = []string{"none", "new_suffix", "cold", "diverged", "evicted", "window_evicted", "store_unavailable"}
+var reasons = []string{"none", "new_suffix", "cold", "diverged", "evicted", "window_evicted", "store_unavailable", "prompt_logprobs"}
 
 // reportRows returns r's rows. Every report in beside gets the same labels, so that they line up.
 func reportRows(r report.Report, beside []report.Report) []row {

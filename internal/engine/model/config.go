@@ -42,6 +42,8 @@ type Config struct {
 	family       family
 	// depth is how many layers a token goes through, which is more than Layers if they loop.
 	depth int
+	// stretched is the context that YaRN gives, or zero.
+	stretched int
 	// multimodal is set if these fields came from a text_config.
 	multimodal bool
 	// quantization is nil for a 16-bit checkpoint.
@@ -152,6 +154,8 @@ func (a *architecture) parseFamily(data []byte, fields map[string]any) (*Config,
 	if err := f.resolve(); err != nil {
 		return nil, err
 	}
+	// Qwen's recipe for a longer context adds YaRN, and leaves max_position_embeddings as it was.
+	c.MaxPositions = max(c.MaxPositions, c.stretched)
 	return c, nil
 }
 

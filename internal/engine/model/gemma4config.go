@@ -194,5 +194,6 @@ func (f *gemma4) layerType(heads kvHeads, ropeEntry json.RawMessage) (attentionO
 	if err != nil {
 		return attentionOptions{}, err
 	}
+	f.stretched = max(f.stretched, parameters.positions())
 	return attentionOptions{qkvBias: f.AttentionBias, outBias: f.AttentionBias, heads: heads, rope: parameters.rope(heads.Dim)}, nil
 }

@@ -33,7 +33,7 @@ func (o *ropeOptions) resolvePartialRope(c *Config, defaultShare float64) (parti
 		return partialRope{}, fmt.Errorf("partial_rotary_factor %g must leave an even number of the head's %d dimensions", parameters.Partial, c.HeadDim)
 	}
 	parameters.Partial = 1
-	turning, err := o.checked(parameters, dims)
+	turning, err := o.checked(c, parameters, dims)
 	return partialRope{turning}, err
 }
 

@@ -40,6 +40,14 @@ func (r ropeConfig) factor() float64 {
 
 func (r ropeConfig) usesOriginal() bool { return r.kind() == "llama3" || r.kind() == "yarn" }
 
+// positions is the context that YaRN stretches the original one to, or zero for another type.
+func (r ropeConfig) positions() int {
+	if r.kind() != "yarn" {
+		return 0
+	}
+	return int(min(r.Original*r.Factor, maxPositions))
+}
+
 func (r ropeConfig) check() error {
 	switch kind := r.kind(); {
 	case kind != "default" && kind != "linear" && kind != "llama3" && kind != "yarn" && kind != "proportional":

@@ -33,7 +33,7 @@ func (o *ropeOptions) resolveRope(c *Config) error {
 	if err != nil {
 		return err
 	}
-	o.rope, err = o.checked(parameters, c.HeadDim)
+	o.rope, err = o.checked(c, parameters, c.HeadDim)
 	return err
 }
 
@@ -78,7 +78,7 @@ func (o *ropeOptions) resolveRopeByLayerType(c *Config, slidingTheta float64) (*
 		return nil, err
 	}
 	var err error
-	o.rope, err = o.checked(full, c.HeadDim)
+	o.rope, err = o.checked(c, full, c.HeadDim)
 	if err := cmp.Or(err, sliding.check()); err != nil {
 		return nil, err
 	}
@@ -89,13 +89,14 @@ func (o *ropeOptions) resolveRopeByLayerType(c *Config, slidingTheta float64) (*
 	return sliding.rope(c.HeadDim), nil
 }
 
-func (o *ropeOptions) checked(parameters ropeConfig, headDim int) (*engine.Rope, error) {
+func (o *ropeOptions) checked(c *Config, parameters ropeConfig, headDim int) (*engine.Rope, error) {
 	if err := parameters.check(); err != nil {
 		return nil, err
 	}
 	if parameters.usesOriginal() && o.OuterOriginal != 0 && o.OuterOriginal != parameters.Original {
 		return nil, errors.New("original_max_position_embeddings disagrees with the rope parameters; give it only there")
 	}
+	c.stretched = parameters.positions()
 	return parameters.rope(headDim), nil
 }
 

@@ -20,6 +20,35 @@ type Model struct {
 	EOS      []int32
 	// Defaults may set Temperature, TopP, TopK, MinP, RepetitionPenalty and MaxTokens.
 	Defaults Params
+	// SortTools is the flag --sort-tools.
+	SortTools bool
+}
+
+// orderTools puts a request's tools in the order that the prompt has, for an external engine.
+func (m *Model) orderTools(req *Request) {
+	if conversation := req.Prompt.Chat; conversation != nil {
+		conversation.SortTools = m.SortTools
+		conversation.Tools = chat.OrderTools(conversation.Tools, m.SortTools)
+	}
+	for i, tool := range req.Tools.All {
+		if tool.Strict { // the engine gets such a tool from here
+			req.Tools.All[i].Schema = chat.OrderSchema(tool.Schema, m.SortTools)
+		}
+	}
+}
+
+// orderSchemas makes a call that is held to a schema have its arguments in the prompt's order,
+// which is the one in which the model will try to write them. A strict tool keeps its own
+// order, as OpenAI's API promises.
+func (m *Model) orderSchemas(req *Request) {
+	if !req.Tools.Required && len(req.Tools.Only) == 0 && req.Format == nil {
+		return
+	}
+	for i, tool := range req.Tools.All {
+		if !tool.Strict {
+			req.Tools.All[i].Schema = chat.OrderSchema(tool.Schema, m.SortTools)
+		}
+	}
 }
 
 // ProtocolStops returns the tokens that end a reply in the template's protocol, which not every

@@ -6,21 +6,45 @@ import (
 	"fmt"
 	"iter"
 	"net/http"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/terrace-kv/terrace/internal/gateway/admission"
 	"github.com/terrace-kv/terrace/internal/prompt/chat"
 )
 
-// encode returns a prompt's tokens, if they leave room for a reply.
-func (m *Model) encode(ctx context.Context, req *Request, contextLength int) (out chat.Prompt, err error) {
+// encode returns a prompt's tokens, if they leave room for a reply. The result's PrefixTokens
+// has an entry for each of req.Keep.
+func (m *Model) encode(ctx context.Context, req *Request, contextLength int) (chat.Prompt, error) {
 	p := req.Prompt
-	if p.Chat != nil && m.Template == nil {
-		return out, Invalid(p.Field, "cannot be used because %s has no chat template; give --chat-template, or send text to /v1/completions", m.Name)
+	if p.Chat == nil {
+		return m.encodeWithin(ctx, req, contextLength)
 	}
+	if m.Template == nil {
+		return chat.Prompt{}, Invalid(p.Field, "cannot be used because %s has no chat template; give --chat-template, or send text to /v1/completions", m.Name)
+	}
+	p.Chat.Tenant = req.Tenant
+	p.Chat.Salt = req.CacheSalt
+	p.Chat.SortTools = m.SortTools
+	p.Chat.Prefixes = nil
+	for _, keep := range req.Keep {
+		p.Chat.Prefixes = append(p.Chat.Prefixes, keep.Messages)
+	}
+	m.orderSchemas(req)
+	if p.DropOldest {
+		return m.encodeNewest(ctx, req, contextLength)
+	}
+	return m.encodeWithin(ctx, req, contextLength)
+}
+
+// encodeWithin is encode for the prompt as it stands.
+func (m *Model) encodeWithin(ctx context.Context, req *Request, contextLength int) (out chat.Prompt, err error) {
+	p := req.Prompt
 	claim, work := admission.From(ctx), m.workBytes(p)
-	if n, ok := m.estimateOverflow(ctx, p, contextLength, claim.Check(work) == nil); ok {
-		return out, tooLong(p, "about ", n, contextLength)
+	if p.LastTokens <= 0 || p.LastTokens >= contextLength {
+		if n, ok := m.estimateOverflow(ctx, p, contextLength, claim.Check(work) == nil); ok {
+			return out, tooLong(p, "about ", n, contextLength)
+		}
 	}
 	if err := claim.Grow(ctx, work); err != nil {
 		return out, err
@@ -29,6 +53,9 @@ func (m *Model) encode(ctx context.Context, req *Request, contextLength int) (ou
 	claim.Shrink(work)
 	if err := cmp.Or(ctx.Err(), err); err != nil {
 		return out, err
+	}
+	if p.LastTokens > 0 {
+		out = out.Last(p.LastTokens)
 	}
 	if len(out.IDs) == 0 {
 		return out, Invalid(p.Field, "must not be empty")
@@ -43,12 +70,12 @@ func (m *Model) encode(ctx context.Context, req *Request, contextLength int) (ou
 func (m *Model) tokenize(ctx context.Context, req *Request) (out chat.Prompt, err error) {
 	switch p := req.Prompt; {
 	case p.Chat != nil:
-		p.Chat.Tenant = req.Tenant
-		p.Chat.Salt = req.CacheSalt
 		out, err = m.Template.Prompt(ctx, *p.Chat, p.ReplyStart)
 		if err != nil {
 			return out, Invalid(p.Field, "could not be rendered: %.1000s", err)
 		}
+		p.Chat.PrintedDate = out.Date
+		return out, nil
 	case p.Text != "":
 		out.IDs, err = m.Tokenizer.EncodeContext(ctx, p.Text)
 		if err == nil && p.Bare {
@@ -57,6 +84,7 @@ func (m *Model) tokenize(ctx context.Context, req *Request) (out chat.Prompt, er
 	default:
 		out.IDs = p.Tokens
 	}
+	out.PrefixTokens = slices.Repeat([]int{len(out.IDs)}, len(req.Keep))
 	return out, err
 }
 

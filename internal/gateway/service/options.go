@@ -26,6 +26,7 @@ type Options struct {
 	OverrideGenerationConfig        string
 	ChatTemplate                    string
 	ReasoningParser, ToolCallParser string
+	SortTools, DisableReplyMemory   bool
 
 	MaxBodySize machine.Size
 	// RequestMemory is nil for gateway.DefaultMemory.
@@ -64,7 +65,9 @@ func (o Options) chat() (chat.Options, error) {
 		return chat.Options{}, fmt.Errorf("--tool-call-parser must be auto, none or %s with --reasoning-parser %s, not %q",
 			protocol.Calls.Name, o.ReasoningParser, o.ToolCallParser)
 	}
-	return chat.Options{Path: o.ChatTemplate, Thinks: reasoning.thinks, Protocol: reasoning.protocol, Calls: calls}, nil
+	return chat.Options{
+		Path: o.ChatTemplate, Thinks: reasoning.thinks, Protocol: reasoning.protocol, Calls: calls, ForgetReplies: o.DisableReplyMemory,
+	}, nil
 }
 
 // reasoningParser is a value of --reasoning-parser. A nil field leaves the choice to the template.

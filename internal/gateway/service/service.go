@@ -47,6 +47,7 @@ func (c Config) Validate() error {
 		return errors.New("missing flags: --decode=HOST:PORT or --etcd=URL")
 	}
 	options, _ := c.Options.chat()
+	options.ForgetReplies = false // with an external engine, no reply is remembered anyway
 	if c.Engine != "" && (options != chat.Options{} || c.Options.OverrideGenerationConfig != "") {
 		return errors.New("the template, the parsers and the sampling defaults are the engine's; give it those flags after the nodes' --")
 	}
@@ -68,6 +69,7 @@ func Run(ctx context.Context, c Config) error {
 	if err != nil {
 		return err
 	}
+	served.SortTools = c.Options.SortTools
 	registry := member.NewRegistry()
 	poolConfig := nodepool.Config{
 		Prefill: c.Prefill, Decode: c.Decode, Stores: c.Stores, Etcd: etcd, Credentials: credentials,
@@ -156,7 +158,15 @@ func (c Config) loadModel(ctx context.Context) (*gateway.Model, error) {
 		return nil, err
 	}
 	if served.Template != nil {
-		slog.Info("chat formats", served.Template.Describe()...)
+		logFormats(slog.Default(), served.Template)
 	}
 	return served, nil
+}
+
+// logFormats says how replies are parsed, and warns if the model may not know that form of calls.
+func logFormats(log *slog.Logger, template *chat.Template) {
+	log.Info("chat formats", template.Describe()...)
+	if cause := template.Fallback(); cause != "" {
+		log.Warn("tool calls use a fallback form, which the model may not have been trained on", "form", template.Calls.Name, "cause", cause)
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/terrace-kv/terrace/internal/prompt/chat/parse"
@@ -27,6 +28,8 @@ type Message struct {
 	marked bool
 	// spelledCalls says that Content ends with the calls that the message had.
 	spelledCalls bool
+	// generated is the marked text of a reply that is remembered as the model wrote it.
+	generated string
 }
 
 // text returns the content, in which a caller's bytes cannot pass for a mark.
@@ -54,18 +57,28 @@ type ToolCall struct {
 // Request is what a template renders.
 type Request struct {
 	Messages []Message
-	Tools    []json.RawMessage          // in OpenAI's form; key order is kept
+	Tools    []json.RawMessage          // in OpenAI's form
 	Kwargs   map[string]json.RawMessage // further template variables
 	// Effort is the reasoning effort in its API's words, or empty. Only gpt-oss has degrees of it.
 	Effort string
 	// Only requests with the same Tenant and Salt share the work of tokenising, or a date.
 	Tenant, Salt string
+	// SortTools lists the tools by name, and sorts the sets in their schemas.
+	SortTools bool
+	// Prefixes asks how many tokens the tools and so many leading messages take. A negative count stands for the whole prompt.
+	Prefixes []int
+	// Date is what the template gets for the present. If it is zero, Prompt chooses.
+	Date time.Time
+	// PrintedDate is for the caller to keep Prompt.Date in, so that requests can be compared.
+	PrintedDate string
 
 	// inlineReasoning puts reasoning into the content, and objectArguments forces arguments
 	// to be objects. Prompt sets them for templates that need it.
 	inlineReasoning, objectArguments bool
-	// date is what the template gets for the present, unless it is zero.
-	date time.Time
+	// orderTools puts the tools' keys in order.
+	orderTools bool
+	// printed, unless it is nil, collects what the template makes of Date.
+	printed *strings.Builder
 }
 
 // Default sets a template variable, unless the client has.
@@ -97,19 +110,28 @@ type Template struct {
 	plain, withTools *render.Template // most models use one for both
 	guard            *tokenizer.Guard
 	named            map[string]string // bos_token and the like, marked
+	tags             thinkTags
 	// afterThought is the white space between a reply's reasoning and the rest.
 	afterThought string
 	// dates is nil unless the template reads the clock.
 	dates *dates
+	// replies is nil unless replies are remembered.
+	replies *replies
 }
 
-// CachedBytes is the memory that the tokens of recent prompts take. A nil Template has none.
+// CachedBytes is the memory that recent prompts and replies take. A nil Template has none.
 func (t *Template) CachedBytes() int {
 	if t == nil {
 		return 0
 	}
-	return t.guard.CachedBytes()
+	if t.replies == nil {
+		return t.guard.CachedBytes()
+	}
+	return t.guard.CachedBytes() + t.replies.byPlace.Size()
 }
+
+// ReadsClock reports whether the template may print the date.
+func (t *Template) ReadsClock() bool { return t.dates != nil }
 
 // render returns the prompt, with the template's own control tokens marked.
 func (t *Template) render(ctx context.Context, r Request) (string, error) {

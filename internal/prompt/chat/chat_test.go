@@ -252,7 +252,7 @@ var fixtureDate = time.Date(2026, time.March, 9, 23, 0, 0, 0, time.UTC)
 
 // asGiven renders a conversation as transformers does, with nothing arranged.
 func (t *Template) asGiven(r Request) ([]int32, error) {
-	r.date = fixtureDate
+	r.Date = fixtureDate
 	text, err := t.render(context.Background(), r)
 	return t.guard.Encode(text), err
 }

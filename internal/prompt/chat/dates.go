@@ -1,7 +1,6 @@
 package chat
 
 import (
-	"hash/maphash"
 	"slices"
 	"sync"
 	"time"
@@ -20,35 +19,27 @@ const (
 // those near the start, so a new date would make the whole conversation miss the cache.
 // It is safe for concurrent use.
 type dates struct {
-	now  func() time.Time
-	seed maphash.Seed
+	now func() time.Time
 
 	mu sync.Mutex
-	// byRequest has the date of each recent request, by the hash of its salt and messages.
+	// byRequest has the date of each recent request, by its last place.
 	byRequest *fair.Cache[uint64, time.Time]
 }
 
 func newDates() *dates {
-	return &dates{now: time.Now, seed: maphash.MakeSeed(), byRequest: fair.New[uint64, time.Time](datedRequests, nil)}
+	return &dates{now: time.Now, byRequest: fair.New[uint64, time.Time](datedRequests, nil)}
 }
 
 // of returns the date of the latest request that this one continues, or else the present.
-func (d *dates) of(r Request) time.Time {
-	var h maphash.Hash
-	h.SetSeed(d.seed)
-	maphash.WriteComparable(&h, r.Salt)
+func (d *dates) of(r Request, places []uint64) time.Time {
 	// An earlier request ended before each of the assistant's turns.
 	var requests []uint64
 	for i, m := range r.Messages {
-		if m.Role == "system" && i > 0 {
-			continue // a reminder, which the client may not send again
-		}
 		if m.Role == "assistant" {
-			requests = append(requests, h.Sum64())
+			requests = append(requests, places[i])
 		}
-		maphash.WriteComparable(&h, [2]string{m.Role, m.Content})
 	}
-	this := h.Sum64()
+	this := places[len(r.Messages)]
 	// A later turn may be sent again, but a first turn always begins a new conversation.
 	if len(requests) > 0 {
 		requests = append(requests, this)

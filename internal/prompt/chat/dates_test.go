@@ -39,12 +39,13 @@ func TestARunningConversationKeepsItsDate(t *testing.T) {
 
 func TestATenantCannotWipeAnothersDates(t *testing.T) {
 	d := newDates()
-	began := d.of(Request{Tenant: "a", Messages: agentTurns[:4]})
+	of := func(r Request) time.Time { return d.of(r, places(r)) }
+	began := of(Request{Tenant: "a", Messages: agentTurns[:4]})
 	d.now = func() time.Time { return began.Add(time.Hour) }
 	for i := range datedRequests {
-		d.of(Request{Tenant: "b", Salt: strconv.Itoa(i)})
+		of(Request{Tenant: "b", Salt: strconv.Itoa(i)})
 	}
-	if got := d.of(Request{Tenant: "a", Messages: agentTurns[:8]}); !got.Equal(began) {
+	if got := of(Request{Tenant: "a", Messages: agentTurns[:8]}); !got.Equal(began) {
 		t.Errorf("it began at %v, and goes on at %v", began, got)
 	}
 }

@@ -39,7 +39,7 @@ func (r Request) ForEngine(replyStart string) map[string]any {
 	maps.Copy(kwargs, r.Kwargs)
 	capable := Template{traits: traits{toolsVariable: "tools", results: true, parallelCalls: true, system: true}}
 	var messages []engineMessage
-	for _, m := range capable.arrange(r.Messages, r.Tools) {
+	for _, m := range capable.arrange(r) {
 		out := engineMessage{m.Role, m.Content, m.Reasoning, m.Reasoning, m.Name, m.ToolCallID, nil}
 		for _, call := range m.ToolCalls {
 			c := engineCall{ID: call.ID, Type: "function"}
@@ -50,9 +50,9 @@ func (r Request) ForEngine(replyStart string) map[string]any {
 		messages = append(messages, out)
 	}
 	fields := map[string]any{"chat_template_kwargs": kwargs}
-	if opens := kwargs["add_generation_prompt"]; opens != nil { // an engine overrides the variable with its field
-		fields["add_generation_prompt"] = opens
-		delete(kwargs, "add_generation_prompt")
+	if opens := kwargs[addGenerationPrompt]; opens != nil { // an engine overrides the variable with its field
+		fields[addGenerationPrompt] = opens
+		delete(kwargs, addGenerationPrompt)
 	}
 	if replyStart != "" {
 		messages = append(messages, engineMessage{Role: "assistant", Content: replyStart})

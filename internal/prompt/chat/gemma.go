@@ -31,6 +31,11 @@ func writeGemmaTurn(out *strings.Builder, turn []Message, style turnStyle, reply
 			afterResult = true
 			continue
 		}
+		if m.generated != "" {
+			out.WriteString(m.generated)
+			afterResult = false
+			continue
+		}
 		// Even without reasoning, the reply keeps what its own prompt ended with.
 		if m.Reasoning != "" || afterResult && style.thinking {
 			write(out, thought, validUTF8(m.Reasoning), thoughtEnd)

@@ -56,6 +56,14 @@ func writeHarmonyTurn(out *strings.Builder, turn []Message, style turnStyle) {
 			write(out, result, names[i], resultBody, m.text(), end)
 			continue
 		}
+		if m.generated != "" {
+			closing := end
+			if len(m.ToolCalls) > 0 {
+				closing = callEnd
+			}
+			write(out, style.mark(harmony.TurnStart), m.generated, closing)
+			continue
+		}
 		if m.Reasoning != "" {
 			write(out, thought, validUTF8(m.Reasoning), end)
 		}
@@ -68,6 +76,11 @@ func writeHarmonyTurn(out *strings.Builder, turn []Message, style turnStyle) {
 			write(out, call, validUTF8(c.Name), callBody, harmonyArguments(c.Arguments), callEnd)
 		}
 	}
+}
+
+// speaksOnlyAsAssistant reports whether each message that a reply begins is the assistant's own.
+func speaksOnlyAsAssistant(reply string, mark func(string) string) bool {
+	return strings.Count(reply, mark("<|start|>")) == strings.Count(reply, mark(parse.Harmony.TurnStart))
 }
 
 // harmonyArguments returns arguments as the model wrote them. A string is its own text, and

@@ -37,6 +37,8 @@ type Options struct {
 	Calls  *parse.Format
 	// Protocol is the one that --reasoning-parser names. Calls may name one too.
 	Protocol *parse.Protocol
+	// ForgetReplies renders earlier replies only from what the client sends.
+	ForgetReplies bool
 }
 
 // Load reads the chat template in a Hugging Face model folder: from
@@ -152,6 +154,7 @@ func compile(src sources, tok *tokenizer.Tokenizer, o Options) (*Template, error
 	t := &Template{
 		plain: plain.Marked(guard.Mark), withTools: withTools.Marked(guard.Mark),
 		guard: guard, named: tok.NamedTokens(),
+		tags: thinkTags{guard.Mark(parse.ThinkOpen), guard.Mark(parse.ThinkClose)},
 	}
 	for name, token := range t.named {
 		t.named[name] = guard.Mark(token)
@@ -161,6 +164,9 @@ func compile(src sources, tok *tokenizer.Tokenizer, o Options) (*Template, error
 	}
 	if err := t.probe(src.plain+src.withTools, o); err != nil {
 		return nil, err
+	}
+	if !o.ForgetReplies {
+		t.probeReplay()
 	}
 	return t, t.checkMarks()
 }

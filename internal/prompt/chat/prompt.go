@@ -7,9 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-
-	"github.com/terrace-kv/terrace/internal/prompt/chat/parse"
-	"github.com/terrace-kv/terrace/internal/prompt/tokenizer"
 )
 
 // Template variables that a request may set.
@@ -18,19 +15,14 @@ const (
 	EnableThinking = "enable_thinking"
 	// preserveThinking keeps the reasoning of earlier turns, unless it is false.
 	preserveThinking = "preserve_thinking"
+	// addGenerationPrompt opens a reply at the prompt's end, unless it is false.
+	addGenerationPrompt = "add_generation_prompt"
 )
 
 // preserving is how each family of templates is told to keep reasoning.
 var preserving = map[string]json.RawMessage{
 	preserveThinking: []byte("true"), "clear_thinking": []byte("false"), "truncate_history_thinking": []byte("false"),
 }
-
-// These stand for think tags in a message until it is rendered, where a template
-// would cut the tags themselves out. UTF-8 never uses them.
-const (
-	thinkOpen  = "\xfc"
-	thinkClose = "\xfb"
-)
 
 // Prompt is a rendered conversation.
 type Prompt struct {
@@ -40,6 +32,25 @@ type Prompt struct {
 	Thinking, MayThink bool
 	// AfterThought is what the model puts after the tag that closes its reasoning.
 	AfterThought string
+	// PrefixTokens has the length of each of Request.Prefixes, to within the template's text around a message.
+	PrefixTokens []int
+	// Date is the date or time as the template printed it, if it did.
+	Date string
+
+	slot replySlot
+}
+
+// Last returns the prompt cut to its last n tokens.
+func (p Prompt) Last(n int) Prompt {
+	dropped := len(p.IDs) - n
+	if dropped <= 0 {
+		return p
+	}
+	p.IDs = slices.Clone(p.IDs[dropped:]) // so that the rest is freed
+	for i, tokens := range p.PrefixTokens {
+		p.PrefixTokens[i] = max(tokens-dropped, 0)
+	}
+	return p
 }
 
 // Prompt renders a conversation so that each turn extends the last, in a form that
@@ -49,61 +60,101 @@ func (t *Template) Prompt(ctx context.Context, r Request, replyStart string) (Pr
 	if t.Protocol != nil && t.traits.toolsVariable == "" && len(r.Tools) > 0 {
 		return Prompt{}, errors.New("the chat template does not list tools")
 	}
+	answering := replyStart != ""
+	r.Kwargs = t.kwargs(r, answering)
+	places := places(r)
+	if t.dates != nil && r.Date.IsZero() {
+		r.Date = t.dates.of(r, places)
+	}
+	r.printed = new(strings.Builder)
+	sent := r.Messages
+	remembers := t.replies != nil && string(r.Kwargs[preserveThinking]) != "false"
+	if remembers {
+		r.Messages = t.replies.recall(r, places)
+	}
+	text, p, err := t.promptText(ctx, r, answering)
+	if errors.Is(err, errStandIns) {
+		r.Messages = sent
+		text, p, err = t.promptText(ctx, r, answering)
+	}
+	if err != nil {
+		return Prompt{}, err
+	}
+	start := validUTF8(replyStart)
+	p.Date = r.printed.String()
+	if remembers && string(r.Kwargs[addGenerationPrompt]) != "false" {
+		// The copy lets go of the prompt's text.
+		p.slot = replySlot{open: true, tenant: r.Tenant, place: places[len(sent)], lead: strings.Clone(p.slot.lead + start), start: start}
+	}
+	p.IDs, err = t.guard.EncodeReusing(ctx, r.Tenant, r.Salt, text+start)
+	if err == nil && len(r.Prefixes) > 0 {
+		p.PrefixTokens = t.prefixTokens(ctx, r, answering, text, p.IDs)
+	}
+	return p, err
+}
+
+// kwargs returns a request's template variables, with Terrace's defaults.
+func (t *Template) kwargs(r Request, answering bool) map[string]json.RawMessage {
 	kwargs := map[string]json.RawMessage{}
 	if t.KeepsReasoning(r) {
 		maps.Copy(kwargs, preserving)
 	}
 	maps.Copy(kwargs, r.Kwargs)
-	if t.dates != nil {
-		r.date = t.dates.of(r)
+	if answering {
+		delete(kwargs, addGenerationPrompt) // a reply that goes on has been opened
 	}
-	r.Kwargs = kwargs
-	r.Messages = t.arrange(r.Messages, r.Tools)
+	return kwargs
+}
+
+// promptText returns a prompt's marked text, and what that says of the reply. answering
+// says that the start of an answer follows it.
+func (t *Template) promptText(ctx context.Context, r Request, answering bool) (string, Prompt, error) {
+	r.orderTools = true
+	if t.Protocol != nil {
+		r.Messages = t.arrange(r)
+		return t.protocolPrompt(ctx, r, answering)
+	}
+	return t.templatePrompt(ctx, r, answering)
+}
+
+// templatePrompt is promptText for a template that writes the model's turns itself.
+func (t *Template) templatePrompt(ctx context.Context, r Request, answering bool) (string, Prompt, error) {
+	sent := r.Messages
+	r.Messages = t.arrange(r)
 	if t.traits.toolsVariable == "" {
 		r.Tools = nil
 	}
-	build := t.templatePrompt
-	if t.Protocol != nil {
-		build = t.protocolPrompt
-	}
-	text, p, err := build(ctx, r, replyStart != "")
-	if err != nil {
-		return Prompt{}, err
-	}
-	p.IDs, err = t.guard.EncodeReusing(ctx, r.Tenant, r.Salt, text+strings.ToValidUTF8(replyStart, "\ufffd"))
-	return p, err
-}
-
-// templatePrompt renders arranged messages, and returns the prompt's marked text beside all
-// but its ids. answering says that the start of an answer follows it.
-func (t *Template) templatePrompt(ctx context.Context, r Request, answering bool) (string, Prompt, error) {
 	r.inlineReasoning = t.KeepsReasoning(r) && !t.traits.keepsReasoning
 	r.objectArguments = !t.traits.textArguments
 	text, err := t.render(ctx, r)
 	if err != nil {
 		return "", Prompt{}, err
 	}
+	if t.KeepsReasoning(r) {
+		text = t.repeatEmptyThought(text)
+	}
 	if r.inlineReasoning || t.traits.emptyThoughts {
 		text = t.markThoughts(text)
 	}
-	tail := strings.TrimSpace(tokenizer.Unmark(text[max(len(text)-64, 0):]))
-	p := Prompt{Thinking: t.Thinks && strings.HasSuffix(tail, parse.ThinkOpen), AfterThought: t.afterThought}
-	if !answering {
-		p.MayThink = t.traits.choosesThinking && !strings.HasSuffix(tail, parse.ThinkClose) && string(r.Kwargs[EnableThinking]) != "false"
-	} else if p.Thinking {
-		text += t.guard.Mark("\n" + parse.ThinkClose + t.afterThought)
-		p.Thinking = false
+	text, err = t.replay(text, sent)
+	if err != nil {
+		return "", Prompt{}, err
 	}
-	return text, p, nil
-}
 
-// markThoughts turns the stand-ins for think tags into the tags. A thought takes the place
-// of the empty one that a template may start each turn with while thinking is off.
-func (t *Template) markThoughts(text string) string {
-	empty := t.guard.Mark(parse.ThinkOpen + "\n\n" + parse.ThinkClose + t.afterThought)
-	text = strings.ReplaceAll(text, empty+thinkOpen, thinkOpen)
-	text = strings.ReplaceAll(text, thinkOpen, t.guard.Mark(parse.ThinkOpen))
-	return strings.ReplaceAll(text, thinkClose, t.guard.Mark(parse.ThinkClose))
+	before, lead := t.cutLead(text)
+	closed := strings.Contains(lead, t.tags.close)
+	p := Prompt{Thinking: t.Thinks && !closed && strings.Contains(lead, t.tags.open), AfterThought: t.afterThought}
+	switch {
+	case !answering:
+		p.MayThink = t.traits.choosesThinking && !closed && string(r.Kwargs[EnableThinking]) != "false"
+	case p.Thinking:
+		text += "\n" + t.tags.close + t.afterThought
+		p.Thinking = false
+	case !closed && t.traits.finalThought:
+		text += t.emptyThought()
+	}
+	p.slot.lead = text[len(before):]
+	return text, p, nil
 }
 
 // KeepsReasoning reports whether the prompt will hold the reasoning of earlier turns.
@@ -113,8 +164,12 @@ func (t *Template) KeepsReasoning(r Request) bool {
 
 // arrange leaves only a leading system message. A later one joins the user's turn or
 // the tool result next to it: templates refuse it, or hoist it and break the prefix.
-func (t *Template) arrange(messages []Message, tools []json.RawMessage) []Message {
-	messages = merge(inCallOrder(messages), func(first, m Message) bool { return m.Role == "system" && first.Role != "assistant" })
+func (t *Template) arrange(r Request) []Message {
+	messages := inCallOrder(r.Messages)
+	if t.Protocol == nil {
+		standInReplies(messages)
+	}
+	messages = merge(messages, func(first, m Message) bool { return m.Role == "system" && first.Role != "assistant" })
 	for i := 1; i < len(messages); i++ {
 		if messages[i].Role == "system" {
 			messages[i].Role, messages[i].joins = "user", true
@@ -129,7 +184,7 @@ func (t *Template) arrange(messages []Message, tools []json.RawMessage) []Messag
 		t.spellResults(messages)
 	}
 	if t.traits.toolsVariable == "" {
-		messages = t.spellTools(messages, tools)
+		messages = t.spellTools(messages, OrderTools(r.Tools, r.SortTools))
 	}
 	if !t.traits.system && len(messages) > 0 && messages[0].Role == "system" {
 		messages[0].Role, messages[0].joins = "user", true

@@ -72,8 +72,8 @@ func (t *Template) spellResults(messages []Message) {
 	}
 }
 
-// Spell writes valid JSON as templates do, whatever its spacing and escapes.
-func Spell(value json.RawMessage) string {
-	v, _ := render.FromJSON(value)
-	return render.ToJSON(v)
+// Spell writes a tool as templates do, whatever its spacing, escapes and order of keys.
+func Spell(tool json.RawMessage) string {
+	v, _ := render.FromJSON(tool)
+	return render.ToJSON(toolOrder{}.tool(v))
 }

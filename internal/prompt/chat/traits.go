@@ -27,6 +27,12 @@ type traits struct {
 	keepsReasoning, choosesThinking bool
 	// emptyThoughts says that while thinking is off, it starts earlier replies with an empty thought.
 	emptyThoughts bool
+	// finalThought says that it starts a last message of the assistant's with an empty thought.
+	finalThought bool
+	// opening is the marked text that opens a reply, up to any think tag. It is empty if that is not known.
+	opening string
+	// fallback says why Terrace lists the tools in a form of its own, if it does.
+	fallback string
 }
 
 // toolsVariables are the names under which templates take tools. SmolLM3's has the second.
@@ -95,6 +101,11 @@ func (t *Template) probeReasoning(source string, thinks *bool) {
 		t.afterThought = "\n"
 	}
 	t.traits.emptyThoughts = t.Thinks && strings.Contains(prompt, parse.ThinkClose+t.afterThought+"ProbeReply")
+
+	final := Request{Messages: off.Messages[:2]}
+	final.Default(addGenerationPrompt, false)
+	t.traits.finalThought = t.Thinks && strings.Contains(t.try(final), tokenizer.Unmark(t.emptyThought())+"ProbeReply")
+	t.probeOpening()
 }
 
 // probeTools finds which of tools, calls and results the template renders, and the format
@@ -129,6 +140,10 @@ func (t *Template) probeTools(chosen *parse.Format) {
 		t.Calls = parse.Hermes
 		t.traits.spelledCalls = parse.Hermes
 		t.traits.toolsVariable = ""
+		t.traits.fallback = "the chat template's form of tool calls is not one that Terrace parses"
+		if listing == "" {
+			t.traits.fallback = "the chat template does not list tools"
+		}
 	}
 	if chosen == parse.NoCalls {
 		t.Calls = parse.NoCalls
@@ -146,6 +161,15 @@ func (t *Template) probeListing() string {
 	}
 	t.traits.toolsVariable = ""
 	return ""
+}
+
+// Fallback says why the model is asked for calls in a form that it may not have been trained on.
+// It is empty if the form is the template's own, or if calls are not parsed.
+func (t *Template) Fallback() string {
+	if t.Calls == parse.NoCalls {
+		return ""
+	}
+	return t.traits.fallback
 }
 
 // Describe returns the formats in use, as the keys and values of a log line.
@@ -167,5 +191,6 @@ func (t *Template) Describe() []any {
 		"tools_written_by", writer(t.traits.toolsVariable != ""),
 		"earlier_calls_written_by", writer(t.traits.spelledCalls == nil && t.Protocol == nil),
 		"results_written_by", writer(t.traits.results && t.Protocol == nil),
+		"remembers_replies", t.replies != nil,
 	}
 }

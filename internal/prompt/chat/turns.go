@@ -16,7 +16,7 @@ import (
 // miss the cache. Such a template therefore renders all but the model's turns, and Terrace
 // writes those. A turn is everything between two of the user's messages: replies and results.
 
-// turnStandIn is the text of the message that a template gets in place of a turn. UTF-8 never uses it.
+// turnStandIn is the text of the message that a template gets in place of a turn or a reply. UTF-8 never uses it.
 const turnStandIn = "\xfa"
 
 // turnStyle is what a turn's text depends on besides its messages.
@@ -63,7 +63,7 @@ func (t *Template) probeProtocol(o Options) {
 	t.probeListing()
 }
 
-// protocolPrompt renders arranged messages, and returns the prompt's marked text beside all but its ids.
+// protocolPrompt is promptText for a family with a protocol. It takes arranged messages.
 func (t *Template) protocolPrompt(ctx context.Context, r Request, answering bool) (string, Prompt, error) {
 	protocol := t.Protocol
 	keepsReasoning := t.KeepsReasoning(r)
@@ -88,6 +88,7 @@ func (t *Template) protocolPrompt(ctx context.Context, r Request, answering bool
 
 	var text strings.Builder
 	text.WriteString(pieces[0])
+	leadStart := -1 // stays so unless the reply goes on with an open turn
 	for i, turn := range turns {
 		isCurrent := endsInTurn && i == len(turns)-1
 		own := style
@@ -104,9 +105,14 @@ func (t *Template) protocolPrompt(ctx context.Context, r Request, answering bool
 			leftOpen = writeGemmaTurn(&text, turn, own, isCurrent && opensReply)
 		}
 		// A reply goes on with an open turn, so the template must not begin another.
-		if !leftOpen {
+		if leftOpen {
+			leadStart = len(strings.TrimSuffix(text.String(), style.mark(protocol.ThoughtOpen)))
+		} else {
 			text.WriteString(pieces[i+1])
 		}
+	}
+	if leadStart < 0 {
+		leadStart = text.Len() - len(lead)
 	}
 
 	p := Prompt{AfterThought: protocol.AfterThought}
@@ -119,6 +125,7 @@ func (t *Template) protocolPrompt(ctx context.Context, r Request, answering bool
 	if answering {
 		text.WriteString(style.mark(protocol.AnswerStart))
 	}
+	p.slot.lead = text.String()[leadStart:]
 	return text.String(), p, nil
 }
 

@@ -31,13 +31,13 @@ func (t *Template) variables(r Request) (map[string]jinja.Value, error) {
 		return nil, errors.New("messages is empty")
 	}
 	vars := map[string]jinja.Value{
-		"add_generation_prompt": jinja.NewBool(true), "documents": jinja.None(), "tools": jinja.None(),
+		addGenerationPrompt: jinja.NewBool(true), "documents": jinja.None(), "tools": jinja.None(),
 	}
 	for name, token := range t.named {
 		vars[name] = jinja.NewString(token)
 	}
-	if !r.date.IsZero() {
-		vars[render.ClockName] = render.StoppedClock(r.date)
+	if !r.Date.IsZero() {
+		vars[render.ClockName] = render.StoppedClock(r.Date, r.printed)
 	}
 	var err error
 	for name, raw := range r.Kwargs {
@@ -50,10 +50,14 @@ func (t *Template) variables(r Request) (map[string]jinja.Value, error) {
 		}
 	}
 	if len(r.Tools) > 0 {
-		vars[cmp.Or(t.traits.toolsVariable, "tools")], err = list("tools", r.Tools, tool)
+		tools, err := list("tools", r.Tools, tool)
 		if err != nil {
 			return nil, err
 		}
+		if r.orderTools {
+			toolOrder{lists: r.SortTools}.tools(tools.AsList().Items)
+		}
+		vars[cmp.Or(t.traits.toolsVariable, "tools")] = tools
 	}
 	vars["messages"], err = list("messages", r.Messages, func(m Message) (jinja.Value, error) { return t.message(r, m) })
 	return vars, err
@@ -93,8 +97,7 @@ func (t *Template) message(r Request, m Message) (jinja.Value, error) {
 	case r.inlineReasoning && m.Reasoning != "":
 		content = t.thought(m.Reasoning) + content
 		m.Reasoning = ""
-	case m.spelledCalls && t.traits.emptyThoughts:
-		// After a call that has no thought before it, SmolLM3 mostly calls again and gives no answer.
+	case m.spelledCalls && t.wantsThoughtBeforeCall():
 		content = t.thought("") + content
 	}
 	setIfAny(d, "thinking", m.Reasoning) // transformers passes it under both names
@@ -111,9 +114,10 @@ func (t *Template) message(r Request, m Message) (jinja.Value, error) {
 	return v, err
 }
 
-// thought returns reasoning as the start of a message, with stand-ins for its tags.
-func (t *Template) thought(reasoning string) string {
-	return thinkOpen + "\n" + strings.TrimSpace(validUTF8(reasoning)) + "\n" + thinkClose + t.afterThought
+// wantsThoughtBeforeCall is true for SmolLM3. After a call that has no thought before it, that
+// model mostly calls again and gives no answer.
+func (t *Template) wantsThoughtBeforeCall() bool {
+	return t.traits.spelledCalls != nil && t.traits.emptyThoughts
 }
 
 func (r Request) toolCall(c ToolCall) (jinja.Value, error) {

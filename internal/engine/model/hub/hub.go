@@ -31,6 +31,7 @@ const (
 var optionalFiles = []string{
 	"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
 	"added_tokens.json", "chat_template.jinja", "chat_template.json", "hf_quant_config.json",
+	"additional_chat_templates/tool_use.jinja",
 }
 
 // Options says what Resolve fetches.

@@ -33,6 +33,8 @@ func (x Explanation) words() string {
 		text = fmt.Sprintf("Its full pages match up to token %s, but the sliding window or state snapshot there has been evicted, or was never kept.", matched)
 	case "store_unavailable":
 		text = "The decode node's store did not answer."
+	case "prompt_logprobs":
+		return "It asked for the logprobs of its prompt, which pages do not hold, so all of it was computed."
 	default:
 		text = fmt.Sprintf("No cached prompt starts with the same %s tokens, for this tenant, cache_salt and model.", page)
 		if x.PromptTokens <= int64(x.PageTokens) {

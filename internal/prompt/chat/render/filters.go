@@ -165,15 +165,24 @@ func pick[T any](items []T, start, stop Value, step int) []T {
 // ClockName is the function with which templates print the date.
 const ClockName = "strftime_now"
 
-func clock(now func() time.Time) Value {
+func clock(format func(layout string) string) Value {
 	return jinja.NewCallable(ClockName, func(args []Value, kwargs map[string]Value) (Value, error) {
-		format := call{args, kwargs}.arg(0, "format")
-		return jinja.NewString(strftime(now(), str(format))), nil
+		layout := call{args, kwargs}.arg(0, "format")
+		return jinja.NewString(format(str(layout))), nil
 	})
 }
 
 // StoppedClock returns a value for the variable ClockName that always tells this time.
-func StoppedClock(at time.Time) Value { return clock(func() time.Time { return at }) }
+// It copies what it tells to told, unless that is nil.
+func StoppedClock(at time.Time, told *strings.Builder) Value {
+	return clock(func(layout string) string {
+		text := strftime(at, layout)
+		if told != nil {
+			told.WriteString(text)
+		}
+		return text
+	})
+}
 
 var timeLayouts = []string{
 	"%Y", "2006", "%y", "06", "%m", "01", "%-m", "1", "%d", "02", "%-d", "2", "%e", "_2", "%j", "002",

@@ -139,7 +139,7 @@ func functions() map[string]Value {
 	add("_operand", operand)
 	add("_keyed", keyed)
 	add("_map_filter", mapFilter)
-	all[ClockName] = clock(time.Now)
+	all[ClockName] = clock(func(layout string) string { return strftime(time.Now(), layout) })
 	add("raise_exception", func(c call) (Value, error) {
 		return Value{}, errors.New(str(c.arg(0, "message")))
 	})

@@ -79,14 +79,14 @@ func (c *Client) Demote(ctx context.Context, keys []Key) error {
 	})
 }
 
-// control makes a call that a sound store may refuse.
+// control makes a call that a sound store may refuse, or be too old to know.
 func (c *Client) control(ctx context.Context, f func(context.Context) error) error {
 	var refusal error
 	err := c.call(ctx, func(ctx context.Context, _ *session) error {
 		ctx, cancel := context.WithTimeout(ctx, stallTimeout)
 		defer cancel()
 		switch err := f(ctx); status.Code(err) {
-		case codes.InvalidArgument, codes.ResourceExhausted:
+		case codes.InvalidArgument, codes.ResourceExhausted, codes.Unimplemented:
 			refusal = fmt.Errorf("store %s: %s", c.addr, status.Convert(err).Message())
 			return nil
 		default:

@@ -59,7 +59,11 @@ const (
 )
 
 // Count describes the pages of one kind in one tier.
-type Count struct{ Pages, Bytes, Hits, Evictions int64 }
+type Count struct {
+	Pages, Bytes, Hits, Evictions int64
+	// HintedBytes is the part of Bytes that hints keep ahead of other pages.
+	HintedBytes int64
+}
 
 // Tally is a Count with its kind and tier.
 type Tally struct {

@@ -151,6 +151,7 @@ func (s *Service) Usage(ctx context.Context, _ *pb.UsageRequest) (*pb.UsageRespo
 		lost := windowless[place{t.Kind, t.Tier}]
 		out.Kinds = append(out.Kinds, &pb.KindUsage{
 			Kind: kindProto(t.Kind), Tier: pb.Tier(t.Tier), Pages: uint64(t.Pages), Bytes: uint64(t.Bytes), Hits: uint64(t.Hits), Evictions: uint64(t.Evictions),
+			HintedBytes:      uint64(t.HintedBytes),
 			UnreachablePages: uint64(min(lost.Pages, t.Pages)), UnreachableBytes: uint64(min(lost.Bytes, t.Bytes)),
 		})
 	}

@@ -32,6 +32,7 @@ type Store interface {
 	Get(context.Context, []kvstore.Key, []transfer.Page) ([]kvstore.Tier, error)
 	Put(context.Context, []kvstore.Page) ([]bool, error)
 	Lease(context.Context, []kvstore.Key) error
+	Keep(context.Context, kvstore.Hint) ([]bool, error)
 	Demote(context.Context, []kvstore.Key) error
 	Attached() (epoch, ramBytes uint64)
 }

@@ -89,3 +89,15 @@ func TestAFinishedTurnMakesRoomFirst(t *testing.T) {
 		}
 	}
 }
+
+func TestAHintInATraceKeepsItsPromptForItsTime(t *testing.T) {
+	for seconds, want := range map[string]float64{"60": 2.0 / 16, "1": 0, `"long"`: 0} {
+		trace := read(t, `{"input_length": 20, "hash_ids": [1, 2], "timestamp": 0, "keep_seconds": `+seconds+`}
+			{"input_length": 60, "hash_ids": [11, 12, 13, 14, 15, 16], "timestamp": 2000}
+			{"input_length": 60, "hash_ids": [21, 22, 23, 24, 25, 26], "timestamp": 3000}
+			{"input_length": 20, "hash_ids": [1, 2], "timestamp": 4000}`)
+		if got, _ := trace.Run(t.Context(), Shape{PageBytes: block}, 8*block, 0); got.HitRate != want {
+			t.Errorf("%s seconds: got %+v", seconds, got)
+		}
+	}
+}

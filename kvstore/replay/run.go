@@ -64,7 +64,8 @@ type player struct {
 }
 
 func (p *player) play(r request) {
-	p.index.Advance(int64(24*time.Hour) + r.at) // so that there is a past to demote pages to
+	now := int64(24*time.Hour) + r.at // so that there is a past to demote pages to
+	p.index.Advance(now)
 	p.full = p.full[:0]
 	p.window = p.window[:0]
 	p.tiers = p.tiers[:0]
@@ -105,6 +106,10 @@ func (p *player) play(r request) {
 		if kept.Keeps(i) {
 			p.put(index.Page{ID: p.window[i], Parent: p.full[i], Size: p.WindowPageBytes, Depth: uint32(i), Window: true})
 		}
+	}
+	if r.keep > 0 {
+		prefixes := []kvstore.HintedPrefix{{Pages: len(p.full), For: r.keep}}
+		p.index.Keep(p.full, p.window, kvstore.HintTerms{Prefixes: prefixes, WindowPages: p.WindowPages}, now)
 	}
 	if r.endsTurn {
 		p.index.Demote(p.full)

@@ -13,6 +13,7 @@ import (
 	"math"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // maxLineBytes holds a prompt of 16 million tokens in 16-token blocks.
@@ -20,6 +21,9 @@ const maxLineBytes = 32 << 20
 
 // maxMilliseconds keeps times, in nanoseconds, within 63 bits.
 const maxMilliseconds = 8e12
+
+// maxKeepSeconds is the longest hint that a store takes.
+const maxKeepSeconds = 30 * 24 * 60 * 60
 
 // Trace is requests, in the order of their lines.
 type Trace struct {
@@ -37,6 +41,8 @@ type request struct {
 	// at is its time in nanoseconds, and endsTurn says that its reply called no tool.
 	at       int64
 	endsTurn bool
+	// keep is how long a hint asks that the prompt stay cached, or zero.
+	keep time.Duration
 	// pages numbers each whole page by its first appearance in the trace.
 	pages []int32
 }
@@ -115,6 +121,7 @@ func parse(line []byte, pageSize int) (r request, blocks []blockID, err error) {
 		Timestamp, Stop any
 		Session         json.RawMessage
 		Output          any `json:"output_length"`
+		Keep            any `json:"keep_seconds"`
 	}
 	if err := json.Unmarshal(line, &fields); err != nil {
 		if wrong := (*json.UnmarshalTypeError)(nil); errors.As(err, &wrong) {
@@ -131,6 +138,9 @@ func parse(line []byte, pageSize int) (r request, blocks []blockID, err error) {
 		// A load test's one-token reply ends by its length, whatever the original did.
 		stop, _ := fields.Stop.(string)
 		r.at, r.endsTurn = int64(ms*1e6), strings.EqualFold(stop, "end_turn") && fields.Output != 1.0
+		if seconds, ok := fields.Keep.(float64); ok && seconds > 0 {
+			r.keep = time.Duration(min(seconds, maxKeepSeconds) * float64(time.Second))
+		}
 	}
 	if output, ok := fields.Output.(float64); ok {
 		r.output = int(min(max(output, 0), math.MaxInt32))

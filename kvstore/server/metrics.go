@@ -40,13 +40,15 @@ func newMetrics(registry prometheus.Registerer, t *tiers) *metrics {
 		gauge(opts("pages", "Pages in a tier.", "tier", tier.String()), func() int64 { return t.stats(tier).Pages })
 		counter(opts("hits_total", "Pages read from a tier.", "tier", tier.String()), func() int64 { return t.stats(tier).Hits })
 		counter(opts("evictions_total", "Pages evicted from a tier.", "tier", tier.String()), func() int64 { return t.stats(tier).Evictions })
+		counter(opts("displaced_hints_total", "Hints that ended early in a tier, since later ones filled their tenant's share.", "tier", tier.String()),
+			func() int64 { return t.stats(tier).DisplacedHints })
 	}
 	gauge(opts("unwritten_pages", "Pages that wait for the disk."), func() int64 { n, _ := t.backlog(); return n })
 	counter(opts("dropped_writes_total", "Pages that never reached the disk."), func() int64 { _, n := t.backlog(); return n })
 	gauge(opts("pinned_bytes", "Bytes of the pages that are pinned."), func() int64 { return inspect(t, (*index.Index).Pinned) })
 	gauge(opts("unsealed_pages", "Pages of an earlier format that have yet to be sealed."), func() int64 { return inspect(t, (*index.Index).PlainPages) })
 	if registry != nil {
-		registry.MustRegister(tenantBytes(t))
+		registry.MustRegister(tenantBytes(t), hintedBytes(t))
 	}
 	plain := func(name, help string) prometheus.Counter {
 		return factory.NewCounter(prometheus.CounterOpts(opts(name, help)))
@@ -68,6 +70,18 @@ func tenantBytes(t *tiers) prometheus.CollectorFunc {
 		for name, used := range inspect(t, (*index.Index).Tenants) {
 			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(used.RAM), name, kvstore.RAM.String())
 			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(used.Disk), name, kvstore.Disk.String())
+		}
+	}
+}
+
+// hintedBytes has a series for each tenant that has hints now.
+func hintedBytes(t *tiers) prometheus.CollectorFunc {
+	desc := prometheus.NewDesc("terrace_store_hinted_bytes", "Bytes of its share of a tier that a tenant's hints take.", []string{"tenant", "tier"}, nil)
+	return func(out chan<- prometheus.Metric) {
+		for _, tier := range t.names() {
+			for name, bytes := range inspect(t, func(x *index.Index) map[string]int64 { return x.Hinted(tier) }) {
+				out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(bytes), name, tier.String())
+			}
 		}
 	}
 }

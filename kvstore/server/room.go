@@ -50,6 +50,12 @@ func (t *tiers) reserve(p index.Page, why purpose, deadline time.Time) (r *index
 					t.freed = make(chan struct{})
 				}
 				freed = t.freed
+				return
+			}
+			// Waiting is of no use, so hinted pages make room if nothing else can.
+			r = x.Reserve(p, true)
+			if r != nil {
+				t.copying++
 			}
 		})
 		if freed == nil {

@@ -111,6 +111,11 @@ func (s Link) Lease(ctx context.Context, keys []kvstore.Key) error {
 	return nil
 }
 
+func (s Link) Keep(_ context.Context, h kvstore.Hint) (kept []bool, _ error) {
+	s.with(func() { kept = s.Index.Keep(asIDs(h.Full), asIDs(h.Window), h.HintTerms, time.Now().UnixNano()) })
+	return kept, nil
+}
+
 func (s Link) Demote(_ context.Context, keys []kvstore.Key) error {
 	s.with(func() { s.Index.Demote(asIDs(keys)) })
 	return nil

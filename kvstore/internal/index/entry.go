@@ -14,8 +14,8 @@ const (
 // ref numbers an entry. Zero is none.
 type ref int32
 
-// entry is a page, or a placeholder: an id with no copy that a child, a lease or a hold
-// still names. It holds no pointer, so a million cost the collector nothing.
+// entry is a page, or a placeholder: an id with no copy that a child, a lease, a hint or
+// a hold still names. It holds no pointer, so a million cost the collector nothing.
 type entry struct {
 	id    kvstore.ID
 	used  int64
@@ -36,7 +36,9 @@ type entry struct {
 	ticket uint32
 	// slot is one more than its place among each tier's victims, and then among
 	// those of its tenant.
-	slot  [4]int32
+	slot [4]int32
+	// hint is the hint that keeps it in each tier.
+	hint  [2]hintID
 	model modelID
 
 	in, cached        [2]bool
@@ -44,6 +46,10 @@ type entry struct {
 	// pinnedInRAM says that it is counted as a pinned page that the disk lacks.
 	pinned, pinnedInRAM bool
 	touched             bool
+	// countedAsHinted says that a tier's count of hinted bytes includes it.
+	countedAsHinted [2]bool
+	// endsHint marks the window page at which a hinted prefix ends.
+	endsHint bool
 	// plain says that the disk's copy is not sealed yet.
 	plain      bool
 	sealLength uint8
@@ -72,10 +78,15 @@ func (e *entry) queued() bool { return e.ticket != 0 }
 
 func (e *entry) present() bool { return e.in[ram] || e.in[disk] }
 
+func (e *entry) hinted() bool { return e.hint != [2]hintID{} }
+
 func (e *entry) bytes() int64 { return space.Round(int64(e.size)) }
 
 // describe gives a placeholder the attributes of a page.
 func (x *Index) describe(e *entry, p Page) {
+	if p.Transient || space.Round(p.Size) != e.bytes() { // it is not the page that a hint expected
+		x.forgetHints(e)
+	}
 	e.tenant, e.model = x.tenants.named(p.Tenant).id, x.models.id(p.Model)
 	e.size = uint32(p.Size)
 	e.depth = p.Depth
@@ -174,6 +185,7 @@ func (x *Index) detach(e *entry, t int) {
 	}
 	if !e.present() && !e.transient {
 		x.dropped.add(e.id)
+		x.forgetHints(e)
 	}
 	owner, bytes := x.tenants.all[e.tenant], e.bytes()
 	x.refile(e)
@@ -206,6 +218,7 @@ func (x *Index) refile(e *entry) {
 				tier.stats.Cached -= e.bytes()
 			}
 		}
+		x.countHinted(e, t)
 		tier.victims.file(e)
 		if owner := x.tenants.all[e.tenant]; owner != nil && owner.quota[t] != unlimited {
 			owner.victims[t].file(e)
@@ -214,7 +227,7 @@ func (x *Index) refile(e *entry) {
 	if !e.present() {
 		e.tenant = 0
 	}
-	if !e.present() && !held && e.links == 0 {
+	if !e.present() && !held && !e.hinted() && e.links == 0 {
 		x.entries.delete(e)
 	}
 }

@@ -10,6 +10,7 @@ type tier struct {
 	space     *space.Stripes
 	scattered map[ref][]space.Run
 	victims   victims
+	hints     hints
 	stats     Stats
 	counts    catalog.Counts[kind]
 }
@@ -20,8 +21,10 @@ type class int32
 const (
 	nothing class = iota // no copy has it, so room up to it is only free room
 	leaf
-	backed    // an inner page in RAM that the disk has too
-	unwritten // a leaf in RAM that waits for the disk
+	backed      // an inner page in RAM that the disk has too
+	hintedSpare // a hinted page in RAM that the disk has too
+	unwritten   // a leaf in RAM that waits for the disk
+	hinted      // any other hinted leaf
 	kept
 )
 
@@ -30,10 +33,14 @@ func (e *entry) class(t int) class {
 	switch {
 	case !e.in[t] || e.holds > 0 || e.leases > 0 && !spare:
 		return kept
+	case e.hint[t] != 0 && spare:
+		return hintedSpare
 	case e.children[t] > 0 && spare:
 		return backed
 	case e.children[t] > 0:
 		return kept
+	case e.hint[t] != 0 || e.hint[disk] != 0 && e.queued():
+		return hinted
 	case e.queued():
 		return unwritten
 	}

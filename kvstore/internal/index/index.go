@@ -27,6 +27,8 @@ type Page struct {
 type Stats struct {
 	Capacity, Cached, InUse int64
 	Pages, Hits, Evictions  int64
+	// DisplacedHints counts the hints that gave way to later ones of their tenant.
+	DisplacedHints int64
 }
 
 // Index tracks a RAM tier and a disk tier.
@@ -78,6 +80,7 @@ func New(b Budgets) *Index {
 	for t, sizes := range [...][]int64{ram: {b.RAM}, disk: b.Stripes} {
 		x.tiers[t] = tier{
 			space: space.NewStripes(sizes...), scattered: map[ref][]space.Run{}, victims: victims{entries: &x.entries, tier: t, slot: t},
+			hints: newHints(),
 		}
 	}
 	return x
@@ -90,6 +93,7 @@ func (x *Index) Advance(now int64) {
 		x.horizon = now
 	}
 	x.endPins(now)
+	x.endHints(now)
 }
 
 // Stats describes the RAM or the disk tier.
@@ -179,7 +183,7 @@ func (x *Index) Release(id kvstore.ID) {
 	who := x.tenants.all[e.tenant]
 	x.letGo(e)
 	if who != nil {
-		x.meetQuota(who, ram, backed)
+		x.meetQuota(who, ram, hintedSpare)
 	}
 }
 

@@ -112,7 +112,7 @@ func (w *world) step() {
 	full, window := w.prefix()
 	w.now += w.random.Int64N(2e9)
 	w.Advance(w.now)
-	switch op := w.random.IntN(20); {
+	switch op := w.random.IntN(23); {
 	case op < 6:
 		for _, p := range append(full, window[len(window)-1]) {
 			end := []func(*Reservation){w.Abort, w.Publish}[min(w.random.IntN(20), 1)]
@@ -133,6 +133,8 @@ func (w *world) step() {
 	case op == 15:
 		w.Unpin(keysOf(full))
 		w.Demote(keysOf(window))
+	case op < 19:
+		w.hint(full, window)
 	default:
 		for i := 0; i < 2 && len(w.open) > 0; i++ {
 			w.end(w.random.IntN(len(w.open)))
@@ -234,7 +236,7 @@ func (w *world) check() {
 		if e.ref == 0 {
 			continue
 		}
-		if w.entries.find(e.id) != e || !e.present() && (w.promised[e.id] > 0 || w.pins.byRef[i].ref != 0 || e.holds+e.leases+e.links == 0) {
+		if w.entries.find(e.id) != e || !e.present() && (w.promised[e.id] > 0 || w.pins.byRef[i].ref != 0 || e.holds+e.leases+e.links == 0 && !e.hinted()) {
 			w.Fatalf("lost or leaked: %+v", *e)
 		}
 		for t := range w.tiers {
@@ -266,6 +268,7 @@ func (w *world) check() {
 			w.Fatalf("tier %d holds %d of %d bytes, and says %+v", t, used[t], capacity, s)
 		}
 	}
+	w.checkHints()
 	for k, r := range w.records { // whenever the power fails
 		w.expect(disk, r.Runs, k)
 	}

@@ -28,7 +28,7 @@ func (x *Index) Offered(id kvstore.ID) kvstore.Tier {
 }
 
 // Reserve sets RAM aside for a page, or returns nil. Only an urgent call evicts
-// pages that wait for the disk.
+// hinted pages, or pages that wait for the disk.
 func (x *Index) Reserve(p Page, urgent bool) *Reservation {
 	r := &Reservation{page: p}
 	if parent := x.entries.find(p.Parent); parent != nil && p.Parent != (kvstore.ID{}) {
@@ -36,10 +36,10 @@ func (x *Index) Reserve(p Page, urgent bool) *Reservation {
 		x.hold(parent)
 	}
 	worst := backed
-	if x.orphan(p.Parent, ram) && !x.Leased(p.ID) {
+	if x.unwanted(p) {
 		worst = nothing
 	} else if urgent {
-		worst = unwritten
+		worst = hinted
 	}
 	r.Runs = x.makeRoom(ram, p.Tenant, p.Size, worst, x.loading(p))
 	if r.Runs == nil {
@@ -54,7 +54,16 @@ func (x *Index) Reserve(p Page, urgent bool) *Reservation {
 // copies and disk writes under way have ended.
 func (x *Index) WorthWaiting(p Page, copying bool) bool {
 	fits := x.couldFit(ram, p.Tenant, p.Size) || x.loading(p) && space.Round(p.Size) <= x.tiers[ram].space.Capacity()
-	return (copying || x.unwritten > 0) && fits && (!x.orphan(p.Parent, ram) || x.Leased(p.ID))
+	return (copying || x.unwritten > 0) && fits && !x.unwanted(p)
+}
+
+// unwanted reports whether a page is an orphan that no lease or hint waits for.
+func (x *Index) unwanted(p Page) bool {
+	if !x.orphan(p.Parent, ram) {
+		return false
+	}
+	e := x.entries.find(p.ID)
+	return e == nil || e.leases == 0 && !e.hinted()
 }
 
 // loading reports whether a page is being read from the disk. A reader holds many

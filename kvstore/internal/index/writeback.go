@@ -109,9 +109,9 @@ func (x *Index) Writes(bytes int64) []Write {
 }
 
 func (x *Index) diskRoom(e *entry) []space.Run {
-	worst := leaf
+	worst := hinted
 	if parent := x.entries.at(e.parent); parent != nil {
-		if x.orphan(parent.id, disk) && e.leases == 0 {
+		if x.orphan(parent.id, disk) && e.leases == 0 && e.hint[disk] == 0 {
 			worst = nothing
 		}
 		x.hold(parent)

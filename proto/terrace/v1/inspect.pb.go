@@ -380,8 +380,10 @@ type KindUsage struct {
 	// Full pages that have no whole window at or after them in this process.
 	UnreachablePages uint64 `protobuf:"varint,7,opt,name=unreachable_pages,json=unreachablePages,proto3" json:"unreachable_pages,omitempty"`
 	UnreachableBytes uint64 `protobuf:"varint,8,opt,name=unreachable_bytes,json=unreachableBytes,proto3" json:"unreachable_bytes,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The part of `bytes` that hints keep ahead of other pages in this tier.
+	HintedBytes   uint64 `protobuf:"varint,9,opt,name=hinted_bytes,json=hintedBytes,proto3" json:"hinted_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *KindUsage) Reset() {
@@ -466,6 +468,13 @@ func (x *KindUsage) GetUnreachablePages() uint64 {
 func (x *KindUsage) GetUnreachableBytes() uint64 {
 	if x != nil {
 		return x.UnreachableBytes
+	}
+	return 0
+}
+
+func (x *KindUsage) GetHintedBytes() uint64 {
+	if x != nil {
+		return x.HintedBytes
 	}
 	return 0
 }
@@ -1544,7 +1553,7 @@ const file_terrace_v1_inspect_proto_rawDesc = "" +
 	"\rUsageResponse\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12+\n" +
 	"\x05tiers\x18\x02 \x03(\v2\x15.terrace.v1.TierStatsR\x05tiers\x12+\n" +
-	"\x05kinds\x18\x03 \x03(\v2\x15.terrace.v1.KindUsageR\x05kinds\"\x93\x02\n" +
+	"\x05kinds\x18\x03 \x03(\v2\x15.terrace.v1.KindUsageR\x05kinds\"\xb6\x02\n" +
 	"\tKindUsage\x12(\n" +
 	"\x04kind\x18\x01 \x01(\v2\x14.terrace.v1.PageKindR\x04kind\x12$\n" +
 	"\x04tier\x18\x02 \x01(\x0e2\x10.terrace.v1.TierR\x04tier\x12\x14\n" +
@@ -1553,7 +1562,8 @@ const file_terrace_v1_inspect_proto_rawDesc = "" +
 	"\x04hits\x18\x05 \x01(\x04R\x04hits\x12\x1c\n" +
 	"\tevictions\x18\x06 \x01(\x04R\tevictions\x12+\n" +
 	"\x11unreachable_pages\x18\a \x01(\x04R\x10unreachablePages\x12+\n" +
-	"\x11unreachable_bytes\x18\b \x01(\x04R\x10unreachableBytes\"g\n" +
+	"\x11unreachable_bytes\x18\b \x01(\x04R\x10unreachableBytes\x12!\n" +
+	"\fhinted_bytes\x18\t \x01(\x04R\vhintedBytes\"g\n" +
 	"\vListRequest\x12.\n" +
 	"\x06filter\x18\x01 \x01(\v2\x16.terrace.v1.PageFilterR\x06filter\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x04R\x04from\x12\x14\n" +

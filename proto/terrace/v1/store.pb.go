@@ -445,6 +445,211 @@ func (x *PinResponse) GetPages() uint32 {
 	return 0
 }
 
+type KeepRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whose share the pages count toward. At most 256 bytes.
+	Tenant string `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	// As in LookupRequest. With `window_pages` but no `window_keys`, a place's window
+	// page is the last one that named the full page there as its parent.
+	Keys        []byte `protobuf:"bytes,2,opt,name=keys,proto3" json:"keys,omitempty"`
+	WindowKeys  []byte `protobuf:"bytes,3,opt,name=window_keys,json=windowKeys,proto3" json:"window_keys,omitempty"`
+	WindowPages uint32 `protobuf:"varint,4,opt,name=window_pages,json=windowPages,proto3" json:"window_pages,omitempty"`
+	// At most 64.
+	Prefixes []*KeptPrefix `protobuf:"bytes,5,rep,name=prefixes,proto3" json:"prefixes,omitempty"`
+	// Empty, or one entry a key, with the window keys last: the page is about to be written
+	// to this store, with one of the sizes below. Other pages that the store lacks are left out.
+	Coming          []bool `protobuf:"varint,6,rep,packed,name=coming,proto3" json:"coming,omitempty"`
+	PageBytes       uint64 `protobuf:"varint,7,opt,name=page_bytes,json=pageBytes,proto3" json:"page_bytes,omitempty"`
+	WindowPageBytes uint64 `protobuf:"varint,8,opt,name=window_page_bytes,json=windowPageBytes,proto3" json:"window_page_bytes,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *KeepRequest) Reset() {
+	*x = KeepRequest{}
+	mi := &file_terrace_v1_store_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeepRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeepRequest) ProtoMessage() {}
+
+func (x *KeepRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_store_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeepRequest.ProtoReflect.Descriptor instead.
+func (*KeepRequest) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *KeepRequest) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *KeepRequest) GetKeys() []byte {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *KeepRequest) GetWindowKeys() []byte {
+	if x != nil {
+		return x.WindowKeys
+	}
+	return nil
+}
+
+func (x *KeepRequest) GetWindowPages() uint32 {
+	if x != nil {
+		return x.WindowPages
+	}
+	return 0
+}
+
+func (x *KeepRequest) GetPrefixes() []*KeptPrefix {
+	if x != nil {
+		return x.Prefixes
+	}
+	return nil
+}
+
+func (x *KeepRequest) GetComing() []bool {
+	if x != nil {
+		return x.Coming
+	}
+	return nil
+}
+
+func (x *KeepRequest) GetPageBytes() uint64 {
+	if x != nil {
+		return x.PageBytes
+	}
+	return 0
+}
+
+func (x *KeepRequest) GetWindowPageBytes() uint64 {
+	if x != nil {
+		return x.WindowPageBytes
+	}
+	return 0
+}
+
+// KeptPrefix is so many leading pages of a KeepRequest, with the window at their end.
+type KeptPrefix struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Pages uint32                 `protobuf:"varint,1,opt,name=pages,proto3" json:"pages,omitempty"`
+	// At most 30 days. It never shortens an earlier hint.
+	Milliseconds  uint64 `protobuf:"varint,2,opt,name=milliseconds,proto3" json:"milliseconds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeptPrefix) Reset() {
+	*x = KeptPrefix{}
+	mi := &file_terrace_v1_store_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeptPrefix) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeptPrefix) ProtoMessage() {}
+
+func (x *KeptPrefix) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_store_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeptPrefix.ProtoReflect.Descriptor instead.
+func (*KeptPrefix) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *KeptPrefix) GetPages() uint32 {
+	if x != nil {
+		return x.Pages
+	}
+	return 0
+}
+
+func (x *KeptPrefix) GetMilliseconds() uint64 {
+	if x != nil {
+		return x.Milliseconds
+	}
+	return 0
+}
+
+type KeepResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For each full page, and with `window_pages` then for each window page: a tier keeps it.
+	Kept          []bool `protobuf:"varint,1,rep,packed,name=kept,proto3" json:"kept,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeepResponse) Reset() {
+	*x = KeepResponse{}
+	mi := &file_terrace_v1_store_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeepResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeepResponse) ProtoMessage() {}
+
+func (x *KeepResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_store_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeepResponse.ProtoReflect.Descriptor instead.
+func (*KeepResponse) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *KeepResponse) GetKept() []bool {
+	if x != nil {
+		return x.Kept
+	}
+	return nil
+}
+
 type DemoteRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// 32 bytes a key.
@@ -455,7 +660,7 @@ type DemoteRequest struct {
 
 func (x *DemoteRequest) Reset() {
 	*x = DemoteRequest{}
-	mi := &file_terrace_v1_store_proto_msgTypes[8]
+	mi := &file_terrace_v1_store_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -467,7 +672,7 @@ func (x *DemoteRequest) String() string {
 func (*DemoteRequest) ProtoMessage() {}
 
 func (x *DemoteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_store_proto_msgTypes[8]
+	mi := &file_terrace_v1_store_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -480,7 +685,7 @@ func (x *DemoteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DemoteRequest.ProtoReflect.Descriptor instead.
 func (*DemoteRequest) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_store_proto_rawDescGZIP(), []int{8}
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *DemoteRequest) GetKeys() []byte {
@@ -498,7 +703,7 @@ type DemoteResponse struct {
 
 func (x *DemoteResponse) Reset() {
 	*x = DemoteResponse{}
-	mi := &file_terrace_v1_store_proto_msgTypes[9]
+	mi := &file_terrace_v1_store_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -510,7 +715,7 @@ func (x *DemoteResponse) String() string {
 func (*DemoteResponse) ProtoMessage() {}
 
 func (x *DemoteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_store_proto_msgTypes[9]
+	mi := &file_terrace_v1_store_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -523,7 +728,7 @@ func (x *DemoteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DemoteResponse.ProtoReflect.Descriptor instead.
 func (*DemoteResponse) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_store_proto_rawDescGZIP(), []int{9}
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{12}
 }
 
 type StatsRequest struct {
@@ -534,7 +739,7 @@ type StatsRequest struct {
 
 func (x *StatsRequest) Reset() {
 	*x = StatsRequest{}
-	mi := &file_terrace_v1_store_proto_msgTypes[10]
+	mi := &file_terrace_v1_store_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -546,7 +751,7 @@ func (x *StatsRequest) String() string {
 func (*StatsRequest) ProtoMessage() {}
 
 func (x *StatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_store_proto_msgTypes[10]
+	mi := &file_terrace_v1_store_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -559,7 +764,7 @@ func (x *StatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsRequest.ProtoReflect.Descriptor instead.
 func (*StatsRequest) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_store_proto_rawDescGZIP(), []int{10}
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{13}
 }
 
 type StatsResponse struct {
@@ -574,7 +779,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_terrace_v1_store_proto_msgTypes[11]
+	mi := &file_terrace_v1_store_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -586,7 +791,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_store_proto_msgTypes[11]
+	mi := &file_terrace_v1_store_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -599,7 +804,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_store_proto_rawDescGZIP(), []int{11}
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *StatsResponse) GetTiers() []*TierStats {
@@ -633,7 +838,7 @@ type PageRequest struct {
 
 func (x *PageRequest) Reset() {
 	*x = PageRequest{}
-	mi := &file_terrace_v1_store_proto_msgTypes[12]
+	mi := &file_terrace_v1_store_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -645,7 +850,7 @@ func (x *PageRequest) String() string {
 func (*PageRequest) ProtoMessage() {}
 
 func (x *PageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_store_proto_msgTypes[12]
+	mi := &file_terrace_v1_store_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -658,7 +863,7 @@ func (x *PageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PageRequest.ProtoReflect.Descriptor instead.
 func (*PageRequest) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_store_proto_rawDescGZIP(), []int{12}
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PageRequest) GetOp() isPageRequest_Op {
@@ -744,7 +949,7 @@ type PageOpen struct {
 
 func (x *PageOpen) Reset() {
 	*x = PageOpen{}
-	mi := &file_terrace_v1_store_proto_msgTypes[13]
+	mi := &file_terrace_v1_store_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -756,7 +961,7 @@ func (x *PageOpen) String() string {
 func (*PageOpen) ProtoMessage() {}
 
 func (x *PageOpen) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_store_proto_msgTypes[13]
+	mi := &file_terrace_v1_store_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -769,7 +974,7 @@ func (x *PageOpen) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PageOpen.ProtoReflect.Descriptor instead.
 func (*PageOpen) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_store_proto_rawDescGZIP(), []int{13}
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *PageOpen) GetEpoch() uint64 {
@@ -798,7 +1003,7 @@ type PageBatch struct {
 
 func (x *PageBatch) Reset() {
 	*x = PageBatch{}
-	mi := &file_terrace_v1_store_proto_msgTypes[14]
+	mi := &file_terrace_v1_store_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -810,7 +1015,7 @@ func (x *PageBatch) String() string {
 func (*PageBatch) ProtoMessage() {}
 
 func (x *PageBatch) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_store_proto_msgTypes[14]
+	mi := &file_terrace_v1_store_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -823,7 +1028,7 @@ func (x *PageBatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PageBatch.ProtoReflect.Descriptor instead.
 func (*PageBatch) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_store_proto_rawDescGZIP(), []int{14}
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *PageBatch) GetPages() []*PageHeader {
@@ -861,7 +1066,7 @@ type PageHeader struct {
 
 func (x *PageHeader) Reset() {
 	*x = PageHeader{}
-	mi := &file_terrace_v1_store_proto_msgTypes[15]
+	mi := &file_terrace_v1_store_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -873,7 +1078,7 @@ func (x *PageHeader) String() string {
 func (*PageHeader) ProtoMessage() {}
 
 func (x *PageHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_store_proto_msgTypes[15]
+	mi := &file_terrace_v1_store_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -886,7 +1091,7 @@ func (x *PageHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PageHeader.ProtoReflect.Descriptor instead.
 func (*PageHeader) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_store_proto_rawDescGZIP(), []int{15}
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *PageHeader) GetKey() []byte {
@@ -958,7 +1163,7 @@ type PageRelease struct {
 
 func (x *PageRelease) Reset() {
 	*x = PageRelease{}
-	mi := &file_terrace_v1_store_proto_msgTypes[16]
+	mi := &file_terrace_v1_store_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -970,7 +1175,7 @@ func (x *PageRelease) String() string {
 func (*PageRelease) ProtoMessage() {}
 
 func (x *PageRelease) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_store_proto_msgTypes[16]
+	mi := &file_terrace_v1_store_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -983,7 +1188,7 @@ func (x *PageRelease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PageRelease.ProtoReflect.Descriptor instead.
 func (*PageRelease) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_store_proto_rawDescGZIP(), []int{16}
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *PageRelease) GetPublish() bool {
@@ -1017,7 +1222,7 @@ type PageResponse struct {
 
 func (x *PageResponse) Reset() {
 	*x = PageResponse{}
-	mi := &file_terrace_v1_store_proto_msgTypes[17]
+	mi := &file_terrace_v1_store_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1029,7 +1234,7 @@ func (x *PageResponse) String() string {
 func (*PageResponse) ProtoMessage() {}
 
 func (x *PageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_store_proto_msgTypes[17]
+	mi := &file_terrace_v1_store_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1042,7 +1247,7 @@ func (x *PageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PageResponse.ProtoReflect.Descriptor instead.
 func (*PageResponse) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_store_proto_rawDescGZIP(), []int{17}
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *PageResponse) GetGrants() []*PageGrant {
@@ -1082,7 +1287,7 @@ type PageGrant struct {
 
 func (x *PageGrant) Reset() {
 	*x = PageGrant{}
-	mi := &file_terrace_v1_store_proto_msgTypes[18]
+	mi := &file_terrace_v1_store_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1094,7 +1299,7 @@ func (x *PageGrant) String() string {
 func (*PageGrant) ProtoMessage() {}
 
 func (x *PageGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_store_proto_msgTypes[18]
+	mi := &file_terrace_v1_store_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1107,7 +1312,7 @@ func (x *PageGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PageGrant.ProtoReflect.Descriptor instead.
 func (*PageGrant) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_store_proto_rawDescGZIP(), []int{18}
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *PageGrant) GetTier() Tier {
@@ -1141,7 +1346,7 @@ type ArenaSpan struct {
 
 func (x *ArenaSpan) Reset() {
 	*x = ArenaSpan{}
-	mi := &file_terrace_v1_store_proto_msgTypes[19]
+	mi := &file_terrace_v1_store_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1153,7 +1358,7 @@ func (x *ArenaSpan) String() string {
 func (*ArenaSpan) ProtoMessage() {}
 
 func (x *ArenaSpan) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_store_proto_msgTypes[19]
+	mi := &file_terrace_v1_store_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1166,7 +1371,7 @@ func (x *ArenaSpan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArenaSpan.ProtoReflect.Descriptor instead.
 func (*ArenaSpan) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_store_proto_rawDescGZIP(), []int{19}
+	return file_terrace_v1_store_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ArenaSpan) GetOffset() uint64 {
@@ -1215,7 +1420,24 @@ const file_terrace_v1_store_proto_rawDesc = "" +
 	"\fmilliseconds\x18\x02 \x01(\x04R\fmilliseconds\x12\x10\n" +
 	"\x03ids\x18\x03 \x01(\fR\x03ids\"#\n" +
 	"\vPinResponse\x12\x14\n" +
-	"\x05pages\x18\x01 \x01(\rR\x05pages\"#\n" +
+	"\x05pages\x18\x01 \x01(\rR\x05pages\"\x94\x02\n" +
+	"\vKeepRequest\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x12\n" +
+	"\x04keys\x18\x02 \x01(\fR\x04keys\x12\x1f\n" +
+	"\vwindow_keys\x18\x03 \x01(\fR\n" +
+	"windowKeys\x12!\n" +
+	"\fwindow_pages\x18\x04 \x01(\rR\vwindowPages\x122\n" +
+	"\bprefixes\x18\x05 \x03(\v2\x16.terrace.v1.KeptPrefixR\bprefixes\x12\x16\n" +
+	"\x06coming\x18\x06 \x03(\bR\x06coming\x12\x1d\n" +
+	"\n" +
+	"page_bytes\x18\a \x01(\x04R\tpageBytes\x12*\n" +
+	"\x11window_page_bytes\x18\b \x01(\x04R\x0fwindowPageBytes\"F\n" +
+	"\n" +
+	"KeptPrefix\x12\x14\n" +
+	"\x05pages\x18\x01 \x01(\rR\x05pages\x12\"\n" +
+	"\fmilliseconds\x18\x02 \x01(\x04R\fmilliseconds\"\"\n" +
+	"\fKeepResponse\x12\x12\n" +
+	"\x04kept\x18\x01 \x03(\bR\x04kept\"#\n" +
 	"\rDemoteRequest\x12\x12\n" +
 	"\x04keys\x18\x01 \x01(\fR\x04keys\"\x10\n" +
 	"\x0eDemoteResponse\"\x0e\n" +
@@ -1258,12 +1480,13 @@ const file_terrace_v1_store_proto_rawDesc = "" +
 	"\x06inline\x18\x03 \x01(\bR\x06inline\";\n" +
 	"\tArenaSpan\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x16\n" +
-	"\x06length\x18\x02 \x01(\x04R\x06length2\x89\x03\n" +
+	"\x06length\x18\x02 \x01(\x04R\x06length2\xc4\x03\n" +
 	"\fStoreService\x12A\n" +
 	"\x06Attach\x12\x19.terrace.v1.AttachRequest\x1a\x1a.terrace.v1.AttachResponse0\x01\x12?\n" +
 	"\x06Lookup\x12\x19.terrace.v1.LookupRequest\x1a\x1a.terrace.v1.LookupResponse\x12>\n" +
 	"\x05Lease\x12\x18.terrace.v1.LeaseRequest\x1a\x19.terrace.v1.LeaseResponse0\x01\x126\n" +
-	"\x03Pin\x12\x16.terrace.v1.PinRequest\x1a\x17.terrace.v1.PinResponse\x12?\n" +
+	"\x03Pin\x12\x16.terrace.v1.PinRequest\x1a\x17.terrace.v1.PinResponse\x129\n" +
+	"\x04Keep\x12\x17.terrace.v1.KeepRequest\x1a\x18.terrace.v1.KeepResponse\x12?\n" +
 	"\x06Demote\x12\x19.terrace.v1.DemoteRequest\x1a\x1a.terrace.v1.DemoteResponse\x12<\n" +
 	"\x05Stats\x12\x18.terrace.v1.StatsRequest\x1a\x19.terrace.v1.StatsResponseB:Z8github.com/terrace-kv/terrace/proto/terrace/v1;terracev1b\x06proto3"
 
@@ -1279,7 +1502,7 @@ func file_terrace_v1_store_proto_rawDescGZIP() []byte {
 	return file_terrace_v1_store_proto_rawDescData
 }
 
-var file_terrace_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_terrace_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_terrace_v1_store_proto_goTypes = []any{
 	(*AttachRequest)(nil),  // 0: terrace.v1.AttachRequest
 	(*AttachResponse)(nil), // 1: terrace.v1.AttachResponse
@@ -1289,52 +1512,58 @@ var file_terrace_v1_store_proto_goTypes = []any{
 	(*LeaseResponse)(nil),  // 5: terrace.v1.LeaseResponse
 	(*PinRequest)(nil),     // 6: terrace.v1.PinRequest
 	(*PinResponse)(nil),    // 7: terrace.v1.PinResponse
-	(*DemoteRequest)(nil),  // 8: terrace.v1.DemoteRequest
-	(*DemoteResponse)(nil), // 9: terrace.v1.DemoteResponse
-	(*StatsRequest)(nil),   // 10: terrace.v1.StatsRequest
-	(*StatsResponse)(nil),  // 11: terrace.v1.StatsResponse
-	(*PageRequest)(nil),    // 12: terrace.v1.PageRequest
-	(*PageOpen)(nil),       // 13: terrace.v1.PageOpen
-	(*PageBatch)(nil),      // 14: terrace.v1.PageBatch
-	(*PageHeader)(nil),     // 15: terrace.v1.PageHeader
-	(*PageRelease)(nil),    // 16: terrace.v1.PageRelease
-	(*PageResponse)(nil),   // 17: terrace.v1.PageResponse
-	(*PageGrant)(nil),      // 18: terrace.v1.PageGrant
-	(*ArenaSpan)(nil),      // 19: terrace.v1.ArenaSpan
-	(Tier)(0),              // 20: terrace.v1.Tier
-	(*TierStats)(nil),      // 21: terrace.v1.TierStats
-	(*PageModel)(nil),      // 22: terrace.v1.PageModel
+	(*KeepRequest)(nil),    // 8: terrace.v1.KeepRequest
+	(*KeptPrefix)(nil),     // 9: terrace.v1.KeptPrefix
+	(*KeepResponse)(nil),   // 10: terrace.v1.KeepResponse
+	(*DemoteRequest)(nil),  // 11: terrace.v1.DemoteRequest
+	(*DemoteResponse)(nil), // 12: terrace.v1.DemoteResponse
+	(*StatsRequest)(nil),   // 13: terrace.v1.StatsRequest
+	(*StatsResponse)(nil),  // 14: terrace.v1.StatsResponse
+	(*PageRequest)(nil),    // 15: terrace.v1.PageRequest
+	(*PageOpen)(nil),       // 16: terrace.v1.PageOpen
+	(*PageBatch)(nil),      // 17: terrace.v1.PageBatch
+	(*PageHeader)(nil),     // 18: terrace.v1.PageHeader
+	(*PageRelease)(nil),    // 19: terrace.v1.PageRelease
+	(*PageResponse)(nil),   // 20: terrace.v1.PageResponse
+	(*PageGrant)(nil),      // 21: terrace.v1.PageGrant
+	(*ArenaSpan)(nil),      // 22: terrace.v1.ArenaSpan
+	(Tier)(0),              // 23: terrace.v1.Tier
+	(*TierStats)(nil),      // 24: terrace.v1.TierStats
+	(*PageModel)(nil),      // 25: terrace.v1.PageModel
 }
 var file_terrace_v1_store_proto_depIdxs = []int32{
-	20, // 0: terrace.v1.LookupResponse.tiers:type_name -> terrace.v1.Tier
-	21, // 1: terrace.v1.StatsResponse.tiers:type_name -> terrace.v1.TierStats
-	13, // 2: terrace.v1.PageRequest.open:type_name -> terrace.v1.PageOpen
-	14, // 3: terrace.v1.PageRequest.read:type_name -> terrace.v1.PageBatch
-	14, // 4: terrace.v1.PageRequest.write:type_name -> terrace.v1.PageBatch
-	16, // 5: terrace.v1.PageRequest.release:type_name -> terrace.v1.PageRelease
-	15, // 6: terrace.v1.PageBatch.pages:type_name -> terrace.v1.PageHeader
-	22, // 7: terrace.v1.PageHeader.model:type_name -> terrace.v1.PageModel
-	18, // 8: terrace.v1.PageResponse.grants:type_name -> terrace.v1.PageGrant
-	20, // 9: terrace.v1.PageResponse.tiers:type_name -> terrace.v1.Tier
-	20, // 10: terrace.v1.PageGrant.tier:type_name -> terrace.v1.Tier
-	19, // 11: terrace.v1.PageGrant.spans:type_name -> terrace.v1.ArenaSpan
-	0,  // 12: terrace.v1.StoreService.Attach:input_type -> terrace.v1.AttachRequest
-	2,  // 13: terrace.v1.StoreService.Lookup:input_type -> terrace.v1.LookupRequest
-	4,  // 14: terrace.v1.StoreService.Lease:input_type -> terrace.v1.LeaseRequest
-	6,  // 15: terrace.v1.StoreService.Pin:input_type -> terrace.v1.PinRequest
-	8,  // 16: terrace.v1.StoreService.Demote:input_type -> terrace.v1.DemoteRequest
-	10, // 17: terrace.v1.StoreService.Stats:input_type -> terrace.v1.StatsRequest
-	1,  // 18: terrace.v1.StoreService.Attach:output_type -> terrace.v1.AttachResponse
-	3,  // 19: terrace.v1.StoreService.Lookup:output_type -> terrace.v1.LookupResponse
-	5,  // 20: terrace.v1.StoreService.Lease:output_type -> terrace.v1.LeaseResponse
-	7,  // 21: terrace.v1.StoreService.Pin:output_type -> terrace.v1.PinResponse
-	9,  // 22: terrace.v1.StoreService.Demote:output_type -> terrace.v1.DemoteResponse
-	11, // 23: terrace.v1.StoreService.Stats:output_type -> terrace.v1.StatsResponse
-	18, // [18:24] is the sub-list for method output_type
-	12, // [12:18] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	23, // 0: terrace.v1.LookupResponse.tiers:type_name -> terrace.v1.Tier
+	9,  // 1: terrace.v1.KeepRequest.prefixes:type_name -> terrace.v1.KeptPrefix
+	24, // 2: terrace.v1.StatsResponse.tiers:type_name -> terrace.v1.TierStats
+	16, // 3: terrace.v1.PageRequest.open:type_name -> terrace.v1.PageOpen
+	17, // 4: terrace.v1.PageRequest.read:type_name -> terrace.v1.PageBatch
+	17, // 5: terrace.v1.PageRequest.write:type_name -> terrace.v1.PageBatch
+	19, // 6: terrace.v1.PageRequest.release:type_name -> terrace.v1.PageRelease
+	18, // 7: terrace.v1.PageBatch.pages:type_name -> terrace.v1.PageHeader
+	25, // 8: terrace.v1.PageHeader.model:type_name -> terrace.v1.PageModel
+	21, // 9: terrace.v1.PageResponse.grants:type_name -> terrace.v1.PageGrant
+	23, // 10: terrace.v1.PageResponse.tiers:type_name -> terrace.v1.Tier
+	23, // 11: terrace.v1.PageGrant.tier:type_name -> terrace.v1.Tier
+	22, // 12: terrace.v1.PageGrant.spans:type_name -> terrace.v1.ArenaSpan
+	0,  // 13: terrace.v1.StoreService.Attach:input_type -> terrace.v1.AttachRequest
+	2,  // 14: terrace.v1.StoreService.Lookup:input_type -> terrace.v1.LookupRequest
+	4,  // 15: terrace.v1.StoreService.Lease:input_type -> terrace.v1.LeaseRequest
+	6,  // 16: terrace.v1.StoreService.Pin:input_type -> terrace.v1.PinRequest
+	8,  // 17: terrace.v1.StoreService.Keep:input_type -> terrace.v1.KeepRequest
+	11, // 18: terrace.v1.StoreService.Demote:input_type -> terrace.v1.DemoteRequest
+	13, // 19: terrace.v1.StoreService.Stats:input_type -> terrace.v1.StatsRequest
+	1,  // 20: terrace.v1.StoreService.Attach:output_type -> terrace.v1.AttachResponse
+	3,  // 21: terrace.v1.StoreService.Lookup:output_type -> terrace.v1.LookupResponse
+	5,  // 22: terrace.v1.StoreService.Lease:output_type -> terrace.v1.LeaseResponse
+	7,  // 23: terrace.v1.StoreService.Pin:output_type -> terrace.v1.PinResponse
+	10, // 24: terrace.v1.StoreService.Keep:output_type -> terrace.v1.KeepResponse
+	12, // 25: terrace.v1.StoreService.Demote:output_type -> terrace.v1.DemoteResponse
+	14, // 26: terrace.v1.StoreService.Stats:output_type -> terrace.v1.StatsResponse
+	20, // [20:27] is the sub-list for method output_type
+	13, // [13:20] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_terrace_v1_store_proto_init() }
@@ -1343,7 +1572,7 @@ func file_terrace_v1_store_proto_init() {
 		return
 	}
 	file_terrace_v1_tier_proto_init()
-	file_terrace_v1_store_proto_msgTypes[12].OneofWrappers = []any{
+	file_terrace_v1_store_proto_msgTypes[15].OneofWrappers = []any{
 		(*PageRequest_Open)(nil),
 		(*PageRequest_Read)(nil),
 		(*PageRequest_Write)(nil),
@@ -1355,7 +1584,7 @@ func file_terrace_v1_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_terrace_v1_store_proto_rawDesc), len(file_terrace_v1_store_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

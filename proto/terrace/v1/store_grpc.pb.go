@@ -23,6 +23,7 @@ const (
 	StoreService_Lookup_FullMethodName = "/terrace.v1.StoreService/Lookup"
 	StoreService_Lease_FullMethodName  = "/terrace.v1.StoreService/Lease"
 	StoreService_Pin_FullMethodName    = "/terrace.v1.StoreService/Pin"
+	StoreService_Keep_FullMethodName   = "/terrace.v1.StoreService/Keep"
 	StoreService_Demote_FullMethodName = "/terrace.v1.StoreService/Demote"
 	StoreService_Stats_FullMethodName  = "/terrace.v1.StoreService/Stats"
 )
@@ -49,6 +50,10 @@ type StoreServiceClient interface {
 	// for a time and through restarts, or ends the pins of exactly these pages. Past
 	// the limit on pins it is RESOURCE_EXHAUSTED, and pins nothing.
 	Pin(ctx context.Context, in *PinRequest, opts ...grpc.CallOption) (*PinResponse, error)
+	// Keep is a hint that prefixes will be used again. Until its time is up or the store
+	// stops, their pages are evicted after all others. It is granted as far as it fits the
+	// tenant's share, in which it displaces that tenant's oldest hints.
+	Keep(ctx context.Context, in *KeepRequest, opts ...grpc.CallOption) (*KeepResponse, error)
 	// Demote says that pages are not expected soon, as after a finished turn. They
 	// count as last used three minutes ago.
 	Demote(ctx context.Context, in *DemoteRequest, opts ...grpc.CallOption) (*DemoteResponse, error)
@@ -121,6 +126,16 @@ func (c *storeServiceClient) Pin(ctx context.Context, in *PinRequest, opts ...gr
 	return out, nil
 }
 
+func (c *storeServiceClient) Keep(ctx context.Context, in *KeepRequest, opts ...grpc.CallOption) (*KeepResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(KeepResponse)
+	err := c.cc.Invoke(ctx, StoreService_Keep_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *storeServiceClient) Demote(ctx context.Context, in *DemoteRequest, opts ...grpc.CallOption) (*DemoteResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DemoteResponse)
@@ -163,6 +178,10 @@ type StoreServiceServer interface {
 	// for a time and through restarts, or ends the pins of exactly these pages. Past
 	// the limit on pins it is RESOURCE_EXHAUSTED, and pins nothing.
 	Pin(context.Context, *PinRequest) (*PinResponse, error)
+	// Keep is a hint that prefixes will be used again. Until its time is up or the store
+	// stops, their pages are evicted after all others. It is granted as far as it fits the
+	// tenant's share, in which it displaces that tenant's oldest hints.
+	Keep(context.Context, *KeepRequest) (*KeepResponse, error)
 	// Demote says that pages are not expected soon, as after a finished turn. They
 	// count as last used three minutes ago.
 	Demote(context.Context, *DemoteRequest) (*DemoteResponse, error)
@@ -188,6 +207,9 @@ func (UnimplementedStoreServiceServer) Lease(*LeaseRequest, grpc.ServerStreaming
 }
 func (UnimplementedStoreServiceServer) Pin(context.Context, *PinRequest) (*PinResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Pin not implemented")
+}
+func (UnimplementedStoreServiceServer) Keep(context.Context, *KeepRequest) (*KeepResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Keep not implemented")
 }
 func (UnimplementedStoreServiceServer) Demote(context.Context, *DemoteRequest) (*DemoteResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Demote not implemented")
@@ -274,6 +296,24 @@ func _StoreService_Pin_Handler(srv interface{}, ctx context.Context, dec func(in
 	return interceptor(ctx, in, info, handler)
 }
 
+func _StoreService_Keep_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(KeepRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(StoreServiceServer).Keep(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: StoreService_Keep_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(StoreServiceServer).Keep(ctx, req.(*KeepRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _StoreService_Demote_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DemoteRequest)
 	if err := dec(in); err != nil {
@@ -324,6 +364,10 @@ var StoreService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Pin",
 			Handler:    _StoreService_Pin_Handler,
+		},
+		{
+			MethodName: "Keep",
+			Handler:    _StoreService_Keep_Handler,
 		},
 		{
 			MethodName: "Demote",

@@ -43,6 +43,8 @@ type Usage struct {
 	// WindowlessPages and WindowlessBytes count the full pages that no window reaches.
 	WindowlessPages uint64 `json:"windowless_pages"`
 	WindowlessBytes uint64 `json:"windowless_bytes"`
+	// HintedBytes is the part of Bytes that cache hints keep ahead of other pages.
+	HintedBytes uint64 `json:"hinted_bytes"`
 }
 
 // Stats asks every process.
@@ -90,6 +92,7 @@ func (pool Pool) Stats(ctx context.Context, _ struct{}) (Stats, error) {
 				Evictions:       k.Evictions,
 				WindowlessPages: k.UnreachablePages,
 				WindowlessBytes: k.UnreachableBytes,
+				HintedBytes:     k.HintedBytes,
 			})
 		}
 	}

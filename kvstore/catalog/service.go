@@ -141,10 +141,13 @@ func (s *Service) each(ids []kvstore.ID, f func(x Index, i int)) {
 }
 
 // Usage counts pages by kind and tier.
-func (s *Service) Usage(ctx context.Context, _ *pb.UsageRequest) (*pb.UsageResponse, error) {
+func (s *Service) Usage(ctx context.Context, req *pb.UsageRequest) (_ *pb.UsageResponse, err error) {
 	var tallies []Tally
 	s.lock(func(x Index) { tallies = x.Tallies() })
-	windowless, err := s.unreachable(ctx, tallies)
+	var windowless map[place]Count
+	if !req.GetQuick() {
+		windowless, err = s.unreachable(ctx, tallies)
+	}
 	host, _ := os.Hostname() // which is only shown
 	out := &pb.UsageResponse{Host: strings.ToValidUTF8(host, "?"), Tiers: s.source.Tiers()}
 	for _, t := range tallies {

@@ -273,7 +273,9 @@ func (x *PageInfo) GetTailTokens() uint32 {
 }
 
 type UsageRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Leaves the unreachable pages uncounted, since counting them takes a view.
+	Quick         bool `protobuf:"varint,1,opt,name=quick,proto3" json:"quick,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -306,6 +308,13 @@ func (x *UsageRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use UsageRequest.ProtoReflect.Descriptor instead.
 func (*UsageRequest) Descriptor() ([]byte, []int) {
 	return file_terrace_v1_inspect_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *UsageRequest) GetQuick() bool {
+	if x != nil {
+		return x.Quick
+	}
+	return false
 }
 
 type UsageResponse struct {
@@ -1548,8 +1557,9 @@ const file_terrace_v1_inspect_proto_rawDesc = "" +
 	"\x04used\x18\a \x01(\x03R\x04used\x12!\n" +
 	"\fpinned_until\x18\b \x01(\x03R\vpinnedUntil\x12\x1f\n" +
 	"\vtail_tokens\x18\t \x01(\rR\n" +
-	"tailTokens\"\x0e\n" +
-	"\fUsageRequest\"}\n" +
+	"tailTokens\"$\n" +
+	"\fUsageRequest\x12\x14\n" +
+	"\x05quick\x18\x01 \x01(\bR\x05quick\"}\n" +
 	"\rUsageResponse\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12+\n" +
 	"\x05tiers\x18\x02 \x03(\v2\x15.terrace.v1.TierStatsR\x05tiers\x12+\n" +

@@ -2,12 +2,17 @@ package decode
 
 import (
 	"fmt"
+	"slices"
 
+	"github.com/terrace-kv/terrace/internal/engine/sample"
 	"github.com/terrace-kv/terrace/internal/node"
 	"github.com/terrace-kv/terrace/internal/node/batch"
 	"github.com/terrace-kv/terrace/kvstore"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
+
+// scoresPerMessage keeps a message under 1 MiB, even with the most alternatives.
+const scoresPerMessage = 1024
 
 // gateway is the caller of one Generate. It reads the reply, and relays for a prefill node.
 type gateway struct {
@@ -66,6 +71,19 @@ func (g *gateway) started(hit batch.Hit) error {
 	return g.stream.Send(&pb.GenerateResponse{Event: &pb.GenerateResponse_Started{Started: s}})
 }
 
+func (g *gateway) scores(scores []sample.Score) error {
+	for some := range slices.Chunk(scores, scoresPerMessage) {
+		event := &pb.PromptLogprobs{Tokens: make([]*pb.ScoredToken, len(some))}
+		for i, score := range some {
+			event.Tokens[i] = &pb.ScoredToken{Logprob: score.Logprob, Rank: uint32(score.Rank), Top: alternatives(score.Token)}
+		}
+		if err := g.stream.Send(&pb.GenerateResponse{Event: &pb.GenerateResponse_PromptLogprobs{PromptLogprobs: event}}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // tokens sends the delays with the first token, and again after each preemption.
 func (g *gateway) tokens(tokens []batch.Token, delays batch.Delays) error {
 	for _, t := range tokens {
@@ -82,15 +100,19 @@ func (g *gateway) tokens(tokens []batch.Token, delays batch.Delays) error {
 }
 
 func tokenEvent(t batch.Token) *pb.GenerateResponse {
-	token := &pb.Token{Id: t.ID, Logprob: t.Logprob, Drafted: uint32(t.Drafted), Accepted: uint32(t.Accepted)}
+	token := &pb.Token{Id: t.ID, Logprob: t.Logprob, Top: alternatives(t.Token), Drafted: uint32(t.Drafted), Accepted: uint32(t.Accepted)}
 	switch t.Finish {
 	case batch.Stop:
 		token.Finish = pb.FinishReason_FINISH_REASON_STOP
 	case batch.Length:
 		token.Finish = pb.FinishReason_FINISH_REASON_LENGTH
 	}
-	for _, a := range t.Alternatives {
-		token.Top = append(token.Top, &pb.Alternative{Id: a.ID, Logprob: a.Logprob})
-	}
 	return &pb.GenerateResponse{Event: &pb.GenerateResponse_Token{Token: token}}
+}
+
+func alternatives(t sample.Token) (top []*pb.Alternative) {
+	for _, a := range t.Alternatives {
+		top = append(top, &pb.Alternative{Id: a.ID, Logprob: a.Logprob})
+	}
+	return top
 }

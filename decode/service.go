@@ -11,7 +11,7 @@ import (
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
-// maxAlternatives bounds top_logprobs, whose cost every stream of a step shares.
+// maxAlternatives bounds top_logprobs and prompt_logprobs, whose cost every stream of a step shares.
 const maxAlternatives = 64
 
 // service is the DecodeService of the built-in engine.
@@ -33,11 +33,20 @@ func (s *service) generate(st stream) error {
 	job := node.Job(start.GetPrompt())
 	job.Emitted = start.GetEmitted()
 	job.MaxTokens = int(start.GetMaxTokens())
+	job.MinTokens = int(start.GetMinTokens())
 	job.StopTokens = start.GetStopTokens()
+	job.AllowedTokens = start.GetAllowedTokens()
 	job.CallTokens = start.GetToolCallTokens()
 	job.Sampling, err = params(start.GetSampling())
 	if err != nil {
 		return err
+	}
+	if start != nil && start.PromptLogprobs != nil {
+		alternatives := int(start.GetPromptLogprobs())
+		if alternatives > maxAlternatives {
+			return fmt.Errorf("%w: prompt_logprobs is %d, outside 0 to %d", batch.ErrInvalid, alternatives, maxAlternatives)
+		}
+		job.PromptLogprobs = &alternatives
 	}
 	if start.GetGrammar() != nil {
 		job.Grammar, err = grammar.Compile(start.GetGrammar())
@@ -48,6 +57,7 @@ func (s *service) generate(st stream) error {
 	g := &gateway{stream: st, pageSize: s.loop.Config().Layout.PageSize, promptTokens: len(job.Prompt)}
 	return s.loop.Generate(st.Context(), job, batch.Caller{
 		Started:          g.started,
+		Scores:           g.scores,
 		Tokens:           g.tokens,
 		Prefiller:        g,
 		RemotePrefillMin: int(start.GetRemotePrefillMin()),

@@ -78,8 +78,8 @@ type Pipeline interface {
 	Start(kv device.Buffer, batch []Seq) error
 	// Repeat queues one more step, in which each sequence takes the token that it
 	// sampled in the last. That must have been a step of one sampled token for
-	// each, none with a mask or drafts, and no token may start a page. At most two steps
-	// may be queued, and the program must be Repeatable.
+	// each, none with a mask, drafts or scoring, and no token may start a page. At most two
+	// steps may be queued, and the program must be Repeatable.
 	Repeat()
 	// Finish waits for the oldest queued step.
 	Finish() ([]sample.Token, error)
@@ -109,6 +109,8 @@ type Seq struct {
 	// Logits, if set beside Sample, receives the logits that each token or draft token was
 	// picked from, one row after another.
 	Logits []float32
+	// Scoring, if set, asks for the logprobs of given tokens. It needs a step without drafts for this sequence.
+	Scoring *Scoring
 }
 
 // Picks is the number of tokens that Step returns for the sequence.

@@ -14,7 +14,12 @@ type Limits struct {
 	// Drafts is the most draft tokens in a step, where they count as Tokens too, or in a
 	// draft pass.
 	Drafts int
+	// Scored is the most rows that a step scores. Each takes memory for its logits.
+	Scored int
 }
+
+// LogitRows is the most rows that get logits in a step.
+func (l Limits) LogitRows() int { return l.Seqs + l.Drafts + l.Scored }
 
 // CheckShape returns an error that continues a sentence about an engine.
 func (l Limits) CheckShape(kv KVShape, maxHeadDim int) error {
@@ -33,7 +38,7 @@ func (l Limits) CheckShape(kv KVShape, maxHeadDim int) error {
 
 // CheckStep checks every index that a step's kernels will follow.
 func (l Limits) CheckStep(layout *Layout, batch []Seq, blocks, vocab int) error {
-	tokens, drafts := 0, 0
+	tokens, drafts, scored := 0, 0, 0
 	for i, s := range batch {
 		if len(s.Tokens) == 0 || s.Pos < 0 || s.Pos+len(s.Tokens) > l.Context || len(s.Blocks) != len(layout.Groups) {
 			return fmt.Errorf("sequence has %d tokens at %d and %d page tables", len(s.Tokens), s.Pos, len(s.Blocks))
@@ -50,12 +55,16 @@ func (l Limits) CheckStep(layout *Layout, batch []Seq, blocks, vocab int) error 
 		if s.Drafts != 0 && (s.Drafts < 0 || s.Drafts >= len(s.Tokens) || s.Sample == nil || s.Sample.Mask != nil) {
 			return fmt.Errorf("sequence of %d tokens cannot have %d drafts", len(s.Tokens), s.Drafts)
 		}
+		if err := s.checkScoring(vocab); err != nil {
+			return err
+		}
+		scored += s.Scored()
 		tokens += len(s.Tokens)
 		if !within(s.Tokens, vocab) {
 			return fmt.Errorf("token outside the vocabulary of %d", vocab)
 		}
 	}
-	if len(batch) == 0 || len(batch) > l.Seqs || tokens > l.Tokens || drafts > l.Drafts {
+	if len(batch) == 0 || len(batch) > l.Seqs || tokens > l.Tokens || drafts > l.Drafts || scored > l.Scored {
 		return fmt.Errorf("step of %d tokens in %d sequences is outside %+v", tokens, len(batch), l)
 	}
 	return nil
@@ -67,6 +76,7 @@ func (l Limits) CheckDraft(layout *Layout, d *Draft, batch []Seq, blocks int) er
 		return fmt.Errorf("a draft pass needs a draft, and a block to sample for each sequence")
 	}
 	l.Tokens = l.Drafts
+	l.Scored = 0
 	return l.CheckStep(layout, batch, blocks, d.Logits.Width)
 }
 

@@ -65,7 +65,7 @@ func NewPlan(m *model.Model, o Options) (*Plan, error) {
 		Model: m, GPU: o.GPU, Layout: m.Program.KV.Layout(o.PageSize),
 		Context: cmp.Or(o.Context, m.Config.MaxPositions), contextGiven: o.Context > 0, unshared: o.Unshared,
 	}
-	usual := batch.Limits{Chunk: 8192, SharedChunk: 512, Running: 128}
+	usual := batch.Limits{Chunk: 8192, SharedChunk: 512, Scored: 128, Running: 128}
 	watchdog := 2 * time.Minute
 	drafts := 64 // the most in a step; well before this, arithmetic bounds its speed
 	if o.GPU != nil {
@@ -81,7 +81,7 @@ func NewPlan(m *model.Model, o Options) (*Plan, error) {
 			return nil, err
 		}
 		p.Backend = backend
-		usual = batch.Limits{Chunk: 512, SharedChunk: 64, Running: 64}
+		usual = batch.Limits{Chunk: 512, SharedChunk: 64, Scored: 64, Running: 64}
 		watchdog = time.Hour
 	}
 	p.watchdog = cmp.Or(o.Watchdog, watchdog)
@@ -89,6 +89,7 @@ func NewPlan(m *model.Model, o Options) (*Plan, error) {
 		Chunk: cmp.Or(o.Limits.Chunk, usual.Chunk), SharedChunk: cmp.Or(o.Limits.SharedChunk, usual.SharedChunk),
 		Running: cmp.Or(o.Limits.Running, usual.Running), Queued: cmp.Or(o.Limits.Queued, 1024),
 	}
+	p.Limits.Scored = min(usual.Scored, p.Limits.Chunk)
 	if d := m.Program.Draft; d != nil {
 		p.speculation = batch.Speculation{Block: d.Block, Mask: d.Mask, Most: drafts}
 	} else if o.Ngram {
@@ -100,7 +101,7 @@ func NewPlan(m *model.Model, o Options) (*Plan, error) {
 func (p *Plan) engineLimits() engine.Limits {
 	return engine.Limits{
 		PageSize: p.Layout.PageSize, Tokens: p.Limits.Chunk + p.Limits.Running + p.speculation.Most, Seqs: p.Limits.Running,
-		Context: p.Context, Drafts: p.speculation.Most,
+		Context: p.Context, Drafts: p.speculation.Most, Scored: p.Limits.Scored,
 	}
 }
 

@@ -206,7 +206,7 @@ func (c *compiler) value(v *engine.Value) C.struct_value {
 	}
 	rows := c.rows
 	if v == c.program.Logits {
-		rows = c.limits.Seqs + c.limits.Drafts
+		rows = c.limits.LogitRows()
 	}
 	out = c.newValue(*v, rows)
 	c.values[v] = out

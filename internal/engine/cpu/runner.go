@@ -110,7 +110,7 @@ func (r *runner) flatten(batch []engine.Seq) {
 	r.seqs = r.seqs[:0]
 	for _, s := range batch {
 		seq := C.struct_seq{row: C.int32_t(len(r.tokens)), count: C.int32_t(len(s.Tokens)), pos: C.int32_t(s.Pos),
-			picks: C.int32_t(s.Picks()), drafts: C.int32_t(s.Drafts), shared: C.int32_t(s.Shared)}
+			picks: C.int32_t(s.LogitRows()), drafts: C.int32_t(s.Drafts), shared: C.int32_t(s.Shared)}
 		for group := range s.Blocks {
 			first, blocks := r.layout.InUse(group, s)
 			seq.table[group] = C.int32_t(len(r.blocks) - first)
@@ -123,21 +123,30 @@ func (r *runner) flatten(batch []engine.Seq) {
 
 func (r *runner) sample(batch []engine.Seq) []sample.Token {
 	var sampled []engine.Seq
+	// For each of those, first has the place of its tokens in the result, and rows that of its logits.
 	first := []int{0}
+	var rows []int
+	row := 0
 	for _, s := range batch {
-		if s.Sample != nil {
-			sampled, first = append(sampled, s), append(first, first[len(sampled)]+s.Picks())
+		if s.Scoring != nil {
+			s.Scoring.Fill(len(r.samplers), func(i int) []float32 { return rowOf(r.logits, row+i) })
 		}
+		if s.Sample != nil {
+			first = append(first, first[len(sampled)]+s.Picks())
+			rows = append(rows, row+s.Scored())
+			sampled = append(sampled, s)
+		}
+		row += s.LogitRows()
 	}
 	tokens := make([]sample.Token, first[len(sampled)])
 	r.eachSampler(len(sampled), func(sampler *sample.Sampler, i int) {
 		s, own := sampled[i], tokens[first[i]:first[i+1]]
 		drafts := s.Tokens[len(s.Tokens)-s.Drafts:]
 		for k := range own {
-			keepLogits(s, k, rowOf(r.logits, first[i]+k))
+			keepLogits(s, k, rowOf(r.logits, rows[i]+k))
 		}
 		for k := 0; k == 0 || k < len(own) && own[k-1].ID == drafts[k-1]; k++ {
-			own[k] = sampler.Pick(rowOf(r.logits, first[i]+k), s.Sample, drafts[:k]...)
+			own[k] = sampler.Pick(rowOf(r.logits, rows[i]+k), s.Sample, drafts[:k]...)
 		}
 	})
 	return tokens

@@ -31,16 +31,18 @@ func (v value) column(n int) address { return v.at + address(n*v.element) }
 type pass struct {
 	attention []attention // by group
 	// rows is the most in each phase.
-	rows     [2]int
-	launches [2][]launch
-	views    [2][]view
-	logits   value
+	rows [2]int
+	// scoredRows of the second phase's are only for scoring.
+	scoredRows int
+	launches   [2][]launch
+	views      [2][]view
+	logits     value
 	// commits store the state of a step's accepted drafts, for each recurrent operation.
 	commits []func(*step)
 }
 
 // mostGenerating is the most rows of a step in which every row is sampled.
-func (p *pass) mostGenerating() int { return min(p.rows[allRows], p.rows[sampledRows]) }
+func (p *pass) mostGenerating() int { return min(p.rows[allRows], p.rows[sampledRows]-p.scoredRows) }
 
 // lowering turns a pass's operations into launches.
 type lowering struct {
@@ -93,6 +95,7 @@ func (r *runner) newLowering(ops []engine.Op, rows [2]int) *lowering {
 
 func (r *runner) lowerProgram(p *engine.Program) (*pass, error) {
 	l := r.newLowering(p.Ops, [2]int{allRows: r.limits.Tokens, sampledRows: r.mostPicks()})
+	l.scoredRows = r.limits.Scored
 	// Sparse attention reads no whole prefix.
 	if r.paths.Has(PrefixAttention) && p.KV.Index.Dim == 0 {
 		l.attention[0].usePrefixes(prefixSizesFor(r.card, r.limits), r.limits.Tokens)

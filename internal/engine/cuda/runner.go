@@ -73,11 +73,13 @@ type runner struct {
 	pool gpu.Buffer
 
 	last        *step
-	sampled     []engine.Seq           // of the last step
+	sampled     []engine.Seq           // of the last step, with those that are only scored
 	draftTokens []C.struct_draft_token // pinned
 	picks       [depth][]C.struct_pick // pinned, and used in turn
 	turn        int
 	pending     []queued
+	// scoredLogits is the host's copy of one sequence's. It is kept to spare the allocations.
+	scoredLogits []float32
 }
 
 // newRunner takes the paths of each group of pages.
@@ -88,7 +90,7 @@ func (b *Backend) newRunner(p *engine.Program, l engine.Limits, paths []Paths) *
 	}
 }
 
-func (r *runner) mostPicks() int { return r.limits.Seqs + r.limits.Drafts }
+func (r *runner) mostPicks() int { return r.limits.LogitRows() }
 
 // build takes all the card's memory that the runner needs. It fails if the program
 // has an operation that the kernels cannot run.
@@ -247,7 +249,7 @@ func (r *runner) run() {
 	r.turn = (r.turn + 1) % depth
 	count := 0
 	for _, seq := range r.sampled {
-		count += seq.Picks()
+		count += seq.LogitRows()
 	}
 	picks := r.picks[r.turn][:count]
 	first := &r.picks[r.turn][0]
@@ -278,15 +280,21 @@ func (r *runner) Finish() ([]sample.Token, error) {
 	r.pending = r.pending[1:]
 	err := q.done.Wait()
 	tokens := make([]sample.Token, 0, len(q.picks))
+	row := 0
 	for _, seq := range r.sampled {
-		row := len(tokens)
+		if err == nil {
+			err = r.score(seq, row)
+		}
+		row += seq.Scored()
+		first := len(tokens)
 		for i := range seq.Picks() {
 			tokens = append(tokens, r.sampler.token(&q.picks[row+i], seq.Sample))
 		}
-		r.sampler.accept(seq, tokens[row:])
+		r.sampler.accept(seq, tokens[first:])
 		if err == nil {
 			err = r.readLogits(seq.Logits, row, seq.Picks())
 		}
+		row += seq.Picks()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", engine.ErrDevice, err)

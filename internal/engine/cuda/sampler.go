@@ -34,6 +34,8 @@ type slot struct {
 	request *sample.Request
 	// pos is the request's position once it has the tokens picked so far.
 	pos, lastStep int
+	// biasChanges is the request's count when its bias was uploaded.
+	biasChanges int
 }
 
 func newSampler(m *memory, seqs, picks, vocab int, card nvidia.Card) sampler {
@@ -109,7 +111,13 @@ func (s *sampler) draws(sampled []engine.Seq) []C.struct_draw {
 	}
 	var draws []C.struct_draw
 	for _, seq := range sampled {
+		for range seq.Scored() {
+			draws = append(draws, s.plainDraw(&sample.Request{}))
+		}
 		r := seq.Sample
+		if r == nil {
+			continue
+		}
 		d := s.plainDraw(r)
 		d.presence, d.frequency, d.repetition = C.float(r.Presence), C.float(r.Frequency), C.float(r.Repetition)
 		if r.Logprobs {
@@ -120,10 +128,11 @@ func (s *sampler) draws(sampled []engine.Seq) []C.struct_draw {
 			if !ok {
 				at = s.oldest()
 			}
-			if !ok || s.slots[at].pos != r.Pos() {
+			if !ok || s.slots[at].pos != r.Pos() || s.slots[at].biasChanges != r.BiasChanges() {
 				s.upload(at, r)
 			}
-			s.slots[at], d.history = slot{r, r.Pos() + 1, s.steps}, C.int(at)
+			s.slots[at] = slot{request: r, pos: r.Pos() + 1, lastStep: s.steps, biasChanges: r.BiasChanges()}
+			d.history = C.int(at)
 		}
 		for ; int(d.drafts) <= seq.Drafts; d.drafts++ {
 			draws = append(draws, d)
@@ -132,7 +141,7 @@ func (s *sampler) draws(sampled []engine.Seq) []C.struct_draw {
 	return draws
 }
 
-func hasHistory(r *sample.Request) bool { return len(r.Bias) > 0 || r.Counts() != nil }
+func hasHistory(r *sample.Request) bool { return r != nil && (len(r.Bias) > 0 || r.Counts() != nil) }
 
 // accept notes the drafts that the card has counted, given a sequence's picks.
 func (s *sampler) accept(seq engine.Seq, picks []sample.Token) {

@@ -32,6 +32,7 @@ func (r *runner) putStateRuns(batch []engine.Seq, rows int, generating bool) sta
 	for i, seq := range batch {
 		next.count = C.int(len(seq.Tokens))
 		next.certain = C.int(len(seq.Tokens) - seq.Drafts)
+		next.pick += C.int(seq.Scored())
 		runs = append(runs, next)
 		for range seq.Tokens {
 			runOfRow[next.row] = int32(i)

@@ -88,7 +88,8 @@ type listing struct {
 	rows [2][]C.struct_row
 	runs [2][]run
 	// from has each sampled row's place among all.
-	from    []int32
+	from []int32
+	// sampled has the sequences that get logits, whether to be sampled or scored.
 	sampled []engine.Seq
 }
 
@@ -111,15 +112,16 @@ func (r *runner) list(batch []engine.Seq, drafting bool) (l listing) {
 			l.rows[allRows] = append(l.rows[allRows], row)
 		}
 		sharedWithSampled = min(sharedWithSampled, seq.Shared)
-		if seq.Sample == nil {
+		logitRows := seq.LogitRows()
+		if logitRows == 0 {
 			continue
 		}
-		first := count - seq.Picks()
+		first := count - logitRows
 		if drafting { // the chain starts from the block's first token
 			first = 0
 		}
-		l.runs[sampledRows] = append(l.runs[sampledRows], run{row: len(l.from), count: seq.Picks(), pos: seq.Pos + first, shared: sharedWithSampled})
-		for i := start + first; i < start+first+seq.Picks(); i++ {
+		l.runs[sampledRows] = append(l.runs[sampledRows], run{row: len(l.from), count: logitRows, pos: seq.Pos + first, shared: sharedWithSampled})
+		for i := start + first; i < start+first+logitRows; i++ {
 			l.rows[sampledRows] = append(l.rows[sampledRows], l.rows[allRows][i])
 			l.from = append(l.from, int32(i))
 		}
@@ -139,7 +141,7 @@ func (l *listing) pad(sampled, block int) {
 	}
 }
 
-// prepare completes a step and queues the copy of its input. It returns the sequences that sample.
+// prepare completes a step and queues the copy of its input. It returns the sequences that get logits.
 func (r *runner) prepare(s *step, batch []engine.Seq) []engine.Seq {
 	sampled := r.layOut(s, batch)
 	var clearings []clearing
@@ -161,7 +163,8 @@ func (r *runner) prepare(s *step, batch []engine.Seq) []engine.Seq {
 func (r *runner) layOut(s *step, batch []engine.Seq) []engine.Seq {
 	l := r.list(batch, s.drafting)
 	pass := r.passOf(s)
-	s.generating = s.drafting || len(l.from) == len(l.rows[allRows])
+	scores := slices.ContainsFunc(batch, func(seq engine.Seq) bool { return seq.Scoring != nil })
+	s.generating = s.drafting || len(l.from) == len(l.rows[allRows]) && !scores
 	if s.drafting {
 		l.pad(min(bucket(len(batch)), pass.mostGenerating()), r.draft.Block)
 	} else if s.generating {
@@ -191,8 +194,9 @@ func (r *runner) layOut(s *step, batch []engine.Seq) []engine.Seq {
 	s.draws = put(in, draws)
 	s.blocks = put(in, r.blocks)
 	for i, seq := range l.sampled {
-		if mask := seq.Sample.Mask; mask != nil && !s.drafting {
-			draws[l.runs[sampledRows][i].row].mask = C.int((put(in, mask) - s.draws) / 4)
+		if seq.Sample != nil && seq.Sample.Mask != nil && !s.drafting {
+			picked := l.runs[sampledRows][i].row + seq.Scored()
+			draws[picked].mask = C.int((put(in, seq.Sample.Mask) - s.draws) / 4)
 		}
 	}
 	copy(in.host[s.draws-in.at:], bytesOf(draws))

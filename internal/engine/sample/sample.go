@@ -34,6 +34,8 @@ type Request struct {
 	// counts has every token seen, with its uses in the reply. It is nil when no
 	// penalty is on.
 	counts map[int32]int32
+	// biasChanges counts the calls of SetBias.
+	biasChanges int
 }
 
 // NewRequest returns the state at the end of a prompt.
@@ -59,6 +61,15 @@ func (r *Request) Pos() int { return r.pos }
 // Counts returns every token that a penalty concerns, with its uses in the
 // reply. It is nil when no penalty is on, and the caller must not change it.
 func (r *Request) Counts() map[int32]int32 { return r.counts }
+
+// SetBias replaces the bias from the next pick on. No step that has the request may be queued.
+func (r *Request) SetBias(bias map[int32]float32) {
+	r.Bias = bias
+	r.biasChanges++
+}
+
+// BiasChanges counts the calls of SetBias, for a backend that keeps a copy of the bias.
+func (r *Request) BiasChanges() int { return r.biasChanges }
 
 // Accept adds a token to the reply.
 func (r *Request) Accept(id int32) {

@@ -47,19 +47,42 @@ func (e builtinEngine) prepare(ctx context.Context, g *generation, contextLength
 	defer claim.Shrink(compileBytes)
 
 	room := contextLength - len(prompt.IDs)
-	wanted := cmp.Or(params.MaxTokens, model.Defaults.MaxTokens, params.FallbackMaxTokens, room)
+	if params.MinTokens > room {
+		return nil, Invalid("min_tokens", "is %d, but the prompt leaves room for %d of the context's %d tokens", params.MinTokens, room, contextLength)
+	}
+	// A limit that the client did not choose yields to its min_tokens.
+	wanted := max(cmp.Or(params.MaxTokens, model.Defaults.MaxTokens, params.FallbackMaxTokens, room), params.MinTokens)
 	g.work = nodepool.Request{
-		Prompt:     tokenPrompt(req, prompt.IDs),
-		Route:      prompt.IDs,
-		Sampling:   params.sampling(model.Defaults),
-		MaxTokens:  min(wanted, room),
-		StopTokens: params.StopTokenIDs,
+		Prompt:        tokenPrompt(req, prompt.IDs),
+		Route:         prompt.IDs,
+		Sampling:      params.sampling(model.Defaults),
+		MaxTokens:     min(wanted, room),
+		StopTokens:    params.StopTokenIDs,
+		MinLength:     len(prompt.IDs) + params.MinTokens,
+		AllowedTokens: params.AllowedTokenIDs,
 	}
 	if !params.IgnoreEOS {
 		g.work.StopTokens = slices.Concat(model.EOS, params.StopTokenIDs)
 	}
+	if params.MinTokens > 0 && onlyStops(params.AllowedTokenIDs, g.work.StopTokens) {
+		return nil, Invalid("min_tokens", "cannot be met, since allowed_token_ids has only stop tokens")
+	}
+	if params.PromptLogprobs != nil {
+		g.work.Scores = &nodepool.Scores{Alternatives: *params.PromptLogprobs}
+	}
 
-	return newBuiltinRequest(ctx, g, prompt)
+	runner, err := newBuiltinRequest(ctx, g, prompt)
+	if err != nil {
+		return nil, err
+	}
+	if params.NoReply {
+		return promptOnly{g}, nil
+	}
+	return runner, nil
+}
+
+func onlyStops(allowed, stops []int32) bool {
+	return len(allowed) > 0 && !slices.ContainsFunc(allowed, func(id int32) bool { return !slices.Contains(stops, id) })
 }
 
 func tokenPrompt(req *Request, ids []int32) *pb.Prompt {

@@ -25,6 +25,10 @@ const (
 	choiceBytes = 32 << 10
 	// ReplyCopies is how many copies of a reply's text it takes to join, encode and send it.
 	ReplyCopies = 6
+	// candidateBytes covers a token with its logprob, as it is kept and in a reply.
+	candidateBytes = 512
+	// decodedCopies is how many times its size on the wire a protocol message may take.
+	decodedCopies = 8
 )
 
 // measure is the size of a prompt.
@@ -103,7 +107,10 @@ func grammarBytes(req *Request) (n int64) {
 
 // replyBytes is what a generation holds while it runs, beside its request.
 func (m *Model) replyBytes(req *Request, ids []int32) int64 {
-	each := choiceBytes + 3*len(ids) // which is their length on the wire
+	each := choiceBytes + 3*(len(ids)+len(req.Params.AllowedTokenIDs)) // which is their length on the wire
+	if alternatives := req.Params.PromptLogprobs; alternatives != nil {
+		each += candidateBytes * (1 + *alternatives) * len(ids)
+	}
 	for _, stop := range req.Params.Stop {
 		each += 4 * len(stop)
 	}
@@ -130,8 +137,9 @@ func (p Prompt) TextBytes() int {
 }
 
 // Bytes is about what an event takes while it is kept for a whole reply, and in that reply.
+// It leaves out PromptLogprobs, which are claimed before the request starts.
 func (e Event) Bytes() int64 {
-	const eventBytes, candidateBytes = 512, 512
+	const eventBytes = 512
 	n := int64(eventBytes)
 	for _, token := range e.Logprobs {
 		n += candidateBytes * int64(1+len(token.Top))

@@ -2,8 +2,6 @@ package infer
 
 import (
 	"context"
-	"log/slog"
-	"net/http"
 	"sync"
 	"time"
 
@@ -15,14 +13,17 @@ import (
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
-// generation is a request that has passed its checks. It merges the events of its choices.
+// generation is one prompt of a request that has passed its checks. It merges the events of its choices.
 type generation struct {
 	*Service
 	req *Request
 	// work is what the choices have in common. Each sends a copy of it to the pool.
 	work   nodepool.Request
 	runner choiceRunner
-	events chan Event
+	// send passes an event on. It returns false if ctx ended first.
+	send func(ctx context.Context, event Event) bool
+	// further is set for each of Request.MorePrompts.
+	further bool
 	// sketch returns the hashes by which the prompt is compared with earlier ones.
 	sketch func() cause.Sketch
 
@@ -38,19 +39,22 @@ type generation struct {
 	promptCounted bool
 	// preemptions counts, for each choice, the times that it lost its pages.
 	preemptions [MaxChoices]int
+	// opened says, for each choice, that it has had an event.
+	opened [MaxChoices]bool
+	// scored is Event.PromptLogprobs.
+	scored []*Logprobs
 }
 
 // run starts the other choices once the first has a token, so that they find its prompt cached.
-func (g *generation) run(ctx context.Context) {
-	defer close(g.events)
-	g.metrics.inFlight.Inc()
-	defer g.metrics.inFlight.Dec()
-
+// If it fails before it has begun, it may be run again.
+func (g *generation) run(ctx context.Context) error {
 	choices := max(g.req.Choices, 1)
 	g.unfinished = choices
 	// The hashing is done while the nodes work.
-	g.sketch = sync.OnceValue(g.newSketch)
-	go g.sketch()
+	if g.sketch == nil && !g.further {
+		g.sketch = sync.OnceValue(g.newSketch)
+		go g.sketch()
+	}
 	running, runCtx := errgroup.WithContext(ctx)
 	running.Go(func() error {
 		return g.runner.runChoice(runCtx, 0, sync.OnceFunc(func() {
@@ -61,13 +65,14 @@ func (g *generation) run(ctx context.Context) {
 	})
 	err := running.Wait()
 	g.countPrompt()
-	if err != nil && ctx.Err() == nil {
-		failure := AsError(err)
-		if failure.Status >= http.StatusInternalServerError {
-			slog.Error("request failed", "cause", err)
-		}
-		g.send(ctx, Event{Err: failure})
-	}
+	return err
+}
+
+// begun reports whether an event has been sent.
+func (g *generation) begun() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.report != nil
 }
 
 func (g *generation) newSketch() cause.Sketch {
@@ -129,6 +134,13 @@ func (g *generation) countPrompt() {
 func (g *generation) emit(ctx context.Context, origin *nodepool.Origin, event Event, more Usage) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if g.report == nil {
+		g.scored = g.promptLogprobs()
+	}
+	if !g.opened[event.Choice] && g.scored != nil {
+		event.PromptLogprobs = g.scored
+	}
+	g.opened[event.Choice] = true
 	if g.report == nil || event.Choice == 0 && (g.report.Started != origin.Started || g.report.Queued != origin.Queued) {
 		g.usage.Prompt = more.Prompt
 		g.updateReport(origin)
@@ -159,19 +171,13 @@ func (g *generation) findCause(origin *nodepool.Origin) (found *pb.Cause) {
 	if pageTokens == 0 || g.usage.Prompt <= pageTokens { // the miss costs too little to be worth a cause
 		return nil
 	}
+	if g.further { // a request's id names only its first prompt
+		return nil
+	}
 	sketch := g.sketch().On(origin.Fingerprint)
 	if miss.Parted(origin.GetMissReason()) {
 		found = g.Causes.Find(sketch)
 	}
 	g.Causes.Add(g.req.ID, sketch)
 	return found
-}
-
-func (g *generation) send(ctx context.Context, event Event) bool {
-	select {
-	case g.events <- event:
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

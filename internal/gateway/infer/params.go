@@ -15,6 +15,7 @@ const (
 	maxStops        = 256
 	maxStopBytes    = 4096
 	maxStopTokenIDs = 1024
+	maxAllowedIDs   = 1 << 19
 	maxLogitBias    = 4096
 	maxSaltBytes    = 1024
 
@@ -47,6 +48,7 @@ type Params struct {
 	// one event, without parts, that finishes with Length.
 	NoReply bool
 	// MinTokens is how many tokens come before a stop token or a stop string can end the reply.
+	// A Format whose text cannot go on ends it sooner.
 	MinTokens int
 	// ThinkingBudget is the most tokens of reasoning. At that length the reasoning is closed, and the answer follows.
 	ThinkingBudget *int
@@ -75,12 +77,19 @@ func (p Params) Validate(vocab int) error {
 		AtMost(stopField, len(p.Stop), maxStops),
 		AtMost("stop_token_ids", len(p.StopTokenIDs), maxStopTokenIDs),
 		AtMost("logit_bias", len(p.LogitBias), maxLogitBias),
+		AtMost("allowed_token_ids", len(p.AllowedTokenIDs), maxAllowedIDs),
 		InVocabulary("stop_token_ids", vocab, p.StopTokenIDs...),
+		InVocabulary("allowed_token_ids", vocab, p.AllowedTokenIDs...),
+		within("prompt_logprobs", p.PromptLogprobs, 0, MaxTopLogprobs),
+		p.validateMinTokens(),
 	); err != nil {
 		return err
 	}
 	if p.TopK != nil && *p.TopK < -1 {
 		return Invalid("top_k", "must be positive, or 0 or -1 for no limit, got %d", *p.TopK)
+	}
+	if p.ThinkingBudget != nil && *p.ThinkingBudget < 0 {
+		return Invalid("thinking_token_budget", "must not be negative, got %d", *p.ThinkingBudget)
 	}
 	for _, stop := range p.Stop {
 		if stop == "" || len(stop) > maxStopBytes {
@@ -95,7 +104,17 @@ func (p Params) Validate(vocab int) error {
 	return nil
 }
 
-func within(param string, value *float64, low, high float64) error {
+func (p Params) validateMinTokens() error {
+	switch {
+	case p.MinTokens < 0:
+		return Invalid("min_tokens", "must not be negative, got %d", p.MinTokens)
+	case p.MinTokens > p.MaxTokens && (p.MaxTokens > 0 || p.NoReply):
+		return Invalid("min_tokens", "is %d, which is over the reply's limit of %d tokens", p.MinTokens, p.MaxTokens)
+	}
+	return nil
+}
+
+func within[T int | float64](param string, value *T, low, high T) error {
 	if value != nil && (*value < low || *value > high) {
 		return Invalid(param, "must be between %v and %v, got %v", low, high, *value)
 	}

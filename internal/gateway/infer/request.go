@@ -93,10 +93,12 @@ type Event struct {
 	Logprobs []*Logprobs
 	// PromptLogprobs is in the first event of each choice, if Params.PromptLogprobs asked for it. It has
 	// an entry for each prompt token. The first token has no prediction, so its entry holds only the token.
+	// A prompt's choices share it, so it must not be changed.
 	PromptLogprobs []*Logprobs
 	// Usage counts every choice, up to and including this token.
 	Usage Usage
 	// Report is the same in every event, unless an external engine corrects it in the last.
+	// With several prompts, it sums those that have begun.
 	Report *Report
 	// Preemptions counts the times so far that a choice lost its pages to other requests.
 	Preemptions int

@@ -3,6 +3,8 @@ package infer
 import (
 	"cmp"
 	"context"
+	"log/slog"
+	"net/http"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -56,12 +58,28 @@ func (s *Service) Sketch(ctx context.Context, req *Request) (cause.Sketch, error
 // Start checks a request and begins its reply. The caller reads until the
 // channel closes, or ends ctx, which stops the work on every node.
 func (s *Service) Start(ctx context.Context, req *Request) (<-chan Event, error) {
-	g, err := s.prepare(ctx, req)
+	set, err := s.preparePrompts(ctx, req)
 	if err != nil {
 		return nil, err
 	}
-	go g.run(ctx)
-	return g.events, nil
+	go s.run(ctx, set)
+	return set.events, nil
+}
+
+func (s *Service) run(ctx context.Context, set *promptSet) {
+	defer close(set.events)
+	s.metrics.inFlight.Inc()
+	defer s.metrics.inFlight.Dec()
+
+	err := set.run(ctx)
+	if err == nil || ctx.Err() != nil {
+		return
+	}
+	failure := AsError(err)
+	if failure.Status >= http.StatusInternalServerError {
+		slog.Error("request failed", "cause", err)
+	}
+	set.send(ctx, Event{Err: failure})
 }
 
 func (s *Service) prepare(ctx context.Context, req *Request) (*generation, error) {
@@ -78,7 +96,7 @@ func (s *Service) prepare(ctx context.Context, req *Request) (*generation, error
 	if err != nil {
 		return nil, err
 	}
-	g := &generation{Service: s, req: req, events: make(chan Event, eventBuffer)}
+	g := &generation{Service: s, req: req}
 	g.runner, err = s.Engine.prepare(ctx, g, contextLength)
 	return g, err
 }

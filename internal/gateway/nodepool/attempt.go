@@ -43,6 +43,9 @@ func (g *generation) attempt(ctx context.Context, at placement) error {
 		StopTokens:       g.req.StopTokens,
 		ToolCallTokens:   g.req.ToolCallTokens,
 		Grammar:          g.req.Grammar,
+		AllowedTokens:    g.req.AllowedTokens,
+		MinTokens:        uint32(max(g.req.MinLength-len(g.req.Route), 0)),
+		PromptLogprobs:   g.req.Scores.ask(),
 	}
 	// After io.EOF from Send, it is Recv that has the cause.
 	if err := stream.Send(&pb.GenerateRequest{Event: &pb.GenerateRequest_Start{Start: start}}); err != nil && !errors.Is(err, io.EOF) {
@@ -69,9 +72,14 @@ func (g *generation) attempt(ctx context.Context, at placement) error {
 					g.origin.PrefillNode = prefillNode
 				}
 			}
+		case *pb.GenerateResponse_PromptLogprobs:
+			g.req.Scores.add(event.PromptLogprobs)
 		case *pb.GenerateResponse_Token:
 			if g.origin == nil {
 				return errors.New("it sent a token before starting")
+			}
+			if err := g.req.Scores.end(len(g.req.Route)); err != nil {
+				return err
 			}
 			if delays := event.Token.GetDelays(); delays != nil || len(g.emitted) == 0 {
 				if len(g.emitted) == 0 {

@@ -39,6 +39,11 @@ type Request struct {
 	StopTokens     []int32
 	ToolCallTokens []int32
 	Grammar        *pb.Grammar
+	AllowedTokens  []int32
+	// MinLength is how many tokens, with those of Route, come before a stop token.
+	MinLength int
+	// Scores, if not nil, asks for the prompt's logprobs.
+	Scores *Scores
 	// Overrule, if not nil, is asked about the token that stops the reply. If it returns
 	// tokens and MaxTokens leaves room, they take that one's place and the reply goes on.
 	Overrule func(stop int32) []int32

@@ -14,6 +14,7 @@
 //     go to the store as they fill (retention.go, writes.go).
 //
 // A recurrent model's state takes the same path, with the differences in snapshots.go.
+// A prompt whose tokens are scored finds nothing in stages 2 to 5 (scoring.go).
 //
 // A request that is preempted goes through 4, 2, 5 and 6 again. To the scheduler
 // a request is a seq, whose states and invariants are in state.go.

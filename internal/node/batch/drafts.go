@@ -40,12 +40,12 @@ type speculator struct {
 // worthwhile is the speed-up that drafts must promise, if they cost a step its pipelining.
 const worthwhile = 1.05
 
-// draftable is the most drafts that s could use. A mask is good for only one token.
+// draftable is the most drafts that s could use. The engine takes none with a mask.
 func (s *seq) draftable() int {
 	if !s.replying() || s.pending() != 1 || s.reply.sample.Mask != nil {
 		return 0
 	}
-	return s.reply.maxLength - len(s.tokens) - 1
+	return s.reply.horizon() - len(s.tokens) - 1
 }
 
 // reach gives s pages for up to so many tokens, and returns how many fit. Drafts

@@ -10,6 +10,9 @@ import (
 type Caller struct {
 	// Started is called once, when the cached pages are loaded.
 	Started func(Hit) error
+	// Scores is called with each new run of the prompt's scores, if the job asks for them.
+	// They start at its second token, and all come before the reply.
+	Scores func([]sample.Score) error
 	// Tokens is called with each new run of tokens. The last token of all has a Finish.
 	Tokens func([]Token, Delays) error
 
@@ -43,6 +46,11 @@ func (r *request) generate(ctx context.Context, caller Caller) error {
 	r.start()
 	if err := caller.Started(hit); err != nil {
 		return err
+	}
+	if r.seq.scoring != nil {
+		if err := r.relayScores(ctx, caller.Scores); err != nil {
+			return err
+		}
 	}
 	for {
 		tokens, err := r.nextTokens(ctx)

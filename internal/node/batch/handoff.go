@@ -36,6 +36,9 @@ func (r *request) gather(ctx context.Context, caller Caller) (Hit, error) {
 	size := r.seq.layout.PageSize
 	cached, storeUp := r.lookUp(ctx)
 	prefills := 0
+	if r.seq.scoring != nil { // a prefill node computes no logits
+		caller.RemotePrefillMin = 0
+	}
 	wantsPrefill := func() bool {
 		canHandOff := caller.RemotePrefillMin > 0 && (storeUp || r.hasPeers) && prefills < maxPrefills
 		// This node computes the last token in any case.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -85,9 +86,12 @@ func (c *checker) Step(kv device.Buffer, batch []engine.Seq) (sampled []sample.T
 					return nil, errors.New("a page holds another prefix")
 				}
 			}
+			if row := pos - (s.Pos + len(s.Tokens) - s.LogitRows()); row >= 0 && row < s.Scored() {
+				s.Scoring.Scores = append(s.Scoring.Scores, scoreOf(h, s.Scoring.Next[row]))
+			}
 			if pos >= s.Pos+len(s.Tokens)-s.Picks() {
 				id := h % vocab
-				for mask, h := s.Sample.Mask, h; mask != nil && mask[id/32]>>(id%32)&1 == 0; id = h % vocab {
+				for h := h; barred(s.Sample, id); id = h % vocab {
 					h = prefixHash(h, 0)
 				}
 				sampled = append(sampled, sample.Token{Choice: sample.Choice{ID: id}})
@@ -96,6 +100,16 @@ func (c *checker) Step(kv device.Buffer, batch []engine.Seq) (sampled []sample.T
 		c.tokens.Add(int64(len(s.Tokens)))
 	}
 	return sampled, nil
+}
+
+func barred(r *sample.Request, id int32) bool {
+	masked := r.Mask != nil && r.Mask[id/32]>>(id%32)&1 == 0
+	return masked || math.IsInf(float64(r.Bias[id]), -1)
+}
+
+// scoreOf depends on a token and on all those before it.
+func scoreOf(before, token int32) sample.Score {
+	return sample.Score{Token: sample.Token{Choice: sample.Choice{ID: token}}, Rank: 1 + int(before)}
 }
 
 // recur checks the state that a step starts from, and stores the one after the token at pos,
@@ -123,7 +137,7 @@ func (c *checker) recur(kv device.Buffer, s engine.Seq, pos int, h int32, picked
 	return nil
 }
 
-var checkerLimits = engine.Limits{Tokens: 1000, Seqs: 200, Context: longest, Drafts: 50}
+var checkerLimits = engine.Limits{Tokens: 1000, Seqs: 200, Context: longest, Drafts: 50, Scored: 12}
 
 // cell is a token's KV. Each page ends in its last block, which has two words for each token.
 func (c *checker) cell(kv device.Buffer, s engine.Seq, g, pos int) *[2]int32 {
@@ -252,6 +266,7 @@ type result struct {
 	finish Finish
 
 	drafted, accepted int
+	scores            []sample.Score
 }
 
 // cached is the number of the prompt's tokens that existed before the request.
@@ -286,6 +301,10 @@ func (out *result) caller() Caller {
 			out.origin = hit.Tiers
 			out.tail = hit.TailTokens
 			out.miss = hit.Reason
+			return nil
+		},
+		Scores: func(scores []sample.Score) error {
+			out.scores = append(out.scores, scores...)
 			return nil
 		},
 		Tokens: func(tokens []Token, _ Delays) error {

@@ -23,17 +23,23 @@ type Job struct {
 	PeerStores []string
 	Marks      []uint64
 
-	// Sampling, and the fields down to Grammar, are for Generate.
+	// Sampling, and the fields down to PromptLogprobs, are for Generate.
 	Sampling *sample.Params
 	// Emitted is the reply so far, when another node began it.
 	Emitted    []int32
 	MaxTokens  int
 	StopTokens []int32
+	// MinTokens is how many of the reply's tokens come before a stop token, unless nothing else can.
+	MinTokens int
+	// AllowedTokens, unless it is empty, has the only tokens that may be picked.
+	AllowedTokens []int32
 	// CallTokens begin a tool call. If there are any, a reply that stops without
 	// one has finished its turn.
 	CallTokens []int32
 	// Grammar, if not nil, has the texts that the reply may be.
 	Grammar *grammar.Grammar
+	// PromptLogprobs, if not nil, asks for the prompt's scores, each with so many alternatives.
+	PromptLogprobs *int
 
 	// HeldTokens is for Prefill. It is the prefix that the decode node does not need.
 	HeldTokens int
@@ -54,8 +60,12 @@ func (l *Loop) check(job Job) error {
 		return fmt.Errorf("%d peer stores and %d marks are over the limits of %d and %d", len(job.PeerStores), len(job.Marks), peers.Most, maxMarks)
 	case job.Sampling != nil && job.MaxTokens <= len(job.Emitted):
 		return fmt.Errorf("max_tokens is %d, with %d emitted", job.MaxTokens, len(job.Emitted))
+	case job.PromptLogprobs != nil && (job.Sampling == nil || len(job.Emitted) > 0):
+		return errors.New("a prompt's logprobs come only before a reply's first token")
+	case job.PromptLogprobs != nil && l.config.Limits.Scored == 0:
+		return errors.New("this node has no room for a prompt's logprobs")
 	}
-	lists := [][]int32{job.Prompt, job.Emitted}
+	lists := [][]int32{job.Prompt, job.Emitted, job.AllowedTokens}
 	if job.Sampling != nil {
 		lists = append(lists, slices.Collect(maps.Keys(job.Sampling.Bias)))
 	}

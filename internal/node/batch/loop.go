@@ -89,8 +89,8 @@ type Loop struct {
 	// mu guards its fields, the scheduler's pool and every submitted seq. These
 	// parts of a seq are also read without it:
 	//
-	//   - Its identity, its reply pointer and outbox.firstNeeded, which never change.
-	//   - Its tokens and keys. Only a step adds to them, and only its own request can start
+	//   - Its identity, its reply and scoring pointers and outbox.firstNeeded, which never change.
+	//   - Its tokens, keys and count of scores. Only a step adds to them, and only its own request can start
 	//     it running, so that request may read them while it is waiting or loading. The
 	//     writer reads the keys once it has left.
 	//   - Its tokens, block tables and sampler, by the engine, while it is stepping. Nothing

@@ -17,7 +17,7 @@ import (
 	"github.com/terrace-kv/terrace/kvstore/server"
 )
 
-var roomy = Limits{Chunk: 40, SharedChunk: 8, Running: 8, Queued: 64}
+var roomy = Limits{Chunk: 40, SharedChunk: 8, Scored: checkerLimits.Scored, Running: 8, Queued: 64}
 
 func newStore(t *testing.T) *kvstore.Client {
 	return teststore.Start(t, server.Config{RAMBytes: 8 << 20}).Dial(kvstore.Options{})

@@ -45,11 +45,13 @@ func (r *request) constrain(job Job) error {
 	if r.matcher.Done() {
 		err = errors.New("the grammar leaves nothing to generate")
 	} else {
-		r.seq.reply.sample.Mask, err = r.matcher.Mask()
+		r.seq.reply.sample.Mask, err = r.nextMask()
 	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
+	r.seq.reply.hasGrammar = true
+	r.seq.updateStopBar()
 	return nil
 }
 
@@ -64,13 +66,14 @@ func (r *request) advanceGrammar(t *Token) error {
 	if err == nil && r.matcher.Done() {
 		t.Finish = Stop
 	} else if err == nil && t.Finish == 0 {
-		mask, err = r.matcher.Mask()
+		mask, err = r.nextMask()
 	}
 	s := r.seq
 	r.loop.update(func() {
 		if mask != nil {
 			s.reply.sample.Mask = mask
 			s.reply.maskDue = false
+			s.updateStopBar()
 			return
 		}
 		s.reply.endedTurn = t.Finish == Stop && len(s.reply.callTokens) > 0

@@ -28,6 +28,7 @@ func (sc *scheduler) engineBatch(parts []part) []engine.Seq {
 		}
 		batch = sc.appendSeq(batch, p.seq, tokens, p.samples)
 		batch[i].Drafts = p.drafts
+		batch[i].Scoring = p.scoring
 	}
 	return batch
 }

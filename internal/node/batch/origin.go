@@ -122,6 +122,9 @@ func (r *request) hit(loaded int, copied miss.Tail, prefilled bool) Hit {
 	h.TailTokens = o.prefix.Tail.Tokens
 	h.MatchedTokens = max(h.MatchedTokens, len(h.Tiers)*size+h.TailTokens)
 	h.Reason = o.missReason(pages, (r.promptTokens-1)/size)
+	if r.seq.unscored() > 0 {
+		h.Reason = pb.MissReason_MISS_REASON_PROMPT_LOGPROBS
+	}
 	return h
 }
 
@@ -140,7 +143,7 @@ func (o *origin) cachedTail(pages, handedOff int, copied miss.Tail) miss.Tail {
 }
 
 func (s *seq) landmarks() *pb.Landmarks {
-	all := s.reusableKeys(fullGroup)
+	all := s.kv.chains[fullGroup].keys[:(len(s.tokens)-1)/s.layout.PageSize]
 	n := min(len(all), landmarks)
 	var keys []kvstore.Key
 	for i := range n {

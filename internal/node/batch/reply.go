@@ -39,6 +39,10 @@ type reply struct {
 	begun bool
 	// out has the tokens that the request has yet to collect.
 	out []Token
+	// bar is nil unless the reply has a least length.
+	bar *stopBar
+	// hasGrammar says that each token needs a new mask.
+	hasGrammar bool
 	// maskDue keeps the sequence out of steps until its request has replaced sample.Mask.
 	maskDue bool
 	// ngram is nil unless drafts come from the sequence's own tokens.
@@ -73,7 +77,8 @@ func (s *seq) accept(t sample.Token) {
 	r := s.reply
 	r.begun = true
 	r.note(t.ID)
-	r.maskDue = r.sample.Mask != nil
+	r.maskDue = r.hasGrammar
+	s.updateStopBar()
 	token := Token{Token: t}
 	switch {
 	case slices.Contains(r.stopTokens, t.ID):

@@ -23,6 +23,8 @@ type request struct {
 	lentTokens int
 	// matcher is nil without a grammar.
 	matcher *grammar.Matcher
+	// allowed is the mask of Job.AllowedTokens, or nil.
+	allowed []uint32
 
 	// tiers has, for each group, where each reusable page was last seen.
 	tiers [][]kvstore.Tier
@@ -62,6 +64,9 @@ func (l *Loop) submit(job Job) (*request, error) {
 		job.PeerStores = nil
 	}
 	r.seq.stores = peers.NewView(l.config.Store, l.config.Peer, job.PeerStores)
+	if job.Sampling != nil {
+		r.restrict(job)
+	}
 	if job.Grammar != nil && job.Sampling != nil {
 		if err := r.constrain(job); err != nil {
 			return nil, err
@@ -104,7 +109,7 @@ func (r *request) start() {
 	var ngram *speculate.Ngram
 	if r.startedAt.IsZero() {
 		r.startedAt = time.Now()
-		if l.config.Speculation.Ngram && !s.isPrefill() && r.matcher == nil {
+		if l.config.Speculation.Ngram && !s.isPrefill() && r.matcher == nil && r.allowed == nil {
 			ngram = speculate.NewNgram(s.tokens)
 		}
 	}

@@ -17,6 +17,8 @@ type Limits struct {
 	// Chunk is the most prompt tokens in a step, and SharedChunk the most in a
 	// step that also advances a running stream.
 	Chunk, SharedChunk int
+	// Scored is the most prompt tokens that a step scores. It is engine.Limits.Scored.
+	Scored int
 	// Running is the most requests that hold pages, and Queued the most that wait.
 	Running, Queued int
 }
@@ -69,6 +71,8 @@ type part struct {
 	seq     *seq
 	tokens  int
 	samples bool
+	// scoring is nil unless the step scores some of the prompt.
+	scoring *engine.Scoring
 	// proposed has the draft tokens on offer. The step verifies the first drafts of them.
 	proposed []speculate.Draft
 	drafts   int
@@ -117,21 +121,26 @@ func (sc *scheduler) tryPlan() (parts []part, starved bool) {
 	if slices.ContainsFunc(sc.active, streaming) {
 		budget = min(budget, sc.limits.SharedChunk)
 	}
+	scoreBudget := sc.limits.Scored
 	order := slices.Clone(sc.active)
 	slices.SortStableFunc(order, func(a, b *seq) int { return cmp.Compare(a.due(), b.due()) })
 	for _, s := range order {
 		if s.state != running || s.awaitsMask() {
 			continue
 		}
-		tokens := 1
+		tokens, scores := 1, 0
 		if s.pending() > 1 {
-			tokens = sc.fitSnapshots(s, min(s.pending(), budget))
+			tokens, _ = s.fitScores(min(s.pending(), budget), scoreBudget)
+			tokens = sc.fitSnapshots(s, tokens)
+			_, scores = s.fitScores(tokens, scoreBudget)
 			budget -= tokens
+			scoreBudget -= scores
 		}
 		switch {
 		case tokens == 0:
 		case sc.grow(s, tokens):
-			parts = append(parts, part{seq: s, tokens: tokens, samples: !s.isPrefill() && tokens == s.pending()})
+			samples := !s.isPrefill() && tokens == s.pending()
+			parts = append(parts, part{seq: s, tokens: tokens, samples: samples, scoring: s.nextScoring(scores)})
 		case sc.pool.Stats().Draining == 0:
 			return nil, true
 		}
@@ -206,9 +215,9 @@ func (p part) repeatable() bool {
 		return false
 	case s.isPrefill() || s.pending() != 1 || p.drafts > 0:
 		return false
-	case s.reply.sample.Mask != nil: // each token needs a new one
+	case s.reply.sample.Mask != nil: // the engine repeats no step with one
 		return false
-	case len(s.tokens)+1 >= s.reply.maxLength:
+	case len(s.tokens)+1 >= s.reply.horizon():
 		return false
 	}
 	// Publishing a page that has filled can swap it for an equal one, and free it.
@@ -232,6 +241,8 @@ func (sc *scheduler) commit(parts []part, sampled []sample.Token, err error, rep
 			sc.commitOverrun(s, err)
 		case err != nil:
 			s.end(err)
+		case !s.takeScores(p.scoring):
+			s.end(errNotANumber)
 		default:
 			from := s.kv.computed
 			s.kv.computed += p.tokens

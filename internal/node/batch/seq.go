@@ -28,8 +28,10 @@ type seq struct {
 	kv     pageTable
 	place  place
 	// reply is nil for a prefill.
-	reply  *reply
-	outbox outbox
+	reply *reply
+	// scoring is nil unless the prompt's logprobs are wanted.
+	scoring *scoring
+	outbox  outbox
 
 	// preemptions and firstStep are only reported.
 	preemptions int
@@ -55,6 +57,9 @@ func newSeq(layout *engine.Layout, namespace kvstore.Namespace, job Job) *seq {
 	}
 	if job.Sampling != nil {
 		s.reply = newReply(job)
+	}
+	if job.PromptLogprobs != nil {
+		s.scoring = &scoring{alternatives: *job.PromptLogprobs}
 	}
 	for _, root := range roots(layout, namespace, job.Tenant, job.Salt) {
 		s.kv.chains = append(s.kv.chains, chain{root: root})
@@ -84,6 +89,9 @@ func (s *seq) pending() int {
 	return len(s.tokens) - s.kv.computed
 }
 
-// reusable is the number of pages that a cache can supply. The last token is
-// always computed, for its logits.
-func (s *seq) reusable() int { return (len(s.tokens) - 1) / s.layout.PageSize }
+// reusableTokens is the number of leading tokens that a cache can supply. The others are
+// computed for their logits: the last token, and those that have yet to give a score.
+func (s *seq) reusableTokens() int { return len(s.tokens) - 1 - s.unscored() }
+
+// reusable is the number of pages that a cache can supply.
+func (s *seq) reusable() int { return s.reusableTokens() / s.layout.PageSize }

@@ -30,6 +30,7 @@ import (
 //     The exception is a state page, which may be copied only once no step can write it.
 //  10. A sequence with a state group holds the snapshot at its last whole page. That group's
 //     block table has engine.NoPage wherever it holds no page.
+//  11. A sequence that scores its prompt has computed no position that has yet to give its score.
 type state int
 
 const (

@@ -62,6 +62,7 @@ func (sc *scheduler) checkInvariants() error {
 		check(7, s.handOff != fetchingPages || s.state == loading)
 		check(9, s.ownsItsPartialPages())
 		check(10, !sc.layout.HasState() || s.holdsItsSnapshot())
+		check(11, s.unscored() == 0 || s.kv.computed <= s.scoring.done)
 	}
 	check(3, used == sc.pool.Stats().Used)
 	return errors.Join(broken...)

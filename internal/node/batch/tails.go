@@ -110,7 +110,7 @@ func (sc *scheduler) tailOf(s *seq, index int) tailMatch {
 	for g := range s.kv.chains {
 		before = append(before, s.kv.chains[g].before(index))
 	}
-	return sc.matchTail(index, before, kvstore.TailTokens(s.tokens, index, s.layout.PageSize))
+	return sc.matchTail(index, before, kvstore.TailTokens(s.tokens[:s.reusableTokens()+1], index, s.layout.PageSize))
 }
 
 // pageCopy is a copy within the device. Its source is pinned until it ends.
@@ -178,7 +178,7 @@ func (sc *scheduler) keepTail(s *seq) {
 // tokens of a leader that has yet to compute them.
 func (sc *scheduler) awaitsTail(s, leader *seq) bool {
 	index := s.reusable()
-	end := len(s.tokens) - 1
+	end := s.reusableTokens()
 	from := index * sc.layout.PageSize
 	switch {
 	case from == end || leader.state == ended:

@@ -32,6 +32,9 @@ func (e *scripted) Step(kv device.Buffer, batch []engine.Seq) (sampled []sample.
 		for i, token := range s.Tokens {
 			*cell(s.Pos + i) = token
 		}
+		if s.Scoring != nil { // a prompt's tokens are scored as if the script had ended
+			s.Scoring.Fill(1, func(int) []float32 { return e.logits(plan{}, 0) })
+		}
 		if s.Sample == nil {
 			continue
 		}

@@ -74,7 +74,7 @@ func Start(t testing.TB, o Options) *Stack {
 		loop, err := batch.New(batch.Config{
 			Runner: &scripted{layout: layout, tokenizer: model.Tokenizer, vocab: vocab, script: s.reply, replies: map[*sample.Request]plan{}},
 			Device: device.Host{}, Layout: layout, Blocks: 4 * layout.Pages(length), Context: length, Vocab: vocab, ModelName: model.Name,
-			Limits: batch.Limits{Chunk: 8192, SharedChunk: 512, Running: 32, Queued: 64}, Store: s.Store.Dial(kvstore.Options{}),
+			Limits: batch.Limits{Chunk: 8192, SharedChunk: 512, Scored: 128, Running: 32, Queued: 64}, Store: s.Store.Dial(kvstore.Options{}),
 			Tokenizer: func() (*tokenizer.Tokenizer, error) { return model.Tokenizer, nil },
 		})
 		check(t, err)

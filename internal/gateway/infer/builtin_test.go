@@ -1,7 +1,6 @@
 package infer_test
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"slices"
@@ -167,7 +166,7 @@ func TestBadParamsAreRefusedByName(t *testing.T) {
 
 func TestPromptLogprobsAreClaimedFromTheMemoryBudget(t *testing.T) {
 	b := startBuiltin(t, teststack.Options{})
-	ctx, claim := admission.NewBudget(BUDGET).Open(context.Background())
+	ctx, claim := admission.New(16<<20, time.Second, func() int64 { return 0 }).Open(t.Context())
 	defer claim.Close()
 	req := &infer.Request{Prompt: barePrompt(strings.Repeat("x", 4000)), Params: infer.Params{PromptLogprobs: new(20)}}
 	_, err := b.service.Start(ctx, req)

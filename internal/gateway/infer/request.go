@@ -25,6 +25,8 @@ type Caller struct {
 	ID string
 	// Reserve, unless it is nil, takes memory for what parsing adds to the body from elsewhere.
 	Reserve func(bytes int64) error
+	// Count, unless it is nil, returns the number of tokens in a request's prompt.
+	Count func(*Request) (int, error)
 }
 
 // Request is a generation in no API's own terms.

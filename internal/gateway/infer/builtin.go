@@ -26,7 +26,11 @@ func (e builtinEngine) Tokenizer(string) (*tokenizer.Tokenizer, error) { return 
 func (builtinEngine) reportIsFinal(Event) bool { return true }
 
 func (e builtinEngine) tokens(ctx context.Context, req *Request) ([]int32, error) {
-	prompt, err := e.model.encode(ctx, req, max(countLimit, e.pool.ContextLength()))
+	contextLength := e.pool.ContextLength()
+	if !req.Prompt.DropOldest || contextLength == 0 { // a prompt that is not shortened is counted however long it is
+		contextLength = max(countLimit, contextLength)
+	}
+	prompt, err := e.model.encode(ctx, req, contextLength)
 	if err != nil {
 		return nil, err
 	}

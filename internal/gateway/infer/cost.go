@@ -19,6 +19,8 @@ const (
 	engineCopies = 6
 	// A schema that is enforced becomes a grammar, of up to this much.
 	grammarBytesPerByte, mostGrammarBytes = 256, 128 << 20
+	// A short pattern or grammar may take this much, since its repeats are unrolled.
+	leastSourceBytes = 16 << 20
 	// countedTokenBytes covers an id, and its digits in a reply.
 	countedTokenBytes = 32
 	// choiceBytes covers a choice's goroutines, buffers and parser.
@@ -95,14 +97,27 @@ func engineBytes(req *Request) int64 {
 }
 
 // grammarBytes is what it takes to check the schemas that may be enforced.
-func grammarBytes(req *Request) (n int64) {
-	if req.Format != nil {
-		n += int64(len(req.Format.Schema))
-	}
+func grammarBytes(req *Request) int64 {
+	n := formatBytes(req.Format)
 	for _, tool := range req.Tools.All {
-		n += int64(len(tool.Schema))
+		n += int64(len(tool.Schema))*grammarBytesPerByte + formatBytes(tool.Input)
 	}
-	return min(n*grammarBytesPerByte, mostGrammarBytes)
+	return min(n, mostGrammarBytes)
+}
+
+func formatBytes(f *Format) int64 {
+	if f == nil {
+		return 0
+	}
+	size := len(f.Schema) + len(f.Source)
+	for _, choice := range f.Choices {
+		size += 1 + len(choice)
+	}
+	n := int64(size) * grammarBytesPerByte
+	if f.Source != "" {
+		return max(n, leastSourceBytes)
+	}
+	return n
 }
 
 // replyBytes is what a generation holds while it runs, beside its request.

@@ -65,6 +65,16 @@ type route struct {
 	serve func(*exchange) error
 	// post is set instead of serve on a route that takes a body.
 	post func(*exchange, []byte) error
+	// remove, unless it is nil, answers DELETE on the same path.
+	remove func(*exchange) error
+}
+
+// methods lists those that the route takes.
+func (r route) methods() string {
+	if r.remove != nil {
+		return r.method + ", " + http.MethodDelete
+	}
+	return r.method
 }
 
 func (s *server) newExchange(w http.ResponseWriter, req *http.Request) *exchange {
@@ -120,24 +130,31 @@ func (s *server) dispatch(x *exchange, r route) error {
 		return err
 	case r.method == "":
 		return &infer.Error{Status: http.StatusNotFound, Message: fmt.Sprintf("there is no route %s %.200s", x.req.Method, x.req.URL.Path)}
+	case method == http.MethodDelete && r.remove != nil:
+		return r.remove(x)
 	case r.method != method:
-		x.w.Header().Set("Allow", r.method)
-		return &infer.Error{Status: http.StatusMethodNotAllowed, Message: fmt.Sprintf("%.200s takes %s, not %s", x.req.URL.Path, r.method, x.req.Method)}
+		x.w.Header().Set("Allow", r.methods())
+		return &infer.Error{Status: http.StatusMethodNotAllowed, Message: fmt.Sprintf("%.200s takes %s, not %s", x.req.URL.Path, r.methods(), x.req.Method)}
 	case r.access == operators && s.AllowedHosts.CheckSite(x.req) != nil:
 		return &infer.Error{Status: http.StatusForbidden, Code: "permission_denied", Message: "a page of another site may not change the pool"}
 	case r.post == nil:
 		return r.serve(x)
 	}
-	ctx, claim := s.budget.Open(x.req.Context())
-	x.req = x.req.WithContext(ctx)
-	x.claim = claim
-	defer func() {
-		claim.Close()
-		x.claim = nil
-	}()
+	defer s.openClaim(x)()
 	body, err := x.readBody(s.MaxBodyBytes)
 	if err != nil {
 		return err
 	}
 	return r.post(x, body)
+}
+
+// openClaim lets an exchange take memory from the budget, until the returned function is called.
+func (s *server) openClaim(x *exchange) (closeClaim func()) {
+	ctx, claim := s.budget.Open(x.req.Context())
+	x.req = x.req.WithContext(ctx)
+	x.claim = claim
+	return func() {
+		claim.Close()
+		x.claim = nil
+	}
 }

@@ -31,7 +31,7 @@ type exchange struct {
 	received  time.Time
 	tenant    string
 	errorBody func(*infer.Error) any
-	// claim is nil unless the route takes a body.
+	// claim is nil unless the route takes a body, or sends a stored response.
 	claim    *admission.Claim
 	bodyRead bool
 	// stallTimeout is how long the client may leave the body unsent, or the response unread.

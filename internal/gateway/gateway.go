@@ -6,6 +6,7 @@ package gateway
 import (
 	"cmp"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -107,7 +108,7 @@ func New(cfg Config) http.Handler {
 	}
 
 	mux := http.NewServeMux()
-	for _, r := range append(s.clientRoutes(memory), s.managementRoutes()...) {
+	for _, r := range slices.Concat(s.clientRoutes(), responsesAPI{s, memory}.routes(), s.managementRoutes()) {
 		label := strings.Replace(r.path, "...", "", 1)
 		mux.Handle(r.path, s.handler(label, r))
 	}
@@ -117,12 +118,11 @@ func New(cfg Config) http.Handler {
 	return s.guard(mux)
 }
 
-// clientRoutes lists the APIs and the probes.
-func (s *server) clientRoutes(memory *responses.Memory) []route {
+// clientRoutes lists the probes, and the APIs other than Responses.
+func (s *server) clientRoutes() []route {
 	return []route{
 		{method: http.MethodPost, path: "/v1/chat/completions", post: generate(s, openai.ParseChat)},
 		{method: http.MethodPost, path: "/v1/completions", post: generate(s, openai.ParseCompletion)},
-		{method: http.MethodPost, path: "/v1/responses", post: generate(s, memory.Parse)},
 		{method: http.MethodPost, path: "/v1/messages", post: generate(s, anthropic.Parse)},
 		{method: http.MethodPost, path: "/v1/messages/count_tokens", post: s.countTokens},
 		{method: http.MethodPost, path: "/tokenize", post: s.tokenize},

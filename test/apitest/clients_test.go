@@ -60,7 +60,7 @@ func TestSystemMessagesStayInPlace(t *testing.T) {
 
 func TestNestedAndCustomToolsAreCallable(t *testing.T) {
 	s := testapi.Start(t, teststack.Options{})
-	const tools = `"tools": [{"type": "web_search"}, {"type": "custom", "name": "patch", "format": {"type": "grammar", "syntax": "lark", "definition": "start: X"}},
+	const tools = `"tools": [{"type": "web_search"}, {"type": "custom", "name": "patch", "format": {"type": "grammar", "syntax": "lark", "definition": "start: /.+/s"}},
 		{"type": "namespace", "name": "git", "tools": [{"type": "function", "name": "log", "parameters": {"type": "object"}}]}]`
 	const reply = "<tool_call>\n{\"name\": \"git.log\", \"arguments\": {}}\n</tool_call>\n<tool_call>\n{\"name\": \"patch\", \"arguments\": {\"input\": \"a\\n<b>\"}}\n</tool_call>"
 	s.Say(reply)
@@ -70,7 +70,7 @@ func TestNestedAndCustomToolsAreCallable(t *testing.T) {
 		"response.output.1.type", "custom_tool_call", "response.output.1.input", "a\n<b>", "response.output.1.namespace", "")
 	testapi.ExpectIn(t, a.Body, `response.custom_tool_call_input.delta`)
 	before := s.Prompt()
-	testapi.ExpectIn(t, before, `"git.log"`, "start: X")
+	testapi.ExpectIn(t, before, `"git.log"`, "start: /.+/s")
 	if strings.Contains(before, "web_search") {
 		t.Error("a hosted tool was offered")
 	}
@@ -207,7 +207,9 @@ func TestEveryEventIsWholeCharacters(t *testing.T) {
 var wellFormed = map[string]*regexp.Regexp{
 	messagesPath: regexp.MustCompile(`^message_start (content_block_start (content_block_delta )*content_block_stop )*message_delta message_stop $`),
 	responsesPath: regexp.MustCompile(`^created in_progress (output_item.added (` +
-		`content_part.added ((reasoning_text.delta )+reasoning_text.done|(output_text.delta )+output_text.done) content_part.done|` +
+		`content_part.added (reasoning_text.delta )+reasoning_text.done content_part.done ` +
+		`reasoning_summary_part.added reasoning_summary_text.delta reasoning_summary_text.done reasoning_summary_part.done|` +
+		`content_part.added (output_text.delta )+output_text.done content_part.done|` +
 		`(function_call_arguments.delta )*function_call_arguments.done) output_item.done )*(completed|incomplete) $`),
 	chatPath: regexp.MustCompile(`^ +$`),
 }

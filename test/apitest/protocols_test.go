@@ -2,6 +2,7 @@ package apitest_test
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -100,6 +101,8 @@ func TestAProtocolsReplyStreams(t *testing.T) {
 			responsesPath: {"delta"},
 		} {
 			events := s.Post(path, hello[path], lsTool[path], thinkingOn[path], streaming).Events()
+			// In Responses the summary repeats the reasoning.
+			events = slices.DeleteFunc(events, func(e testapi.Answer) bool { return e.At("type") == "response.reasoning_summary_text.delta" })
 			var got string
 			for _, delta := range deltas {
 				got += gather(events, delta)

@@ -3,206 +3,251 @@ package responses
 import (
 	"cmp"
 	"net/http"
+	"time"
 
 	"github.com/terrace-kv/terrace/internal/gateway/api/sse"
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
-	"github.com/terrace-kv/terrace/internal/prompt/chat"
 	"github.com/terrace-kv/terrace/internal/prompt/chat/parse"
 )
 
-type object = map[string]any
-
-type response struct {
-	ID         string   `json:"id"`
-	Object     string   `json:"object"`
-	CreatedAt  int64    `json:"created_at"`
-	Model      string   `json:"model"`
-	Status     string   `json:"status"`
-	Output     []object `json:"output"`
-	Usage      object   `json:"usage"`
-	Error      object   `json:"error"`
-	Incomplete object   `json:"incomplete_details"`
-	settings
-	Terrace *infer.Report `json:"terrace,omitempty"`
-}
-
 // Encoder makes the response to one request from its events.
 type Encoder struct {
+	// OpenResponses makes a stream follow that specification where it differs from OpenAI's API:
+	// in the names of reasoning's events, and in ending with [DONE].
+	OpenResponses bool
+
 	head     response
 	streamed bool
 	tools    map[string]tool
-	// remember, if not nil, gets the finished reply.
-	remember func(chat.Message)
+	// maxCalls is the most calls in the output, or zero for any number.
+	maxCalls int
+	showing  showing
+	// compacts says that the reply is a summary, and the output one compaction item with compactionID.
+	compacts     bool
+	compactionID string
+	// prewarms says that the request asked for no reply.
+	prewarms  bool
+	compactor *Compactor
+	// compacted, if not nil, is the compaction item that goes before the reply.
+	compacted *item
+	// remember, if not nil, gets the response when it ends, and its output as items. It is called once.
+	remember func(response, []*item)
 
-	blocks   infer.Blocks
-	items    []*outputItem
-	sequence int
-	out      []sse.Event
+	begun  bool
+	blocks infer.Blocks
+	calls  int
+	// open is nil before the first block, and during a call past maxCalls.
+	open *openItem
+	// items has the finished output, and output the same in its wire form.
+	items  []*item
+	output []object
 	// pending has the logprobs of the tokens whose text has yet to come.
 	pending []*infer.Logprobs
+
+	sequence int
+	out      []sse.Event
 }
 
 // Streamed reports whether the client asked for a stream.
 func (e *Encoder) Streamed() bool { return e.streamed }
 
+// TakeCompactor returns nil unless the request asks for compaction when its prompt is long.
+// A Compactor holds the request's body, so the encoder lets go of it.
+func (e *Encoder) TakeCompactor() *Compactor {
+	c := e.compactor
+	e.compactor = nil
+	return c
+}
+
 // Whole returns the body for a finished reply.
 func (e *Encoder) Whole(events []infer.Event) any {
+	e.begin()
 	for _, event := range events {
-		e.pending = append(e.pending, event.Logprobs...)
-		for _, part := range event.Parts {
-			if e.blocks.Add(part) {
-				e.items = append(e.items, e.newItem(e.blocks.Last()))
-			}
-			e.placeLogprobs()
-		}
+		e.addParts(event)
 	}
 	return e.finish(events[len(events)-1])
-}
-
-// placeLogprobs moves the pending logprobs to the last item, and returns them.
-func (e *Encoder) placeLogprobs() []*infer.Logprobs {
-	placed := e.pending
-	e.pending = nil
-	it := e.items[len(e.items)-1]
-	it.logprobs = append(it.logprobs, placed...)
-	return placed
-}
-
-func (e *Encoder) snapshot(status string) response {
-	r := e.head
-	r.Status, r.Output = status, []object{}
-	return r
-}
-
-// finish returns the whole response, given its last event, and stores it if the client asked.
-func (e *Encoder) finish(event infer.Event) response {
-	r, u := e.snapshot("completed"), event.Usage
-	if event.Finish == infer.Length {
-		r.Status = "incomplete"
-		r.Incomplete = object{"reason": "max_output_tokens"}
-	}
-	var reply chat.Builder
-	reply.Say("")
-	for i, it := range e.items {
-		r.Output = append(r.Output, it.done(i == len(e.items)-1 && event.Finish == infer.Length))
-		it.replay(&reply)
-	}
-	r.Terrace = event.Report
-	r.Usage = object{
-		"input_tokens": u.Prompt, "output_tokens": u.Completion, "total_tokens": u.Prompt + u.Completion,
-		"input_tokens_details":  object{"cached_tokens": u.Cached, "cache_write_tokens": 0},
-		"output_tokens_details": object{"reasoning_tokens": u.Reasoning},
-	}
-	if e.remember != nil {
-		e.remember(reply.Messages()[0])
-	}
-	return r
-}
-
-func (e *Encoder) add(name string, fields object) {
-	fields["sequence_number"] = e.sequence
-	e.sequence++
-	e.out = append(e.out, sse.Typed("response."+name, fields))
-}
-
-// take returns the events added so far.
-func (e *Encoder) take() (out []sse.Event) {
-	out, e.out = e.out, nil
-	return out
 }
 
 // KeepAlive returns what to send when a stream has been silent for long. Codex
 // does not count comments.
 func (e *Encoder) KeepAlive() []sse.Event {
-	e.progress()
-	return e.take()
-}
-
-func (e *Encoder) progress() {
-	if e.sequence == 0 {
-		e.add("created", object{"response": e.snapshot("in_progress")})
+	if e.begun {
+		e.sendProgress()
 	}
-	e.add("in_progress", object{"response": e.snapshot("in_progress")})
+	e.begin()
+	return e.take()
 }
 
 // Stream returns what to send for the next event.
 func (e *Encoder) Stream(event infer.Event) []sse.Event {
-	if e.sequence == 0 {
-		e.progress()
+	e.begin()
+	var r response
+	if event.Err != nil {
+		r = e.fail(event.Err)
+	} else {
+		e.addParts(event)
+		if !event.Last {
+			return e.take()
+		}
+		r = e.finish(event)
 	}
-	if failure := event.Err; failure != nil {
-		r := e.snapshot("failed")
-		r.Error = object{"code": "server_error", "message": failure.Message}
-		if failure.Status == http.StatusTooManyRequests {
-			r.Error["code"] = "rate_limit_exceeded"
-		} else if failure.Status < http.StatusInternalServerError {
-			r.Error["code"] = cmp.Or(failure.Code, "invalid_prompt")
-		}
-		e.add("failed", object{"response": r})
-		return e.take()
+	last := object{"response": r}
+	if r.Terrace != nil {
+		last["terrace"] = r.Terrace
 	}
-	e.pending = append(e.pending, event.Logprobs...)
-	for _, part := range event.Parts {
-		if e.blocks.Add(part) {
-			e.closeItem(false)
-			e.openItem()
-		}
-		it := e.items[len(e.items)-1]
-		isContent := part.Kind != parse.Call && part.Kind != parse.CallEnd
-		delta := object{"delta": part.Text}
-		logprobs := e.placeLogprobs()
-		if it.Kind == parse.Text {
-			delta["logprobs"] = wireLogprobs(logprobs)
-		}
-		if isContent && !it.tool.custom && !it.tool.search {
-			e.addToItem(it.eventPrefix+".delta", delta)
-		}
-	}
-	if event.Last {
-		e.closeItem(event.Finish == infer.Length)
-		r := e.finish(event)
-		e.add(r.Status, object{"response": r, "terrace": event.Report})
+	e.send(r.Status, last)
+	if e.OpenResponses {
+		e.out = append(e.out, sse.Event{Text: "[DONE]"})
 	}
 	return e.take()
 }
 
-// addToItem adds an event about the last item's content.
-func (e *Encoder) addToItem(name string, fields object) {
-	it := e.items[len(e.items)-1]
-	fields["item_id"] = it.id
-	fields["output_index"] = len(e.items) - 1
-	if it.Kind != parse.Call {
-		fields["content_index"] = 0
-	}
-	if it.Kind == parse.Text && fields["text"] != nil {
-		fields["logprobs"] = wireLogprobs(it.logprobs)
-	}
-	e.add(name, fields)
-}
-
-func (e *Encoder) openItem() {
-	it := e.newItem(e.blocks.Last())
-	e.items = append(e.items, it)
-	e.add("output_item.added", object{"output_index": len(e.items) - 1, "item": it.render("in_progress", "", []object{})})
-	if it.Kind != parse.Call {
-		e.addToItem("content_part.added", object{"part": it.part("")})
+// Close stores a stream that its client left, since that client may refer to the items that it saw.
+func (e *Encoder) Close() {
+	if e.begun && e.remember != nil {
+		e.closeItem(true)
+		e.end(e.snapshot("cancelled"))
 	}
 }
 
-func (e *Encoder) closeItem(cut bool) {
-	if len(e.items) == 0 {
+func (e *Encoder) begin() {
+	if e.begun {
 		return
 	}
-	switch it := e.items[len(e.items)-1]; {
-	case it.tool.search: // a tool search has no events of its own
-	case it.tool.custom: // a custom tool's input is known only once its JSON is whole
-		e.addToItem(it.eventPrefix+".delta", object{"delta": it.text()})
-		e.addToItem(it.eventPrefix+".done", object{"input": it.text()})
-	case it.Kind == parse.Call:
-		e.addToItem(it.eventPrefix+".done", object{"name": it.tool.name, "arguments": it.text()})
-	default:
-		e.addToItem(it.eventPrefix+".done", object{"text": it.text()})
-		e.addToItem("content_part.done", object{"part": it.part(it.text())})
+	e.begun = true
+	e.send("created", object{"response": e.snapshot("in_progress")})
+	e.sendProgress()
+	if e.compacted != nil {
+		e.announceCompaction(e.compacted.ID)
+		e.addItem(e.compacted, e.compacted.wire())
 	}
-	e.add("output_item.done", object{"output_index": len(e.items) - 1, "item": e.items[len(e.items)-1].done(cut)})
+	if e.compacts {
+		e.compactionID = newCompactionID()
+		e.announceCompaction(e.compactionID)
+	}
+}
+
+func (e *Encoder) addParts(event infer.Event) {
+	e.pending = append(e.pending, event.Logprobs...)
+	for _, part := range event.Parts {
+		begins := e.blocks.Add(part)
+		if e.compacts {
+			continue
+		}
+		if begins {
+			e.closeItem(false)
+			e.startItem(e.blocks.Last())
+		}
+		logprobs := e.pending
+		e.pending = nil
+		if e.open == nil {
+			continue
+		}
+		e.open.logprobs = append(e.open.logprobs, logprobs...)
+		if part.Kind != parse.Call && part.Kind != parse.CallEnd {
+			e.sendDelta(part.Text, logprobs)
+		}
+	}
+}
+
+func (e *Encoder) startItem(b *infer.Block) {
+	if b.Kind == parse.Call {
+		e.calls++
+		if e.maxCalls > 0 && e.calls > e.maxCalls {
+			return
+		}
+	}
+	e.open = e.newItem(b)
+	e.sendStart()
+}
+
+// closeItem ends the open item, if there is one, given whether the reply was cut off in it.
+func (e *Encoder) closeItem(cut bool) {
+	open := e.open
+	if open == nil {
+		return
+	}
+	status := "completed"
+	if cut && !open.Ended {
+		status = "incomplete"
+	}
+	it := open.asItem(status)
+	wire := it.wire()
+	switch open.Kind {
+	case parse.Text:
+		wire["content"] = []object{open.textPart(open.Text())}
+	case parse.Reasoning:
+		wire["encrypted_content"] = pack(packedReasoning, open.Text())
+		if e.showing != onlyText {
+			wire["summary"] = []object{summaryPart(open.Text())}
+		}
+	}
+	e.sendEnd(it)
+	e.open = nil
+	e.addItem(it, wire)
+}
+
+func (e *Encoder) addItem(it *item, wire object) {
+	e.send("output_item.done", object{"output_index": len(e.output), "item": wire})
+	e.items = append(e.items, it)
+	e.output = append(e.output, wire)
+}
+
+func (e *Encoder) snapshot(status string) response {
+	r := e.head
+	r.Status = status
+	r.Output = []object{}
+	return r
+}
+
+// end gives a response the output so far, and stores it if the client asked.
+func (e *Encoder) end(r response) response {
+	r.Output = append(r.Output, e.output...)
+	if e.remember != nil {
+		e.remember(r, e.items)
+		e.remember = nil
+	}
+	return r
+}
+
+// finish returns the whole response, given its last event.
+func (e *Encoder) finish(event infer.Event) response {
+	cut := event.Finish == infer.Length && !e.prewarms
+	e.closeItem(cut)
+	if e.compacts {
+		summary := summaryItem(e.compactionID, packedSummary, e.blocks)
+		if summary == nil {
+			return e.fail(errNoSummary)
+		}
+		e.addItem(summary, summary.wire())
+	}
+	if len(e.blocks) == 0 && !e.prewarms { // the assistant has had its turn, even if it said nothing
+		e.items = append(e.items, &item{Role: "assistant"})
+	}
+	r := e.snapshot("completed")
+	r.Usage = wireUsage(event.Usage)
+	r.Terrace = event.Report
+	if cut {
+		r.Status = "incomplete"
+		r.Incomplete = object{"reason": "max_output_tokens"}
+	} else {
+		r.CompletedAt = new(time.Now().Unix())
+	}
+	return e.end(r)
+}
+
+func (e *Encoder) fail(failure *infer.Error) response {
+	code := "server_error"
+	if failure.Status == http.StatusTooManyRequests {
+		code = "rate_limit_exceeded"
+	} else if failure.Status < http.StatusInternalServerError {
+		code = cmp.Or(failure.Code, "invalid_prompt")
+	}
+	// A client would run a call that is sent as done, so the open item is only stored.
+	if e.open != nil {
+		e.items = append(e.items, e.open.asItem("incomplete"))
+	}
+	r := e.snapshot("failed")
+	r.Error = object{"code": code, "message": failure.Message}
+	return e.end(r)
 }

@@ -8,27 +8,20 @@ import (
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
 )
 
-// askForLogprobs reads the fields that ask an external engine for logprobs.
-func askForLogprobs(req *infer.Request, body []byte, caller infer.Caller) error {
-	if !caller.Model.External {
-		return nil
+// topLogprobs returns infer.Params.TopLogprobs. Either of two fields turns logprobs on.
+func (r *request) topLogprobs() (*int, error) {
+	number, err := jsonin.Integer("top_logprobs", r.TopLogprobs, 0)
+	if err != nil {
+		return nil, err
 	}
-	var wire struct {
-		Include []string `json:"include"`
-		Top     *float64 `json:"top_logprobs"`
-	}
-	if err := jsonin.Decode(body, &wire); err != nil {
-		return err
-	}
-	number, err := jsonin.Integer("top_logprobs", wire.Top, 0)
 	top := *cmp.Or(number, new(0))
 	if top > infer.MaxTopLogprobs {
-		return infer.Invalid("top_logprobs", "must be at most %d, got %d", infer.MaxTopLogprobs, top)
+		return nil, infer.Invalid("top_logprobs", "must be at most %d, got %d", infer.MaxTopLogprobs, top)
 	}
-	if top > 0 || slices.Contains(wire.Include, "message.output_text.logprobs") {
-		req.Params.TopLogprobs = &top
+	if top == 0 && !slices.Contains(r.Include, "message.output_text.logprobs") {
+		return nil, nil
 	}
-	return err
+	return &top, nil
 }
 
 // wireLogprobs returns a list even if there are no tokens, as clients expect.

@@ -3,119 +3,119 @@ package responses
 import (
 	"crypto/rand"
 	"encoding/json"
+	"strings"
 
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
-	"github.com/terrace-kv/terrace/internal/prompt/chat"
 	"github.com/terrace-kv/terrace/internal/prompt/chat/parse"
 )
 
-// outputItem is a block of the reply as an item.
-type outputItem struct {
+// openItem is the block of the reply that is being generated.
+type openItem struct {
 	*infer.Block
-	// kind is the item's type on the wire.
-	kind string
-	// eventPrefix starts the names of the stream events about the item's content.
-	eventPrefix string
-	id, callID  string
-	tool        tool
+	id, callID string
+	// tool has no kind if the model made its name up. The client will tell the model so.
+	tool tool
 	// logprobs has those of the item's tokens, if the client asked. Only text shows them.
 	logprobs []*infer.Logprobs
 }
 
-func (e *Encoder) newItem(b *infer.Block) *outputItem {
-	it := &outputItem{Block: b, kind: "message", eventPrefix: "output_text", id: "msg_"}
+func (e *Encoder) newItem(b *infer.Block) *openItem {
+	it := &openItem{Block: b, id: "msg_"}
 	switch b.Kind {
 	case parse.Reasoning:
-		it.kind = "reasoning"
-		it.eventPrefix = "reasoning_text"
 		it.id = "rs_"
 	case parse.Call:
-		it.kind = "function_call"
-		it.eventPrefix = "function_call_arguments"
-		it.id = "fc_"
 		it.callID = "call_" + rand.Text()
-		var known bool
-		it.tool, known = e.tools[b.Name]
-		if !known {
-			it.tool.name = b.Name // the client will tell the model that there is no such tool
-		} else if it.tool.custom {
-			it.kind = "custom_tool_call"
-			it.eventPrefix = "custom_tool_call_input"
+		it.tool = e.tools[b.Name]
+		switch it.tool.kind {
+		case "":
+			it.id = "fc_"
+			it.tool.name = b.Name
+		case "custom":
 			it.id = "ctc_"
-		} else if it.tool.search {
-			it.kind, it.id = "tool_search_call", "ts_"
+		case searchTool:
+			it.id = "ts_"
+		default:
+			it.id = "fc_" // also for a client tool, until its arguments prove valid
 		}
 	}
 	it.id += rand.Text()
 	return it
 }
 
-// text unwraps a custom tool's input, or gives what the model wrote in its place.
-func (it *outputItem) text() string {
-	var arguments struct{ Input *string }
-	if it.tool.custom && json.Unmarshal([]byte(it.Text()), &arguments) == nil && arguments.Input != nil {
-		return *arguments.Input
-	}
-	return it.Text()
+// isFunction reports whether the item is a function's call, whose arguments can be sent as they come.
+func (it *openItem) isFunction() bool {
+	return it.Kind == parse.Call && (it.tool.kind == "function" || it.tool.kind == "")
 }
 
-func (it *outputItem) part(text string) object {
-	if it.Kind == parse.Reasoning {
-		return object{"type": "reasoning_text", "text": text}
-	}
-	return object{"type": "output_text", "text": text, "annotations": []any{}, "logprobs": wireLogprobs(it.logprobs)}
-}
-
-// done returns the whole item, given whether the reply was cut off in it.
-func (it *outputItem) done(cut bool) object {
-	status := "completed"
-	if cut && !it.Ended {
-		status = "incomplete"
-	}
-	return it.render(status, it.text(), []object{it.part(it.text())})
-}
-
-// render returns the item's wire form. A call takes text, and any other item takes content.
-func (it *outputItem) render(status, text string, content []object) object {
-	o := object{"type": it.kind, "id": it.id, "status": status}
+// asItem returns the item so far, as a client would send it back.
+func (it *openItem) asItem(status string) *item {
+	out := &item{ID: it.id, Status: status, generated: true}
 	switch it.Kind {
 	case parse.Text:
-		o["role"], o["content"] = "assistant", content
+		out.Type = "message"
+		out.Role = "assistant"
+		out.Content = textContent("output_text", it.Text())
 	case parse.Reasoning:
-		o["summary"], o["content"] = []any{}, content
-	case parse.Call:
-		if it.tool.search {
-			o["call_id"] = it.callID
-			o["execution"] = "client"
-			o["arguments"] = infer.Object(text)
-			break
-		}
-		o["call_id"], o["name"] = it.callID, it.tool.name
-		if it.tool.name != it.Name {
-			o["namespace"] = it.tool.namespace
-		}
-		if it.tool.custom {
-			o["input"] = text
-		} else {
-			o["arguments"] = text
-		}
+		out.Type = "reasoning"
+		out.Content = textContent("reasoning_text", it.Text())
+	default:
+		out.CallID = it.callID
+		it.fillCall(out)
 	}
-	return o
+	return out
 }
 
-// replay adds the item to a conversation, as it would be if the client sent it back.
-func (it *outputItem) replay(to *chat.Builder) {
-	var arguments any = it.Text()
-	switch {
-	case it.Kind == parse.Text:
-		to.Say(it.Text())
-	case it.Kind == parse.Reasoning:
-		to.Think(it.Text())
-	case it.tool.custom:
-		arguments = map[string]string{"input": it.text()}
-		fallthrough
-	default:
-		encoded, _ := json.Marshal(arguments)
-		to.Call(chat.ToolCall{ID: it.callID, Name: it.Name, Arguments: encoded})
+// fillCall gives a call the type of its tool. If the arguments do not fit that type, a client tool's call
+// becomes a function call. Then the client runs nothing, and can tell the model of its mistake.
+func (it *openItem) fillCall(out *item) {
+	if it.tool.kind == searchTool {
+		out.Type = "tool_search_call"
+		out.Execution = "client"
+		out.Arguments = infer.Object(it.Text())
+		return
 	}
+	if client := clientTools[it.tool.kind]; client != nil && it.fillClientCall(out, client) {
+		return
+	}
+	out.Name = it.tool.name
+	if it.tool.name != it.Name {
+		out.Namespace = it.tool.namespace
+	}
+	if it.tool.kind == "custom" {
+		out.Type = "custom_tool_call"
+		out.Input = customInput(it.Text())
+		return
+	}
+	out.Type = "function_call"
+	out.Arguments, _ = json.Marshal(it.Text()) // strings always encode
+}
+
+func (it *openItem) fillClientCall(out *item, client *clientTool) bool {
+	action, idSuffix, ok := client.action(it.Text())
+	if !ok {
+		return false
+	}
+	out.Type = client.itemType
+	out.ID = client.idPrefix + strings.TrimPrefix(it.id, "fc_")
+	out.CallID += idSuffix
+	out.Status = "completed" // the action is whole, even if the reply was cut right after it
+	switch it.tool.kind {
+	case "apply_patch":
+		out.Operation = action
+	case "computer":
+		out.Actions = []byte("[" + string(action) + "]")
+	default:
+		out.Action = action
+	}
+	return true
+}
+
+// customInput unwraps a custom tool's input, or gives what the model wrote in its place.
+func customInput(arguments string) string {
+	var fields struct{ Input *string }
+	if json.Unmarshal([]byte(arguments), &fields) == nil && fields.Input != nil {
+		return *fields.Input
+	}
+	return arguments
 }

@@ -5,91 +5,111 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
-	"hash"
+	"reflect"
 
 	"github.com/terrace-kv/terrace/internal/gateway/jsonshape"
-	"github.com/terrace-kv/terrace/internal/prompt/chat"
 )
 
-// What a stored message or tool, and each of its fields, take beside their text.
-const (
-	itemBytes  = 256
-	fieldBytes = 24
-)
+// linkBytes is what a stored item takes beside its own fields.
+const linkBytes = 256
 
-// storedItem is a message or a tool of a history.
+type key = [sha256.Size]byte
+
+// storedItem is an item of a history.
 type storedItem struct {
+	item *item
 	// key covers the tenant, the item and all before it.
-	key   [sha256.Size]byte
+	key key
+	// bytes is the memory that the item holds, and cost what a request needs to convert it again.
 	bytes int
-
-	message *chat.Message
-	tool    *tool
-	later   bool
+	cost  int64
 }
 
-// items lists a history in an order that a later turn of the conversation only extends.
-// Later tools come last, since they are few and may be added at any turn.
-func (h history) items(tenant string) []storedItem {
-	c := newChain(tenant)
-	addTools := func(tools []tool, later bool) {
-		for _, t := range tools {
-			// The flags are printed with %#v, so that a new one cannot be left out of the key.
-			flags := t
-			flags.Description, flags.Schema = "", nil
-			c.add(storedItem{tool: &t, later: later}, fmt.Sprintf("%t %#v", later, flags), t.Description, string(t.Schema))
+// history is a conversation, without its instructions and its field "tools".
+type history []storedItem
+
+func (h history) items() []*item {
+	items := make([]*item, len(h))
+	for i, stored := range h {
+		items[i] = stored.item
+	}
+	return items
+}
+
+// extend returns a copy of a tenant's history with more items.
+func (h history) extend(tenant string, items ...*item) history {
+	last := sha256.Sum256([]byte(tenant))
+	if len(h) > 0 {
+		last = h[len(h)-1].key
+	}
+	longer := append(make(history, 0, len(h)+len(items)), h...)
+	digest := sha256.New()
+	writer := bufio.NewWriter(digest)
+	for _, it := range items {
+		digest.Reset()
+		digest.Write(last[:])
+		w := itemWalker{out: writer}
+		w.walk(reflect.ValueOf(it))
+		_ = writer.Flush() // a hash never fails
+		digest.Sum(last[:0])
+		// A request joins an item's parts, and decodes or writes out again the JSON in it.
+		cost := int64(linkBytes+2*w.bytes) + w.jsonCost
+		longer = append(longer, storedItem{item: it, key: last, bytes: linkBytes + w.bytes, cost: cost})
+	}
+	return longer
+}
+
+// itemWalker writes out all of an item, and measures it. It uses reflection, so that
+// no new field can be left out of an item's key or size.
+type itemWalker struct {
+	out      *bufio.Writer // to a hash, which never fails
+	bytes    int
+	jsonCost int64
+}
+
+func (w *itemWalker) number(n int64) {
+	_, _ = w.out.Write(binary.AppendVarint(w.out.AvailableBuffer(), n))
+}
+
+func (w *itemWalker) walk(v reflect.Value) {
+	switch v.Kind() {
+	case reflect.String:
+		w.bytes += v.Len()
+		w.number(int64(v.Len()))
+		_, _ = w.out.WriteString(v.String())
+	case reflect.Int:
+		w.number(v.Int())
+	case reflect.Bool:
+		_, _ = fmt.Fprint(w.out, v.Bool())
+	case reflect.Pointer:
+		if v.IsNil() {
+			w.number(0)
+			return
+		}
+		w.number(1)
+		w.bytes += int(v.Type().Elem().Size())
+		w.walk(v.Elem())
+	case reflect.Slice:
+		w.walkSlice(v)
+	default: // it panics if the value is no struct
+		for i := range v.NumField() {
+			w.walk(v.Field(i))
 		}
 	}
-	addTools(h.head, false)
-	for _, m := range h.messages {
-		fields := []string{m.Role, m.Content, m.Reasoning, m.Name, m.ToolCallID}
-		for _, call := range m.ToolCalls {
-			fields = append(fields, call.ID, call.Name, string(call.Arguments))
+}
+
+func (w *itemWalker) walkSlice(v reflect.Value) {
+	w.number(int64(v.Len()))
+	w.bytes += v.Cap() * int(v.Type().Elem().Size())
+	if v.Type().Elem().Kind() != reflect.Uint8 {
+		for i := range v.Len() {
+			w.walk(v.Index(i))
 		}
-		c.add(storedItem{message: &m}, fields...)
+		return
 	}
-	addTools(h.later, true)
-	return c.items
-}
-
-// cost counts the lists that a later request copies, and the tools that it writes out again.
-func (h history) cost() int64 {
-	n := 2 * itemBytes * (len(h.messages) + len(h.head) + len(h.later))
-	for _, t := range h.head {
-		n += jsonshape.Copies * (len(t.Description) + len(t.Schema))
+	if v.Len() > 0 {
+		_, _ = w.out.Write(v.Bytes())
+		cost, _ := jsonshape.Cost(v.Bytes()) // the body that held it was within the limits
+		w.jsonCost += cost
 	}
-	return int64(n)
-}
-
-// chain gives items their keys and sizes.
-type chain struct {
-	items  []storedItem
-	digest hash.Hash
-	writer *bufio.Writer // to digest, which never fails
-}
-
-func newChain(tenant string) *chain {
-	c := &chain{digest: sha256.New()}
-	c.writer = bufio.NewWriter(c.digest)
-	c.write(tenant)
-	return c
-}
-
-func (c *chain) write(fields ...string) {
-	_, _ = c.writer.Write(binary.AppendUvarint(nil, uint64(len(fields))))
-	for _, field := range fields {
-		_, _ = c.writer.Write(binary.AppendUvarint(nil, uint64(len(field))))
-		_, _ = c.writer.WriteString(field)
-	}
-	_ = c.writer.Flush()
-}
-
-func (c *chain) add(it storedItem, fields ...string) {
-	c.write(fields...)
-	c.digest.Sum(it.key[:0])
-	it.bytes = itemBytes
-	for _, field := range fields {
-		it.bytes += fieldBytes + len(field)
-	}
-	c.items = append(c.items, it)
 }

@@ -52,6 +52,7 @@ func (g *gateway) Next() (progress batch.Progress, store string, err error) {
 
 func (g *gateway) started(hit batch.Hit) error {
 	s := &pb.Started{MissReason: hit.Reason, MatchedTokens: uint32(hit.MatchedTokens), Landmarks: hit.Landmarks, HandedOff: hit.HandedOff}
+	s.RetainedTokens = uint32(hit.RetainedTokens)
 	// A resumed reply has tokens past its prompt, which do not count.
 	inPrompt := func(page, tokens int) uint32 { return uint32(min(tokens, max(g.promptTokens-page*g.pageSize, 0))) }
 	s.DeviceTokens = inPrompt(len(hit.Tiers), hit.TailTokens)

@@ -2,6 +2,7 @@ package node
 
 import (
 	"errors"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -12,7 +13,11 @@ import (
 
 // Job returns the job that computes a prompt.
 func Job(p *pb.Prompt) batch.Job {
-	return batch.Job{Prompt: p.GetTokens().GetIds(), Tenant: p.GetTenant(), Salt: p.GetCacheSalt(), PeerStores: p.GetPeerStores(), Marks: p.GetMarks()}
+	job := batch.Job{Prompt: p.GetTokens().GetIds(), Tenant: p.GetTenant(), Salt: p.GetCacheSalt(), PeerStores: p.GetPeerStores(), Marks: p.GetMarks()}
+	for _, keep := range p.GetKeep() {
+		job.Keep = append(job.Keep, batch.Keep{Tokens: int(keep.GetTokens()), For: time.Duration(keep.GetSeconds()) * time.Second})
+	}
+	return job
 }
 
 // Delays puts a request's delays in the protocol's form.

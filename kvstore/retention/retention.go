@@ -54,11 +54,16 @@ func New(pageSize int, shape Shape, promptTokens int) Set {
 	}
 	// An exact replay recomputes the last token, and a next turn may rewrite the last few.
 	// The window a page earlier takes one more page, which is little unless it is a snapshot.
-	if !heavy || promptTokens%pageSize < rewrittenTokens {
+	if !heavy || LastPageMayChange(pageSize, promptTokens) {
 		s.Add(s.end - 1)
 	}
 	s.Add(s.end)
 	return s
+}
+
+// LastPageMayChange reports whether a prompt ends so soon after its last whole page that the next turn may rewrite that page.
+func LastPageMayChange(pageSize, promptTokens int) bool {
+	return promptTokens%pageSize < rewrittenTokens
 }
 
 // Add keeps the window after so many pages too.

@@ -65,6 +65,7 @@ func (e builtinEngine) prepare(ctx context.Context, g *generation, contextLength
 		MinLength:     len(prompt.IDs) + params.MinTokens,
 		AllowedTokens: params.AllowedTokenIDs,
 	}
+	g.work.Prompt.Keep = nodeHints(req.Keep, prompt.PrefixTokens)
 	if !params.IgnoreEOS {
 		g.work.StopTokens = slices.Concat(model.EOS, params.StopTokenIDs)
 	}

@@ -25,7 +25,8 @@ type generation struct {
 	// further is set for each of Request.MorePrompts.
 	further bool
 	// sketch returns the hashes by which the prompt is compared with earlier ones.
-	sketch func() cause.Sketch
+	sketch    func() cause.Sketch
+	lateHints lateHints
 
 	// mu guards the fields below. It is held while an event is sent, so that usage
 	// only grows from one event to the next.
@@ -132,6 +133,7 @@ func (g *generation) countPrompt() {
 
 // emit adds more to the usage and sends the event. It returns false if ctx ended first.
 func (g *generation) emit(ctx context.Context, origin *nodepool.Origin, event Event, more Usage) bool {
+	retained := max(int(origin.GetRetainedTokens()), g.lateGrant(ctx, event))
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.report == nil {
@@ -141,6 +143,7 @@ func (g *generation) emit(ctx context.Context, origin *nodepool.Origin, event Ev
 		event.PromptLogprobs = g.scored
 	}
 	g.opened[event.Choice] = true
+	g.usage.Retained = max(g.usage.Retained, retained)
 	if g.report == nil || event.Choice == 0 && (g.report.Started != origin.Started || g.report.Queued != origin.Queued) {
 		g.usage.Prompt = more.Prompt
 		g.updateReport(origin)

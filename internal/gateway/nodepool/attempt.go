@@ -16,6 +16,7 @@ func (g *generation) promptFor(at placement) *pb.Prompt {
 		Input:      p.GetInput(),
 		Tenant:     p.GetTenant(),
 		CacheSalt:  p.GetCacheSalt(),
+		Keep:       p.GetKeep(),
 		PeerStores: at.peers,
 		Marks:      g.prompt.Marks(),
 	}

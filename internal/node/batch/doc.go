@@ -13,6 +13,8 @@
 //  6. Run. The scheduler puts the request in steps (scheduler.go), and its pages
 //     go to the store as they fill (retention.go, writes.go).
 //
+// Generate passes a client's cache hints to the stores at the start of 6 (hints.go).
+//
 // A recurrent model's state takes the same path, with the differences in snapshots.go.
 // A prompt whose tokens are scored finds nothing in stages 2 to 5 (scoring.go).
 //

@@ -43,7 +43,9 @@ func (r *request) generate(ctx context.Context, caller Caller) error {
 	if err != nil {
 		return err
 	}
+	hint := r.planHint()
 	r.start()
+	hit.RetainedTokens = r.sendHint(ctx, hint)
 	if err := caller.Started(hit); err != nil {
 		return err
 	}

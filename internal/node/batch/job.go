@@ -22,6 +22,8 @@ type Job struct {
 	// PeerStores and Marks are those of pb.Prompt.
 	PeerStores []string
 	Marks      []uint64
+	// Keep has the client's hints.
+	Keep []Keep
 
 	// Sampling, and the fields down to PromptLogprobs, are for Generate.
 	Sampling *sample.Params
@@ -58,6 +60,8 @@ func (l *Loop) check(job Job) error {
 		return fmt.Errorf("the tenant's name is over %d bytes long", wire.MaxTenantBytes)
 	case len(job.PeerStores) > peers.Most || len(job.Marks) > maxMarks:
 		return fmt.Errorf("%d peer stores and %d marks are over the limits of %d and %d", len(job.PeerStores), len(job.Marks), peers.Most, maxMarks)
+	case len(job.Keep) > MaxKeep:
+		return fmt.Errorf("%d cache hints are over the limit of %d", len(job.Keep), MaxKeep)
 	case job.Sampling != nil && job.MaxTokens <= len(job.Emitted):
 		return fmt.Errorf("max_tokens is %d, with %d emitted", job.MaxTokens, len(job.Emitted))
 	case job.PromptLogprobs != nil && (job.Sampling == nil || len(job.Emitted) > 0):

@@ -27,6 +27,8 @@ type Hit struct {
 	MatchedTokens int
 	// HandedOff is set if some of the loaded tokens came through a prefill node.
 	HandedOff bool
+	// RetainedTokens is the prefix for which the stores have granted Job.Keep.
+	RetainedTokens int
 	// Landmarks names some of the pages that a cache could supply, evenly spread.
 	Landmarks *pb.Landmarks
 }

@@ -43,6 +43,8 @@ type identity struct {
 	layout *engine.Layout
 	tenant string
 	marks  []uint64
+	// hinted has the prefixes that the client will use again.
+	hinted []kvstore.HintedPrefix
 	// wake tells its request to look at it again.
 	wake chan struct{}
 	// stores is used by its request, and by the writer once it has left.
@@ -66,6 +68,10 @@ func newSeq(layout *engine.Layout, namespace kvstore.Namespace, job Job) *seq {
 	}
 	s.extendKeys()
 	s.kv.checkpoints = retention.New(layout.PageSize, pageShape(layout), len(job.Prompt))
+	s.hinted = hintedPrefixes(job, layout.PageSize)
+	for _, prefix := range s.hinted {
+		s.kv.checkpoints.Add(prefix.Pages)
+	}
 	s.kv.promptTokens = len(job.Prompt)
 	return s
 }

@@ -28,9 +28,13 @@ type write struct {
 
 // store queues a published page for the store.
 func (sc *scheduler) store(s *seq, group, i int, optional bool) {
+	sc.queueWrite(&write{owner: s, page: s.kv.chains[group].pages[i], meta: s.storedPage(group, i), optional: optional})
+}
+
+// storedPage describes a whole page to the store.
+func (s *seq) storedPage(group, i int) kvstore.Page {
 	l := s.label(group, i)
-	meta := kvstore.Page{Key: s.kv.chains[group].keys[i], Parent: l.Parent, Depth: i, Window: l.Window, Tenant: l.Tenant}
-	sc.queueWrite(&write{owner: s, page: s.kv.chains[group].pages[i], meta: meta, optional: optional})
+	return kvstore.Page{Key: s.kv.chains[group].keys[i], Parent: l.Parent, Depth: i, Window: l.Window, Tenant: l.Tenant}
 }
 
 // storeTail queues a finished prefill's partial page.

@@ -74,13 +74,15 @@ func (sc *scheduler) planHint(s *seq, inStore [][]kvstore.Presence) kvstore.Hint
 	h.WindowPages = shape.WindowPages
 	h.PageBytes = shape.PageBytes
 	h.WindowPageBytes = shape.WindowPageBytes
-	if s.hasWindow() {
+	groups := []int{fullGroup}
+	if h.WindowPages > 0 {
 		h.Window = s.kv.chains[windowGroup].keys[:length]
+		groups = append(groups, windowGroup)
 	}
 
 	// tiers says, for each group, where each page will be once the prompt is computed.
 	var tiers [windowGroup + 1][]kvstore.Tier
-	for g := range s.kv.chains {
+	for _, g := range groups {
 		for i := range length {
 			tier := kvstore.None
 			if i < len(inStore[g]) {

@@ -3,6 +3,7 @@ package batch
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"testing"
@@ -25,11 +26,19 @@ func smallStore(t *testing.T) *teststore.Store {
 // flood has a store evict all that it readily would.
 func flood(t *testing.T, store peers.Store) {
 	t.Helper()
-	for i := range int32(smallStorePages) {
-		page := kvstore.Page{Key: kvstore.Key{}.Next([]int32{i}), Data: transfer.Bytes(make([]byte, storePage))}
-		if stored, err := store.Put(t.Context(), []kvstore.Page{page}); err != nil || !stored[0] {
-			t.Fatalf("page %d was not stored: %v", i, err)
-		}
+	pages := make([]kvstore.Page, smallStorePages)
+	for i := range pages {
+		pages[i] = kvstore.Page{Key: kvstore.Key{}.Next([]int32{int32(i)}), Data: transfer.Bytes(make([]byte, storePage))}
+	}
+	if stored, err := store.Put(t.Context(), pages); err != nil || slices.Contains(stored, false) {
+		t.Fatalf("stored %v: %v", stored, err)
+	}
+}
+
+// eachWindow has a model without a window, with one that needs no page, with one of three pages, and with state.
+func eachWindow(t *testing.T, test func(*testing.T, int)) {
+	for _, window := range []int{0, 1, 40, recurrent} {
+		t.Run(fmt.Sprint("window=", window), func(t *testing.T) { test(t, window) })
 	}
 }
 
@@ -59,6 +68,7 @@ func (l testLoop) retained(t *testing.T, job Job, prefill *testLoop) (tokens int
 	if err != nil || !slices.Equal(out.reply, wantReply(job.Prompt, 2)) {
 		t.Fatalf("got the reply %v: %v", out.reply, err)
 	}
+	testproc.Eventually(t, "the request has left", func() bool { return l.Stats().Running == 0 })
 	l.awaitWrites()
 	return tokens
 }
@@ -74,7 +84,7 @@ func expectStored(t *testing.T, l testLoop, job Job, want int) {
 }
 
 func TestAHintedPrefixIsUsableAfterAllElseIsEvicted(t *testing.T) {
-	eachShape(t, func(t *testing.T, window int) {
+	eachWindow(t, func(t *testing.T, window int) {
 		for _, handOff := range []bool{false, true} {
 			host := smallStore(t)
 			store := host.Dial(kvstore.Options{})
@@ -93,7 +103,7 @@ func TestAHintedPrefixIsUsableAfterAllElseIsEvicted(t *testing.T) {
 }
 
 func TestAHintedPromptServesItsRepeatAndATurnThatRewritesItsEnd(t *testing.T) {
-	eachShape(t, func(t *testing.T, window int) {
+	eachWindow(t, func(t *testing.T, window int) {
 		store := smallStore(t).Dial(kvstore.Options{})
 		prompt := text(5*pageSize+2, 1)
 		if got := newLoop(t, store, window, 1, roomy).retained(t, hintedJob(prompt, len(prompt)), nil); got != 5*pageSize {
@@ -115,7 +125,7 @@ func TestAHintIsNotGrantedWhereACachedPrefixHasNoSnapshot(t *testing.T) {
 }
 
 func TestAHintStoresWhatOnlyTheDeviceHas(t *testing.T) {
-	eachShape(t, func(t *testing.T, window int) {
+	eachWindow(t, func(t *testing.T, window int) {
 		store := smallStore(t).Dial(kvstore.Options{})
 		l := newLoop(t, store, window, 2, roomy)
 		// The second prompt leaves a window at the fork.
@@ -131,7 +141,7 @@ func TestAHintStoresWhatOnlyTheDeviceHas(t *testing.T) {
 }
 
 func TestAHintReachesEveryHostThatHasAPartOfThePrefix(t *testing.T) {
-	eachShape(t, func(t *testing.T, window int) {
+	eachWindow(t, func(t *testing.T, window int) {
 		first, second := smallStore(t), smallStore(t)
 		nodeOn(t, first, window).retained(t, Job{Prompt: text(50, 1), MaxTokens: 2}, nil)
 		job := hintedJob(text(150, 1), 100)

@@ -13,8 +13,7 @@ func (sc *scheduler) publishComputed(s *seq, from int) {
 		}
 		forHandOff := s.isPrefill() && i >= s.firstNeeded(windowGroup, s.reusable())
 		if forHandOff || s.kv.checkpoints.Keeps(i) {
-			granted := !s.isPrefill() && s.inHintedWindow(i) // so the client may have been told that it is kept
-			sc.publish(s, windowGroup, i, !forHandOff && !granted)
+			sc.publish(s, windowGroup, i, !forHandOff)
 		}
 	}
 	sc.slideWindow(s)

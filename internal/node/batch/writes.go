@@ -76,13 +76,15 @@ func (sc *scheduler) written(w *write, stored bool) {
 	}
 }
 
-// dropOptionalWrites gives up checkpoints, so that a slow store stalls nobody.
+// dropOptionalWrites gives up checkpoints, so that a slow store stalls nobody. Those that
+// a hint names stay, since the client may have been told that they are kept.
 func (sc *scheduler) dropOptionalWrites() {
 	sc.writes = slices.DeleteFunc(sc.writes, func(w *write) bool {
-		if w.optional {
+		dropped := w.optional && !w.owner.inHintedWindow(w.meta.Depth)
+		if dropped {
 			sc.drop(w)
 		}
-		return w.optional
+		return dropped
 	})
 }
 

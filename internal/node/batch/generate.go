@@ -43,8 +43,7 @@ func (r *request) generate(ctx context.Context, caller Caller) error {
 	if err != nil {
 		return err
 	}
-	hint := r.planHint()
-	r.start()
+	hint := r.start()
 	hit.RetainedTokens = r.sendHint(ctx, hint)
 	if err := caller.Started(hit); err != nil {
 		return err

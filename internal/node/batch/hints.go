@@ -54,16 +54,12 @@ func (s *seq) inHintedWindow(page int) bool {
 	})
 }
 
-// planHint returns what to ask of the stores, for a request that is loaded and about to start.
-// It has no prefixes if there is nothing to ask.
-func (r *request) planHint() (h kvstore.Hint) {
-	if len(r.seq.hinted) > 0 && r.inStore != nil {
-		r.loop.update(func() { h = r.loop.mu.sched.planHint(r.seq, r.inStore) })
-	}
-	return h
-}
-
+// planHint returns what to ask of the stores, for a sequence that is loaded and about to start. It has no
+// prefixes if there is nothing to ask. It follows storeAgain, since a store refuses a window before its full page.
 func (sc *scheduler) planHint(s *seq, inStore [][]kvstore.Presence) kvstore.Hint {
+	if len(s.hinted) == 0 || s.isPrefill() || inStore == nil {
+		return kvstore.Hint{}
+	}
 	length := 0
 	for _, p := range s.hinted {
 		length = max(length, p.Pages)

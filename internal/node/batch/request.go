@@ -101,13 +101,15 @@ func (r *request) close() {
 	l.requests.Done()
 }
 
-// start has the engine compute whatever load did not supply.
-func (r *request) start() {
+// start has the engine compute whatever load did not supply. At the first
+// start, it returns the hint for the stores.
+func (r *request) start() (hint kvstore.Hint) {
 	l, s := r.loop, r.seq
 	r.origin.freeze()
 	r.dropCopies()
 	var ngram *speculate.Ngram
-	if r.startedAt.IsZero() {
+	first := r.startedAt.IsZero()
+	if first {
 		r.startedAt = time.Now()
 		if l.config.Speculation.Ngram && !s.isPrefill() && r.matcher == nil && r.allowed == nil {
 			ngram = speculate.NewNgram(s.tokens)
@@ -118,8 +120,12 @@ func (r *request) start() {
 			s.reply.ngram = ngram
 		}
 		l.mu.sched.storeAgain(s, r.inStore)
+		if first {
+			hint = l.mu.sched.planHint(s, r.inStore)
+		}
 		l.mu.sched.start(s)
 	})
+	return hint
 }
 
 // awaitNews waits until news, which runs under the lock, is true. It loads and

@@ -5,6 +5,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/terrace-kv/terrace/internal/prompt/chat/parse"
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
 const (
@@ -29,11 +34,12 @@ type Budget struct {
 // is left for failures, so that huge schemas do not cost the small ones after them their turn.
 func (b *Budget) limit() int { return min(compileWork-reservedWork-b.work, compileWork-b.wasted/2) }
 
-// Take adds a schema, or returns why it cannot. If strict, a keyword that the grammar
-// would ignore is such a reason.
-func (b *Budget) Take(schema string, strict bool) error {
-	if b.bytes+len(schema) > maxSchemasBytes {
-		return fmt.Errorf("the request's schemas are over %d bytes long", maxSchemasBytes)
+// Take adds a schema, a language or a call's arguments, or returns why it cannot. If strict, a
+// keyword that the grammar would ignore is such a reason.
+func (b *Budget) Take(g *pb.Grammar, strict bool) error {
+	size := proto.Size(g)
+	if b.bytes+size > maxSchemasBytes {
+		return fmt.Errorf("the request's schemas and grammars are over %d bytes long", maxSchemasBytes)
 	}
 	if b.compiler == nil {
 		b.compiler = newCompiler(0)
@@ -42,8 +48,9 @@ func (b *Budget) Take(schema string, strict bool) error {
 	c.work = 0
 	c.ignored = nil
 	c.limit = b.limit()
-	if c.spend(len(schema) / objectWork) {
-		c.schema(schema)
+	clear(c.schemas) // so that what a schema's rules ignore is found again
+	if c.spend(size / objectWork) {
+		c.grammar(g, 0)
 	}
 	err := c.err
 	if strict {
@@ -55,29 +62,29 @@ func (b *Budget) Take(schema string, strict bool) error {
 		return err
 	}
 	b.work += c.work
-	b.bytes += len(schema)
+	b.bytes += size
 	return nil
 }
 
 const anyObject = `{"type":"object"}`
 
-// TakeNearestObject adds and returns the schema of an object. If that cannot be taken, it
-// falls back to the names and types of its properties, and then to any object.
-func (b *Budget) TakeNearestObject(schema string) string {
-	if b.Take(schema, false) == nil {
-		return schema
+// TakeNearestArguments adds and returns the arguments that an object's schema allows. If those cannot
+// be taken, it falls back to the names and types of the properties, and then to any object.
+func (b *Budget) TakeNearestArguments(notation parse.Notation, schema string) *pb.Grammar {
+	if g := Arguments(notation, schema); b.Take(g, false) == nil {
+		return g
 	}
 	c := newCompiler(b.limit())
 	var root *value
 	if c.spend(len(schema) / objectWork) {
 		root = c.parse(schema)
 	}
-	schema = outline(root)
+	g := Arguments(notation, outline(root))
 	b.wasted += c.work
-	if c.err == nil && b.Take(schema, false) == nil {
-		return schema
+	if c.err == nil && b.Take(g, false) == nil {
+		return g
 	}
-	return anyObject // a grammar compiles it once, however often it is used
+	return Arguments(notation, anyObject) // a grammar compiles it once, however often it is used
 }
 
 // outline reduces a schema to its properties' names and types, and which are required.
@@ -96,6 +103,6 @@ func outline(root *value) string {
 	}
 	required := &value{token: json.Delim('['), items: root.get("required").list()}
 	var text strings.Builder
-	objectOf("type", &value{token: "object"}, "properties", properties, "required", required).spell(&text, "")
+	compactJSON.spell(&text, objectOf("type", &value{token: "object"}, "properties", properties, "required", required), "")
 	return text.String()
 }

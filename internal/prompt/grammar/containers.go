@@ -5,11 +5,6 @@ import "slices"
 // maxIndent bounds white space, in which a model could otherwise stay for ever.
 const maxIndent = 40
 
-var (
-	comma, colon     = literal(","), literal(":", ": ")
-	braces, brackets = [2]rule{literal("{"), literal("}")}, [2]rule{literal("["), literal("]")}
-)
-
 // space is nothing, one space, or a new line and its indent. It has read count bytes.
 type space struct{ flat }
 
@@ -42,7 +37,7 @@ type members interface {
 // container is the punctuation of an object or an array.
 type container struct {
 	measured
-	ends [2]rule
+	*punctuation
 	members
 }
 
@@ -63,12 +58,14 @@ func (c *container) expand(m *machine, s *stack) {
 	case beforeOpen:
 		inside := then(afterOpen)
 		inside.depth++
-		m.call(c.ends[0], inside)
-	case afterOpen, afterComma:
-		m.call(space{}, then(s.phase+1))
+		m.call(c.open, inside)
+	case afterOpen:
+		m.call(c.padding, then(beforeFirst))
+	case afterComma:
+		m.call(c.gap, then(beforeMember))
 	case beforeFirst, beforeMember:
 		if s.phase == beforeFirst && c.complete(s.place) {
-			m.jump(c.ends[1], s.frame)
+			m.jump(c.close, s.frame)
 		}
 		c.each(s.frame, func(member rule, next place) bool {
 			next.phase = afterMember
@@ -77,17 +74,17 @@ func (c *container) expand(m *machine, s *stack) {
 		})
 	case afterMember:
 		if c.complete(s.place) {
-			m.call(space{}, s.at(place{phase: beforeClose}))
+			m.call(c.padding, s.at(place{phase: beforeClose}))
 		}
 		c.each(s.frame, func(member rule, _ place) bool {
 			if fits(member, s.depth) {
-				m.call(comma, then(afterComma))
+				m.call(c.comma, then(afterComma))
 				return false
 			}
 			return true
 		})
 	case beforeClose:
-		m.jump(c.ends[1], s.frame)
+		m.jump(c.close, s.frame)
 	}
 }
 

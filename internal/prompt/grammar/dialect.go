@@ -56,12 +56,13 @@ type translator struct {
 	failed bool
 }
 
-// translate is false for a pattern whose meaning it cannot keep.
-func translate(source string, how reading) (string, bool) {
+// translate is false for a pattern whose meaning it cannot keep. If keepsDot, a dot is any
+// character but \n, as everywhere but in JavaScript.
+func translate(source string, how reading, keepsDot bool) (string, bool) {
 	t := &translator{rest: source}
 	// Anchors are taken for the ends of the text, which would widen a negation.
 	t.failed = multilineFlag.MatchString(source) && (how == possibly || strings.Contains(source, "(?!"))
-	dotAll := dotAllFlag.MatchString(source)
+	keepsDot = keepsDot || dotAllFlag.MatchString(source)
 	var out strings.Builder
 	var outer []reading // around each open group
 	for t.rest != "" && !t.failed {
@@ -78,7 +79,7 @@ func translate(source string, how reading) (string, bool) {
 		case len(outer) > 0 && t.skip(")"):
 			outer, how = outer[:len(outer)-1], outer[len(outer)-1]
 			out.WriteString(")")
-		case how == surely && !dotAll && t.skip("."):
+		case how == surely && !keepsDot && t.skip("."):
 			out.WriteString(`[^\n\r\x{2028}\x{2029}]`)
 		case t.skip("{,"): // a repeat in Python, and text in JavaScript
 			t.failed = true

@@ -156,29 +156,6 @@ func (v *value) resolve(ref string) (*value, error) {
 	return v, nil
 }
 
-// spell writes the value on one line, with gap after each comma and colon.
-func (v *value) spell(b *strings.Builder, gap string) {
-	switch v.token {
-	case json.Delim('['), json.Delim('{'):
-		open := byte(v.token.(json.Delim))
-		b.WriteByte(open)
-		for i := range len(v.items) + len(v.names) {
-			if i > 0 {
-				b.WriteString("," + gap)
-			}
-			if open == '[' {
-				v.items[i].spell(b, gap)
-			} else {
-				b.WriteString(spellScalar(v.names[i]) + ":" + gap)
-				v.fields[v.names[i]].spell(b, gap)
-			}
-		}
-		b.WriteByte(open + ']' - '[')
-	default:
-		b.WriteString(spellScalar(v.token))
-	}
-}
-
 func spellScalar(token json.Token) string {
 	var b strings.Builder
 	e := json.NewEncoder(&b)

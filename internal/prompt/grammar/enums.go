@@ -96,13 +96,15 @@ const (
 func (s *schemaCompiler) literals(values []*value) []rule {
 	var texts []string
 	for _, v := range values {
-		for _, gap := range []string{"", " "} {
-			if s.err == nil && (gap == "" || len(v.items)+len(v.names) > 0) {
-				var b strings.Builder
-				v.spell(&b, gap)
-				s.spend(objectWork + b.Len())
+		for i, gap := range s.notation.gaps {
+			if s.err != nil || i > 0 && len(v.items)+len(v.names) == 0 {
+				break
+			}
+			var b strings.Builder
+			if s.notation.spell(&b, v, gap) {
 				texts = append(texts, b.String())
 			}
+			s.spend(objectWork + b.Len())
 		}
 	}
 	if len(texts) == 0 {

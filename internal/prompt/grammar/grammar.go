@@ -1,10 +1,13 @@
 // Package grammar says which tokens keep a reply within a set of texts, such as
-// the JSON that a schema allows. docs/tools.md lists what it enforces.
+// the JSON that a schema allows. docs/structured-output.md lists what it enforces.
 //
 // A grammar compiles to rules, which run as a set of threads, each with its own
 // stack. Lengths and counts are numbers in a stack's frames, so no bound is ever
 // unrolled. A thread exists only if some text can complete it, so a reply cannot
 // walk into a dead end, and dropping a thread can only narrow what is allowed.
+//
+// A regular expression, or a grammar in EBNF or Lark, becomes a network. That is one
+// rule, which has a parser of its own in chart.go.
 package grammar
 
 import (
@@ -34,13 +37,18 @@ const (
 
 var (
 	errTooComplex    = errors.New("the schema is too large or too complex")
+	errBadStart      = errors.New("the start of the reply does not fit it")
 	errTooWide       = fmt.Errorf("there are over %d alternatives or properties in one place", maxThreads)
 	errLongChain     = fmt.Errorf("a chain of references and combinators is over %d long", maxSchemaDepth)
 	errUnsatisfiable = fmt.Errorf("no JSON value of at most %d levels satisfies the schema", maxDepth)
 )
 
 // Grammar is a compiled set of texts. It is safe for concurrent use.
-type Grammar struct{ root rule }
+type Grammar struct {
+	root rule
+	// begun is the start of the text, which comes before a matcher's first token.
+	begun string
+}
 
 // Compile checks a grammar. Its errors are meant for the user of an API.
 func Compile(g *pb.Grammar) (*Grammar, error) {
@@ -52,18 +60,22 @@ func Compile(g *pb.Grammar) (*Grammar, error) {
 	if c.err != nil {
 		return nil, c.err
 	}
-	return &Grammar{root}, nil
-}
-
-// Matches reports whether the grammar has this whole text.
-func (g *Grammar) Matches(text string) bool {
-	m := newMachine(g.root)
-	for i := range len(text) {
-		if m.feed(text[i:i+1]) != nil {
-			return false
+	if g.GetBegun() != "" {
+		err := newMachine(root).feedAll(g.GetBegun())
+		if errors.Is(err, errMismatch) {
+			return nil, errBadStart
+		} else if err != nil {
+			return nil, err
 		}
 	}
-	return m.states[m.now].final
+	return &Grammar{root, g.GetBegun()}, nil
+}
+
+// Matches reports whether the grammar has this whole text, after its begun one. It is also
+// false if the text is too ambiguous to follow.
+func (g *Grammar) Matches(text string) bool {
+	m := newMachine(g.root)
+	return m.feedAll(g.begun+text) == nil && m.states[m.now].final
 }
 
 // compiler keeps its first error, after which its results mean nothing.
@@ -74,21 +86,24 @@ type compiler struct {
 	// work may grow to limit, and by automatonWork for one automaton.
 	work, limit, automatonWork int
 
-	schemas  map[string]rule
+	schemas  map[schemaKey]rule
 	patterns map[patternKey]*automaton
 	scalars  map[any]rule // strings and numbers, by their constraints
 	// intersections has the intersections of patterns and formats, which many strings share.
 	intersections map[[2]*automaton]*automaton
+	// parameterStyles caches stringsUnlike.
+	parameterStyles map[kinds]*stringStyle
 }
 
 func newCompiler(limit int) *compiler {
 	return &compiler{
-		limit:         limit,
-		automatonWork: maxAutomatonWork,
-		schemas:       map[string]rule{},
-		patterns:      map[patternKey]*automaton{},
-		scalars:       map[any]rule{},
-		intersections: map[[2]*automaton]*automaton{},
+		limit:           limit,
+		automatonWork:   maxAutomatonWork,
+		schemas:         map[schemaKey]rule{},
+		patterns:        map[patternKey]*automaton{},
+		scalars:         map[any]rule{},
+		intersections:   map[[2]*automaton]*automaton{},
+		parameterStyles: map[kinds]*stringStyle{},
 	}
 }
 
@@ -124,10 +139,11 @@ func (c *compiler) grammar(g *pb.Grammar, depth int) rule {
 	case *pb.Grammar_Text:
 		return literal(r.Text)
 	case *pb.Grammar_JsonSchema:
-		if c.schemas[r.JsonSchema] == nil {
-			c.schemas[r.JsonSchema] = c.schema(r.JsonSchema)
-		}
-		return c.schemas[r.JsonSchema]
+		return c.schema(schemaKey{text: r.JsonSchema, notation: looseJSON})
+	case *pb.Grammar_Arguments:
+		return c.arguments(r.Arguments)
+	case *pb.Grammar_Language:
+		return c.texts(r.Language, plainText)
 	case *pb.Grammar_Until:
 		if len(r.Until) > maxUntilBytes {
 			c.fail(fmt.Errorf("a closing text is over %d bytes long", maxUntilBytes))

@@ -9,13 +9,17 @@ import (
 )
 
 // values returns a rule for each kind of value that the parts allow.
-func (s *schemaCompiler) values(p parts) (rules []rule) {
+func (s *schemaCompiler) values(p parts) []rule {
 	if values, listed := s.listed(p, s.kinds(p)); listed {
 		return s.literals(values)
 	}
 	allowed := s.intendedKinds(p)
 	s.noteUnenforcedNegations(p, allowed)
-	rules = s.literals(s.constants(p, allowed))
+	return append(s.literals(s.constants(p, allowed)), s.unlisted(p, allowed, s.notation.strings)...)
+}
+
+// unlisted returns the rules for numbers, strings, arrays and objects, as far as those kinds are allowed.
+func (s *schemaCompiler) unlisted(p parts, allowed kinds, style *stringStyle) (rules []rule) {
 	add := func(k kinds, build func() rule) {
 		if allowed&k != 0 {
 			if r := build(); r != nil {
@@ -24,9 +28,9 @@ func (s *schemaCompiler) values(p parts) (rules []rule) {
 		}
 	}
 	add(numberKinds, func() rule { return s.numbers(p, allowed) })
-	add(stringKind, func() rule { return s.quoted(p) })
+	add(stringKind, func() rule { return s.quoted(p, style) })
 	add(arrayKind, func() rule { return s.array(p) })
-	add(objectKind, func() rule { return s.object(p) })
+	add(objectKind, func() rule { return s.object(p, pairWriter{s}) })
 	return rules
 }
 
@@ -144,7 +148,7 @@ func (s *schemaCompiler) language(p parts) language {
 		}
 		if b := v.violates; b != nil && b.keyword == "pattern" {
 			source, _ := scalar[string](b.schema.get("pattern"))
-			narrow(b.schema, "pattern", s.deterministic(s.pattern(source, possibly), true), whyNoPattern)
+			narrow(b.schema, "pattern", s.withoutMatch(source), whyNoPattern)
 		} else if b != nil {
 			narrow(b.schema, b.keyword, s.allBut(stringsAmong(s.excluded(parts{v}))), whyTooLarge)
 		}
@@ -163,22 +167,37 @@ func (s *schemaCompiler) language(p parts) language {
 	return l
 }
 
+// fenced leaves out the strings that a style cannot write. Its automaton is nil if that is too much work.
+func (c *compiler) fenced(l language, style *stringStyle) language {
+	l.automaton = c.intersect(l.automaton, style.fence)
+	return l
+}
+
 // quoted returns the strings that the parts allow, or nil if there are none.
-func (s *schemaCompiler) quoted(p parts) rule {
-	l := s.language(p)
-	r, ok := s.scalars[l]
+func (s *schemaCompiler) quoted(p parts, style *stringStyle) rule {
+	type styled struct {
+		language
+		*stringStyle
+	}
+	key := styled{s.language(p), style}
+	r, ok := s.scalars[key]
 	if ok {
 		return r
 	}
-	q := s.newQuoted(l.automaton, l.span)
+	l := s.fenced(key.language, style)
+	q := s.newQuoted(l, style)
 	if q == nil {
-		s.ignore(p.firstWith("minLength"), "minLength", whyTooLarge)
-		l.automaton = anyString
-		q = s.newQuoted(l.automaton, l.span)
+		keyword := "minLength"
+		if l.automaton == nil {
+			keyword = "pattern"
+		}
+		s.ignore(p.firstWith(keyword), keyword, whyTooLarge)
+		key.automaton = anyString
+		q = s.newQuoted(s.fenced(key.language, style), style)
 	}
 	if q != nil && q.viable(0, 0) {
 		r = q
 	}
-	s.scalars[l] = r
+	s.scalars[key] = r
 	return r
 }

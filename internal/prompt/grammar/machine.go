@@ -80,6 +80,11 @@ type machine struct {
 	steps int
 	// text is all that has been fed.
 	text []byte
+	// charts serves the networks among its rules, and callerIDs numbers their callers.
+	charts    charts
+	callerIDs int
+	// keptAlive counts the charts' items that outlived the last reset.
+	keptAlive int
 
 	// The rest is scratch space for building one state, from begin to finish.
 
@@ -105,28 +110,36 @@ func (m *machine) reset() {
 	m.next = make([][256]int32, dead+1)
 	m.ids = map[string]int32{}
 	m.stacks = map[frame]*stack{}
+	m.charts = charts{byKey: map[chartKey]*chart{}, callers: map[string][]*caller{}, after: map[frame]*chart{}}
 	m.epoch++
 }
 
 // startToken resets the limit on work, and drops the cached states if there are too many.
 func (m *machine) startToken() {
 	m.steps = 0
-	if len(m.states) <= keptStates && len(m.stacks) <= keptFrames {
+	small := len(m.states) <= keptStates && len(m.stacks) <= keptFrames && m.charts.items-m.keptAlive <= keptItems
+	if small || m.charts.items > maxItems {
 		return
 	}
 	now := m.states[m.now]
 	moved := map[*stack]*stack{nil: nil}
+	counted := map[*chart]bool{}
 	m.reset()
 	var move func(*stack) *stack
 	move = func(s *stack) *stack {
 		if _, ok := moved[s]; !ok {
 			f := s.frame
+			if c, ok := f.rule.(*chart); ok && !counted[c] {
+				counted[c] = true
+				m.countCallers(c)
+			}
 			f.up = move(f.up)
 			moved[s] = m.intern(f)
 		}
 		return moved[s]
 	}
 	m.now = m.rewrite(now, move)
+	m.keptAlive = m.charts.items
 }
 
 // rewrite returns a state with each of its threads replaced.
@@ -140,7 +153,23 @@ func (m *machine) rewrite(s state, replace func(*stack) *stack) int32 {
 }
 
 func (m *machine) overLimit() bool {
-	return m.steps > maxSteps || len(m.states) > maxStates || len(m.stacks) > maxFrames
+	return m.steps > maxSteps || len(m.states) > maxStates || len(m.stacks) > maxFrames || m.charts.items > maxItems
+}
+
+// feedAll moves past a text of any length, with about the work of a few hard tokens.
+func (m *machine) feedAll(text string) error {
+	const stepsPerByte = 256
+	left := 4*maxSteps + stepsPerByte*len(text)
+	for i := range len(text) {
+		if err := m.feed(text[i : i+1]); err != nil {
+			return err
+		}
+		left -= m.steps
+		if left < 0 {
+			return errAmbiguous
+		}
+	}
+	return nil
 }
 
 // feed moves past some text, or stays where it is.

@@ -31,7 +31,9 @@ type maskKey struct {
 func (g *Grammar) Start(v *Vocabulary, stops []int32) *Matcher {
 	masks, _ := simplelru.NewLRU[maskKey, []uint32](keptMasks, nil)
 	stops = slices.DeleteFunc(slices.Clone(stops), func(id int32) bool { return uint(id) >= uint(len(v.texts)) })
-	return &Matcher{machine: newMachine(g.root), vocab: v, stops: stops, masks: masks}
+	m := newMachine(g.root)
+	_ = m.feedAll(g.begun) // Compile has tried it
+	return &Matcher{machine: m, vocab: v, stops: stops, masks: masks}
 }
 
 // Accept adds a token of text to the reply.
@@ -78,11 +80,15 @@ func (m *Matcher) Mask() ([]uint32, error) {
 // same through most of a string whose length is bounded, so its mask can be reused.
 func (m *Matcher) maskState() int32 {
 	return m.machine.rewrite(m.machine.states[m.machine.now], func(t *stack) *stack {
-		if _, inString := t.rule.(*char); !inString {
+		if t.up == nil {
 			return t
 		}
 		top, up := t.frame, t.up.frame
-		up.count = up.rule.(*quoted).blur(up.count, int32(m.vocab.longest)+1)
+		inString, ok := up.rule.(*quoted)
+		if !ok {
+			return t
+		}
+		up.count = inString.blur(up.count, int32(m.vocab.longest)+1)
 		top.up = m.machine.intern(up)
 		return m.machine.intern(top)
 	})

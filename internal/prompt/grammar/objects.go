@@ -25,8 +25,55 @@ func (s *schemaCompiler) required(p parts) (names []string) {
 	return names
 }
 
+// memberWriter makes the rules for an object's members, whose values must satisfy all of some schemas.
+type memberWriter interface {
+	punctuation() *punctuation
+	named(name string, schemas []*value) rule
+	// unnamed returns nil if none of the keys can be written, and is false if they are too much work.
+	unnamed(keys language, schemas []*value) (rule, bool)
+}
+
+// noValue is the rule that has no text.
+var noValue = &choice{measured: measured{never}}
+
+// pairWriter writes each member as a key, a colon and a value.
+type pairWriter struct{ *schemaCompiler }
+
+func (w pairWriter) punctuation() *punctuation { return w.notation.object }
+
+func (w pairWriter) named(name string, schemas []*value) rule {
+	key, ok := w.notation.spellKey(name)
+	if !ok {
+		return noValue
+	}
+	return w.pair(literal(key), schemas)
+}
+
+func (w pairWriter) unnamed(keys language, schemas []*value) (rule, bool) {
+	for _, style := range []*stringStyle{w.notation.bareKeys, w.notation.strings} {
+		if style == nil {
+			continue
+		}
+		key := w.newQuoted(w.fenced(keys, style), style)
+		if key == nil {
+			return nil, false
+		}
+		if key.viable(0, 0) {
+			return w.pair(key, schemas), true
+		}
+	}
+	return nil, true
+}
+
+func (w pairWriter) pair(key rule, schemas []*value) rule {
+	m := &sequence{measured: measured{never}}
+	w.track(m, 3)
+	m.items = []rule{key, w.notation.colon, w.all(schemas)}
+	return m
+}
+
 // object returns the objects that the parts allow, or nil if there are none.
-func (s *schemaCompiler) object(p parts) rule {
+func (s *schemaCompiler) object(p parts, writer memberWriter) rule {
 	var names []string
 	required := map[string]bool{}
 	note := func(more []string, must bool) {
@@ -61,16 +108,16 @@ func (s *schemaCompiler) object(p parts) rule {
 	}
 
 	members := &properties{span: p.span("minProperties", "maxProperties")}
-	r := s.track(&container{measured{never}, braces, members}, len(names))
+	r := s.track(&container{measured{never}, writer.punctuation(), members}, len(names))
 	for _, name := range names {
 		if s.err != nil {
 			return nil
 		}
-		members.declared = append(members.declared, s.member(literal(spellScalar(name)), s.valueSchemas(p, patterns, name)))
+		members.declared = append(members.declared, writer.named(name, s.valueSchemas(p, patterns, name)))
 		members.required = append(members.required, required[name])
 	}
 	members.countRequired()
-	members.other = s.otherMembers(p, patterns, keys, names, open)
+	members.other = s.otherMembers(p, writer, patterns, keys, names, open)
 	if members.other != nil && int(members.least) > len(names)+1 {
 		s.ignore(p.firstWith("minProperties"), "minProperties", "it needs two or more keys that the schema does not name")
 		members.least = 1
@@ -79,13 +126,6 @@ func (s *schemaCompiler) object(p parts) rule {
 		return nil
 	}
 	return r
-}
-
-func (s *schemaCompiler) member(key rule, schemas []*value) rule {
-	m := &sequence{measured: measured{never}}
-	s.track(m, 3)
-	m.items = []rule{key, colon, s.all(schemas)}
-	return m
 }
 
 // keyPatterns returns the parts' patternProperties, or none if they cannot all be enforced.
@@ -142,7 +182,7 @@ func (s *schemaCompiler) valueSchemas(p parts, patterns []keyPattern, name strin
 
 // otherMembers returns the rule for members whose key is none of names, or nil if there are
 // none. Otherwise a declared name could come again, with a value that its schema forbids.
-func (s *schemaCompiler) otherMembers(p parts, patterns []keyPattern, keys []language, names []string, open bool) rule {
+func (s *schemaCompiler) otherMembers(p parts, writer memberWriter, patterns []keyPattern, keys []language, names []string, open bool) rule {
 	var members []rule
 	for subset := range 1 << len(patterns) {
 		// These keys match the patterns in the subset, and no others.
@@ -167,17 +207,19 @@ func (s *schemaCompiler) otherMembers(p parts, patterns []keyPattern, keys []lan
 			if subset>>i&1 != 0 {
 				a = s.intersect(a, s.pattern(pattern.source, surely))
 			} else {
-				a = s.intersect(a, s.deterministic(s.pattern(pattern.source, possibly), true))
+				a = s.intersect(a, s.withoutMatch(pattern.source))
 			}
 		}
 		for _, l := range keys {
-			switch key := s.newQuoted(s.intersect(a, l.automaton), l.span); {
-			case key == nil && len(patterns) > 0:
+			l.automaton = s.intersect(a, l.automaton)
+			member, ok := writer.unnamed(l, slices.Clone(schemas))
+			switch {
+			case !ok && len(patterns) > 0:
 				s.ignore(patterns[0].holder, "patternProperties", whyTooLarge)
-			case key == nil:
+			case !ok:
 				s.ignore(p.firstWith("propertyNames"), "propertyNames", whyTooLarge)
-			case key.viable(0, 0):
-				members = append(members, s.member(key, slices.Clone(schemas)))
+			case member != nil:
+				members = append(members, member)
 			}
 		}
 	}

@@ -1,6 +1,8 @@
 package grammar
 
 import (
+	"errors"
+	"fmt"
 	"regexp"
 	"regexp/syntax"
 	"slices"
@@ -10,11 +12,12 @@ import (
 
 // A pattern past any of these limits cannot be enforced.
 const (
-	maxPatternBytes    = 4096
-	maxTranslatedBytes = 1 << 17
-	maxInstructions    = 1 << 17
-	maxLookAheads      = 32
-	maxParseWork       = 1 << 21
+	maxPatternBytes      = 4096
+	maxWholePatternBytes = 32 << 10
+	maxTranslatedBytes   = 1 << 17
+	maxInstructions      = 1 << 17
+	maxLookAheads        = 32
+	maxParseWork         = 1 << 21
 	// maxAutomatonWork is for each automaton, and each table made from one.
 	maxAutomatonWork = 1 << 20
 )
@@ -35,7 +38,7 @@ func (c *compiler) pattern(source string, how reading) *automaton {
 	if ok || !c.spend(objectWork*len(source)+parseWork(source)) {
 		return a
 	}
-	translated, ok := translate(source, how)
+	translated, ok := translate(source, how, false)
 	work := len(translated) + parseWork(translated)
 	if c.spend(len(translated)) && ok && work <= maxParseWork && c.spend(work) {
 		if re, err := syntax.Parse(translated, syntax.Perl); err == nil && unrolled(re) <= maxInstructions {
@@ -44,6 +47,36 @@ func (c *compiler) pattern(source string, how reading) *automaton {
 	}
 	c.patterns[patternKey{source, how}] = a
 	return a
+}
+
+// wholePattern returns the strings that a regular expression matches from start to end.
+func (c *compiler) wholePattern(source string) (*automaton, error) {
+	if len(source) > maxWholePatternBytes {
+		return nil, fmt.Errorf("it is %d bytes long, and the limit is %d", len(source), maxWholePatternBytes)
+	}
+	if !c.spend(objectWork*len(source) + parseWork(source)) {
+		return nil, c.err
+	}
+	translated, ok := translate(source, surely, true)
+	work := len(translated) + parseWork(translated)
+	if !ok || work > maxParseWork || !c.spend(work) {
+		return nil, errors.New(whyNoPattern)
+	}
+	re, err := syntax.Parse(translated, syntax.Perl)
+	if invalid, ok := errors.AsType[*syntax.Error](err); ok {
+		if strings.Contains(translated, "(?<") {
+			return nil, errors.New(whyNoPattern)
+		}
+		return nil, fmt.Errorf("%s: %.80q", invalid.Code, invalid.Expr)
+	}
+	var a *automaton
+	if err == nil && unrolled(re) <= maxInstructions {
+		a = c.startingWith(concat(re, &syntax.Regexp{Op: syntax.OpEndText}), true)
+	}
+	if a == nil {
+		return nil, errors.New(whyNoPattern)
+	}
+	return a, nil
 }
 
 func anyText() *syntax.Regexp {

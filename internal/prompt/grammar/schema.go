@@ -26,6 +26,8 @@ type nested interface {
 type schemaCompiler struct {
 	*compiler
 	root *value
+	// notation is nil if the schema only validates.
+	notation *notation
 
 	// These cache what has been worked out for each schema: its alternatives, those of its
 	// negation, its constraining keywords, and the values of its enum.
@@ -65,13 +67,30 @@ func (c *compiler) schemaCompiler(root *value) *schemaCompiler {
 	}
 }
 
-func (c *compiler) schema(text string) rule {
-	root := c.parse(text)
+// schemaKey is a schema, and how its values are written.
+type schemaKey struct {
+	text     string
+	notation *notation
+	// parameters says that the root is an object whose members are written as parameters.
+	parameters bool
+}
+
+func (c *compiler) schema(key schemaKey) rule {
+	if known := c.schemas[key]; known != nil {
+		return known
+	}
+	root := c.parse(key.text)
 	if _, isBool := scalar[bool](root); !isBool && !root.is(json.Delim('{')) {
 		c.fail(errors.New("the schema is neither an object nor a boolean"))
 	}
 	s := c.schemaCompiler(root)
-	r := s.all([]*value{root})
+	s.notation = key.notation
+	var r rule
+	if key.parameters {
+		r = s.parameters(key.text)
+	} else {
+		r = s.all([]*value{root})
+	}
 	for i := 0; i < len(s.unfilled) && c.err == nil; i++ {
 		s.unfilled[i]()
 	}
@@ -85,9 +104,12 @@ func (c *compiler) schema(text string) rule {
 	case c.err != nil || fits(r, 0):
 	case s.empty != nil:
 		c.fail(fmt.Errorf("%w: none fits %q at %.300s", errUnsatisfiable, s.constraints(s.empty), s.empty.location()))
+	case key.parameters || key.notation.strings.raw:
+		c.fail(fmt.Errorf("%w and can be written in this model's format for calls", errUnsatisfiable))
 	default:
 		c.fail(errUnsatisfiable)
 	}
+	c.schemas[key] = r
 	return r
 }
 
@@ -275,7 +297,7 @@ func (s *schemaCompiler) array(p parts) rule {
 		}
 		s.ignore(p[i], "uniqueItems", fmt.Sprintf("it needs up to %d items of one schema, which are strings, integers or scalars from an enum", maxSetItems))
 	}
-	r := s.track(&container{measured{never}, brackets, members}, longest+1)
+	r := s.track(&container{measured{never}, s.notation.array, members}, longest+1)
 	for i := 0; i <= longest && s.err == nil; i++ {
 		schemas := slices.Clone(rests)
 		for j, prefix := range prefixes {

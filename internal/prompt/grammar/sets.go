@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"slices"
+	"strings"
 )
 
 // An array with uniqueItems needs memory, which a machine's transitions lack. So its
@@ -21,6 +22,7 @@ type domain struct {
 	integers []progression
 	// onlyStrings says that every item starts with a quote.
 	onlyStrings bool
+	notation    *notation
 }
 
 // set is an array of distinct scalars, from after those that it has seen.
@@ -49,16 +51,21 @@ func (*set) step(p place, _ byte) (place, bool) { return p, false }
 
 func (r *set) expand(m *machine, s *stack) {
 	then := func(phase int32) frame { return s.at(place{phase: phase}) }
+	marks := r.notation.array
 	switch s.phase {
 	case setBeforeOpen:
 		inside := then(setBeforeSpace)
 		inside.depth++
-		m.call(brackets[0], inside)
+		m.call(marks.open, inside)
 	case setBeforeSpace:
-		m.call(space{}, then(setBeforeItem))
+		if len(r.seen) == 0 {
+			m.call(marks.padding, then(setBeforeItem))
+		} else {
+			m.call(marks.gap, then(setBeforeItem))
+		}
 	case setBeforeItem:
 		if len(r.seen) == 0 && r.least == 0 {
-			m.jump(brackets[1], s.frame)
+			m.jump(marks.close, s.frame)
 		}
 		if r.most > 0 {
 			m.call(r.item, then(setAfterItem))
@@ -66,21 +73,21 @@ func (r *set) expand(m *machine, s *stack) {
 	case setAfterItem:
 		count := int32(len(r.seen)) + 1
 		if count >= r.least {
-			m.call(space{}, then(setBeforeClose))
+			m.call(marks.padding, then(setBeforeClose))
 		}
 		if count < r.most {
-			m.call(comma, then(setAtComma))
+			m.call(marks.comma, then(setAtComma))
 		}
 	case setBeforeClose:
-		m.jump(brackets[1], s.frame)
+		m.jump(marks.close, s.frame)
 	case setAtComma:
 		m.wait(s)
 		m.built.atSetComma = true
-		m.call(space{}, then(setAfterSpace))
+		m.call(marks.gap, then(setAfterSpace))
 	case setAfterSpace:
 		m.wait(s)
 		if r.onlyStrings {
-			m.call(quote, then(setAfterQuote))
+			m.call(r.notation.strings.quote, then(setAfterQuote))
 		}
 	case setAfterQuote:
 		m.wait(s)
@@ -96,7 +103,9 @@ func (d *domain) except(c *compiler, seen []*value) rule {
 	var texts []string
 	for _, v := range d.listed {
 		if !taken[c.canonical(v)] {
-			texts = append(texts, spellScalar(v.token))
+			var text strings.Builder
+			d.notation.spell(&text, v, "")
+			texts = append(texts, text.String())
 		}
 	}
 	var rules []rule
@@ -104,7 +113,8 @@ func (d *domain) except(c *compiler, seen []*value) rule {
 		rules = append(rules, literal(texts...))
 	}
 	for _, l := range d.strings {
-		q := c.newQuoted(c.intersect(l.automaton, c.allBut(stringsAmong(seen))), l.span)
+		l.automaton = c.intersect(l.automaton, c.allBut(stringsAmong(seen)))
+		q := c.newQuoted(l, d.notation.strings)
 		if q == nil {
 			return nil
 		}
@@ -126,7 +136,7 @@ func (d *domain) except(c *compiler, seen []*value) rule {
 // set returns the arrays of distinct items that all the schemas allow, or nil if there
 // are none. It is false if the items are of a kind that it cannot tell apart.
 func (s *schemaCompiler) set(schemas []*value, length span) (_ rule, ok bool) {
-	d, size := &domain{onlyStrings: true}, int64(0)
+	d, size := &domain{onlyStrings: true, notation: s.notation}, int64(0)
 	taken := map[string]bool{}
 	for _, p := range s.combined(schemas) {
 		allowed := s.kinds(p)
@@ -142,6 +152,9 @@ func (s *schemaCompiler) set(schemas []*value, length span) (_ rule, ok bool) {
 			if kindOf(v)&(arrayKind|objectKind) != 0 {
 				return nil, false
 			}
+			if text, isString := scalar[string](v); isString && !s.notation.strings.fence.runs(text) {
+				continue
+			}
 			if key := s.canonical(v); !taken[key] {
 				taken[key] = true
 				d.listed = append(d.listed, v)
@@ -149,7 +162,7 @@ func (s *schemaCompiler) set(schemas []*value, length span) (_ rule, ok bool) {
 			d.onlyStrings = d.onlyStrings && kindOf(v) == stringKind
 		}
 		if !listed && allowed&stringKind != 0 {
-			l := s.language(p)
+			l := s.fenced(s.language(p), s.notation.strings)
 			count, ok := s.count(l.automaton, l.span, maxSetItems)
 			if !ok {
 				return nil, false
@@ -178,7 +191,6 @@ func (s *schemaCompiler) set(schemas []*value, length span) (_ rule, ok bool) {
 
 // passSetComma returns the state that follows one whose sets are at a comma, which ends text.
 func (m *machine) passSetComma(at int32, text []byte) (int32, error) {
-	last := lastScalar(text[:len(text)-1])
 	successors := map[*set]*set{}
 	c := newCompiler(4 * compileWork)
 	c.automatonWork = c.limit
@@ -193,6 +205,7 @@ func (m *machine) passSetComma(at int32, text []byte) (int32, error) {
 			continue
 		}
 		if successors[r] == nil {
+			last := lastScalar(text[:len(text)-1], r.notation.strings)
 			next := &set{domain: r.domain, span: r.span, seen: append(slices.Clip(r.seen), last)}
 			next.item = r.except(c, next.seen)
 			if next.item == nil || c.err != nil {
@@ -218,7 +231,11 @@ func servesMasks(s *stack) bool {
 }
 
 // lastScalar reads the item with which the text of an array ends.
-func lastScalar(text []byte) *value {
+func lastScalar(text []byte, style *stringStyle) *value {
+	if before, isString := bytes.CutSuffix(text, []byte(style.quoteText)); isString && style.raw {
+		start := bytes.LastIndex(before, []byte(style.quoteText)) + len(style.quoteText)
+		return &value{token: string(before[start:])}
+	}
 	start := bytes.LastIndexAny(text, "[, \t\n") + 1
 	if text[len(text)-1] == '"' {
 		// A quote inside a string follows a backslash, and the opening one does not.

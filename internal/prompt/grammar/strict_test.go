@@ -97,7 +97,7 @@ func independent(t *testing.T, schema string) func(text string) error {
 
 func TestCommonSchemasAreEnforcedInFull(t *testing.T) {
 	for _, c := range strictCases {
-		if err := new(Budget).Take(c.schema, true); err != nil {
+		if err := new(Budget).Take(JSON(c.schema), true); err != nil {
 			t.Errorf("%s: %v", c.schema, err)
 		}
 	}
@@ -132,10 +132,10 @@ func TestAStrictSchemaIsRefusedByKeywordAndPlace(t *testing.T) {
 		`{"oneOf":[{"items":{"type":"null"}},{"items":{"type":"string"}}]}`:                     `"items" at #/oneOf/1:`,
 		`{"type":"integer","not":{"multipleOf":2}}`:                                             `"multipleOf" at #/not:`,
 	} {
-		if err := new(Budget).Take(schema, true); err == nil || !strings.Contains(err.Error(), want) {
+		if err := new(Budget).Take(JSON(schema), true); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", schema, err, want)
 		}
-		if err := new(Budget).Take(schema, false); err != nil {
+		if err := new(Budget).Take(JSON(schema), false); err != nil {
 			t.Errorf("%s is refused even when not strict: %v", schema, err)
 		}
 	}
@@ -148,7 +148,7 @@ func TestWhatCannotMatterIsNotRefused(t *testing.T) {
 		`{"type":"number","format":"double"}`,
 		`{"type":"string","format":"nanoid","pattern":"^[\\w-]{21}$"}`,
 	} {
-		if err := new(Budget).Take(schema, true); err != nil {
+		if err := new(Budget).Take(JSON(schema), true); err != nil {
 			t.Errorf("%s: %v", schema, err)
 		}
 	}
@@ -234,10 +234,10 @@ func checkRandomSchema(t *testing.T, vocabulary *Vocabulary, seed uint64) bool {
 			t.Fatalf("%s satisfies %s: got %t, but %v", text, schema, got, err)
 		}
 	}
-	if new(Budget).Take(schema, false) != nil {
+	if new(Budget).Take(JSON(schema), false) != nil {
 		return false
 	}
-	strict, g := new(Budget).Take(schema, true) == nil, mustCompile(t, JSON(schema))
+	strict, g := new(Budget).Take(JSON(schema), true) == nil, mustCompile(t, JSON(schema))
 	for range 3 {
 		text, ended := wander(t, g.Start(vocabulary, []int32{stop}), random, 60, func([]int32) {})
 		if err := validate(text); ended && strict && (err != nil || !utf8.ValidString(text)) {
@@ -279,7 +279,7 @@ func TestLargeUnionsAreToldApart(t *testing.T) {
 		`{"oneOf":[` + repeated(500, `{"type":"object","properties":{"k":{"const":"@"}},"required":["k"]}`) + `]}`,
 		`{"oneOf":[` + repeated(50, `{"type":"object","properties":{"k":{"const":"@"},"n":{"type":"null"}}}`) + `]}`,
 	} {
-		if err := new(Budget).Take(schema, true); err != nil {
+		if err := new(Budget).Take(JSON(schema), true); err != nil {
 			t.Errorf("%.80s: %v", schema, err)
 		}
 	}
@@ -302,7 +302,7 @@ func BenchmarkHostileSchemas(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
-				_ = new(Budget).Take(schema, true)
+				_ = new(Budget).Take(JSON(schema), true)
 			}
 		})
 	}

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 )
 
 // unbounded is more than any reply holds.
@@ -28,12 +29,13 @@ var (
 	anyString = &automaton{{final: true, edges: []edge{{anyChar, 0}}}}
 )
 
-// quoted is a JSON string that an automaton accepts. In phase 1 it has read count
+// quoted is a string that an automaton accepts. In phase 1 it has read count
 // characters, which led to the state index.
 type quoted struct {
 	flat
 	span
 	states automaton
+	style  *stringStyle
 	// excess[n][i] is by how much the shortest ending from state i that has n
 	// characters or more exceeds n. The last row holds for any greater n too.
 	excess [][]int32
@@ -42,12 +44,13 @@ type quoted struct {
 }
 
 // newQuoted returns nil if there is no automaton, or its tables would take too much work.
-func (c *compiler) newQuoted(states *automaton, length span) *quoted {
-	if states == nil {
+// The style must be able to write all of the language.
+func (c *compiler) newQuoted(l language, style *stringStyle) *quoted {
+	if l.automaton == nil {
 		return nil
 	}
-	a, b := *states, c.builder()
-	q := &quoted{span: length, states: a, excess: [][]int32{a.distances()}}
+	a, b := *l.automaton, c.builder()
+	q := &quoted{span: l.span, states: a, style: style, excess: [][]int32{a.distances()}}
 	for _, distance := range q.excess[0] {
 		if distance < unbounded {
 			q.slack = max(q.slack, distance)
@@ -55,7 +58,7 @@ func (c *compiler) newQuoted(states *automaton, length span) *quoted {
 	}
 	size := a.size()
 	b.spend(4 * size)
-	for len(q.excess) <= int(length.least) {
+	for len(q.excess) <= int(l.least) {
 		if !b.afford(size) {
 			return nil
 		}
@@ -84,11 +87,11 @@ func (q *quoted) viable(state, count int32) bool {
 
 func (q *quoted) expand(m *machine, s *stack) {
 	if s.phase == 0 {
-		m.call(quote, s.at(place{phase: 1}))
+		m.call(q.style.quote, s.at(place{phase: 1}))
 		return
 	}
 	if q.states[s.index].final && s.count >= q.least {
-		m.jump(quote, s.frame)
+		m.jump(q.style.quote, s.frame)
 	}
 	count := s.count + 1
 	if q.most == unbounded {
@@ -96,7 +99,7 @@ func (q *quoted) expand(m *machine, s *stack) {
 	}
 	for _, e := range q.states[s.index].edges {
 		if q.viable(e.to, count) {
-			m.call(e.char, s.at(place{1, e.to, count}))
+			m.call(e.char.spelled(q.style.raw), s.at(place{1, e.to, count}))
 		}
 	}
 }
@@ -118,6 +121,23 @@ func (q *quoted) blur(count, few int32) int32 {
 type char struct {
 	flat
 	ranges []rune // sorted pairs of first and last
+}
+
+// rawChar is one character in UTF-8, which has no escapes.
+type rawChar struct{ *char }
+
+func (c rawChar) step(p place, b byte) (place, bool) {
+	if p.phase == 0 && b < utf8.RuneSelf {
+		return c.narrow(place{index: rune(b)})
+	}
+	return c.char.step(p, b)
+}
+
+func (c *char) spelled(raw bool) rule {
+	if raw {
+		return rawChar{c}
+	}
+	return c
 }
 
 // A char's phases. Those from 2 to 4 are the length of a UTF-8 sequence.

@@ -30,7 +30,21 @@ type Format struct {
 // Names returns the format's name and its aliases.
 func (f *Format) Names() []string { return append([]string{f.Name}, f.Aliases...) }
 
-// Layout is the text around calls whose arguments are JSON.
+// Notation is how a call's arguments are written.
+type Notation int
+
+// The notations of arguments.
+const (
+	// SpacedJSON has a space after each comma and colon, as templates' tojson writes it.
+	SpacedJSON Notation = iota
+	CompactJSON
+	// GemmaValues is compact, with bare keys, and raw strings between two of GemmaQuote.
+	GemmaValues
+	// ParameterTags has tags around each argument, which is a raw string or SpacedJSON.
+	ParameterTags
+)
+
+// Layout is the text around calls, and the notation of their arguments.
 type Layout struct {
 	// Start and End go around all of a reply's calls, which follow its format's first tag if Tagged.
 	Tagged     bool
@@ -40,6 +54,7 @@ type Layout struct {
 	// ArgumentsKey names the member that follows "name". If it is empty, a call is no object:
 	// it is the tool's name, AfterName and the arguments.
 	ArgumentsKey, AfterName string
+	Notation                Notation
 	// Single says that a reply has at most one call.
 	Single bool
 }
@@ -104,6 +119,10 @@ func (f *Format) Write(calls []WrittenCall, mark func(string) string) string {
 	before, after := mark(l.Before), mark(l.After)
 	objects := make([]string, len(calls))
 	for i, call := range calls {
+		if l.Notation == ParameterTags {
+			objects[i] = before + writeFunction(call) + after
+			continue
+		}
 		objects[i] = before + `{"name": ` + call.Name + `, "` + l.ArgumentsKey + `": ` + call.Arguments + "}" + after
 	}
 	return mark(tag+l.Start) + strings.Join(objects, l.Between) + mark(l.End)

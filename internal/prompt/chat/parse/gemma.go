@@ -24,10 +24,9 @@ const (
 //	I should look.<channel|><|tool_call>call:ls{depth:2,path:<|"|>.<|"|>}<tool_call|>
 var Gemma4 = &Protocol{
 	Calls: &Format{
-		Name: "gemma4",
-		Tags: []string{gemmaCallOpen},
-		// Grammars hold only JSON to a schema, so a forced call has JSON for its arguments.
-		Layout: Layout{Before: gemmaCallOpen + "call:", After: gemmaCallClose},
+		Name:   "gemma4",
+		Tags:   []string{gemmaCallOpen},
+		Layout: Layout{Before: gemmaCallOpen + "call:", After: gemmaCallClose, Notation: GemmaValues},
 	},
 	Controls:     []string{gemmaChannelOpen, gemmaChannelClose, gemmaCallOpen, gemmaCallClose, GemmaQuote},
 	Stops:        []string{"<turn|>", GemmaResultOpen},
@@ -45,7 +44,7 @@ func readGemma(p *Parser) {
 		p.gemmaThought()
 	}
 	if p.Constrained && !p.atControl(gemmaCallOpen) {
-		p.copyRest() // which is JSON, whose strings may spell any tag
+		p.copyRest() // which follows a format, and may spell any tag
 	}
 	var doc markdown
 	readsCalls := p.Format != NoCalls
@@ -74,6 +73,8 @@ func (p *Parser) gemmaThought() {
 	if p.skipControl(gemmaChannelOpen) && p.skip("thought") {
 		p.skip("\n")
 	}
+	p.inThought = p.Thinks
+	defer func() { p.inThought = false }()
 	var doc markdown
 	mayCall := p.Format != NoCalls && !p.Constrained
 	for p.has(1) && !p.skipControl(gemmaChannelClose) {
@@ -81,6 +82,7 @@ func (p *Parser) gemmaThought() {
 			// A call in a thought is a draft, unless the model stops without closing the thought.
 			p.onlyThought = false
 			if !p.occursAfter(0, p.control(gemmaChannelClose)) && p.stopped {
+				p.thoughtLeftOpen = true
 				return
 			}
 			mayCall = false

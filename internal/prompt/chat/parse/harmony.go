@@ -31,6 +31,7 @@ var Harmony = &Protocol{
 		Layout: Layout{
 			Before:    harmonyChannel + "commentary to=functions.",
 			AfterName: " " + harmonyConstrain + "json" + harmonyMessage,
+			Notation:  CompactJSON,
 			Single:    true,
 		},
 	},
@@ -136,7 +137,7 @@ func (p *Parser) harmonyText(h header, last Kind) Kind {
 		kind = p.thoughtKind()
 	}
 	if p.Constrained && h.channel == "final" {
-		p.copyRest() // which is JSON, whose strings may spell any tag
+		p.copyRest() // which follows a format, and may spell any tag
 		return Text
 	}
 	// Two messages of one kind are two paragraphs.
@@ -146,6 +147,7 @@ func (p *Parser) harmonyText(h header, last Kind) Kind {
 	}
 	var doc markdown
 	p.onlyThought = kind == Reasoning
+	p.inThought = kind == Reasoning
 	for p.has(1) {
 		// An answer ends with the reply, so code in one may quote the end of a message.
 		if p.atControl(harmonyEnd) && (h.channel != "final" || !doc.inQuote()) {
@@ -158,6 +160,7 @@ func (p *Parser) harmonyText(h header, last Kind) Kind {
 		last = kind
 	}
 	p.onlyThought = false
+	p.inThought = false
 	return last
 }
 

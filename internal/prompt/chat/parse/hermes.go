@@ -11,17 +11,10 @@ var Hermes = &Format{
 	Name:        "hermes",
 	Aliases:     []string{"qwen", "qwen25"},
 	Tags:        []string{CallOpen},
-	Layout:      hermesLayout,
+	Layout:      Layout{Before: CallOpen + "\n", After: "\n" + CallClose, Between: "\n", ArgumentsKey: "arguments"},
 	read:        func(p *Parser, _ bool) bool { return p.taggedCall() },
-	example:     regexp.MustCompile(`<tool_call>\s*\{[^<]*"` + ProbeCall + `"`),
+	example:     regexp.MustCompile(`<tool_call>\s*\{[^<]*"name":\s*"` + ProbeCall + `"`),
 	instruction: regexp.MustCompile(`<tool_call>\s*\{\s*["']name["']`),
-}
-
-var hermesLayout = Layout{
-	Before:       CallOpen + "\n",
-	After:        "\n" + CallClose,
-	Between:      "\n",
-	ArgumentsKey: "arguments",
 }
 
 // taggedCall reads a call between call tags. Models mix up the two formats that

@@ -29,8 +29,10 @@ type Options struct {
 	Format *Format
 	// CallsFirst says that calls do not follow text, which is always so in a format without tags.
 	CallsFirst bool
-	// Constrained says that the reply follows a grammar, so its reasoning ends at the first closing tag.
-	Constrained bool
+	// Constrained says that the reply follows a grammar, so reasoning and raw values end at
+	// their first closing tag. AfterThought is what that grammar has after the reasoning.
+	Constrained  bool
+	AfterThought string
 	// Tools has the JSON schema of each tool's arguments, by its name.
 	Tools map[string]json.RawMessage
 
@@ -77,6 +79,10 @@ type Parser struct {
 	stopped bool
 	// onlyThought says that the reply so far is open reasoning, with no call in it.
 	onlyThought bool
+	// inThought says that the text so far ends inside reasoning.
+	inThought bool
+	// thoughtLeftOpen says that the reply's calls came without the tag that closes its reasoning.
+	thoughtLeftOpen bool
 
 	// lookingAhead is set during lookAhead, when nothing is emitted.
 	lookingAhead bool
@@ -90,7 +96,7 @@ type Parser struct {
 	// balances caches newBalance, by its pattern.
 	balances map[*regexp.Regexp]*balance
 	// types caches each tool's signature, by its name.
-	types map[string]*signature
+	types map[string]*Signature
 
 	// parts are ready for the caller.
 	parts []Part
@@ -103,7 +109,8 @@ type Parser struct {
 func New(o Options) *Parser {
 	o.Format = cmp.Or(o.Format, NoCalls)
 	o.CallsFirst = o.CallsFirst || len(o.Format.Tags) == 0
-	p := &Parser{Options: o, onlyThought: o.Thinks && o.Thinking, balances: map[*regexp.Regexp]*balance{}}
+	thinking := o.Thinks && o.Thinking
+	p := &Parser{Options: o, onlyThought: thinking, inThought: thinking, balances: map[*regexp.Regexp]*balance{}}
 	p.resume, p.stop = iter.Pull(func(pause func(struct{}) bool) {
 		p.more = func() bool { return pause(struct{}{}) }
 		if p.Protocol != nil {
@@ -134,8 +141,27 @@ func (p *Parser) Close(stopped bool) []Part {
 // now, because its reasoning is still open.
 func (p *Parser) OnlyThought() bool { return p.onlyThought }
 
-// CallStart returns how many bytes of the reply come before one of its calls, counted from 0.
-func (p *Parser) CallStart(call int) int { return p.callStarts[call] }
+// InThought reports whether the text so far ends inside reasoning.
+func (p *Parser) InThought() bool { return p.inThought }
+
+// CallSite is the place in a reply at which a call starts.
+type CallSite struct {
+	// Before is the reply up to there.
+	Before string
+	// InThought says that the reasoning is still open, and InList that a list of calls is.
+	InThought, InList bool
+}
+
+// CallSite returns the place of one of the reply's calls, counted from 0.
+func (p *Parser) CallSite(call int) CallSite {
+	reply := p.all.String()
+	start := p.callStarts[call]
+	return CallSite{
+		Before:    reply[:start],
+		InThought: p.thoughtLeftOpen && call == 0,
+		InList:    p.Format.Layout.Start != "" && reply[start] == '{',
+	}
+}
 
 func (p *Parser) emit(kind Kind, text string) {
 	if p.Marked {
@@ -177,13 +203,15 @@ func (p *Parser) take() (parts []Part) {
 func (p *Parser) reply() {
 	var gap string
 	if p.Thinks {
-		gap = p.spaces()
+		if !p.Constrained {
+			gap = p.spaces()
+		}
 		if p.skip(ThinkOpen) || p.Thinking {
 			p.reasoning()
 			gap = ""
 		}
 	}
-	if p.Format.bare {
+	if p.Format.bare && !p.Constrained {
 		gap += p.spaces()
 	}
 	p.answer(gap)
@@ -251,7 +279,7 @@ var unreadObject = regexp.MustCompile(`^<\|?tool_call\|?>[\s\[]*\{\s*$`)
 func (p *Parser) passUnreadCall(begun string, addText func(string)) {
 	var opening, closing string
 	switch {
-	case strings.HasPrefix(begun, functionOpen) && p.at(0, parameterOpen):
+	case strings.HasPrefix(begun, functionOpen) && p.at(0, ParameterOpen):
 		opening = functionOpen
 		closing = functionClose
 	case strings.HasPrefix(begun, "<") && unreadObject.MatchString(begun) && p.atAny(0, []string{"'", "name", "arguments"}):

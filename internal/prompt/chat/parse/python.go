@@ -1,12 +1,27 @@
 package parse
 
 import (
+	"encoding/json"
+	"regexp"
 	"strconv"
 	"strings"
 )
 
+const pairBytes = len(`\ud83d\ude00`)
+
+var (
+	// numberKey matches a key of a dictionary that is an integer.
+	numberKey     = regexp.MustCompile(`^(-?\d+)\s*:`)
+	surrogatePair = regexp.MustCompile(`^\\u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2}`)
+)
+
 // pythonWords are how templates print these values, and so how models write them.
 var pythonWords = map[string]string{"True": "true", "False": "false", "None": "null"}
+
+// pythonTypes has JSON's name for each type that schemas written by hand call by Python's.
+var pythonTypes = map[string]string{
+	"str": "string", "int": "number", "float": "number", "bool": "boolean", "list": "array", "tuple": "array", "dict": "object",
+}
 
 // fromPython respells a Python literal as JSON. Given anything else, it returns text that is not JSON.
 func fromPython(text string) string {
@@ -31,6 +46,14 @@ func fromPython(text string) string {
 			}
 		default:
 			spelled := text[:1]
+			if key := numberKey.FindStringSubmatch(text); key != nil {
+				out.WriteString(quote(key[1]))
+				text = text[len(key[1]):]
+				continue
+			}
+			if digits := len(text) - len(strings.TrimLeft(text, "0123456789")); digits > 0 {
+				spelled, n = text[:digits], digits
+			}
 			for word, inJSON := range pythonWords {
 				if strings.HasPrefix(text, word) {
 					spelled, n = inJSON, len(word)
@@ -51,6 +74,12 @@ func pythonString(text string, closing byte) (value, rest string, ok bool) {
 		switch {
 		case strings.HasPrefix(text, `\'`), strings.HasPrefix(text, `\"`):
 			r, tail = rune(text[1]), text[2:]
+		case strings.HasPrefix(text, `\/`) && closing == '"': // JSON's escapes, beside Python's words
+			r, tail = '/', text[2:]
+		case err != nil && surrogatePair.MatchString(text):
+			var pair string
+			_ = json.Unmarshal([]byte(`"`+text[:pairBytes]+`"`), &pair) // the pattern has checked it
+			r, tail = []rune(pair)[0], text[pairBytes:]
 		case err != nil: // an unknown escape keeps its backslash
 			r, tail = '\\', text[1:]
 		}

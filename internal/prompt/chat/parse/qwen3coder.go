@@ -2,8 +2,9 @@ package parse
 
 import (
 	"regexp"
-	"slices"
 	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // Qwen3Coder has a tag for the function and one for each parameter, whose value is raw text:
@@ -19,10 +20,16 @@ var Qwen3Coder = &Format{
 	Name:    "qwen3_coder",
 	Aliases: []string{"qwen3_xml", "nanbeige"},
 	Tags:    []string{CallOpen},
-	// Raw text cannot be held to a schema, and these models also know the JSON form.
-	Layout:  hermesLayout,
-	read:    readQwen3Coder,
-	example: regexp.MustCompile(functionOpen + ProbeCall),
+	Layout: Layout{
+		Before:    CallOpen + "\n" + functionOpen,
+		AfterName: functionNamed,
+		After:     functionClose + "\n" + CallClose,
+		Between:   "\n",
+		Notation:  ParameterTags,
+	},
+	read: readQwen3Coder,
+	// Other families put the same function tag inside another outer tag, or around JSON.
+	example: regexp.MustCompile(CallOpen + `\s*` + functionOpen + ProbeCall + `[^<]*` + ParameterOpen),
 }
 
 func readQwen3Coder(p *Parser, _ bool) bool {
@@ -39,10 +46,43 @@ func readQwen3Coder(p *Parser, _ bool) bool {
 
 const (
 	functionOpen   = "<function="
+	functionNamed  = ">\n"
 	functionClose  = "</function>"
-	parameterOpen  = "<parameter="
 	parameterClose = "</parameter>"
 )
+
+// Templates write a parameter as ParameterOpen, its key, ValueStart, its value, ValueEnd and a line break.
+const (
+	ParameterOpen = "<parameter="
+	ValueStart    = ">\n"
+	ValueEnd      = "\n" + parameterClose
+)
+
+// writeFunction returns a call from its name to the end of its last parameter.
+func writeFunction(call WrittenCall) string {
+	unquoted := func(value []byte) string {
+		text, err := jsontext.AppendUnquote(nil, value)
+		if err != nil {
+			return string(value) // it is no string
+		}
+		return string(text)
+	}
+	arguments := call.Arguments
+	if !strings.HasPrefix(arguments, "{") {
+		arguments = `{"arguments": ` + arguments + "}"
+	}
+	var out strings.Builder
+	out.WriteString(unquoted([]byte(call.Name)) + functionNamed)
+	d := jsontext.NewDecoder(strings.NewReader(arguments), jsontext.AllowDuplicateNames(true))
+	_, _ = d.ReadToken() // the caller has written the JSON, so reading it cannot fail
+	for d.PeekKind() == '"' {
+		key, _ := d.ReadValue()
+		out.WriteString(ParameterOpen + unquoted(key) + ValueStart)
+		value, _ := d.ReadValue()
+		out.WriteString(unquoted(value) + ValueEnd + "\n")
+	}
+	return out.String()
+}
 
 // function reads a call in this format, and writes its arguments as JSON.
 func (p *Parser) function(tagged bool) bool {
@@ -51,34 +91,34 @@ func (p *Parser) function(tagged bool) bool {
 	}
 	name := strings.TrimSpace(p.upTo("<>\n"))
 	// Without the outer tag, a name alone may be a mention.
-	if !p.skip(">") || !tagged && !p.tagFollows(0, parameterOpen, functionClose) || !p.begin(name, tagged) {
+	if !p.skip(">") || !tagged && !p.tagFollows(0, ParameterOpen, functionClose) || !p.begin(name, tagged) {
 		return false
 	}
 	if p.types == nil {
-		p.types = map[string]*signature{}
+		p.types = map[string]*Signature{}
 	}
 	if p.types[name] == nil {
-		p.types[name] = readSignature(p.Tools[name])
+		p.types[name] = ReadSignature(p.Tools[name])
 	}
 	p.emit(Arguments, "{")
 	given := map[string]bool{}
 	expected := func(key string) bool { return !given[key] && p.types[name].takes(key) }
 	for separator := ""; ; separator = ", " {
 		p.spaces()
-		if !p.skip(parameterOpen) {
+		if !p.skip(ParameterOpen) {
 			break
 		}
 		key := strings.TrimSpace(p.upTo(">\n"))
 		p.skip(">")
 		given[key] = true
 		p.emit(Arguments, separator+quote(key)+": ")
-		if !p.parameter(&rawValue{Parser: p, key: key, expected: expected}, p.types[name].types(key)) {
+		if !p.parameter(&rawValue{Parser: p, key: key, expected: expected}, p.types[name].Parameter(key)) {
 			return true
 		}
 	}
 	p.call.closed = p.skip(functionClose)
 	// A reply that ends inside a tag may have had more parameters to come.
-	if p.call.closed || p.at(0, CallClose) || p.has(1) && p.rest[0] != '<' || p.has(len(parameterOpen)) || p.stopped && !p.has(1) {
+	if p.call.closed || p.at(0, CallClose) || p.has(1) && p.rest[0] != '<' || p.has(len(ParameterOpen)) || p.stopped && !p.has(1) {
 		p.emit(Arguments, "}")
 		p.emit(CallEnd, "")
 	} else {
@@ -88,8 +128,8 @@ func (p *Parser) function(tagged bool) bool {
 }
 
 // parameter reads a value, and is false if the reply ends first. A string streams.
-func (p *Parser) parameter(raw *rawValue, types []string) bool {
-	if slices.Equal(types, []string{"string"}) {
+func (p *Parser) parameter(raw *rawValue, parameter Parameter) bool {
+	if parameter.isFreeText() {
 		p.emit(Arguments, `"`)
 		whole := raw.copy(func(text string) {
 			quoted := quote(text)
@@ -102,8 +142,10 @@ func (p *Parser) parameter(raw *rawValue, types []string) bool {
 	}
 	var value strings.Builder
 	whole := raw.copy(func(text string) { value.WriteString(text) })
-	if whole {
-		p.emit(Arguments, typed(value.String(), types))
+	if whole && p.Constrained {
+		p.emit(Arguments, parameter.Read(value.String()))
+	} else if whole {
+		p.emit(Arguments, parameter.Read(parameter.mend(value.String())))
 	}
 	return whole
 }

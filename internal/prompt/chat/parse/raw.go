@@ -21,6 +21,9 @@ type rawValue struct {
 // copy writes the value, less one line break at each end. It is false if the reply is cut first.
 func (v *rawValue) copy(write func(string)) bool {
 	v.skip("\n")
+	if v.Constrained {
+		return v.copyToFirstEnd(write)
+	}
 	for v.has(1) {
 		start := 0
 		if v.rest[0] == '\n' {
@@ -31,7 +34,7 @@ func (v *rawValue) copy(write func(string)) bool {
 			after := start + len(parameterClose)
 			next := v.afterGap(after)
 			endsCall := !v.has(next+1) || v.at(next, functionClose) || v.at(next, CallClose)
-			if endsCall && v.endsCall(after) || v.at(next, parameterOpen) && v.startsParameter(next, true) {
+			if endsCall && v.endsCall(after) || v.at(next, ParameterOpen) && v.startsParameter(next, true) {
 				v.next(after)
 				return true
 			}
@@ -48,23 +51,35 @@ func (v *rawValue) copy(write func(string)) bool {
 			}
 			v.functions = max(v.functions-1, 0)
 			write(v.next(start + len(functionClose)))
-		case v.at(start, parameterOpen):
+		case v.at(start, ParameterOpen):
 			// The model may have left out the closing tag.
 			if start > 0 && v.startsParameter(start, false) {
 				v.next(start)
 				return true
 			}
 			v.parameters++
-			write(v.next(start + len(parameterOpen)))
+			write(v.next(start + len(ParameterOpen)))
 		case v.at(start, functionOpen):
 			_, after := v.nameAt(start, functionOpen)
-			if v.at(v.afterGap(after), parameterOpen) {
+			if v.at(v.afterGap(after), ParameterOpen) {
 				v.functions++
 			}
 			write(v.next(v.afterTags(after, functionClose)))
 		default:
 			write(v.until("\n<"))
 		}
+	}
+	v.call.cutInValue = true
+	return v.stopped
+}
+
+// copyToFirstEnd is copy for a value that a grammar has kept from quoting its own end.
+func (v *rawValue) copyToFirstEnd(write func(string)) bool {
+	for v.has(1) {
+		if v.skip(ValueEnd) {
+			return true
+		}
+		write(v.until("\n"))
 	}
 	v.call.cutInValue = true
 	return v.stopped
@@ -83,7 +98,7 @@ func (v *rawValue) endsCall(after int) bool {
 // startsParameter reports whether the opening tag at offset starts the real call's next
 // parameter. closed says that a closing tag is before it.
 func (v *rawValue) startsParameter(offset int, closed bool) bool {
-	key, _ := v.nameAt(offset, parameterOpen)
+	key, _ := v.nameAt(offset, ParameterOpen)
 	key = strings.TrimSpace(key)
 	expected := v.expected(key)
 	switch {

@@ -5,6 +5,7 @@ import "strings"
 // reasoning reads up to the tag that closes it.
 func (p *Parser) reasoning() {
 	p.onlyThought = true
+	p.inThought = true
 	p.spaces()
 	var doc markdown
 	gap := ""
@@ -28,6 +29,7 @@ func (p *Parser) reasoning() {
 				p.rewind(start)
 			} else if p.foundCall && startsLine && !doc.inQuote() && !p.has(1) && p.stopped {
 				// The model has ended on calls without closing its reasoning, so they count.
+				p.thoughtLeftOpen = true
 				p.rewind(start)
 				break
 			}
@@ -44,7 +46,12 @@ func (p *Parser) reasoning() {
 		startsLine = strings.HasSuffix(gap, "\n")
 	}
 	p.onlyThought = false
-	p.spaces()
+	p.inThought = false
+	if p.Constrained {
+		p.skip(p.AfterThought) // any more white space belongs to the answer's format
+	} else {
+		p.spaces()
+	}
 }
 
 // lookAhead takes the calls that come next and emits nothing. It reports whether their
@@ -73,7 +80,9 @@ func (p *Parser) closeIsQuoted(doc *markdown, before string) bool {
 	}
 	// A quotation may have been left open, so a closing quote or a later closing tag must confirm it.
 	p.onlyThought = false
+	p.inThought = false
 	quoted := p.at(len(ThinkClose), mark) || p.occursAfter(len(ThinkClose), ThinkClose)
 	p.onlyThought = true
+	p.inThought = true
 	return quoted
 }

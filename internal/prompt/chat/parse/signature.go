@@ -1,7 +1,9 @@
 package parse
 
 import (
+	"cmp"
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -10,65 +12,128 @@ import (
 // Past it, arguments have no types.
 const maxSteps = 1 << 18
 
-// signature is the schema of a tool's arguments.
-type signature struct {
+// Signature is what a tool's schema says about the types of its arguments.
+type Signature struct {
 	root map[string]any
-	// properties has the schemas of each argument, from the root and its alternatives.
-	properties map[string][]any
-	steps      int
+	// declared has the arguments that the root and its alternatives name, and other stands for the rest.
+	declared map[string]Parameter
+	other    Parameter
+	// open says that the schema describes arguments that it does not name.
+	open  bool
+	steps int
 }
 
-func readSignature(schema json.RawMessage) *signature {
-	s := &signature{properties: map[string][]any{}}
+// ReadSignature takes any schema. What it cannot follow leaves arguments without types.
+func ReadSignature(schema json.RawMessage) *Signature {
+	s := &Signature{declared: map[string]Parameter{}}
 	_ = json.Unmarshal(schema, &s.root) // without a schema, values are typed by their look
+	named := map[string][]any{}
+	var others []any
 	for _, object := range s.alternatives([]any{s.root}) {
 		properties, _ := object["properties"].(map[string]any)
-		if s.spend(len(properties)) {
-			for name, property := range properties {
-				s.properties[name] = append(s.properties[name], property)
-			}
+		patterns, _ := object["patternProperties"].(map[string]any)
+		if !s.spend(len(properties) + len(patterns)) {
+			break
+		}
+		for name, property := range properties {
+			named[name] = append(named[name], property)
+		}
+		for _, pattern := range slices.Sorted(maps.Keys(patterns)) {
+			others = append(others, patterns[pattern])
+		}
+		if additional, ok := object["additionalProperties"].(map[string]any); ok {
+			others = append(others, additional)
 		}
 	}
+	// The order is fixed, so that the limit on work falls on the same arguments in every process.
+	for _, name := range slices.Sorted(maps.Keys(named)) {
+		s.declared[name] = s.parameter(named[name])
+	}
+	s.open = len(others) > 0
+	s.other = s.parameter(others)
 	return s
 }
 
-func (s *signature) spend(steps int) bool {
+func (s *Signature) spend(steps int) bool {
 	s.steps += steps
 	return s.steps <= maxSteps
 }
 
-// takes reports whether the tool has such an argument. One that declares none may have any.
-func (s *signature) takes(name string) bool {
-	return name != "" && (s.properties[name] != nil || len(s.properties) == 0)
+// Work counts the steps that reading the schema took.
+func (s *Signature) Work() int { return s.steps }
+
+// Names returns the names of the declared arguments, in order.
+func (s *Signature) Names() []string { return slices.Sorted(maps.Keys(s.declared)) }
+
+// Other returns what is known of an argument that is not declared.
+func (s *Signature) Other() Parameter { return s.other }
+
+// Parameter returns what is known of an argument.
+func (s *Signature) Parameter(name string) Parameter {
+	if parameter, ok := s.declared[name]; ok {
+		return parameter
+	}
+	return s.other
 }
 
-// types returns the JSON types that an argument may have, with integers as
-// numbers, or none if any will do.
-func (s *signature) types(name string) (types []string) {
-	for _, schema := range s.alternatives(slices.Clone(s.properties[name])) {
+// takes reports whether the tool has such an argument. One that declares none may have any.
+func (s *Signature) takes(name string) bool {
+	_, declared := s.declared[name]
+	return name != "" && (declared || s.open || len(s.declared) == 0)
+}
+
+// impliedTypes has the type that a schema without one is meant to have, by its keywords.
+var impliedTypes = map[string]string{
+	"properties": "object", "additionalProperties": "object", "required": "object", "items": "array", "prefixItems": "array",
+	"pattern": "string", "minLength": "string", "maxLength": "string",
+}
+
+// parameter describes an argument that may have any of some schemas.
+func (s *Signature) parameter(schemas []any) (p Parameter) {
+	var implied []string
+	nullable := false
+	for _, schema := range s.alternatives(schemas) {
 		kinds := list(schema["type"])
-		values := list(schema["enum"])
+		values := slices.Clip(list(schema["enum"]))
+		if value, ok := schema["const"]; ok {
+			values = append(values, value)
+		}
 		if !s.spend(len(kinds) + len(values)) {
-			return nil
+			return Parameter{}
 		}
 		for _, kind := range kinds {
 			if kind, ok := kind.(string); ok {
-				types = append(types, strings.Replace(kind, "integer", "number", 1))
+				p.types = append(p.types, strings.Replace(kind, "integer", "number", 1))
 			}
 		}
 		for _, value := range values {
-			types = append(types, typeOf(value))
+			p.types = append(p.types, typeOf(value))
+			if text, ok := value.(string); ok {
+				p.listed = append(p.listed, text)
+			}
 		}
-		if value, ok := schema["const"]; ok {
-			types = append(types, typeOf(value))
+		for keyword, kind := range impliedTypes {
+			if schema[keyword] != nil && len(kinds)+len(values) == 0 {
+				implied = append(implied, kind)
+			}
 		}
+		nullable = nullable || schema["nullable"] == true
 	}
-	slices.Sort(types)
-	return slices.Compact(types)
+	p.types = append(p.types, implied...)
+	for i, kind := range p.types {
+		p.types[i] = cmp.Or(pythonTypes[kind], kind)
+	}
+	if nullable && len(p.types) > 0 {
+		p.types = append(p.types, "null")
+	}
+	slices.Sort(p.types)
+	slices.Sort(p.listed)
+	p.types = slices.Compact(p.types)
+	return p
 }
 
 // alternatives returns schemas, and those that they refer to or are made of.
-func (s *signature) alternatives(queue []any) (found []map[string]any) {
+func (s *Signature) alternatives(queue []any) (found []map[string]any) {
 	seen := map[string]bool{}
 	for ; len(queue) > 0; queue = queue[1:] {
 		object, _ := queue[0].(map[string]any)
@@ -86,7 +151,9 @@ func (s *signature) alternatives(queue []any) (found []map[string]any) {
 	return found
 }
 
-func (s *signature) resolve(ref string) (schema any) {
+var pointerEscapes = strings.NewReplacer("~1", "/", "~0", "~")
+
+func (s *Signature) resolve(ref string) (schema any) {
 	path, local := strings.CutPrefix(ref, "#/")
 	if !local {
 		return nil
@@ -94,7 +161,7 @@ func (s *signature) resolve(ref string) (schema any) {
 	schema = s.root
 	for key := range strings.SplitSeq(path, "/") {
 		object, _ := schema.(map[string]any)
-		schema = object[key]
+		schema = object[pointerEscapes.Replace(key)]
 	}
 	return schema
 }

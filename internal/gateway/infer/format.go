@@ -3,6 +3,9 @@ package infer
 import (
 	"cmp"
 	"encoding/json"
+
+	"github.com/terrace-kv/terrace/internal/prompt/grammar"
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
 // Syntax is the language in which a Format is written.
@@ -32,6 +35,37 @@ type Format struct {
 	// Source is for Regex, EBNF and Lark, and Choices for OneOf. These are always enforced in full.
 	Source  string
 	Choices []string
+}
+
+// language takes a format of any syntax but JSONSchema.
+func (f *Format) language() *pb.GrammarLanguage {
+	switch f.Syntax {
+	case OneOf:
+		return &pb.GrammarLanguage{Source: &pb.GrammarLanguage_OneOf{OneOf: &pb.GrammarTexts{Texts: f.Choices}}}
+	case EBNF:
+		return &pb.GrammarLanguage{Source: &pb.GrammarLanguage_Ebnf{Ebnf: f.Source}}
+	case Lark:
+		return &pb.GrammarLanguage{Source: &pb.GrammarLanguage_Lark{Lark: f.Source}}
+	}
+	return &pb.GrammarLanguage{Source: &pb.GrammarLanguage_Regex{Regex: f.Source}}
+}
+
+// take adds the format to a budget, and returns its grammar. No text of that has one of the barred starts.
+func (f *Format) take(budget *grammar.Budget, barredStarts []string) (*pb.Grammar, error) {
+	g := grammar.JSON(string(f.Schema)) // which never starts with a tag
+	if f.Syntax != JSONSchema {
+		language := f.language()
+		language.BarredStarts = barredStarts
+		g = grammar.Language(language)
+	}
+	if err := budget.Take(g, f.Strict); err != nil {
+		return nil, f.unenforceable(err)
+	}
+	return g, nil
+}
+
+func (f *Format) unenforceable(why error) error {
+	return Invalid(f.Field, "cannot be enforced: %v", why)
 }
 
 // NewFormat reads the kinds of format that all the APIs share. Text has none.

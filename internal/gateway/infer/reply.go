@@ -12,31 +12,35 @@ import (
 
 // reply turns a node's tokens for one choice into events. Its parser must be closed.
 type reply struct {
+	params     Params
 	tokenizer  *tokenizer.Tokenizer
-	decoder    *tokenizer.Decoder
-	parser     *parse.Parser
 	stops      *stopFilter
 	stopTokens []int32
-	logprobs   bool
 	singleCall bool
 	// showTags says that the parser or a grammar takes tags for text, even if they are special tokens.
 	showTags bool
 
-	guard     *callGuard
-	maxTokens int
-	// If there are strict tools, ids has the tokens so far, and ends the bytes of text up to each one's end.
-	ids  []int32
-	ends []int
+	// These start afresh whenever the reply takes a detour.
+	decoder *tokenizer.Decoder
+	parser  *parse.Parser
+	guard   *callGuard
+	trail   trail
 
-	// The length of the reply so far.
-	tokens, characters, bytes int
-	// called says that a tool call has begun.
-	called bool
+	// The length of the reply so far. thoughtTokens counts the tokens inside reasoning.
+	tokens, thoughtTokens, characters int
+	// said says that there has been text, and called that a tool call has begun.
+	said, called bool
+	// gap goes before the next text.
+	gap string
 }
 
 func (r *reply) next(token *pb.Token) (event Event) {
 	r.tokens++
-	if r.logprobs {
+	if r.parser.InThought() {
+		r.thoughtTokens++
+	}
+	r.stops.muted = r.tokens <= r.params.MinTokens
+	if r.params.TopLogprobs != nil {
 		logprobs := &Logprobs{Candidate: r.candidate(token.GetId(), token.GetLogprob()), Offset: r.characters}
 		for _, alt := range token.GetTop() {
 			logprobs.Top = append(logprobs.Top, r.candidate(alt.GetId(), alt.GetLogprob()))
@@ -44,13 +48,16 @@ func (r *reply) next(token *pb.Token) (event Event) {
 		event.Logprobs = []*Logprobs{logprobs}
 	}
 
-	var text string
+	var text, stopText string
 	switch finish := token.GetFinish(); {
 	case finish == pb.FinishReason_FINISH_REASON_UNSPECIFIED:
 		text = r.decode(token.GetId())
 	case slices.Contains(r.stopTokens, token.GetId()):
 		text = r.decoder.Flush()
-		event.Finish = StopToken // the stop token is not part of the text
+		event.Finish = StopToken
+		if r.params.KeepStop { // the parser does not get it, and would take it for a part of the last call
+			stopText = r.decoder.Next(token.GetId()) + r.decoder.Flush() + r.keptSpecial(token.GetId())
+		}
 	case finish == pb.FinishReason_FINISH_REASON_STOP: // at the end of its grammar
 		text = r.decode(token.GetId()) + r.decoder.Flush()
 		event.Finish = StopToken
@@ -59,13 +66,11 @@ func (r *reply) next(token *pb.Token) (event Event) {
 		event.Finish = Length
 	}
 	r.characters += utf8.RuneCountInString(parse.Unmark(text))
-	r.bytes += len(text)
-	if len(r.guard.schemas) > 0 {
-		r.ids = append(r.ids, token.GetId())
-		r.ends = append(r.ends, r.bytes)
-	}
 
 	parts := r.parser.Write(text)
+	if r.guard.mayReject() || r.params.ThinkingBudget != nil {
+		r.trail.add(token.GetId(), len(r.parser.Written()), r.decoder)
+	}
 	if event.Finish != NotFinished {
 		parts = append(parts, r.parser.Close(event.Finish == StopToken)...)
 	}
@@ -74,16 +79,34 @@ func (r *reply) next(token *pb.Token) (event Event) {
 		parts = []parse.Part{{Kind: parse.Text, Text: parse.Unmark(text)}}
 	}
 	parts = r.guard.pass(parts, event.Finish)
-	if r.guard.rejected != "" && r.tokens < r.maxTokens {
-		event.Finish = NotFinished // the call is written again
-	} else if r.guard.rejected != "" {
-		event.Finish = Length
+	if r.guard.rejected != "" {
+		event.Finish = NotFinished // a detour follows
 	}
 	r.filter(&event, parts)
+	if event.Finish == StopToken && stopText != "" {
+		event.Parts = append(event.Parts, parse.Part{Kind: parse.Text, Text: stopText})
+	}
 	if event.Finish == StopToken && r.called {
 		event.Finish = ToolCalls
 	}
 	return event
+}
+
+// thoughtIsOverBudget reports whether one more token would make the reasoning too long.
+func (r *reply) thoughtIsOverBudget() bool {
+	return r.params.ThinkingBudget != nil && r.thoughtTokens >= *r.params.ThinkingBudget && r.parser.InThought()
+}
+
+// cutThought returns an event with the reasoning that the parser has held back, and closes the parser.
+func (r *reply) cutThought() (event Event) {
+	r.filter(&event, r.guard.pass(r.parser.Close(false), Length))
+	return event
+}
+
+// end makes an event the last, with the text that might have become a stop string.
+func (r *reply) end(event *Event, finish Finish) {
+	event.Finish = finish
+	r.filter(event, nil)
 }
 
 func (r *reply) decode(id int32) string {
@@ -93,13 +116,28 @@ func (r *reply) decode(id int32) string {
 		}
 	}
 	text := r.decoder.Next(id)
-	if text == "" && r.showTags {
+	if text != "" {
+		return text
+	}
+	if r.showTags {
 		tag := string(r.tokenizer.TokenBytes(id))
 		if protocol := r.parser.Protocol; parse.IsTag(tag) || protocol != nil && slices.Contains(protocol.Controls, tag) {
 			return r.decoder.Flush() + tag
 		}
 	}
-	return text
+	if special := r.keptSpecial(id); special != "" {
+		return r.decoder.Flush() + special
+	}
+	return ""
+}
+
+// keptSpecial spells a special token if the request keeps those, and otherwise returns nothing.
+func (r *reply) keptSpecial(id int32) string {
+	ids := []int32{id}
+	if !r.params.KeepSpecialTokens || r.tokenizer.Decode(ids) != "" {
+		return ""
+	}
+	return r.tokenizer.Spell(ids)
 }
 
 // filter adds parts to an event, up to a stop string in the text or the one call allowed.
@@ -111,7 +149,9 @@ func (r *reply) filter(event *Event, parts []parse.Part) {
 	}
 	for _, part := range parts {
 		if part.Kind == parse.Text {
-			text, stop := r.stops.write(part.Text)
+			text, stop := r.stops.write(r.gap + part.Text)
+			r.gap = ""
+			r.said = true
 			addText(text)
 			if stop != "" {
 				event.Finish, event.Stop = StopString, stop
@@ -137,5 +177,5 @@ func (r *reply) candidate(id int32, logprob float32) Candidate {
 	if logprob < lowest || math.IsNaN(float64(logprob)) {
 		logprob = lowest
 	}
-	return Candidate{Bytes: r.tokenizer.TokenBytes(id), Logprob: logprob}
+	return Candidate{ID: id, Bytes: r.tokenizer.TokenBytes(id), Logprob: logprob}
 }

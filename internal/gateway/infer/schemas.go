@@ -2,13 +2,16 @@ package infer
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/terrace-kv/terrace/internal/prompt/chat/parse"
 	"github.com/terrace-kv/terrace/internal/prompt/grammar"
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
 // compilers bounds the requests whose schemas are being compiled, since the costliest
@@ -24,78 +27,133 @@ func whileCompiling(ctx context.Context, work func() error) error {
 	return work()
 }
 
-// callable returns the tools that a reply may call. Of two with one name, a strict one counts.
+// mayCall reports whether a reply may call a tool of this name. If the request
+// does not limit its calls, even a name that the model made up is passed on.
+func (t Tools) mayCall(name string) bool {
+	return !t.Barred && (len(t.Only) == 0 || slices.Contains(t.Only, name))
+}
+
+// callable returns the tools that a reply may call. Of two with one name, one that is enforced counts.
 func (t Tools) callable() (tools []Tool) {
 	places := map[string]int{}
 	for _, tool := range t.All {
 		i, twice := places[tool.Name]
 		switch {
-		case len(t.Only) > 0 && !slices.Contains(t.Only, tool.Name):
+		case !t.mayCall(tool.Name):
 		case !twice:
 			places[tool.Name] = len(tools)
 			tools = append(tools, tool)
-		case tool.Strict:
+		case tool.enforced():
 			tools[i] = tool
 		}
 	}
 	return tools
 }
 
-// strictSchemas returns the schemas of the callable strict tools, by name.
-func (t Tools) strictSchemas() map[string]string {
-	schemas := map[string]string{}
+// enforced reports whether every call of the tool must satisfy its schema or its input's format.
+func (t Tool) enforced() bool { return t.Strict || t.Input != nil }
+
+// inputSchema is the schema of a tool that takes free text.
+const inputSchema = `{"type":"object","properties":{"` + grammar.InputArgument + `":{"type":"string"}}}`
+
+// parsingSchemas returns, by name, the schemas by which a parser types the tools' arguments.
+func (t Tools) parsingSchemas() map[string]json.RawMessage {
+	schemas := map[string]json.RawMessage{}
+	for _, tool := range t.All {
+		schemas[tool.Name] = tool.Schema
+	}
+	// A grammar allows what the parser reads back, so both must have the same schema.
 	for _, tool := range t.callable() {
-		if tool.Strict {
-			schemas[tool.Name] = objectSchema(tool.schema())
+		if tool.Input != nil {
+			schemas[tool.Name] = []byte(inputSchema)
+		} else if tool.Strict {
+			schemas[tool.Name] = []byte(objectSchema(tool.schema()))
 		}
 	}
 	return schemas
 }
 
-// takeStrictTools refuses a strict tool whose schema cannot be enforced in full.
-func takeStrictTools(budget *grammar.Budget, tools []Tool) error {
+// takeInFull adds an enforced tool to a budget and returns the grammar of its arguments, or refuses it.
+func (t Tool) takeInFull(budget *grammar.Budget, notation parse.Notation) (*pb.Grammar, error) {
+	if t.Input != nil {
+		g := grammar.Input(notation, t.Input.language())
+		if err := budget.Take(g, true); err != nil {
+			return nil, Invalid(cmp.Or(t.Input.Field, "tools"), "has a grammar for %q that cannot be enforced: %v", t.Name, err)
+		}
+		return g, nil
+	}
+	if !allowsObjects(t.schema()) {
+		return nil, Invalid("tools", `has a strict schema for %q that cannot be enforced: "type" at # must be "object"`, t.Name)
+	}
+	g := grammar.Arguments(notation, objectSchema(t.schema()))
+	if err := budget.Take(g, true); err != nil {
+		return nil, Invalid("tools", "has a strict schema for %q that cannot be enforced: %v", t.Name, err)
+	}
+	return g, nil
+}
+
+// takeEnforced returns the grammars of the enforced tools' arguments, by name.
+func takeEnforced(budget *grammar.Budget, tools []Tool, notation parse.Notation) (map[string]*pb.Grammar, error) {
+	arguments := map[string]*pb.Grammar{}
 	for _, tool := range tools {
-		if !tool.Strict {
+		if !tool.enforced() {
 			continue
 		}
-		if !allowsObjects(tool.schema()) {
-			return Invalid("tools", `has a strict schema for %q that cannot be enforced: "type" at # must be "object"`, tool.Name)
-		}
-		if err := budget.Take(objectSchema(tool.schema()), true); err != nil {
-			return Invalid("tools", "has a strict schema for %q that cannot be enforced: %v", tool.Name, err)
+		var err error
+		arguments[tool.Name], err = tool.takeInFull(budget, notation)
+		if err != nil {
+			return nil, err
 		}
 	}
-	return nil
+	return arguments, nil
 }
 
-func takeFormat(budget *grammar.Budget, format *Format) error {
-	if err := budget.Take(string(format.Schema), format.Strict); err != nil {
-		return Invalid(format.Field, "cannot be enforced: %v", err)
+// settleStrict is for a reply that starts without a grammar. It refuses the tools to which a second try
+// could not hold a call, and returns a copy in which each tool that is StrictIfPossible is Strict or not.
+func (t Tools) settleStrict(ctx context.Context, notation parse.Notation) (Tools, error) {
+	callable := t.callable()
+	if !slices.ContainsFunc(callable, func(tool Tool) bool { return tool.enforced() || tool.StrictIfPossible }) {
+		return t, nil
 	}
-	return nil
+	t.All = slices.Clone(t.All)
+	err := whileCompiling(ctx, func() error {
+		var budget grammar.Budget
+		if _, err := takeEnforced(&budget, callable, notation); err != nil {
+			return err
+		}
+		for i, tool := range t.All {
+			if tool.StrictIfPossible && !tool.enforced() && t.mayCall(tool.Name) && len(tool.Schema) <= maxSchemaBytes {
+				_, refusal := tool.takeInFull(&budget, notation)
+				t.All[i].Strict = refusal == nil
+			}
+		}
+		return nil
+	})
+	return t, err
 }
 
-// strictFormat returns the format that the reply's text must satisfy in full, or nil.
+// strictFormat returns the JSON schema that the reply's text must satisfy in full, or nil.
 func (r *Request) strictFormat() *Format {
-	if r.Format == nil || !r.Format.Strict || r.Tools.Required {
+	if r.Format == nil || r.Format.Syntax != JSONSchema || !r.Format.Strict || r.Tools.Required {
 		return nil
 	}
 	return r.Format
 }
 
-// checkStrict refuses the strict schemas of a request that gets no grammar from here.
+// checkStrict refuses the schemas and grammars against which an external engine's reply could not be checked.
 func checkStrict(ctx context.Context, req *Request) error {
 	tools := req.Tools.callable()
 	format := req.strictFormat()
-	if format == nil && !slices.ContainsFunc(tools, func(t Tool) bool { return t.Strict }) {
+	if format == nil && !slices.ContainsFunc(tools, Tool.enforced) {
 		return nil
 	}
 	return whileCompiling(ctx, func() error {
 		var budget grammar.Budget
-		if err := takeStrictTools(&budget, tools); err != nil || format == nil {
+		if _, err := takeEnforced(&budget, tools, parse.SpacedJSON); err != nil || format == nil {
 			return err
 		}
-		return takeFormat(&budget, format)
+		_, err := format.take(&budget, nil)
+		return err
 	})
 }
 

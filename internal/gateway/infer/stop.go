@@ -6,6 +6,8 @@ package infer
 type stopFilter struct {
 	stops []stopMatcher
 	held  string
+	// muted lets stop strings through, and keep ends the text after its stop string, not before it.
+	muted, keep bool
 }
 
 func newStopFilter(stops []string) *stopFilter {
@@ -26,6 +28,9 @@ func (f *stopFilter) write(text string) (safe, stop string) {
 		for j := range f.stops {
 			m := &f.stops[j]
 			m.matched = m.step(m.matched, all[i])
+			if m.matched == len(m.stop) && f.muted {
+				m.matched = int(m.border[m.matched-1])
+			}
 			hold = max(hold, m.matched)
 			if m.matched == len(m.stop) {
 				found = max(found, m.matched)
@@ -33,7 +38,11 @@ func (f *stopFilter) write(text string) (safe, stop string) {
 		}
 		if found > 0 {
 			f.held = ""
-			return all[:i+1-found], all[i+1-found : i+1]
+			stop = all[i+1-found : i+1]
+			if f.keep {
+				return all[:i+1], stop
+			}
+			return all[:i+1-found], stop
 		}
 	}
 	f.held = all[len(all)-hold:]

@@ -25,6 +25,8 @@ type Tool struct {
 	Schema json.RawMessage
 	// Strict says that a call must satisfy all of Schema.
 	Strict bool
+	// StrictIfPossible is Strict if the built-in engine can enforce all of Schema, and otherwise nothing.
+	StrictIfPossible bool
 	// Input, if not nil, limits the one string argument, "input", of a tool that takes free text.
 	Input *Format
 }
@@ -69,6 +71,9 @@ func (t Tools) validate() error {
 		if err := checkSchema("tools", fmt.Sprintf("has a schema for %q that ", tool.Name), tool.schema(), tool.Strict); err != nil {
 			return err
 		}
+		if tool.Input != nil && tool.Input.Syntax == JSONSchema {
+			return Invalid("tools", "has a format for the input of %q that is neither a grammar nor a regular expression", tool.Name)
+		}
 		names[tool.Name] = true
 	}
 	if err := AtMost("tool_choice", len(t.Only), MaxTools); err != nil {
@@ -76,6 +81,9 @@ func (t Tools) validate() error {
 	}
 	if i := slices.IndexFunc(t.Only, func(name string) bool { return !names[name] }); i >= 0 {
 		return Invalid("tool_choice", "names %.80q, which is not in tools", t.Only[i])
+	}
+	if t.Required && t.Barred {
+		return Invalid("tool_choice", "cannot both ask for a call and bar calls")
 	}
 	if t.Required && len(t.All) == 0 {
 		return Invalid("tool_choice", "asks for a call, but there are no tools")

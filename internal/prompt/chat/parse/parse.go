@@ -144,6 +144,9 @@ func (p *Parser) OnlyThought() bool { return p.onlyThought }
 // InThought reports whether the text so far ends inside reasoning.
 func (p *Parser) InThought() bool { return p.inThought }
 
+// Written returns the reply so far.
+func (p *Parser) Written() string { return p.all.String() }
+
 // CallSite is the place in a reply at which a call starts.
 type CallSite struct {
 	// Before is the reply up to there.

@@ -53,7 +53,11 @@ func TestCallsQuotedInAJSONArgumentStayText(t *testing.T) {
 	for _, text := range quotations {
 		arguments := `{"body": ` + quote(text) + `}`
 		for _, format := range Formats {
-			written := format.Write([]WrittenCall{{`"save"`, arguments}, {`"ls"`, `{}`}}, func(text string) string { return text })
+			writer := format
+			if format == Qwen3Coder {
+				writer = Hermes // whose calls it also reads
+			}
+			written := writer.Write([]WrittenCall{{`"save"`, arguments}, {`"ls"`, `{}`}}, func(text string) string { return text })
 			check(t, []replyCase{{Options{Thinks: true, Format: format}, written + "∎", "@save(" + arguments + ")@ls({})"}})
 		}
 	}

@@ -16,6 +16,7 @@ import (
 // builtinRequest is a generation on the built-in engine.
 type builtinRequest struct {
 	*generation
+	prompt chat.Prompt
 	// tools is the request's, once it is settled which are strict.
 	tools   Tools
 	parsing parse.Options
@@ -29,7 +30,7 @@ type builtinRequest struct {
 // newBuiltinRequest decides how the reply is parsed, and adds its grammar to g.work.
 func newBuiltinRequest(ctx context.Context, g *generation, prompt chat.Prompt) (*builtinRequest, error) {
 	req, model := g.req, g.model
-	b := &builtinRequest{generation: g, tools: req.Tools, parsing: parse.Options{Format: parse.NoCalls, Thinking: prompt.Thinking}}
+	b := &builtinRequest{generation: g, prompt: prompt, tools: req.Tools, parsing: parse.Options{Format: parse.NoCalls, Thinking: prompt.Thinking}}
 	room := g.pool.ContextLength() - len(g.work.Route)
 	b.fillsContext = !req.Params.NoReply && g.work.MaxTokens >= room && req.Params.MaxTokens != room
 
@@ -48,7 +49,7 @@ func newBuiltinRequest(ctx context.Context, g *generation, prompt chat.Prompt) (
 
 	var err error
 	if req.Format != nil || req.Tools.Required {
-		err = b.constrain(ctx, prompt.MayThink)
+		err = b.constrain(ctx)
 	} else {
 		b.tools, err = req.Tools.settleStrict(ctx, parsing.Format.Layout.Notation)
 	}
@@ -64,8 +65,9 @@ func newBuiltinRequest(ctx context.Context, g *generation, prompt chat.Prompt) (
 // choiceRun is one choice of a builtinRequest while it is generated.
 type choiceRun struct {
 	*builtinRequest
-	choice int
-	reply  *reply
+	choice     int
+	reply      *reply
+	transcript *transcript
 	// leg is the work since the last detour.
 	leg nodepool.Request
 	// origin stays that of the first token, whatever detours follow.
@@ -77,7 +79,7 @@ type choiceRun struct {
 }
 
 func (g *builtinRequest) runChoice(ctx context.Context, choice int, onToken func()) error {
-	c := &choiceRun{builtinRequest: g, choice: choice, reply: g.newReply(), leg: g.work}
+	c := &choiceRun{builtinRequest: g, choice: choice, reply: g.newReply(), transcript: g.newTranscript(g.prompt), leg: g.work}
 	c.leg.Sampling = proto.CloneOf(c.leg.Sampling)
 	c.leg.Sampling.Seed += uint64(choice)
 	defer func() { c.reply.parser.Close(false) }() // a detour replaces the parser
@@ -87,12 +89,13 @@ func (g *builtinRequest) runChoice(ctx context.Context, choice int, onToken func
 		timeTokens(1)
 		c.origin = cmp.Or(c.origin, from)
 		event, more := c.step(token)
-		if !g.emit(ctx, c.origin, event, more) {
-			c.pending = nil
-			event.Finish = Length
-		}
+		c.transcript.add(token.GetId(), event)
+		sent := g.emit(ctx, c.origin, event, more)
 		onToken()
-		return event.Finish == NotFinished && c.pending == nil
+		if !sent {
+			c.pending = nil
+		}
+		return sent && event.Finish == NotFinished && c.pending == nil
 	}
 	for {
 		c.leg.Overrule = nil
@@ -131,6 +134,7 @@ func (c *choiceRun) step(token *pb.Token) (event Event, more Usage) {
 		if event.Finish == NotFinished && r.guard.rejected != "" {
 			c.pending = c.afterRejectedCall()
 			if c.pending == nil {
+				c.transcript = nil // its tokens end with a call that the client did not get
 				r.end(&event, StopToken)
 			}
 		}

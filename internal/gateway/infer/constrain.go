@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/terrace-kv/terrace/internal/prompt/chat/parse"
 	"github.com/terrace-kv/terrace/internal/prompt/grammar"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
@@ -20,7 +22,8 @@ func newFrame(protocol *parse.Protocol, afterThought string) frame {
 }
 
 // constrain sets the grammars of a reply that must be in a format, or a call. Reasoning before that is free.
-func (g *builtinRequest) constrain(ctx context.Context, mayThink bool) error {
+func (g *builtinRequest) constrain(ctx context.Context) error {
+	mayThink := g.prompt.MayThink
 	begun := g.req.Prompt.ReplyStart != ""
 	switch {
 	case g.tools.Required && g.parsing.Format == parse.NoCalls:
@@ -86,12 +89,7 @@ func (g *builtinRequest) answerOrCalls() (*pb.Grammar, error) {
 		if err != nil {
 			return nil, err
 		}
-		// A model that is free to answer must be able to start its calls with the tag that it likes.
-		tags := format.Tags
-		if g.tools.Required {
-			tags = ownTag(format)
-		}
-		options = append(options, grammar.Sequence(startOfCalls(format, tags), calls))
+		options = append(options, grammar.Sequence(startOfCalls(format), calls))
 	}
 	return grammar.Choice(options...), nil
 }
@@ -112,20 +110,20 @@ func (g *builtinRequest) tagsAtStart() (tags []string) {
 
 func optional(g *pb.Grammar) *pb.Grammar { return grammar.Choice(g, grammar.Text("")) }
 
-// ownTag returns the tag with which a later prompt starts calls, if the format has one.
-func ownTag(format *parse.Format) []string { return format.Tags[:min(len(format.Tags), 1)] }
-
-// startOfCalls is the text before a reply's first call, with any of some tags if the layout has one there.
-func startOfCalls(format *parse.Format, tags []string) *pb.Grammar {
+// startOfCalls is the text before a reply's first call.
+func startOfCalls(format *parse.Format) *pb.Grammar {
 	if !format.Layout.Tagged {
 		return grammar.Text(format.Layout.Start)
 	}
 	var starts []*pb.Grammar
-	for _, tag := range tags {
+	for _, tag := range format.Tags {
 		starts = append(starts, grammar.Text(tag+format.Layout.Start))
 	}
 	return grammar.Choice(starts...)
 }
+
+// maxRepeatedBytes limits the schemas that a grammar holds twice, for both orders of a call's members.
+const maxRepeatedBytes = 256 << 10
 
 // callsGrammar has the calls that a reply may make in a format, from after startOfCalls. If first
 // names a tool that may be called, the first call is of that tool.
@@ -138,23 +136,26 @@ func callsGrammar(budget *grammar.Budget, tools Tools, format *parse.Format, fir
 	if err != nil {
 		return nil, err
 	}
-	call := func(each ...*pb.Grammar) *pb.Grammar {
-		return grammar.Sequence(grammar.Text(beforeName), grammar.Choice(each...), grammar.Text(afterArguments))
-	}
 	var each []*pb.Grammar
 	var firstCall *pb.Grammar
+	size := 0
 	for _, tool := range callable {
 		arguments := enforced[tool.Name]
 		if arguments == nil {
 			arguments = budget.TakeNearestArguments(layout.Notation, objectSchema(tool.schema()))
 		}
-		one := grammar.Sequence(grammar.Text(tool.Name+afterName), arguments)
+		one := grammar.Sequence(grammar.Text(beforeName+tool.Name+afterName), arguments, grammar.Text(afterArguments))
+		size += proto.Size(arguments)
+		if layout.ArgumentsMayLead && size <= maxRepeatedBytes {
+			before, after := layout.FrameOfLeadingArguments(tool.Name)
+			one = grammar.Choice(one, grammar.Sequence(grammar.Text(before), arguments, grammar.Text(after)))
+		}
 		each = append(each, one)
 		if tool.Name == first {
-			firstCall = call(one)
+			firstCall = one
 		}
 	}
-	calls := call(each...)
+	calls := grammar.Choice(each...)
 	named := tools.Required && len(tools.Only) == 1
 	several := !layout.Single && !tools.Single && !named
 	switch {

@@ -26,8 +26,10 @@ type detour struct {
 	// tokens take the place of those since the last detour. added is how many more they are, if they are.
 	tokens []int32
 	added  int
-	// grammar may return nil. It is called once the node has been told to stop.
-	grammar func() (*pb.Grammar, error)
+	// grammar is nil for free text.
+	grammar *pb.Grammar
+	// rejected is set if calls follow that grammar. It names the tool that the model tried to call.
+	rejected string
 
 	parsing parse.Options
 	// parsed is text that the new parser must have read before the next token.
@@ -99,7 +101,7 @@ func (c *choiceRun) afterLongThought() *detour {
 		answerStart = ""
 	}
 	d := c.rewrite(c.reply.parser.Written(), true, answerStart)
-	d.grammar = func() (*pb.Grammar, error) { return c.afterThought, nil }
+	d.grammar = c.afterThought
 	return d
 }
 
@@ -114,14 +116,11 @@ func (c *choiceRun) afterRejectedCall() *detour {
 	d := c.rewrite(site.Before, site.InThought, "")
 	d.parsing = parse.Options{Protocol: c.parsing.Protocol, Format: format, Tools: c.parsing.Tools, Constrained: true}
 	d.guard = &callGuard{}
-	start := startOfCalls(format, ownTag(format))
+	d.rejected = guard.rejected
+	d.grammar = startOfCalls(format)
 	if site.InList {
-		start = grammar.Text("")
+		d.grammar = grammar.Text("")
 		d.parsed = format.Tags[0] + format.Layout.Start
-	}
-	d.grammar = func() (*pb.Grammar, error) {
-		calls, err := callsGrammar(new(grammar.Budget), c.tools, format, guard.rejected)
-		return grammar.Sequence(start, calls), err
 	}
 	return d
 }
@@ -151,11 +150,10 @@ func (c *choiceRun) textInstead(site parse.CallSite) *detour {
 			markup = append(markup, regexp.QuoteMeta(tag[:2]))
 		}
 	}
-	text := grammar.Regex(`\s{0,2}(?!` + strings.Join(markup, "|") + `)[^\s{\[\x60](?s:.*)`)
+	d.grammar = grammar.Regex(`\s{0,2}(?!` + strings.Join(markup, "|") + `)[^\s{\[\x60](?s:.*)`)
 	if r.said {
-		text = optional(text)
+		d.grammar = optional(d.grammar)
 	}
-	d.grammar = func() (*pb.Grammar, error) { return text, nil }
 	return d
 }
 
@@ -166,6 +164,7 @@ func (c *choiceRun) takeDetour(ctx context.Context) error {
 	c.leg.Route = slices.Concat(c.leg.Route, d.tokens)
 	c.leg.Prompt = tokenPrompt(c.req, c.leg.Route)
 	c.leg.MaxTokens = c.work.MaxTokens - r.tokens
+	c.transcript.resume(c.leg.Route[len(c.work.Route):])
 
 	r.parser.Close(false)
 	r.parser = parse.New(d.parsing)
@@ -173,8 +172,13 @@ func (c *choiceRun) takeDetour(ctx context.Context) error {
 	r.decoder = c.model.Tokenizer.NewDecoder(c.leg.Route)
 	r.guard = d.guard
 	r.trail = trail{}
-	return whileCompiling(ctx, func() (err error) {
-		c.leg.Grammar, err = d.grammar()
+	c.leg.Grammar = d.grammar
+	if d.rejected == "" {
+		return nil
+	}
+	return whileCompiling(ctx, func() error {
+		calls, err := callsGrammar(new(grammar.Budget), c.tools, c.parsing.Format, d.rejected)
+		c.leg.Grammar = grammar.Sequence(d.grammar, calls)
 		return err
 	})
 }

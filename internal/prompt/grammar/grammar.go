@@ -86,9 +86,10 @@ type compiler struct {
 	// work may grow to limit, and by automatonWork for one automaton.
 	work, limit, automatonWork int
 
-	schemas  map[schemaKey]rule
-	patterns map[patternKey]*automaton
-	scalars  map[any]rule // strings and numbers, by their constraints
+	schemas   map[schemaKey]rule
+	languages map[languageKey]rule
+	patterns  map[patternKey]*automaton
+	scalars   map[any]rule // strings and numbers, by their constraints
 	// intersections has the intersections of patterns and formats, which many strings share.
 	intersections map[[2]*automaton]*automaton
 	// parameterStyles caches stringsUnlike.
@@ -100,6 +101,7 @@ func newCompiler(limit int) *compiler {
 		limit:           limit,
 		automatonWork:   maxAutomatonWork,
 		schemas:         map[schemaKey]rule{},
+		languages:       map[languageKey]rule{},
 		patterns:        map[patternKey]*automaton{},
 		scalars:         map[any]rule{},
 		intersections:   map[[2]*automaton]*automaton{},

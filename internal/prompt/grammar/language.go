@@ -20,11 +20,25 @@ var (
 	errNoText       = errors.New("no text fits it")
 )
 
+type languageKey struct {
+	encoded string
+	style   *stringStyle
+}
+
 // texts returns the rule for a client's language, with each text written as a string in some style.
 func (c *compiler) texts(l *pb.GrammarLanguage, style *stringStyle) rule {
 	if size := proto.Size(l); size > maxLanguageBytes {
 		c.fail(fmt.Errorf("it is %d bytes long, and the limit is %d", size, maxLanguageBytes))
 		return nil
+	}
+	encoded, err := proto.Marshal(l)
+	if err != nil {
+		c.fail(errors.New("it is not valid UTF-8"))
+		return nil
+	}
+	key := languageKey{string(encoded), style}
+	if known := c.languages[key]; known != nil {
+		return known
 	}
 	guard := style.fence
 	if len(l.GetBarredStarts()) > 0 {
@@ -43,6 +57,7 @@ func (c *compiler) texts(l *pb.GrammarLanguage, style *stringStyle) rule {
 		c.err = errLargeGrammar
 	}
 	if r != nil {
+		c.languages[key] = r
 		return r
 	}
 	switch {

@@ -55,6 +55,8 @@ type Layout struct {
 	// it is the tool's name, AfterName and the arguments.
 	ArgumentsKey, AfterName string
 	Notation                Notation
+	// ArgumentsMayLead says that some models write the arguments before the name.
+	ArgumentsMayLead bool
 	// Single says that a reply has at most one call.
 	Single bool
 }
@@ -65,6 +67,11 @@ func (l Layout) Frame() (beforeName, afterName, afterArguments string) {
 		return l.Before, l.AfterName, l.After
 	}
 	return l.Before + `{"name": "`, `", "` + l.ArgumentsKey + `": `, "}" + l.After
+}
+
+// FrameOfLeadingArguments returns the text around arguments that come before their tool's name.
+func (l Layout) FrameOfLeadingArguments(name string) (before, after string) {
+	return l.Before + `{"` + l.ArgumentsKey + `": `, `, "name": "` + name + `"}` + l.After
 }
 
 // NoCalls leaves calls as text.

@@ -12,7 +12,7 @@ const graniteTag = "<|tool_call|>"
 var Granite = &Format{
 	Name:        "granite",
 	Tags:        []string{graniteTag, CallOpen},
-	Layout:      Layout{Tagged: true, Start: "[", End: "]", Between: ", ", ArgumentsKey: "arguments"},
+	Layout:      Layout{Tagged: true, Start: "[", End: "]", Between: ", ", ArgumentsKey: "arguments", ArgumentsMayLead: true},
 	bare:        true,
 	read:        readGranite,
 	example:     regexp.MustCompile(`<\|tool_call\|>\s*\[\s*\{[^<]*"` + ProbeCall + `"`),

@@ -20,3 +20,25 @@ func TestAnEnginesReplyThatBreaksAStrictSchemaFails(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEnginesCallThatTheRequestRulesOutFails(t *testing.T) {
+	all := []Tool{{Name: "ls"}, {Name: "run", Input: &Format{Syntax: Regex, Source: "a+"}}}
+	for _, c := range []struct {
+		tools           Tools
+		arguments, code string
+	}{
+		{Tools{All: all}, `{"input": "aa"}`, ""},
+		{Tools{All: all}, `{"input": "ab"}`, "schema_not_satisfied"},
+		{Tools{All: all, Only: []string{"ls"}}, `{"input": "aa"}`, "tool_not_allowed"},
+		{Tools{All: all, Barred: true}, `{"input": "aa"}`, "tool_not_allowed"},
+	} {
+		event := Event{Finish: ToolCalls, Parts: []parse.Part{{Kind: parse.Call, Text: "run"}, {Kind: parse.Arguments, Text: c.arguments}}}
+		code := ""
+		if err := newEngineGuard(&Request{Tools: c.tools}).check(&event); err != nil {
+			code = AsError(err).Code
+		}
+		if code != c.code {
+			t.Errorf("%+v gave %q", c, code)
+		}
+	}
+}

@@ -7,6 +7,8 @@ import (
 	"sort"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/terrace-kv/terrace/internal/prompt/chat/parse"
 	"github.com/terrace-kv/terrace/internal/prompt/grammar"
 	"github.com/terrace-kv/terrace/internal/prompt/tokenizer"
@@ -162,7 +164,8 @@ func (c *choiceRun) takeDetour(ctx context.Context) error {
 	d, r := c.pending, c.reply
 	c.pending = nil
 	c.leg.Route = slices.Concat(c.leg.Route, d.tokens)
-	c.leg.Prompt = tokenPrompt(c.req, c.leg.Route)
+	c.leg.Prompt = proto.CloneOf(c.leg.Prompt)
+	c.leg.Prompt.GetTokens().Ids = c.leg.Route
 	c.leg.MaxTokens = c.work.MaxTokens - r.tokens
 	c.transcript.resume(c.leg.Route[len(c.work.Route):])
 

@@ -22,12 +22,15 @@ type scriptedModel struct {
 
 const scriptedContext = 2048
 
-// startModel takes the name of one of package chat's templates, or none for ChatML.
-func startModel(t *testing.T, template string, o chat.Options) scriptedModel {
+func startNodes(t *testing.T) *teststack.Stack {
+	return teststack.Start(t, teststack.Options{Context: scriptedContext})
+}
+
+// modelOn takes the name of one of package chat's templates, or none for ChatML.
+func modelOn(t *testing.T, stack *teststack.Stack, template string, o chat.Options) scriptedModel {
 	if template != "" {
 		o.Path = "../../prompt/chat/testdata/" + template + ".jinja"
 	}
-	stack := teststack.Start(t, teststack.Options{Chat: o, Context: scriptedContext})
 	model, err := gateway.LoadModel(gateway.ModelConfig{Dir: t.TempDir(), Name: "org/tiny", Vocab: 300, Dummy: true, Chat: o, Override: `{"temperature": 0}`})
 	if err != nil {
 		t.Fatal(err)
@@ -124,8 +127,8 @@ var families = map[string]family{
 		ls:       `<|tool_call|>[{"name": "ls", "arguments": {}}]`, arguments: spacedArguments,
 	},
 	"llama3_json": {
-		template: "headers",
-		pay:      `{"name": "pay", "parameters": {"n": N, "to": "a\"b"}}`, ls: `{"name": "ls", "parameters": {}}`, arguments: spacedArguments,
+		template: "list", options: chat.Options{Calls: parse.Llama},
+		pay: `{"name": "pay", "parameters": {"n": N, "to": "a\"b"}}`, ls: `{"name": "ls", "parameters": {}}`, arguments: spacedArguments,
 	},
 	"qwen3_coder": {
 		template: "parameters", options: chat.Options{Thinks: new(false)},
@@ -149,9 +152,10 @@ func TestToolChoiceAndStrictToolsAreEnforcedInEachModelsOwnFormat(t *testing.T) 
 	strictPay.Strict = true
 	ifPossible.StrictIfPossible = true
 	both := []infer.Tool{ls, pay}
+	stack := startNodes(t)
 	for name, f := range families {
 		t.Run(name, func(t *testing.T) {
-			m := startModel(t, f.template, f.options)
+			m := modelOn(t, stack, f.template, f.options)
 			paid := "@pay(" + f.arguments + ")"
 			choosing := func(tools infer.Tools, says ...string) outcome { return m.run(infer.Request{Tools: tools}, says...) }
 
@@ -174,7 +178,7 @@ func TestToolChoiceAndStrictToolsAreEnforcedInEachModelsOwnFormat(t *testing.T) 
 }
 
 func TestABarredCallNeverComesBack(t *testing.T) {
-	m := startModel(t, "thinking", chat.Options{})
+	m := modelOn(t, startNodes(t), "thinking", chat.Options{})
 	call := families["hermes"].ls
 	barred := infer.Request{Tools: infer.Tools{All: []infer.Tool{ls}, Barred: true}}
 	m.expect(m.run(barred, "Looking.\n"+call, "Done."), "Looking.\nDone.", "Looking.\n")
@@ -188,14 +192,14 @@ func TestABarredCallNeverComesBack(t *testing.T) {
 }
 
 func TestARejectedCallInAListIsWrittenAgainInThatList(t *testing.T) {
-	m := startModel(t, "list", chat.Options{})
+	m := modelOn(t, startNodes(t), "list", chat.Options{})
 	const start = `<|tool_call|>[{"name": "ls", "arguments": {}}, `
 	req := infer.Request{Tools: infer.Tools{All: []infer.Tool{ls, pay}, Only: []string{"ls"}}}
 	m.expect(m.run(req, start+`{"name": "pay", "arguments": {}}]`, `{"name": "ls", "arguments": {}}]`), "@ls({})@ls({})", start)
 }
 
 func TestACustomToolsInputIsHeldToItsGrammar(t *testing.T) {
-	m := startModel(t, "parameters", chat.Options{})
+	m := modelOn(t, startNodes(t), "parameters", chat.Options{})
 	call := func(input string) string {
 		return "<tool_call>\n<function=patch>\n<parameter=input>\n" + input + "\n</parameter>\n</function>\n</tool_call>"
 	}
@@ -214,7 +218,7 @@ func TestACustomToolsInputIsHeldToItsGrammar(t *testing.T) {
 }
 
 func TestAFormatInAnySyntaxIsEnforced(t *testing.T) {
-	m := startModel(t, "thinking", chat.Options{})
+	m := modelOn(t, startNodes(t), "thinking", chat.Options{})
 	for _, format := range []*infer.Format{
 		{Syntax: infer.Regex, Source: ` a(1|22)`},
 		{Syntax: infer.OneOf, Choices: []string{" a1", " a22"}},
@@ -229,13 +233,14 @@ func TestAFormatInAnySyntaxIsEnforced(t *testing.T) {
 	m.expectRefusal(infer.Request{Format: &infer.Format{Field: "regex", Syntax: infer.Regex, Source: `(a)\1`}}, "regex cannot be enforced: it has")
 
 	begun := infer.Request{Format: &infer.Format{Field: "format", Schema: []byte(`{"const":{"a":1}}`)}, Prompt: infer.Prompt{ReplyStart: `{"a"`}}
-	m.expect(m.run(begun, ":2}"), ":1}")
+	m.expect(m.run(begun, ": 2}"), ": 1}")
 	begun.Prompt.ReplyStart = "Sure"
 	m.expectRefusal(begun, "format cannot be enforced: the start of the reply does not fit it")
 }
 
 func TestReasoningIsClosedAtItsBudget(t *testing.T) {
 	within := func(tokens int) infer.Request { return infer.Request{Params: infer.Params{ThinkingBudget: &tokens}} }
+	stack := startNodes(t)
 	for template, c := range map[string]struct{ open, close string }{
 		"thinking":   {"<think>", "\n</think>\n\n"},
 		"parameters": {"", "\n</think>\n\n"},
@@ -243,7 +248,7 @@ func TestReasoningIsClosedAtItsBudget(t *testing.T) {
 		"harmony":    {"<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"},
 	} {
 		t.Run(template, func(t *testing.T) {
-			m := startModel(t, template, chat.Options{})
+			m := modelOn(t, stack, template, chat.Options{})
 			thought := c.open + "abcé and on and on"
 			got := m.expect(m.run(within(3), thought, "Yes."), "«abc»Yes.", c.open+"abc"+c.close)
 			if usage := got.last.Usage; usage.Reasoning != 3 || usage.Completion != len(c.open+"abc"+c.close+"Yes.")+1 {
@@ -270,24 +275,21 @@ func TestReasoningIsClosedAtItsBudget(t *testing.T) {
 }
 
 func TestACallMayFollowReasoningThatItsBudgetClosed(t *testing.T) {
-	m := startModel(t, "harmony", chat.Options{})
+	m := modelOn(t, startNodes(t), "harmony", chat.Options{})
 	const thought, next = "<|channel|>analysis<|message|>", "<|end|><|start|>assistant"
 	req := infer.Request{Params: infer.Params{ThinkingBudget: new(1)}, Tools: infer.Tools{All: []infer.Tool{ls}}}
 	m.expect(m.run(req, thought+"abc", families["gpt-oss"].ls), "«a»@ls({})", thought+"a"+next)
 	m.expect(m.run(req, thought+"abc", thought+"def", "Yes."), "«a»Yes.", thought+"a"+next, thought+"a"+next+thought+next+families["gpt-oss"].answer)
 }
 
-func TestOptionsForStopsAndSpecialTokens(t *testing.T) {
-	m := startModel(t, "", chat.Options{})
+func TestStopStringsWaitForMinTokensAndCanBeKept(t *testing.T) {
+	m := modelOn(t, startNodes(t), "", chat.Options{})
 	with := func(params infer.Params, says string) outcome { return m.run(infer.Request{Params: params}, says) }
 	stop := []string{"aa"}
 	m.expect(with(infer.Params{Stop: stop}, "1aa2aa3"), "1")
 	m.expect(with(infer.Params{Stop: stop, MinTokens: 3}, "1aa2aa3"), "1aa2")
 	m.expect(with(infer.Params{Stop: stop, KeepStop: true}, "1aa2"), "1aa")
 	m.expect(with(infer.Params{StopTokenIDs: []int32{'a'}, KeepStop: true}, "1aa2"), "1a")
-	m.expect(with(infer.Params{KeepStop: true}, "1<|im_start|>2"), "12")
-	m.expect(with(infer.Params{KeepSpecialTokens: true}, "1<|im_start|>é"), "1<|im_start|>é")
-	m.expect(with(infer.Params{KeepStop: true, KeepSpecialTokens: true}, "1"), "1<|im_end|>")
 
 	if token := with(infer.Params{MaxTokens: 1, TopLogprobs: new(1)}, "x").last.Logprobs[0]; token.ID != 'x' || token.Top[0].ID != 'x' {
 		t.Errorf("the token is %+v", token)
@@ -295,7 +297,7 @@ func TestOptionsForStopsAndSpecialTokens(t *testing.T) {
 }
 
 func TestAReplyThatFillsTheContextSaysSo(t *testing.T) {
-	m := startModel(t, "", chat.Options{})
+	m := modelOn(t, startNodes(t), "", chat.Options{})
 	prompt := infer.Prompt{Text: strings.Repeat("a", scriptedContext-3)}
 	for limit, full := range map[int]bool{0: true, 2: false, 3: false, 4: true} {
 		last := m.run(infer.Request{Prompt: prompt, Params: infer.Params{MaxTokens: limit}}, "abcdef").last

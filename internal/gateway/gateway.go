@@ -123,7 +123,7 @@ func (s *server) clientRoutes() []route {
 	return []route{
 		{method: http.MethodPost, path: "/v1/chat/completions", post: generate(s, openai.ParseChat)},
 		{method: http.MethodPost, path: "/v1/completions", post: generate(s, openai.ParseCompletion)},
-		{method: http.MethodPost, path: "/v1/messages", post: generate(s, anthropic.Parse)},
+		{method: http.MethodPost, path: "/v1/messages", post: s.messages},
 		{method: http.MethodPost, path: "/v1/messages/count_tokens", post: s.countTokens},
 		{method: http.MethodPost, path: "/tokenize", post: s.tokenize},
 		{method: http.MethodPost, path: "/detokenize", post: s.detokenize},

@@ -3,24 +3,10 @@ package gateway
 import (
 	"net/http"
 
-	"github.com/terrace-kv/terrace/internal/gateway/api/anthropic"
 	"github.com/terrace-kv/terrace/internal/gateway/api/jsonin"
 	"github.com/terrace-kv/terrace/internal/gateway/api/openai"
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
 )
-
-func (s *server) countTokens(x *exchange, body []byte) error {
-	req, _, err := anthropic.Parse(body, s.caller(x))
-	if err != nil {
-		return err
-	}
-	req.Tenant = x.tenant
-	ids, err := s.service.Tokens(x.req.Context(), req)
-	if err != nil {
-		return err
-	}
-	return x.respond(http.StatusOK, map[string]int{"input_tokens": len(ids)})
-}
 
 func (s *server) tokenize(x *exchange, body []byte) error {
 	req, err := openai.ParseTokenize(body, s.caller(x))

@@ -98,8 +98,7 @@ func TestAnthropicSDK(t *testing.T) {
 			}
 		}
 		refused(base, http.StatusUnauthorized, "authentication_error", option.WithAPIKey("other"))
-		p.Messages = []anthropic.MessageParam{anthropic.NewUserMessage(anthropic.NewImageBlockBase64("image/png", "AA=="))}
-		refused(p, http.StatusBadRequest, "takes only text")
+		refused(base, http.StatusBadRequest, "container", option.WithJSONSet("container", "c"))
 		if models, err := client.Models.List(t.Context(), anthropic.ModelListParams{}); err != nil || models.Data[0].DisplayName != "org/tiny" {
 			t.Errorf("got %+v, %v", models, err)
 		}

@@ -99,8 +99,8 @@ func (e Explainer) apisFor(ctx context.Context, body []byte, api string) ([]stri
 }
 
 // parse reads a body as one API does.
-func (e Explainer) parse(body []byte, api, tenant string) (*infer.Request, error) {
-	req, err := e.Parsers[api](body, infer.Caller{Model: e.Model, Engine: e.Service.Engine, Tenant: tenant})
+func (e Explainer) parse(ctx context.Context, body []byte, api, tenant string) (*infer.Request, error) {
+	req, err := e.Parsers[api](body, infer.Caller{Model: e.Model, Engine: e.Service.Engine, Tenant: tenant, Count: e.Service.Counter(ctx, tenant)})
 	if err != nil {
 		return nil, err
 	}
@@ -119,7 +119,7 @@ func (e Explainer) read(ctx context.Context, pool inspect.Pool, body, api, tenan
 	var failure error
 	for _, api := range apis {
 		r := reading{api: api}
-		r.req, err = e.parse(data, api, tenant)
+		r.req, err = e.parse(ctx, data, api, tenant)
 		if err == nil {
 			r.tokens, err = e.Service.Tokens(ctx, r.req)
 		}

@@ -25,7 +25,7 @@ func (e Explainer) recall(ctx context.Context, pool inspect.Pool, body, api, ten
 	var failure error
 	understood := false
 	for _, api := range apis {
-		req, err := e.parse(data, api, tenant)
+		req, err := e.parse(ctx, data, api, tenant)
 		if err != nil {
 			failure = cmp.Or(failure, err)
 			continue

@@ -77,7 +77,7 @@ func (e Explainer) findStored(ctx context.Context, pool inspect.Pool, body, api,
 
 // enginePrompt returns the tokens and the salt that the engine would have for a body.
 func (e Explainer) enginePrompt(ctx context.Context, body []byte, api, tenant string) (tokens []int32, salt string, err error) {
-	req, err := e.parse(body, api, tenant)
+	req, err := e.parse(ctx, body, api, tenant)
 	if err != nil {
 		return nil, "", err
 	}

@@ -1,13 +1,10 @@
 // Package anthropic converts between Anthropic's Messages API and the requests
-// and events of package infer. It does no I/O.
+// and events of package infer. It does no I/O of its own.
 package anthropic
 
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/terrace-kv/terrace/internal/gateway/api/jsonin"
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
@@ -15,40 +12,37 @@ import (
 )
 
 type request struct {
-	System     jsonin.TextOr[part] `json:"system"`
-	Messages   []message           `json:"messages"`
-	Tools      []tool              `json:"tools"`
-	ToolChoice struct {
-		Type   string `json:"type"`
-		Name   string `json:"name"`
-		Single bool   `json:"disable_parallel_tool_use"`
-	} `json:"tool_choice"`
-	Thinking struct {
-		Type string `json:"type"`
-	} `json:"thinking"`
-	OutputConfig struct {
-		Format *format `json:"format"`
-		Effort any     `json:"effort"`
-	} `json:"output_config"`
-	OutputFormat *format `json:"output_format"`
+	jsonin.Extras
+	System       jsonin.TextOr[block] `json:"system"`
+	Messages     []message            `json:"messages"`
+	Tools        []tool               `json:"tools"`
+	ToolChoice   toolChoice           `json:"tool_choice"`
+	Thinking     thinking             `json:"thinking"`
+	OutputConfig outputConfig         `json:"output_config"`
+	OutputFormat *format              `json:"output_format"`
+
+	CacheControl      *cacheControl      `json:"cache_control"`
+	ContextManagement *contextManagement `json:"context_management"`
+	Compaction        *compactionRequest `json:"compaction"`
 
 	MaxTokens   *float64                   `json:"max_tokens"`
 	Temperature *float64                   `json:"temperature"`
 	TopP        *float64                   `json:"top_p"`
-	TopK        *float64                   `json:"top_k"`
 	Stop        []string                   `json:"stop_sequences"`
 	Stream      bool                       `json:"stream"`
 	CacheSalt   string                     `json:"cache_salt"`
 	Kwargs      map[string]json.RawMessage `json:"chat_template_kwargs"`
+
+	// These are read only to be refused.
+	Container  any   `json:"container"`
+	MCPServers []any `json:"mcp_servers"`
+	Thread     any   `json:"thread"`
 }
 
-type tool struct {
-	Type        string          `json:"type"`
-	Name        string          `json:"name"`
-	Description string          `json:"description"`
-	Schema      json.RawMessage `json:"input_schema"`
-	Strict      bool            `json:"strict"`
-	Deferred    bool            `json:"defer_loading"`
+type outputConfig struct {
+	Format     *format `json:"format"`
+	Effort     any     `json:"effort"`
+	TaskBudget any     `json:"task_budget"`
 }
 
 type format struct {
@@ -56,68 +50,112 @@ type format struct {
 	Schema json.RawMessage `json:"schema"`
 }
 
-// Parse reads the body of POST /v1/messages, or of its count_tokens.
+// Parse reads the body of POST /v1/messages. If the conversation is to be compacted, the request
+// is the one for its summary, and Encoder.Resumes says whether a reply follows that.
 func Parse(body []byte, caller infer.Caller) (*infer.Request, *Encoder, error) {
-	var wire request
-	if err := jsonin.Decode(body, &wire); err != nil {
+	c, err := read(body, caller)
+	if err != nil {
 		return nil, nil, err
 	}
-	maxTokens, errMax := jsonin.Integer("max_tokens", wire.MaxTokens, 1)
-	topK, errTopK := jsonin.Integer("top_k", wire.TopK, -1)
-	req := &infer.Request{
-		CacheSalt: wire.CacheSalt,
-		Prompt:    infer.Prompt{Field: "messages", Chat: &chat.Request{Kwargs: wire.Kwargs}},
-		Params: infer.Params{
-			Temperature: wire.Temperature, TopP: wire.TopP, TopK: topK, MaxTokens: *cmp.Or(maxTokens, new(0)),
-			Stop: wire.Stop, StopField: "stop_sequences",
-		},
+	e := &Encoder{
+		id:           "msg_" + caller.ID,
+		model:        caller.Model.Name,
+		streamed:     c.wire.Stream,
+		hideThinking: c.wire.Thinking.hidden(),
+		members:      c.tools.members,
+		edits:        c.editReport(),
 	}
-	req.Prompt.Chat.Default(chat.EnableThinking, wire.Thinking.Type != "" && wire.Thinking.Type != "disabled")
-	req.Prompt.Chat.SetEffort(wire.OutputConfig.Effort)
-	deferred, errTools := wire.offerTools(req)
-	var errFormat error
-	if f := cmp.Or(wire.OutputConfig.Format, wire.OutputFormat); f != nil {
-		req.Format, errFormat = infer.NewFormat("output_config.format", f.Type, f.Schema, true) // this API has no other kind
+	req := c.req
+	e.compaction, err = c.dueCompaction()
+	if e.compaction != nil {
+		req = summaryRequest(c.req, e.compaction.instructions)
 	}
-	errMessages := wire.convertMessages(&req.Prompt, deferred, caller)
-	if err := cmp.Or(errMax, errTopK, errTools, errFormat, errMessages, caller.ReadExtra(req, body, "thinking")); err != nil {
-		return nil, nil, err
-	}
-	return req, newEncoder(caller, wire.Stream), nil
+	return req, e, err
 }
 
-// offerTools returns the deferred tools. They arrive in mid-conversation, and
-// listing them with the others would change the start of the prompt.
-func (r *request) offerTools(req *infer.Request) (deferred map[string]infer.Tool, err error) {
-	switch choice := r.ToolChoice; choice.Type {
-	case "none":
-		return nil, nil
-	case "", "auto", "any":
-		req.Tools.Required = choice.Type == "any"
-	case "tool":
-		req.Tools.Required = true
-		req.Tools.Only = []string{choice.Name}
-	default:
-		return nil, infer.Invalid("tool_choice.type", "must be auto, any, tool or none, not %.40q", choice.Type)
+// ParseCount reads the body of POST /v1/messages/count_tokens, which never starts a compaction.
+// answer makes the response from the number of tokens in the request's prompt.
+func ParseCount(body []byte, caller infer.Caller) (req *infer.Request, answer func(tokens int) any, err error) {
+	c, err := read(body, caller)
+	if err != nil {
+		return nil, nil, err
 	}
-	req.Tools.Single = r.ToolChoice.Single
-	deferred = map[string]infer.Tool{}
-	// Nothing would ever load a deferred tool if the search is Anthropic's to run.
-	findable := !slices.ContainsFunc(r.Tools, func(t tool) bool { return strings.HasPrefix(t.Type, "tool_search") })
-	for i, t := range r.Tools {
-		if t.Type != "" && t.Type != "custom" && t.Schema == nil {
-			continue // one that Anthropic defines or runs
+	return c.req, func(tokens int) any {
+		response := object{"input_tokens": tokens}
+		if c.wire.ContextManagement != nil {
+			response["context_management"] = object{"original_input_tokens": tokens + c.clearedTokens}
 		}
-		if t.Name == "" {
-			return nil, infer.Invalid(fmt.Sprintf("tools[%d].name", i), "is required")
-		}
-		tool := infer.Tool{Name: t.Name, Description: t.Description, Schema: t.Schema, Strict: t.Strict}
-		req.Tools.All = append(req.Tools.All, tool)
-		if t.Deferred && findable {
-			deferred[t.Name] = tool
-		} else {
-			req.Prompt.Chat.Tools = append(req.Prompt.Chat.Tools, tool.JSON())
-		}
+		return response
+	}, nil
+}
+
+// read decodes and converts a body.
+func read(body []byte, caller infer.Caller) (*conversation, error) {
+	wire := new(request)
+	if err := jsonin.Decode(body, wire); err != nil {
+		return nil, err
 	}
-	return deferred, nil
+	return wire.convert(body, caller)
+}
+
+// convert returns the conversation, with its edits applied. body is for the fields that all APIs share.
+func (r *request) convert(body []byte, caller infer.Caller) (*conversation, error) {
+	req := &infer.Request{
+		CacheSalt: r.CacheSalt,
+		Prompt:    infer.Prompt{Field: "messages", Chat: &chat.Request{Kwargs: r.Kwargs}},
+	}
+	c := &conversation{wire: r, req: req, caller: caller, tools: newToolbox(caller)}
+	if err := cmp.Or(r.refuseUnsupported(), r.readParams(req), r.Thinking.apply(req), r.readFormat(req)); err != nil {
+		return nil, err
+	}
+	req.Prompt.Chat.SetEffort(r.OutputConfig.Effort)
+	if err := c.tools.declare(r.Tools); err != nil {
+		return nil, err
+	}
+	if err := c.addAll(); err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(c.tools.offer(req, r.ToolChoice), r.Apply(req, body, caller, "thinking")); err != nil {
+		return nil, err
+	}
+	req.Prompt.Chat.Default(chat.EnableThinking, false)
+	c.setEffort()
+	return c, c.applyEdits()
+}
+
+// refuseUnsupported names a field that asks for something which only Anthropic's servers have.
+func (r *request) refuseUnsupported() error {
+	switch {
+	case r.Container != nil:
+		return infer.Invalid("container", "is not supported, since this server runs no code")
+	case len(r.MCPServers) > 0:
+		return infer.Invalid("mcp_servers", "is not supported; connect to them in the client, and list their tools in tools")
+	case r.Thread != nil:
+		return infer.Invalid("thread", "is not supported; send the whole conversation, which is cached")
+	case r.OutputConfig.TaskBudget != nil:
+		return infer.Invalid("output_config.task_budget", "is not supported; use max_tokens or thinking.budget_tokens")
+	}
+	return nil
+}
+
+func (r *request) readParams(req *infer.Request) error {
+	maxTokens, err := jsonin.Integer("max_tokens", r.MaxTokens, 0)
+	req.Params = infer.Params{
+		Temperature: r.Temperature,
+		TopP:        r.TopP,
+		Stop:        r.Stop,
+		StopField:   "stop_sequences",
+	}
+	if maxTokens != nil {
+		req.Params.MaxTokens = *maxTokens
+		req.Params.NoReply = *maxTokens == 0
+	}
+	return err
+}
+
+func (r *request) readFormat(req *infer.Request) (err error) {
+	if f := cmp.Or(r.OutputConfig.Format, r.OutputFormat); f != nil {
+		req.Format, err = infer.NewFormat("output_config.format", f.Type, f.Schema, true) // this API has no other kind
+	}
+	return err
 }

@@ -165,6 +165,7 @@ func (g *generation) emit(ctx context.Context, origin *nodepool.Origin, event Ev
 	event.Usage = g.usage
 	event.Report = g.report
 	event.Last = g.unfinished == 0
+	g.noteReasoning(origin, event)
 	return g.send(ctx, event)
 }
 
@@ -177,7 +178,7 @@ func (g *generation) findCause(origin *nodepool.Origin) (found *pb.Cause) {
 	if g.further { // a request's id names only its first prompt
 		return nil
 	}
-	sketch := g.sketch().On(origin.Fingerprint)
+	sketch := g.matchedSketch(origin)
 	if miss.Parted(origin.GetMissReason()) {
 		found = g.Causes.Find(sketch)
 	}

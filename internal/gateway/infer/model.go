@@ -30,22 +30,15 @@ func (m *Model) orderTools(req *Request) {
 		conversation.SortTools = m.SortTools
 		conversation.Tools = chat.OrderTools(conversation.Tools, m.SortTools)
 	}
-	for i, tool := range req.Tools.All {
-		if tool.Strict { // the engine gets such a tool from here
-			req.Tools.All[i].Schema = chat.OrderSchema(tool.Schema, m.SortTools)
-		}
-	}
+	m.orderSchemas(req)
 }
 
-// orderSchemas makes a call that is held to a schema have its arguments in the prompt's order,
-// which is the one in which the model will try to write them. A strict tool keeps its own
-// order, as OpenAI's API promises.
+// orderSchemas makes a call that is held to a schema have its arguments in the prompt's order.
+// The model tries to write them in that order, and another would make it skip optional ones.
 func (m *Model) orderSchemas(req *Request) {
-	if !req.Tools.Required && len(req.Tools.Only) == 0 && req.Format == nil {
-		return
-	}
+	allHeld := req.Tools.Required || len(req.Tools.Only) > 0 || req.Format != nil
 	for i, tool := range req.Tools.All {
-		if !tool.Strict {
+		if allHeld || tool.Strict {
 			req.Tools.All[i].Schema = chat.OrderSchema(tool.Schema, m.SortTools)
 		}
 	}

@@ -130,9 +130,6 @@ func (t *Template) CachedBytes() int {
 	return t.guard.CachedBytes() + t.replies.byPlace.Size()
 }
 
-// ReadsClock reports whether the template may print the date.
-func (t *Template) ReadsClock() bool { return t.dates != nil }
-
 // render returns the prompt, with the template's own control tokens marked.
 func (t *Template) render(ctx context.Context, r Request) (string, error) {
 	vars, err := t.variables(r)

@@ -114,7 +114,7 @@ func (t *Template) probeReplay() {
 		return text, err
 	}
 	usual, errUsual := after(Message{Role: "assistant", ToolCalls: []ToolCall{probeCall}})
-	replayed, errReplayed := after(Message{Role: "assistant", generated: "ProbeReply"})
+	replayed, errReplayed := after(Message{Role: "assistant", ToolCalls: []ToolCall{probeCall}, generated: "ProbeReply"})
 	_, rest, found := strings.Cut(replayed, "ProbeReply")
 	if errUsual == nil && errReplayed == nil && found && strings.HasSuffix(usual, rest) {
 		t.replies = newReplies()

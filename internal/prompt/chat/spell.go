@@ -54,10 +54,22 @@ func (t *Template) spellCalls(messages []Message) {
 		if said != "" {
 			said += "\n"
 		}
-		m.setMarked(said + t.traits.spelledCalls.Write(calls, t.guard.Mark))
+		m.setMarked(said + t.writeCalls(calls))
 		m.ToolCalls = nil
 		m.spelledCalls = true
 	}
+}
+
+// writeCalls spells a reply's calls as the model is most likely to have.
+func (t *Template) writeCalls(calls []parse.WrittenCall) string {
+	if !t.traits.argumentsFirst {
+		return t.traits.spelledCalls.Write(calls, t.guard.Mark)
+	}
+	objects := make([]string, len(calls))
+	for i, call := range calls {
+		objects[i] = `{"arguments": ` + call.Arguments + `, "name": ` + call.Name + "}"
+	}
+	return t.guard.Mark(parse.CallOpen) + "[" + strings.Join(objects, ", ") + "]"
 }
 
 // spellResults makes each tool result a user's message.

@@ -19,6 +19,9 @@ type traits struct {
 	toolsVariable string
 	// spelledCalls is the format in which Terrace writes earlier calls, or nil if the template does.
 	spelledCalls *parse.Format
+	// argumentsFirst says that the model writes calls as Granite 3.1 does, which is not as its
+	// template asks: after <tool_call>, and with the name last.
+	argumentsFirst bool
 	// results says that it renders tool results, and parallelCalls that it takes several calls a turn.
 	results, parallelCalls bool
 	// textArguments says that it takes arguments that are not an object, as a model may write.
@@ -77,6 +80,8 @@ func (t *Template) probe(source string, o Options) error {
 	}
 	t.probeReasoning(source, o.Thinks)
 	t.probeTools(o.Calls)
+	// Granite's templates have had the first of these options since 3.1, and the second since 3.2.
+	t.traits.argumentsFirst = t.traits.spelledCalls == parse.Granite && strings.Contains(source, "hallucinations") && !strings.Contains(source, "thinking")
 	return nil
 }
 

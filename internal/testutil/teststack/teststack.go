@@ -40,6 +40,10 @@ type Options struct {
 	// Context is 16,384 tokens by default, and PageSize 16.
 	Context, PageSize int
 	Chat              chat.Options
+	// Special adds special tokens, and needs a template in Chat.
+	Special []string
+	// SortTools is the flag --sort-tools.
+	SortTools bool
 	// Model is "org/tiny" by default. NodeSuffix follows the role in a node's name, and is "-0".
 	Model, NodeSuffix string
 	// Gateway lacks the model, the pool and the metrics.
@@ -49,6 +53,7 @@ type Options struct {
 // Stack is a running stack.
 type Stack struct {
 	URL   string
+	Model *gateway.Model
 	Pool  *nodepool.Pool
 	Store *teststore.Store
 
@@ -62,10 +67,12 @@ func Start(t testing.TB, o Options) *Stack {
 	s := new(Stack)
 	s.Say("ok")
 	model, err := gateway.LoadModel(gateway.ModelConfig{
-		Dir: t.TempDir(), Name: cmp.Or(o.Model, "org/tiny"), Vocab: vocab, Dummy: true, Chat: o.Chat,
+		Dir: modelDir(t, o.Special), Name: cmp.Or(o.Model, "org/tiny"), Vocab: vocab, Dummy: true, Chat: o.Chat,
 		Override: `{"temperature": 0}`,
 	})
 	check(t, err)
+	model.SortTools = o.SortTools
+	s.Model = model
 	s.Store = teststore.Start(t, server.Config{RAMBytes: 256 << 20, RequestLog: 1 << 16})
 	layout := engine.KVShape{Heads: 1, HeadDim: 16, Groups: []engine.Group{{Layers: 1}}}.Layout(cmp.Or(o.PageSize, 16))
 	length := cmp.Or(o.Context, 1<<14)

@@ -8,6 +8,7 @@ import (
 	"hash/maphash"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/terrace-kv/terrace/internal/gateway/admin/reqlog"
 	"github.com/terrace-kv/terrace/internal/prompt/chat"
@@ -40,11 +41,18 @@ type Sketch struct {
 	// The namespace: prompts that differ in one of these share no page.
 	tenant, salt, model uint64
 	// The head: what a template puts before the messages.
-	system, tools, options uint64
-	// messages has a hash of each message after the system prompt.
-	messages []uint32
+	system, tools, options, date uint64
+	// sortedTools is the hash of the tools in any order. Like tools, it is zero if there are none.
+	sortedTools uint64
+	history     history
 	// whole is the hash of all the tokens.
 	whole uint64
+
+	// match is how the prompt met the cache, and day the local date on which it came.
+	match Match
+	day   string
+	// reasoned says that its reply had reasoning. Memory.mu guards it.
+	reasoned bool
 
 	// lookupKeys find similar prompts. They are the hashes of the first message and of the
 	// system prompt's tail. Zero means that there is none.
@@ -53,6 +61,12 @@ type Sketch struct {
 	edges [2]uint32
 	// longOpening says that the first message is too long to be the same by chance.
 	longOpening bool
+}
+
+// Match is how much of a prompt the cache had.
+type Match struct {
+	// Matched counts the leading tokens that it had, of the prompt's Tokens.
+	Matched, Tokens, PageTokens int
 }
 
 func hash(parts ...string) (sum uint64) {
@@ -76,7 +90,7 @@ func hashTokens(tokens []int32) (sum uint64) {
 
 // NewSketch describes a prompt. The conversation is nil for raw text or tokens.
 func NewSketch(tenant, salt string, conversation *chat.Request, tokens []int32) Sketch {
-	s := Sketch{owner: tenant, tenant: hash(tenant), salt: hash(salt), whole: hashTokens(tokens)}
+	s := Sketch{owner: tenant, tenant: hash(tenant), salt: hash(salt), whole: hashTokens(tokens), day: time.Now().Format(time.DateOnly)}
 	if conversation == nil {
 		s.lookupKeys[0] = hashTokens(tokens[:min(len(tokens), openingTokens)])
 		return s
@@ -91,23 +105,21 @@ func NewSketch(tenant, salt string, conversation *chat.Request, tokens []int32) 
 			s.lookupKeys[1] = hash("tail", text[len(text)-tailBytes:])
 		}
 	}
-	for _, tool := range conversation.Tools {
-		s.tools = maphash.Comparable(seed, [2]uint64{s.tools, maphash.Bytes(seed, tool)})
+	tools := hashTools(conversation.Tools)
+	s.tools = tools.listed
+	s.sortedTools = tools.sorted
+	if conversation.SortTools {
+		s.tools = tools.sorted
 	}
+	s.date = hash(conversation.PrintedDate)
 	s.options = hash(conversation.Effort)
 	for _, name := range slices.Sorted(maps.Keys(conversation.Kwargs)) {
 		s.options ^= hash(name, string(conversation.Kwargs[name]))
 	}
-	for i, m := range messages[:min(len(messages), maxMessages)] {
-		sum := hash(m.Role, m.Content, m.Reasoning)
-		for _, call := range m.ToolCalls {
-			sum = maphash.Comparable(seed, [3]uint64{sum, hash(call.Name), maphash.Bytes(seed, call.Arguments)})
-		}
-		s.messages = append(s.messages, uint32(sum))
-		if i == 0 {
-			s.lookupKeys[0] = sum
-			s.longOpening = len(m.Content) >= 4*edgeBytes
-		}
+	s.history = newHistory(messages)
+	if len(messages) > 0 {
+		s.lookupKeys[0] = hashBody(messages[0])
+		s.longOpening = len(messages[0].Content) >= 4*edgeBytes
 	}
 	return s
 }
@@ -121,19 +133,47 @@ func (s Sketch) On(fingerprint string) Sketch {
 	return s
 }
 
-// A cache namespace and the head of a prompt each have three parts.
+// With returns the sketch of the prompt with what the cache had of it.
+func (s Sketch) With(match Match) Sketch {
+	s.match = match
+	return s
+}
+
 func (s *Sketch) namespace() [3]uint64 { return [3]uint64{s.tenant, s.salt, s.model} }
-func (s *Sketch) head() [3]uint64      { return [3]uint64{s.system, s.tools, s.options} }
+func (s *Sketch) head() [4]uint64      { return [4]uint64{s.system, s.tools, s.options, s.date} }
 
 func (s *Sketch) exact() uint64 {
 	return maphash.Comparable(seed, [4]uint64{s.tenant, s.salt, s.model, s.whole})
 }
 
-func firstDifference(a, b [3]uint64, first pb.Difference) pb.Difference {
-	for i := range a {
-		if a[i] != b[i] {
-			return first + pb.Difference(i)
-		}
+// namespaceDifference is zero if the prompts can share pages.
+func (s *Sketch) namespaceDifference(old *Sketch) pb.Difference {
+	switch {
+	case s.tenant != old.tenant:
+		return pb.Difference_DIFFERENCE_TENANT
+	case s.salt != old.salt:
+		return pb.Difference_DIFFERENCE_SALT
+	case s.model != old.model:
+		return pb.Difference_DIFFERENCE_MODEL
+	}
+	return 0
+}
+
+// headDifference is zero if all that comes before the messages is the same.
+func (s *Sketch) headDifference(old *Sketch) pb.Difference {
+	switch {
+	case s.system != old.system:
+		return pb.Difference_DIFFERENCE_SYSTEM_PROMPT
+	case s.tools != old.tools && s.sortedTools == old.sortedTools:
+		return pb.Difference_DIFFERENCE_TOOL_ORDER
+	case s.tools != old.tools && s.tools == 0:
+		return pb.Difference_DIFFERENCE_TOOLS_REMOVED
+	case s.tools != old.tools:
+		return pb.Difference_DIFFERENCE_TOOLS
+	case s.date != old.date:
+		return pb.Difference_DIFFERENCE_DATE
+	case s.options != old.options:
+		return pb.Difference_DIFFERENCE_TEMPLATE_OPTIONS
 	}
 	return 0
 }

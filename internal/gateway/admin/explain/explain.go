@@ -224,10 +224,14 @@ func (e Explainer) explain(ctx context.Context, pool inspect.Pool, r reading) Ex
 		x.End = e.rendered(r).place(hit.MatchedTokens())
 	}
 	sketch := cause.NewSketch(r.req.Tenant, r.req.CacheSalt, r.req.Prompt.Chat, r.tokens).On(hit.Fingerprint)
+	sketch = sketch.With(cause.Match{Matched: hit.MatchedTokens(), Tokens: len(r.tokens), PageTokens: hit.PageTokens})
 	if miss.Parted(reason) && hit.Pages > 0 {
 		x.Cause = report.NewCause(e.Service.Causes.Find(sketch))
 	}
 	x.Why = x.words()
+	if x.Cause == nil && miss.Parted(reason) {
+		e.blameDate(ctx, pool, r, &x)
+	}
 	if x.Cause == nil && reason == miss.Cold && r.req.CacheSalt != "" {
 		plain, err := pool.Probe(ctx, inspect.Prompt{Tokens: r.tokens, Tenant: r.req.Tenant})
 		if err == nil && plain.MatchedTokens() > 0 && plain.Reason() != miss.Cold {

@@ -51,11 +51,17 @@ func (x Explanation) words() string {
 }
 
 var differences = map[string]string{
-	"tenant":           "Its tenant differs from that of %[1]s, which starts in the same way. Tenants share no pages.",
-	"salt":             "Its cache_salt differs from that of %[1]s, which starts in the same way.",
-	"model":            "%[1]s starts in the same way, but ran on other weights or kernels, or with another page size or KV type.",
-	"system_prompt":    "Its system prompt has changed since %[1]s.",
-	"tools":            "Its tools, or their order, have changed since %[1]s.",
-	"template_options": "Its template options, such as thinking, have changed since %[1]s.",
-	"message":          "Its message %[2]d has changed since %[1]s.",
+	"tenant":            "Its tenant differs from that of %[1]s, which starts in the same way. Tenants share no pages.",
+	"salt":              "Its cache_salt differs from that of %[1]s, which starts in the same way.",
+	"model":             "%[1]s starts in the same way, but ran on other weights or kernels, or with another page size or KV type.",
+	"system_prompt":     "Its system prompt has changed since %[1]s.",
+	"tools":             "Its tools have changed since %[1]s.",
+	"tool_order":        "It has the tools of %[1]s, with their list or a list inside one in another order. --sort-tools makes that a hit.",
+	"tools_removed":     "It has none of the tools of %[1]s. To bar calls and keep the hit, send the tools with tool_choice \"none\".",
+	"date":              "The date has changed since %[1]s, and the chat template prints it near the prompt's start.",
+	"reasoning_dropped": "Its message %[2]d has come back without the reasoning that it had in %[1]s or its reply.",
+	"history_shortened": "The client has compacted or truncated the conversation. It parts from %[1]s at message %[2]d.",
+	"reply":             "Its message %[2]d is not the reply to %[1]s as that was generated. The client has changed it, or it is spelled or split into tokens in another way.",
+	"template_options":  "Its template options, such as thinking, have changed since %[1]s.",
+	"message":           "Its message %[2]d has changed since %[1]s.",
 }

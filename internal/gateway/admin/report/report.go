@@ -127,7 +127,7 @@ type Request struct {
 
 // Cause says how a prompt differs from that of an earlier request like it.
 type Cause struct {
-	// Difference is tenant, salt, model, system_prompt, tools, template_options or message.
+	// Difference is a name from the table in docs/monitoring.md, such as system_prompt.
 	Difference string    `json:"difference"`
 	Request    string    `json:"request"`
 	Time       time.Time `json:"time"`
@@ -146,7 +146,8 @@ func NewCause(c *pb.Cause) *Cause {
 	}
 	other := reqlog.ID(c.GetOther())
 	cause := &Cause{Difference: differenceName(c.GetDifference()), Request: other.String(), Time: other.Time()}
-	if c.GetDifference() == pb.Difference_DIFFERENCE_MESSAGE {
+	switch c.GetDifference() {
+	case pb.Difference_DIFFERENCE_MESSAGE, pb.Difference_DIFFERENCE_REASONING_DROPPED, pb.Difference_DIFFERENCE_HISTORY_SHORTENED, pb.Difference_DIFFERENCE_REPLY:
 		cause.Message = int(c.GetEqualMessages()) + 1
 	}
 	return cause

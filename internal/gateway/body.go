@@ -27,8 +27,12 @@ func tooLarge(limit int64) error {
 	}
 }
 
-// readBody returns the body, once the claim covers it and its parsing.
+// readBody returns the decoded body, once the claim covers it and its parsing.
 func (x *exchange) readBody(limit int64) ([]byte, error) {
+	decode, err := x.contentDecoder()
+	if err != nil {
+		return nil, err
+	}
 	// most is the longest that the body can be.
 	most := x.req.ContentLength
 	if most > limit {
@@ -41,7 +45,6 @@ func (x *exchange) readBody(limit int64) ([]byte, error) {
 	// The first read may write "100 Continue".
 	_ = control.SetWriteDeadline(time.Now().Add(x.stallTimeout))
 	var body []byte
-	var err error
 	for err == nil && int64(len(body)) <= most {
 		// One byte more shows the end of the body, or that it is too long.
 		size := min(max(firstBufferBytes, bufferGrowth*int64(len(body))), most) + 1
@@ -65,6 +68,12 @@ func (x *exchange) readBody(limit int64) ([]byte, error) {
 	_ = control.SetReadDeadline(time.Time{})
 	x.w.Header().Del("Connection")
 	x.bodyRead = true
+	if decode != nil {
+		body, err = x.decodeBody(decode, body, limit)
+		if err != nil {
+			return nil, err
+		}
+	}
 	if err := jsonin.Reserve(x.req.Context(), body, int64(len(body))); err != nil {
 		return nil, err
 	}

@@ -129,6 +129,7 @@ func (s *server) clientRoutes() []route {
 		{method: http.MethodPost, path: "/detokenize", post: s.detokenize},
 		{method: http.MethodGet, path: "/v1/models", serve: s.listModels},
 		{method: http.MethodGet, path: "/v1/models/{id...}", serve: s.getModel},
+		{method: http.MethodGet, path: "/version", serve: version},
 		{method: http.MethodGet, path: "/health", serve: s.health, access: anyone},
 		{method: http.MethodGet, path: "/ready", serve: s.ready, access: anyone},
 		{method: http.MethodGet, path: "/live", serve: live, access: anyone},

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/gateway/admission"
 	"github.com/terrace-kv/terrace/internal/gateway/api/sse"
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
 )
@@ -34,6 +35,9 @@ func generate[E encoder](s *server, parse func([]byte, infer.Caller) (*infer.Req
 		req.Tenant = x.tenant
 		ctx, cancel := context.WithCancel(x.req.Context())
 		defer cancel()
+		if err := s.givePrompts(ctx, req, enc); err != nil {
+			return err
+		}
 		events, err := s.service.Start(ctx, req)
 		if ctx.Err() != nil {
 			x.abandon()
@@ -49,6 +53,38 @@ func generate[E encoder](s *server, parse func([]byte, infer.Caller) (*infer.Req
 		}
 		return x.collect(enc, events)
 	}
+}
+
+// promptShower is an encoder whose response may show the tokens of its prompts.
+type promptShower interface {
+	NeedsPrompts() bool
+	SetPrompts(tokens [][]int32)
+}
+
+// givePrompts tokenises the request's prompts for an encoder that needs them.
+func (s *server) givePrompts(ctx context.Context, req *infer.Request, enc encoder) error {
+	shower, ok := enc.(promptShower)
+	if !ok || !shower.NeedsPrompts() {
+		return nil
+	}
+	var tokens [][]int32
+	for _, prompt := range append([]infer.Prompt{req.Prompt}, req.MorePrompts...) {
+		one := *req
+		one.Prompt = prompt
+		one.MorePrompts = nil
+		ids, err := s.service.Tokens(ctx, &one)
+		if err != nil {
+			return err
+		}
+		// Tokens has claimed memory for one copy in the response, and each further choice has another.
+		const spelledIDBytes = 32
+		if err := admission.From(ctx).Grow(ctx, spelledIDBytes*int64(len(ids)*max(req.Choices-1, 0))); err != nil {
+			return err
+		}
+		tokens = append(tokens, ids)
+	}
+	shower.SetPrompts(tokens)
+	return nil
 }
 
 func (x *exchange) collect(enc encoder, events <-chan infer.Event) error {

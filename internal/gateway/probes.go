@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"net/http"
+	"runtime/debug"
 	"slices"
 
 	"github.com/terrace-kv/terrace/internal/gateway/nodepool"
@@ -10,6 +11,15 @@ import (
 // This file has the routes that load balancers and orchestrators poll.
 
 func live(x *exchange) error { return x.respond(http.StatusOK, map[string]bool{"live": true}) }
+
+// version answers as vLLM does, since clients ask it which server they have.
+func version(x *exchange) error {
+	name := "unknown"
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		name = info.Main.Version
+	}
+	return x.respond(http.StatusOK, map[string]string{"version": name})
+}
 
 func canServe(s nodepool.Status) bool { return s.Role == nodepool.Decode && s.State == nodepool.Ready }
 

@@ -69,15 +69,15 @@ func TestALastAssistantMessageStartsTheReply(t *testing.T) {
 func TestEachFormOfCallIsParsedAndCanBeRequired(t *testing.T) {
 	const tools = `"tools": [{"name": "go", "input_schema": {"$defs": {"n": {"type": "integer"}}, "required": ["city", "days"], "properties": {
 		"city": {"enum": ["Oslo"]}, "note": {"type": "string"}, "days": {"$ref": "#/$defs/n"}}}}]`
-	const arguments = `{"city": "%s", "note": "7", "days": 3}`
+	const arguments = `{"city": "%s", "days": 3, "note": "7"}`
 	for name, c := range map[string]struct {
 		chat.Options
 		reply string
 	}{
 		"thinking": {reply: "<think>\nHm.\n</think>\n\n<tool_call>\n{\"name\": \"go\", \"arguments\": " + arguments + "}\n</tool_call>"},
 		"headers":  {chat.Options{Calls: parse.Llama}, `{"name": "go", "parameters": ` + arguments + "}"},
-		"parameters": {reply: "Hm.\n</think>\n\n<tool_call>\n<function=go>\n<parameter=city>\n%s\n</parameter>\n<parameter=note>\n7\n</parameter>\n" +
-			"<parameter=days>\n3\n</parameter>\n</function>\n</tool_call>"},
+		"parameters": {reply: "Hm.\n</think>\n\n<tool_call>\n<function=go>\n<parameter=city>\n%s\n</parameter>\n<parameter=days>\n3\n</parameter>\n" +
+			"<parameter=note>\n7\n</parameter>\n</function>\n</tool_call>"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := testapi.WithTemplate(t, name, c.Options)
@@ -87,9 +87,6 @@ func TestEachFormOfCallIsParsedAndCanBeRequired(t *testing.T) {
 			}
 			for choice, city := range map[string]string{`{"type": "auto"}`: "Rome", `{"type": "tool", "name": "go"}`: "Oslo"} {
 				s.Say(fmt.Sprintf(c.reply, "Rome"))
-				if name == "parameters" && city == "Oslo" { // a forced call is JSON
-					s.Say("Hm.\n</think>\n\n<tool_call>\n{\"name\": \"go\", \"arguments\": " + fmt.Sprintf(arguments, "Rome") + "}\n</tool_call>")
-				}
 				a := s.Post(messagesPath, hello[messagesPath], tools, `"thinking": {"type": "adaptive"}`, `"tool_choice": `+choice).
 					Expect("stop_reason", "tool_use", call+".input", `{"city":"`+city+`","days":3,"note":"7"}`)
 				if name != "headers" {

@@ -55,7 +55,7 @@ func (e externalEngine) tokens(ctx context.Context, req *Request) ([]int32, erro
 }
 
 // prepare leaves the check of the context length to the node, which can count the tokens.
-func (e externalEngine) prepare(ctx context.Context, g *generation, _ int) (choiceRunner, error) {
+func (e externalEngine) prepare(ctx context.Context, g *generation, contextLength int) (choiceRunner, error) {
 	req := g.req
 	claim := admission.From(ctx)
 	compileBytes := grammarBytes(req)
@@ -64,9 +64,6 @@ func (e externalEngine) prepare(ctx context.Context, g *generation, _ int) (choi
 	}
 	defer claim.Shrink(compileBytes)
 
-	if req.Tools.Required && len(req.Tools.Only) > 1 {
-		return nil, unsupportedExternally("tool_choice.allowed_tools")
-	}
 	fields, err := e.promptFields(req)
 	if err != nil {
 		return nil, err
@@ -78,8 +75,17 @@ func (e externalEngine) prepare(ctx context.Context, g *generation, _ int) (choi
 		Route:     routingTokens(fields),
 		MaxTokens: cmp.Or(req.Params.MaxTokens, req.Params.FallbackMaxTokens),
 	}
+	if req.Params.NoReply { // for which an engine generates one token
+		g.work.MaxTokens = 1
+	}
 	maps.Copy(fields, replyFields(req))
+	if req.Tools.Barred && fields["tools"] != nil && e.pool.Engine() == vllmName {
+		fields["tool_choice"] = "none"
+	}
 	if err := addExtras(fields, replyExtras, req, e.pool.Engine()); err != nil {
+		return nil, err
+	}
+	if err := addLimits(fields, req, e.pool.Engine()); err != nil {
 		return nil, err
 	}
 	// Unless SGLang has a parser, its stream leaves out the logprobs of tokens that end inside a character.
@@ -94,24 +100,36 @@ func (e externalEngine) prepare(ctx context.Context, g *generation, _ int) (choi
 		fields["lora_path"] = adapter
 	}
 	req.CacheSalt = separatedSalt(req, adapter)
-	return &externalRequest{generation: g, fields: fields}, nil
+	return &externalRequest{generation: g, fields: fields, contextLength: contextLength}, nil
 }
 
 // externalRequest is a generation on an external engine.
 type externalRequest struct {
 	*generation
 	// fields is the body that the engine is sent, apart from each choice's seed.
-	fields map[string]any
+	fields        map[string]any
+	contextLength int
 }
 
-// workFor returns the pool's request for one choice, with or without the request's format.
-func (g *externalRequest) workFor(choice int, formatted bool) (nodepool.Request, error) {
+// attempt says what one try of a choice leaves out of the request.
+type attempt struct {
+	// unformatted leaves out the format, and narrowed the tools that may not be called.
+	unformatted, narrowed bool
+}
+
+// workFor returns the pool's request for one try of a choice.
+func (g *externalRequest) workFor(choice int, try attempt) (nodepool.Request, error) {
 	fields := maps.Clone(g.fields)
 	if seed := g.req.Params.Seed; seed != nil {
 		fields["seed"] = int64(*seed + uint64(choice))
 	}
-	if !formatted {
-		delete(fields, "response_format")
+	if try.unformatted {
+		for _, name := range formatFields {
+			delete(fields, name)
+		}
+	}
+	if try.narrowed {
+		narrowTools(fields, g.req.Tools)
 	}
 	work := g.work
 	var err error
@@ -123,17 +141,25 @@ func (g *externalRequest) runChoice(ctx context.Context, choice int, onToken fun
 	r := externalReply{req: g.req}
 	guard := newEngineGuard(g.req)
 	timeTokens := g.tokenTimer()
-	var schemaErr error
+	var replyErr error
 	// discarded is the origin of a try that was thrown away.
 	var discarded *nodepool.Origin
 	send := func(origin *nodepool.Origin, token *pb.Token) bool {
 		event := r.next(token)
+		more := r.addedUsage(token.GetPiece())
+		event.ContextFull = event.Finish == Length && g.filledContext(more.Prompt, r.completionTokens)
+		if g.req.Params.NoReply {
+			if event.Finish == NotFinished {
+				return true
+			}
+			event = Event{Finish: Length}
+			more = Usage{Prompt: more.Prompt}
+		}
 		event.Choice = choice
-		schemaErr = guard.check(&event)
-		if schemaErr != nil {
+		replyErr = cmp.Or(guard.check(&event), r.checkThinkingBudget())
+		if replyErr != nil {
 			return false
 		}
-		more := r.addedUsage(token.GetPiece())
 		timeTokens(more.Completion)
 		if more.Drafts.Steps > 0 {
 			g.metrics.countDrafts(more.Drafts)
@@ -143,26 +169,55 @@ func (g *externalRequest) runChoice(ctx context.Context, choice int, onToken fun
 		return sent
 	}
 
-	callsFirst := g.req.mayCallBesideFormat()
-	work, err := g.workFor(choice, !callsFirst)
-	if err == nil && callsFirst {
-		discarded, err = g.tryCalls(ctx, work, send)
-		if err != nil || discarded == nil {
-			return cmp.Or(g.clientError(err), schemaErr)
-		}
-		work, err = g.workFor(choice, true)
+	var err error
+	var narrowed bool
+	switch {
+	case g.req.mayCallBesideFormat():
+		narrowed = g.limitsCalls()
+		discarded, err = g.try(ctx, choice, attempt{unformatted: true, narrowed: narrowed}, g.tryCalls, send)
+	case g.limitsCalls():
+		narrowed = true
+		discarded, err = g.try(ctx, choice, attempt{}, g.tryAllTools, send)
+	default:
+		_, err = g.try(ctx, choice, attempt{}, g.sendAll, send)
 	}
+	if err == nil && discarded != nil {
+		_, err = g.try(ctx, choice, attempt{narrowed: narrowed}, g.sendAll, send)
+	}
+	return cmp.Or(g.clientError(err), replyErr)
+}
+
+// sender takes a reply's pieces, and returns false to end it.
+type sender = func(*nodepool.Origin, *pb.Token) bool
+
+// A tryRunner generates one try of a reply. If it throws that away, it returns the reply's origin.
+type tryRunner func(ctx context.Context, work nodepool.Request, send sender) (discarded *nodepool.Origin, err error)
+
+func (g *externalRequest) try(ctx context.Context, choice int, try attempt, run tryRunner, send sender) (*nodepool.Origin, error) {
+	work, err := g.workFor(choice, try)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	err = g.pool.Generate(ctx, work, send)
-	return cmp.Or(g.clientError(err), schemaErr)
+	return run(ctx, work, send)
+}
+
+// sendAll is the tryRunner of a last try. A model may still call a tool that only its history has, and such a call is dropped.
+func (g *externalRequest) sendAll(ctx context.Context, work nodepool.Request, send sender) (*nodepool.Origin, error) {
+	calls := callFilter{tools: g.req.Tools}
+	return nil, g.pool.Generate(ctx, work, func(origin *nodepool.Origin, token *pb.Token) bool {
+		calls.filter(token)
+		return send(origin, token)
+	})
 }
 
 // clientError words an engine's refusal of a long prompt as the APIs do.
 func (g *externalRequest) clientError(err error) error {
 	if long, ok := errors.AsType[*nodepool.TooLongError](err); ok {
-		return tooLong(g.req.Prompt, "", long.Tokens, long.Context)
+		refusal := AsError(tooLong(g.req.Prompt, "", long.Tokens, long.Context))
+		if g.req.Prompt.DropOldest {
+			refusal.Message += "; truncation is not supported with --engine sglang or vllm"
+		}
+		return refusal
 	}
 	return err
 }

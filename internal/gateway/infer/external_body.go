@@ -16,6 +16,7 @@ import (
 
 // promptFields returns the fields of the engine's request that make up the prompt.
 func (e externalEngine) promptFields(req *Request) (map[string]any, error) {
+	e.model.orderTools(req)
 	fields, err := inputFields(req)
 	if err != nil {
 		return nil, err
@@ -149,13 +150,6 @@ func replyFields(req *Request) map[string]any {
 	set("tool_choice", "required", req.Tools.Required)
 	if req.Tools.Required && len(req.Tools.Only) == 1 {
 		fields["tool_choice"] = map[string]any{"type": "function", "function": map[string]string{"name": req.Tools.Only[0]}}
-	}
-	if req.Format != nil && !req.Tools.Required {
-		schema := map[string]any{"name": "reply", "schema": req.Format.Schema}
-		if req.Format.Strict {
-			schema["strict"] = true
-		}
-		fields["response_format"] = map[string]any{"type": "json_schema", "json_schema": schema}
 	}
 	return fields
 }

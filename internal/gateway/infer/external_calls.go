@@ -16,14 +16,18 @@ import (
 // heldTokenBytes covers a piece that is held back, or one candidate of its logprobs.
 const heldTokenBytes = 256
 
+func (g *externalRequest) heldBytes(piece *pb.Piece) int64 {
+	return heldTokenBytes * int64(1+len(piece.GetLogprobs())*(1+first(0, g.req.Params.TopLogprobs)))
+}
+
 // mayCallBesideFormat reports whether a reply may be either tool calls or text in a format.
 func (r *Request) mayCallBesideFormat() bool {
-	return r.Format != nil && len(r.Tools.All) > 0 && !r.Tools.Required
+	return r.Format != nil && len(r.Tools.All) > 0 && !r.Tools.Required && !r.Tools.Barred
 }
 
 // tryCalls generates a reply, and holds it back until it has a call. From then on send gets all
 // but its text, which would not be in the format. If no call comes, it returns the reply's origin.
-func (g *externalRequest) tryCalls(ctx context.Context, work nodepool.Request, send func(*nodepool.Origin, *pb.Token) bool) (discarded *nodepool.Origin, err error) {
+func (g *externalRequest) tryCalls(ctx context.Context, work nodepool.Request, send sender) (discarded *nodepool.Origin, err error) {
 	var held []*pb.Token
 	called := false
 	err = g.pool.Generate(ctx, work, func(origin *nodepool.Origin, token *pb.Token) bool {
@@ -34,7 +38,7 @@ func (g *externalRequest) tryCalls(ctx context.Context, work nodepool.Request, s
 		held = append(held, token)
 		called = called || slices.ContainsFunc(piece.GetParts(), ofKind(pb.PartKind_PART_KIND_CALL))
 		if !called {
-			admission.From(ctx).Add(heldTokenBytes * int64(1+len(piece.GetLogprobs())*(1+first(0, g.req.Params.TopLogprobs))))
+			admission.From(ctx).Add(g.heldBytes(piece))
 			discarded = origin
 			return true
 		}

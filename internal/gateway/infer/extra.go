@@ -51,11 +51,7 @@ var replyExtras = map[string]takers{
 	"priority":                      everyRoute,
 	"min_tokens":                    everyRoute,
 	"skip_special_tokens":           everyRoute,
-	"regex":                         sglang,
-	"ebnf":                          sglang,
-	"json_schema":                   sglangCompletion,
 	"stop_regex":                    sglang,
-	"no_stop_trim":                  sglang,
 	"custom_params":                 sglang,
 	"watermark":                     sglang,
 	"separate_reasoning":            sglangChat,
@@ -63,11 +59,9 @@ var replyExtras = map[string]takers{
 	"structured_outputs":            vllm,
 	"allowed_token_ids":             vllm,
 	"bad_words":                     vllm,
-	"include_stop_str_in_output":    vllm,
 	"spaces_between_special_tokens": vllm,
 	"logprob_token_ids":             vllm,
 	"repetition_detection":          vllm,
-	"thinking_token_budget":         vllm,
 	"watermarking":                  vllm,
 	"include_reasoning":             vllmChat,
 }
@@ -77,11 +71,12 @@ var usualValues = map[string]string{
 	"add_generation_prompt":         "true",
 	"add_special_tokens":            "false",
 	"include_reasoning":             "true",
-	"include_stop_str_in_output":    "false",
 	"spaces_between_special_tokens": "true",
-	"no_stop_trim":                  "false",
 	"separate_reasoning":            "true",
 	"stream_reasoning":              "true",
+	"continue_final_message":        "false",
+	"watermarking":                  "false",
+	"bad_words":                     "[]",
 }
 
 // samplingExtras are OpenAI's or both engines' own, but the Messages and Responses APIs lack some of them.
@@ -95,12 +90,13 @@ var (
 		"kv_transfer_params", "ec_transfer_params", "vllm_xargs", "session_params",
 		"bootstrap_host", "bootstrap_port", "bootstrap_room", "routed_dp_rank", "disagg_prefill_dp_rank", "data_parallel_rank",
 		"input_ids", "prompt_embeds", "mm_payload", "mm_processor_kwargs", "media_io_kwargs", "chat_template", "custom_logit_processor",
+		"logits_processors",
 	}
 	// uncarriedExtras ask for a reply that the gateway has no form for.
 	uncarriedExtras = []string{
 		"use_beam_search", "prompt_logprobs", "return_hidden_states", "return_routed_experts", "return_meta_info", "return_sampling_mask",
 		"return_token_ids", "return_prompt_token_ids", "return_tokens_as_token_ids", "return_prompt_text",
-		"return_input_ids_in_sglext", "return_output_ids_in_sglext",
+		"return_input_ids_in_sglext", "return_output_ids_in_sglext", "return_weight_versions", "return_flat_raw_output_top_logprobs",
 	}
 	// gatewayExtras are read by the gateway, and are not passed on as they are.
 	gatewayExtras = []string{"model", "lora_path", "extra_key", "reasoning", "output_config", "response_format", "stream"}

@@ -29,18 +29,6 @@ const (
 
 var dataURLHead = regexp.MustCompile(`^data:image/[\w.+-]{1,64};base64,`)
 
-// Image is ImageText, but for refusing an image that the engine cannot be given.
-func (c Caller) Image(param, kind, url string, options map[string]any) (string, error) {
-	if !c.Model.External {
-		return "", TextOnly(param, kind)
-	}
-	text := c.ImageText(url, options)
-	if !strings.HasPrefix(text, imageMark) {
-		return "", Invalid(param, "must hold the image itself in base64, as in data:image/png;base64,...; links and files are not fetched")
-	}
-	return text, nil
-}
-
 // ImageText returns the text that stands for an image in a message, as a paragraph of its own. That is a
 // placeholder, unless the engine is external and the URL holds the image itself. An engine would open any
 // other URL, be it a local file or a host on its network. options are the fields beside the URL, or nil.

@@ -17,8 +17,3 @@ func Omitted(kind string) string {
 func placeholder(kind, reason string) string {
 	return fmt.Sprintf("[%.40s omitted: %s, so you cannot see it]", kind, reason)
 }
-
-// TextOnly is the error for such input anywhere else.
-func TextOnly(param, kind string) error {
-	return Invalid(param, "has type %.40q, but this model takes only text", kind)
-}

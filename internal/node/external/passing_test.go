@@ -55,7 +55,7 @@ func TestTheEnginesOwnFieldsReachItInEveryAPI(t *testing.T) {
 	s = startVLLM(t)
 	s.expect(chat, `{"structured_outputs": {"regex": "o."}, `+hello[1:], "200 ")
 	has(t, s.engines[0].last(), `"structured_outputs":{"regex":"o."}`)
-	s.expect(chat, `{"regex": "o.", `+hello[1:], "400 ", "regex is not a field of vllm's chat completions")
+	s.expect(chat, `{"stop_regex": "o.", `+hello[1:], "400 ", "stop_regex is not a field of vllm's chat completions")
 }
 
 func TestAnAdapterHasItsOwnCache(t *testing.T) {
@@ -136,9 +136,9 @@ func TestImagesReachTheEngineInTheirPlace(t *testing.T) {
 
 	for _, url := range []string{"https://images.invalid/a.png", "file:///a.png", "a.png", png + "/../a.png", ""} {
 		asked, result := withImage(url)
-		s.expect(chat, asked[chat], "200 ")
-		has(t, e.last(), `"content":"a`, "[image omitted: links and files are not fetched")
 		for path := range asked {
+			s.expect(path, asked[path], "200 ")
+			has(t, e.last(), `"content":"a`, "[image omitted: links and files are not fetched")
 			s.expect(path, result[path], "200 ")
 			has(t, e.last(), `"content":"a`, "[image omitted")
 		}

@@ -28,13 +28,13 @@ func (e *Extras) Apply(req *infer.Request, body []byte, caller infer.Caller, own
 	if err := e.refuseOthers(caller); err != nil {
 		return err
 	}
-	if err := cmp.Or(e.applySampling(&req.Params), e.applyThinking(req)); err != nil {
+	if err := cmp.Or(e.applySampling(&req.Params), e.applyThinking(req), e.applyFormat(req, caller)); err != nil {
 		return err
 	}
 	if caller.Model.External { // the engine gets the rest from req.Extra
 		return nil
 	}
-	return cmp.Or(e.applyFormat(req), e.applyToPrompt(req, caller))
+	return e.applyToPrompt(req, caller)
 }
 
 // otherAPIs has fields of chat completions and completions, each with its harmless values. An API

@@ -50,9 +50,16 @@ func (e *formatExtras) refuseStructuredOptions() error {
 	)
 }
 
-func (e *formatExtras) applyFormat(req *infer.Request) error {
+func (e *formatExtras) applyFormat(req *infer.Request, caller infer.Caller) error {
+	errOptions := e.refuseStructuredOptions()
+	if errOptions != nil && caller.Model.External { // vLLM gets the whole field from req.Extra
+		errOptions = nil
+		e.Structured = formatExtras{}.Structured
+	} else {
+		delete(req.Extra, "structured_outputs")
+	}
 	if err := cmp.Or(
-		e.refuseStructuredOptions(),
+		errOptions,
 		Refuse("guided_whitespace_pattern", e.GuidedWhitespace, ""),
 		Refuse("structural_tag", e.StructuralTag, ""),
 	); err != nil {
@@ -67,6 +74,8 @@ func (e *formatExtras) applyFormat(req *infer.Request) error {
 		if req.Format != nil && (format.Syntax != infer.JSONSchema || !isAnyObject(req.Format)) {
 			return infer.Invalid(format.Field, "cannot be used together with %s", req.Format.Field)
 		}
+		// An external engine enforces more keywords than the gateway can check.
+		format.Strict = format.Strict && !caller.Model.External
 		req.Format = format
 	}
 	return nil

@@ -3,7 +3,6 @@ package openai
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"slices"
 
 	"github.com/terrace-kv/terrace/internal/gateway/api/jsonin"
@@ -11,22 +10,21 @@ import (
 	"github.com/terrace-kv/terrace/internal/prompt/chat"
 )
 
-// chatFields are those that make a conversation's prompt.
-type chatFields struct {
-	Messages   []message                  `json:"messages"`
-	Tools      []json.RawMessage          `json:"tools"`
-	ToolChoice any                        `json:"tool_choice"`
-	Parallel   *bool                      `json:"parallel_tool_calls"`
-	Functions  []json.RawMessage          `json:"functions"`
-	Kwargs     map[string]json.RawMessage `json:"chat_template_kwargs"`
-}
-
 type chatRequest struct {
 	sharedFields
-	chatFields
-	Modalities  []string `json:"modalities"`
-	Logprobs    bool     `json:"logprobs"`
-	TopLogprobs *float64 `json:"top_logprobs"`
+	toolFields
+	Messages  []message                  `json:"messages"`
+	Kwargs    map[string]json.RawMessage `json:"chat_template_kwargs"`
+	Verbosity string                     `json:"verbosity"`
+
+	Logprobs         bool     `json:"logprobs"`
+	TopLogprobs      *float64 `json:"top_logprobs"`
+	IncludeReasoning *bool    `json:"include_reasoning"`
+
+	Modalities []string        `json:"modalities"`
+	Audio      json.RawMessage `json:"audio"`
+	Moderation json.RawMessage `json:"moderation"`
+	WebSearch  json.RawMessage `json:"web_search_options"`
 }
 
 // ParseChat reads the body of POST /v1/chat/completions.
@@ -35,33 +33,51 @@ func ParseChat(body []byte, caller infer.Caller) (*infer.Request, *Encoder, erro
 	if err := jsonin.Decode(body, &wire); err != nil {
 		return nil, nil, err
 	}
-	req, err := wire.request(caller)
+	req, err := wire.request(caller, 1)
 	if err != nil {
 		return nil, nil, err
 	}
 	top, errTop := alternatives("top_logprobs", wire.TopLogprobs)
-	if err := cmp.Or(wire.addConversation(req, caller), errTop); err != nil {
+	custom, errConversation := wire.addConversation(req, caller)
+	if err := cmp.Or(errConversation, errTop, wire.refuseHosted()); err != nil {
 		return nil, nil, err
 	}
-	if err := wire.Apply(req, body, caller); err != nil {
+	if err := wire.Apply(req, body, caller, "include_reasoning"); err != nil {
 		return nil, nil, err
-	}
-	if slices.ContainsFunc(wire.Modalities, func(m string) bool { return m != "text" }) {
-		return nil, nil, infer.Invalid("modalities", "other than \"text\" are not supported")
 	}
 	if wire.Logprobs {
-		req.Params.TopLogprobs = cmp.Or(top, new(0))
+		top = cmp.Or(top, new(0))
 	} else if top != nil && *top > 0 {
 		return nil, nil, infer.Invalid("top_logprobs", "needs logprobs to be true")
+	} else {
+		top = nil
 	}
-	return req, newEncoder(chatForm{calls: map[int]int{}}, caller, &wire.sharedFields, req), nil
+	details, err := wire.askForDetails(req, top)
+	if err != nil {
+		return nil, nil, err
+	}
+	form := &chatForm{tokenDetails: details, custom: custom, legacy: len(wire.Functions) > 0, calls: map[int]*streamedCalls{}}
+	e := newEncoder(form, details, caller, &wire.sharedFields, req)
+	e.hidesReasoning = wire.Reasoning.Exclude || wire.IncludeReasoning != nil && !*wire.IncludeReasoning
+	return req, e, nil
+}
+
+// refuseHosted refuses what only OpenAI's own servers do.
+func (r *chatRequest) refuseHosted() error {
+	if slices.ContainsFunc(r.Modalities, func(m string) bool { return m != "text" }) {
+		return infer.Invalid("modalities", `other than "text" are not supported`)
+	}
+	return cmp.Or(
+		jsonin.Refuse("audio", r.Audio, "replies are text"),
+		jsonin.Refuse("moderation", r.Moderation, ""),
+		jsonin.Refuse("web_search_options", r.WebSearch, "give the model a search tool that the client runs"),
+	)
 }
 
 // ParseTokenize reads the body of POST /tokenize, which has a prompt or a conversation.
 func ParseTokenize(body []byte, caller infer.Caller) (*infer.Request, error) {
 	var wire struct {
-		sharedFields
-		chatFields
+		chatRequest
 		Prompt *string `json:"prompt"`
 		// In a conversation the template writes the special tokens, whatever this says.
 		SpecialTokens *bool `json:"add_special_tokens"`
@@ -75,12 +91,8 @@ func ParseTokenize(body []byte, caller infer.Caller) (*infer.Request, error) {
 	}
 	if wire.Prompt != nil {
 		req.Prompt = infer.Prompt{Field: "prompt", Text: *wire.Prompt, Bare: !*cmp.Or(wire.SpecialTokens, new(true))}
-	} else if err := wire.addConversation(req, caller); err != nil {
+	} else if _, err := wire.addConversation(req, caller); err != nil {
 		return nil, err
-	}
-	// Clients count the tokens of a whole request, so the fields that ask for a reply are no fault here.
-	for _, name := range []string{"logprobs", "top_logprobs", "echo"} {
-		delete(wire.Others, name)
 	}
 	if req.Prompt.Chat != nil && wire.GenerationPrompt != nil && !wire.ContinueFinal {
 		req.Prompt.Chat.Default("add_generation_prompt", *wire.GenerationPrompt)
@@ -88,54 +100,37 @@ func ParseTokenize(body []byte, caller infer.Caller) (*infer.Request, error) {
 	return req, wire.Apply(req, body, caller, "add_special_tokens", "add_generation_prompt")
 }
 
-func (f *chatFields) addConversation(req *infer.Request, caller infer.Caller) error {
-	messages, err := convertMessages(f.Messages, caller)
+// addConversation sets the request's prompt, tools and cache hints. It returns the names of the custom tools.
+func (r *chatRequest) addConversation(req *infer.Request, caller infer.Caller) (custom map[string]bool, err error) {
+	if len(r.Messages) == 0 {
+		return nil, infer.Invalid("messages", "must be an array of at least one message")
+	}
+	note, ok := verbosityNotes[r.Verbosity]
+	if !ok {
+		return nil, infer.Invalid("verbosity", "must be low, medium or high, not %.40q", r.Verbosity)
+	}
+	c := conversation{caller: caller, note: note}
+	if err := c.add(r.Messages); err != nil {
+		return nil, err
+	}
+	req.Prompt = infer.Prompt{Field: "messages", Chat: &chat.Request{Messages: c.messages, Kwargs: r.Kwargs}}
+	if last := r.Messages[len(r.Messages)-1]; last.Prefix || last.Partial {
+		if err := jsonin.ContinueFinalMessage("prefix or partial", &req.Prompt); err != nil {
+			return nil, err
+		}
+	}
+	offered, err := r.offerTools(req)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	req.Prompt = infer.Prompt{Field: "messages", Chat: &chat.Request{Messages: messages, Tools: f.Tools, Kwargs: f.Kwargs}}
-	if len(f.Functions) > 0 {
-		return infer.Invalid("functions", "is not supported; use tools")
-	}
-	for i, raw := range f.Tools {
-		var tool struct {
-			Function struct {
-				Name       string
-				Parameters json.RawMessage
-				Strict     bool
-			}
-		}
-		if json.Unmarshal(raw, &tool) != nil || tool.Function.Name == "" {
-			return infer.Invalid(fmt.Sprintf("tools[%d]", i), "must be an object whose \"function\" has a \"name\", and a boolean for any \"strict\"; custom tools need /v1/responses")
-		}
-		req.Tools.All = append(req.Tools.All, infer.Tool{Name: tool.Function.Name, Schema: tool.Function.Parameters, Strict: tool.Function.Strict})
-	}
-	req.Tools.Single = f.Parallel != nil && !*f.Parallel
-	return f.chooseTools(req)
+	req.Keep, err = r.keep(append(offered.marks, c.marks...), len(req.Prompt.Chat.Messages))
+	return offered.custom, err
 }
 
-func (f *chatFields) chooseTools(req *infer.Request) error {
-	choice, _ := f.ToolChoice.(map[string]any)
-	allowed, _ := choice["allowed_tools"].(map[string]any)
-	named := []any{choice}
-	switch word, _ := f.ToolChoice.(string); {
-	case word == "none":
-		req.Prompt.Chat.Tools = nil
-		req.Tools = infer.Tools{}
-		return nil
-	case f.ToolChoice == nil || word == "auto" || allowed["mode"] == "auto":
-		return nil
-	case word == "required" || allowed["mode"] == "required":
-		named, _ = allowed["tools"].([]any)
-	case choice["function"] == nil:
-		return infer.Invalid("tool_choice", `must be "auto", "none", "required" or {"type": "function", "function": {"name": "..."}}`)
-	}
-	req.Tools.Required = true
-	for _, item := range named {
-		fields, _ := item.(map[string]any)
-		function, _ := fields["function"].(map[string]any)
-		name, _ := function["name"].(string)
-		req.Tools.Only = append(req.Tools.Only, name)
-	}
-	return nil
+// verbosityNotes tell the model in words, since open models have no setting for verbosity.
+var verbosityNotes = map[string]string{
+	"":       "",
+	"low":    "Keep your answers brief.",
+	"medium": "",
+	"high":   "Give thorough and detailed answers.",
 }

@@ -2,12 +2,9 @@ package openai
 
 import (
 	"cmp"
-	"slices"
-	"unicode/utf8"
 
 	"github.com/terrace-kv/terrace/internal/gateway/api/jsonin"
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
-	"github.com/terrace-kv/terrace/internal/prompt/chat/parse"
 )
 
 const defaultCompletionTokens = 16
@@ -26,138 +23,93 @@ func ParseCompletion(body []byte, caller infer.Caller) (*infer.Request, *Encoder
 	if err := jsonin.Decode(body, &wire); err != nil {
 		return nil, nil, err
 	}
-	req, errShared := wire.request(caller)
-	prompt, errPrompt := convertPrompt(wire.Prompt)
+	req, errShared := wire.request(caller, 0)
+	prompts, errPrompt := convertPrompts(wire.Prompt)
 	top, errTop := alternatives("logprobs", wire.Logprobs)
-	if err := cmp.Or(errShared, errPrompt, errTop); err != nil {
+	keep, errKeep := wire.keep(nil, 0)
+	if err := cmp.Or(errShared, errPrompt, errTop, errKeep); err != nil {
 		return nil, nil, err
 	}
 	if wire.Suffix != "" {
 		return nil, nil, infer.Invalid("suffix", "is not supported")
 	}
-	if wire.Echo && top != nil {
-		return nil, nil, infer.Invalid("echo", "is not supported together with logprobs")
-	}
-	prompt.Echoed = wire.Echo
-	req.Prompt = prompt
-	req.Params.TopLogprobs = top
+	req.Keep = keep
 	req.Params.FallbackMaxTokens = defaultCompletionTokens
+	req.Prompt = prompts[0]
 	if err := wire.Apply(req, body, caller); err != nil {
 		return nil, nil, err
 	}
+	// The extras that shape the first prompt hold for all.
+	for i := range prompts {
+		prompts[i].Bare = req.Prompt.Bare
+		prompts[i].LastTokens = req.Prompt.LastTokens
+		prompts[i].Echoed = wire.Echo
+	}
+	req.Prompt = prompts[0]
+	req.MorePrompts = prompts[1:]
 
-	form := completionForm{echo: func() string { return "" }}
-	switch {
-	case !wire.Echo:
-	case prompt.Tokens == nil:
-		form.echo = func() string { return prompt.Text }
-	default:
-		tokenizer, err := caller.Engine.Tokenizer("echo of token ids")
-		if err != nil {
-			return nil, nil, err
+	details, err := wire.askForDetails(req, top)
+	form := &completionForm{tokenDetails: details}
+	if err == nil && wire.Echo {
+		err = form.askForEcho(req, prompts, caller)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	return req, newEncoder(form, details, caller, &wire.sharedFields, req), nil
+}
+
+// askForEcho makes each choice start with its prompt, and with that prompt's logprobs if it has any of its own.
+func (f *completionForm) askForEcho(req *infer.Request, prompts []infer.Prompt, caller infer.Caller) error {
+	if f.top != nil {
+		if caller.Model.External {
+			return infer.Invalid("echo", "together with logprobs is not supported with --engine sglang or vllm")
 		}
-		// Token ids are decoded only once the request has passed its checks.
-		form.echo = func() string { return tokenizer.Decode(prompt.Tokens) }
+		req.Params.PromptLogprobs = new(max(*f.top, *cmp.Or(f.promptTop, new(0))))
 	}
-	return req, newEncoder(form, caller, &wire.sharedFields, req), nil
-}
-
-func convertPrompt(wire jsonin.Prompt) (infer.Prompt, error) {
-	prompt := infer.Prompt{Field: "prompt", Tokens: wire.IDs}
-	if wire.IDs != nil {
-		return prompt, nil
-	}
-	value := wire.Value
-	if batch, ok := value.([]any); ok && len(batch) > 0 {
-		switch batch[0].(type) {
-		case string, []any:
-			if len(batch) > 1 {
-				return prompt, infer.Invalid("prompt", "holds %d prompts, but only one per request is supported", len(batch))
-			}
-			value = batch[0]
+	f.echoed = prompts
+	// Only its tokens tell what is left of a prompt that was cut.
+	f.needsPrompts = f.needsPrompts || req.Prompt.LastTokens > 0
+	for _, prompt := range prompts {
+		if prompt.Tokens != nil || prompt.LastTokens > 0 {
+			var err error
+			f.tokenizer, err = caller.Engine.Tokenizer("echo of token ids")
+			return err
 		}
-	}
-	var err error
-	switch value := value.(type) {
-	case string:
-		prompt.Text = value
-	case []any:
-		prompt.Tokens, err = jsonin.TokenIDs("prompt", value)
-	default:
-		err = infer.Invalid("prompt", "must be a string or an array of token ids")
-	}
-	return prompt, err
-}
-
-// completionForm shapes the choices of text completions.
-type completionForm struct {
-	echo func() string
-}
-
-type completionChoice struct {
-	Index        int                 `json:"index"`
-	Text         string              `json:"text"`
-	Logprobs     *completionLogprobs `json:"logprobs"`
-	FinishReason *string             `json:"finish_reason"`
-}
-
-type completionLogprobs struct {
-	Tokens        []string             `json:"tokens"`
-	TokenLogprobs []float32            `json:"token_logprobs"`
-	TopLogprobs   []map[string]float32 `json:"top_logprobs"`
-	TextOffset    []int                `json:"text_offset"`
-}
-
-func (completionForm) names() (idPrefix, whole, chunk string) {
-	return "cmpl-", "text_completion", "text_completion"
-}
-
-func (f completionForm) whole(index int, blocks infer.Blocks, logprobs []*infer.Logprobs, finish *string) any {
-	return completionChoice{
-		Index:        index,
-		Text:         f.echo() + textOf(blocks, parse.Text),
-		Logprobs:     newCompletionLogprobs(logprobs),
-		FinishReason: finish,
-	}
-}
-
-func (f completionForm) opening(index int) any {
-	if text := f.echo(); text != "" {
-		return completionChoice{Index: index, Text: text}
 	}
 	return nil
 }
 
-func (completionForm) delta(index int, part parse.Part, logprobs []*infer.Logprobs) any {
-	return completionChoice{Index: index, Text: part.Text, Logprobs: newCompletionLogprobs(logprobs)}
-}
-
-func (completionForm) closing(index int, finish *string) any {
-	return completionChoice{Index: index, FinishReason: finish}
-}
-
-func newCompletionLogprobs(tokens []*infer.Logprobs) *completionLogprobs {
-	if tokens == nil {
-		return nil
+// convertPrompts returns at least one prompt.
+func convertPrompts(wire jsonin.Prompt) ([]infer.Prompt, error) {
+	if wire.IDs != nil {
+		return []infer.Prompt{{Field: "prompt", Tokens: wire.IDs}}, nil
 	}
-	name := func(c infer.Candidate) string {
-		if utf8.Valid(c.Bytes) {
-			return string(c.Bytes)
+	values := []any{wire.Value}
+	if batch, ok := wire.Value.([]any); ok && len(batch) > 0 {
+		switch batch[0].(type) {
+		case string, []any:
+			values = batch
 		}
-		return "bytes:" + tokenText(c.Bytes)
 	}
-	out := &completionLogprobs{}
-	for _, token := range tokens {
-		// Where tokens spell the same text, the chosen one wins, then the likeliest.
-		top := make(map[string]float32, len(token.Top)+1)
-		for _, alt := range slices.Backward(token.Top) {
-			top[name(alt)] = alt.Logprob
+	if err := infer.AtMost("prompt", len(values), infer.MaxPrompts); err != nil {
+		return nil, err
+	}
+	prompts := make([]infer.Prompt, len(values))
+	for i, value := range values {
+		var err error
+		prompts[i].Field = "prompt"
+		switch value := value.(type) {
+		case string:
+			prompts[i].Text = value
+		case []any:
+			prompts[i].Tokens, err = jsonin.TokenIDs("prompt", value)
+		default:
+			err = infer.Invalid("prompt", "must be a string or an array of token ids, or an array of either")
 		}
-		top[name(token.Candidate)] = token.Logprob
-		out.Tokens = append(out.Tokens, name(token.Candidate))
-		out.TokenLogprobs = append(out.TokenLogprobs, token.Logprob)
-		out.TopLogprobs = append(out.TopLogprobs, top)
-		out.TextOffset = append(out.TextOffset, token.Offset)
+		if err != nil {
+			return nil, err
+		}
 	}
-	return out
+	return prompts, nil
 }

@@ -1,25 +1,26 @@
 package openai
 
 import (
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/terrace-kv/terrace/internal/gateway/api/sse"
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
 	"github.com/terrace-kv/terrace/internal/prompt/chat/parse"
 )
 
-// form is what differs between the two routes' responses: the choice inside.
+// form is what differs between the two routes' responses: the choice inside. first is a choice's first event.
 type form interface {
 	names() (idPrefix, whole, chunk string)
-	whole(index int, blocks infer.Blocks, logprobs []*infer.Logprobs, finish *string) any
-	opening(index int) any // nil if there is none
-	delta(index int, part parse.Part, logprobs []*infer.Logprobs) any
-	closing(index int, finish *string) any
+	// head returns what the response itself, or its first chunk, says of the prompt.
+	head(first infer.Event) promptDetails
+	whole(first infer.Event, blocks infer.Blocks, tokens []*infer.Logprobs, finish infer.Finish) any
+	// opening and delta return nil if there is nothing to send.
+	opening(first infer.Event) any
+	delta(index int, part parse.Part, tokens []*infer.Logprobs) any
+	closing(index int, finish infer.Finish) any
 }
 
 type response struct {
@@ -30,6 +31,7 @@ type response struct {
 	Choices []any         `json:"choices"`
 	Usage   any           `json:"usage,omitempty"` // absent, null or a *usage
 	Terrace *infer.Report `json:"terrace,omitempty"`
+	promptDetails
 }
 
 type usage struct {
@@ -38,6 +40,9 @@ type usage struct {
 	TotalTokens      int `json:"total_tokens"`
 	PromptDetails    struct {
 		CachedTokens int `json:"cached_tokens"`
+		// Retained counts the tokens that a hint keeps, and Written those of them that were not cached before.
+		Retained int `json:"retained_tokens,omitempty"`
+		Written  int `json:"cache_write_tokens,omitempty"`
 	} `json:"prompt_tokens_details"`
 	CompletionDetails struct {
 		ReasoningTokens int `json:"reasoning_tokens"`
@@ -47,6 +52,8 @@ type usage struct {
 func newUsage(u infer.Usage) *usage {
 	out := &usage{PromptTokens: u.Prompt, CompletionTokens: u.Completion, TotalTokens: u.Prompt + u.Completion}
 	out.PromptDetails.CachedTokens = u.Cached
+	out.PromptDetails.Retained = u.Retained
+	out.PromptDetails.Written = max(u.Retained-u.Cached, 0)
 	out.CompletionDetails.ReasoningTokens = u.Reasoning
 	return out
 }
@@ -57,16 +64,20 @@ type Encoder struct {
 	head     response
 	streamed bool
 	options  streamOptions
-	opened   []bool // one for each choice
+	opened   []bool // one for each choice of each prompt
+	details  *tokenDetails
+	// hidesReasoning leaves the reasoning out of the response. Usage still counts it.
+	hidesReasoning bool
 }
 
-func newEncoder(f form, caller infer.Caller, fields *sharedFields, req *infer.Request) *Encoder {
+func newEncoder(f form, details *tokenDetails, caller infer.Caller, fields *sharedFields, req *infer.Request) *Encoder {
 	idPrefix, object, chunk := f.names()
 	if fields.Stream {
 		object = chunk
 	}
 	return &Encoder{
-		form: f, streamed: fields.Stream, options: fields.StreamOptions, opened: make([]bool, req.Choices),
+		form: f, streamed: fields.Stream, options: fields.StreamOptions, details: details,
+		opened: make([]bool, req.Choices*(1+len(req.MorePrompts))),
 		head: response{
 			ID:      idPrefix + caller.ID,
 			Object:  object,
@@ -79,6 +90,12 @@ func newEncoder(f form, caller infer.Caller, fields *sharedFields, req *infer.Re
 // Streamed reports whether the client asked for a stream.
 func (e *Encoder) Streamed() bool { return e.streamed }
 
+// NeedsPrompts reports whether the response shows the prompts' tokens, so that SetPrompts must be called first.
+func (e *Encoder) NeedsPrompts() bool { return e.details.needsPrompts }
+
+// SetPrompts gives the tokens of each of the request's prompts.
+func (e *Encoder) SetPrompts(tokens [][]int32) { e.details.prompts = tokens }
+
 // Whole returns the body for a finished reply.
 func (e *Encoder) Whole(events []infer.Event) any {
 	choices := make([][]infer.Event, len(e.opened))
@@ -86,13 +103,18 @@ func (e *Encoder) Whole(events []infer.Event) any {
 		choices[event.Choice] = append(choices[event.Choice], event)
 	}
 	last, body := events[len(events)-1], e.head
-	for i, own := range choices {
-		var logprobs []*infer.Logprobs
+	for _, own := range choices {
+		var tokens []*infer.Logprobs
 		for _, event := range own {
-			logprobs = append(logprobs, event.Logprobs...)
+			tokens = append(tokens, event.Logprobs...)
 		}
-		body.Choices = append(body.Choices, e.form.whole(i, infer.Collect(own), logprobs, finishReason(own[len(own)-1].Finish)))
+		blocks := infer.Collect(own)
+		if e.hidesReasoning {
+			blocks = slices.DeleteFunc(blocks, func(b *infer.Block) bool { return b.Kind == parse.Reasoning })
+		}
+		body.Choices = append(body.Choices, e.form.whole(own[0], blocks, tokens, own[len(own)-1].Finish))
 	}
+	body.promptDetails = e.form.head(choices[0][0])
 	body.Usage = newUsage(last.Usage)
 	body.Terrace = last.Report
 	return body
@@ -127,23 +149,35 @@ func (e *Encoder) Stream(event infer.Event) []sse.Event {
 	}
 	if !e.opened[event.Choice] {
 		e.opened[event.Choice] = true
-		if choice := e.form.opening(event.Choice); choice != nil {
-			add(choice, infer.Usage{Prompt: event.Usage.Prompt, Cached: event.Usage.Cached, Completion: event.Usage.Completion - 1})
+		if choice := e.form.opening(event); choice != nil {
+			before := event.Usage
+			before.Completion = max(before.Completion-1, 0)
+			before.Reasoning = 0
+			chunk := add(choice, before)
+			if event.Choice == 0 {
+				chunk.promptDetails = e.form.head(event)
+			}
 		}
 	}
-	logprobs := event.Logprobs
-	parts := slices.DeleteFunc(event.Parts, func(p parse.Part) bool { return p.Kind == parse.CallEnd })
-	if len(parts) == 0 && (logprobs != nil || e.options.ContinuousUsage) {
-		parts = []parse.Part{{Kind: parse.Text}}
+	tokens := event.Logprobs
+	sent := false
+	for _, part := range event.Parts {
+		if e.hidesReasoning && part.Kind == parse.Reasoning {
+			continue
+		}
+		if choice := e.form.delta(event.Choice, part, tokens); choice != nil {
+			add(choice, event.Usage)
+			tokens = nil
+			sent = true
+		}
 	}
-	for _, part := range parts {
-		add(e.form.delta(event.Choice, part, logprobs), event.Usage)
-		logprobs = nil
+	if !sent && (tokens != nil || e.options.ContinuousUsage) {
+		add(e.form.delta(event.Choice, parse.Part{Kind: parse.Text}, tokens), event.Usage)
 	}
 	if event.Finish == infer.NotFinished {
 		return out
 	}
-	last := add(e.form.closing(event.Choice, finishReason(event.Finish)), event.Usage)
+	last := add(e.form.closing(event.Choice, event.Finish), event.Usage)
 	if !event.Last {
 		return out
 	}
@@ -167,18 +201,6 @@ func finishReason(finish infer.Finish) *string {
 		return new("tool_calls")
 	}
 	return new("stop")
-}
-
-// tokenText spells a token, with \x escapes if it is not whole characters.
-func tokenText(token []byte) string {
-	if utf8.Valid(token) {
-		return string(token)
-	}
-	var text strings.Builder
-	for _, b := range token {
-		fmt.Fprintf(&text, `\x%02x`, b)
-	}
-	return text.String()
 }
 
 // ErrorBody returns an error in OpenAI's shape.

@@ -2,7 +2,7 @@ TEST_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 MODEL ?= $(TEST_MODEL)
 BUF ?= go tool -modfile=../tools/go.mod buf
 
-.PHONY: build run bench test test-race test-sdks test-real test-tools test-clients test-llama test-pool test-ui test-python test-connectors test-sglang test-vllm bench-connectors bench-sglang-agents race soak test-cuda test-cuda-compiled test-cuda-emulated test-cuda-servers test-cudnn gpu-bundle lint generate check-generated
+.PHONY: build run bench test test-race test-sdks test-real test-tools test-clients test-llama test-eval test-pool test-ui test-python test-connectors test-sglang test-vllm bench-connectors bench-sglang-agents race soak test-cuda test-cuda-compiled test-cuda-emulated test-cuda-servers test-cudnn gpu-bundle lint generate check-generated
 
 build:
 	go build -o bin/terrace ./cmd/terrace
@@ -69,6 +69,16 @@ bin/llama/bin/llama-server:
 test-llama: bin/llama/bin/llama-server
 	TERRACE_TEST_MODEL=$(TEST_MODEL) TERRACE_TEST_LLAMA_SERVER='$(CURDIR)/$<' \
 		go test -count 1 -timeout 30m -v -run '^TestLlama' ./internal/bench/matrix
+
+bin/lm-eval/ready: scripts/requirements.txt | bin/uv/bin/uv
+	bin/uv/bin/uv venv --quiet --clear --python python3 $(@D)
+	bin/uv/bin/uv pip install --quiet --system-certs --python $(@D) --constraint $< 'lm-eval[api,hf]==0.4.13'
+	touch $@
+
+# Installs lm-evaluation-harness with PyTorch, and downloads the model, 270 MB.
+test-eval: build bin/lm-eval/ready
+	TERRACE_TEST_MODEL=$(TEST_MODEL) TERRACE_TEST_BINARY='$(CURDIR)/bin/terrace' TERRACE_TEST_EVAL_PYTHON='$(CURDIR)/bin/lm-eval/bin/python' \
+		go test -count 1 -timeout 30m -v ./test/evaltest
 
 # Needs etcd, unshare, nsenter and ip. It has a network of its own.
 test-pool:

@@ -40,7 +40,7 @@ func TestLmEvalScoresAsItDoesWithTransformersColdAndCached(t *testing.T) {
 		t.Skip("run make test-eval")
 	}
 	model := testmodel.Real(t)
-	url, _ := testproc.Serve(t, "--model", model, "--served-model-name", model, "--data-dir", t.TempDir(), "--prefill=0",
+	url, _ := testproc.Serve(t, "--model", model, "--served-model-name", model, "--data-dir", t.TempDir(), "--prefill=0", "--cpu-threads=1",
 		"--page-size=16", "--context-length=2048", "--device-cache=256MiB", "--ram-cache=256MiB", "--disk-cache=1GiB")
 
 	out := filepath.Join(t.TempDir(), "scores.json")

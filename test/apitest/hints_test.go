@@ -106,3 +106,15 @@ func TestAHintedPromptOutlivesOtherTrafficAndAnotherTenantsHints(t *testing.T) {
 	}
 	s.post("alice", responsesPath, document("plain", 200)).Expect(cached, "0")
 }
+
+func TestAHintedSystemPromptServesAnotherConversationAfterOtherTraffic(t *testing.T) {
+	s := startCramped(t)
+	system := fmt.Sprintf(`"system": [{"type": "text", "text": %q, "cache_control": {"type": "ephemeral", "ttl": "1h"}}]`, filler("rules", 330))
+	ask := func(question string) testapi.Answer {
+		return s.post("alice", messagesPath, system, `"max_tokens": 8`, fmt.Sprintf(`"messages": [{"role": "user", "content": %q}]`, filler(question, 200)))
+	}
+	ask("first").Expect("usage.cache_creation.ephemeral_1h_input_tokens", "320", "usage.cache_read_input_tokens", "0")
+	s.flood()
+	// Only the system prompt was hinted, so the same question is computed again.
+	ask("first").Expect("usage.cache_creation_input_tokens", "0", "usage.cache_read_input_tokens", "320")
+}

@@ -64,6 +64,7 @@ func (p *Printer) Usage(stats inspect.Stats, by ...string) {
 		s := sums[key]
 		s.Pages += u.Pages
 		s.Bytes += u.Bytes
+		s.HintedBytes += u.HintedBytes
 		s.Hits += u.Hits
 		s.Evictions += u.Evictions
 		s.WindowlessPages += u.WindowlessPages
@@ -73,13 +74,22 @@ func (p *Printer) Usage(stats inspect.Stats, by ...string) {
 	sorted := slices.SortedFunc(maps.Values(sums), func(a, b *sum) int {
 		return cmp.Or(slices.Compare(a.names, b.names), slices.Index(order, a.Tier)-slices.Index(order, b.Tier))
 	})
+	header := append(strings.Fields(strings.ToUpper(strings.Join(by, " "))), "TIER", "BYTES", "PAGES", "HITS", "EVICTIONS", "NO WINDOW")
+	hinted := slices.ContainsFunc(stats.Usage, func(u inspect.Usage) bool { return u.HintedBytes > 0 })
+	if hinted {
+		header = append(header, "HINTED")
+	}
 	var rows [][]string
 	for _, s := range sorted {
 		windowless := "0"
 		if s.WindowlessPages > 0 {
 			windowless = comma(s.WindowlessPages) + " (" + size(s.WindowlessBytes) + ")"
 		}
-		rows = append(rows, append(s.names, s.Tier, size(s.Bytes), comma(s.Pages), comma(s.Hits), comma(s.Evictions), windowless))
+		cells := append(s.names, s.Tier, size(s.Bytes), comma(s.Pages), comma(s.Hits), comma(s.Evictions), windowless)
+		if hinted {
+			cells = append(cells, size(s.HintedBytes))
+		}
+		rows = append(rows, cells)
 	}
-	p.Table(append(strings.Fields(strings.ToUpper(strings.Join(by, " "))), "TIER", "BYTES", "PAGES", "HITS", "EVICTIONS", "NO WINDOW"), rows)
+	p.Table(header, rows)
 }

@@ -252,6 +252,9 @@ func (c *conversation) updateConfiguration(it *item, path string) error {
 	if text.Format != nil {
 		c.format = *text.Format
 		c.formatField = path + ".text.format"
+		if note := c.format.note(); note != "" {
+			c.addWhole(chat.Message{Role: "system", Content: note})
+		}
 	}
 	return nil
 }

@@ -152,7 +152,7 @@ func (t *turn) convert(summarize bool) (*infer.Request, *conversation, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if system := chat.Paragraphs(instructions, verbosity); system != "" {
+	if system := chat.Paragraphs(instructions, verbosity, t.Text.Format.note()); system != "" {
 		c.Add(chat.Message{Role: "system", Content: system})
 	}
 	before := len(c.Messages())

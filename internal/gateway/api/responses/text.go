@@ -20,6 +20,14 @@ type textFormat struct {
 	Strict      bool            `json:"strict"`
 }
 
+// note returns what to tell the model of the format.
+func (f *textFormat) note() string {
+	if f.Description == nil || *f.Description == "" {
+		return ""
+	}
+	return "Answer in JSON. The purpose of its format: " + *f.Description
+}
+
 // verbosityNote returns what to tell the model, since open models have no setting for verbosity.
 func verbosityNote(verbosity string) (string, error) {
 	switch verbosity {

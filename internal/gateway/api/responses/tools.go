@@ -1,6 +1,7 @@
 package responses
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -142,6 +143,7 @@ func (w *wireTool) convert(caller infer.Caller, namespace, place string) (tool, 
 	switch w.Type {
 	case "function":
 		t.Strict = w.Strict != nil && *w.Strict
+		t.StrictIfPossible = w.Strict == nil && isClosed(w.Parameters)
 		if !jsonin.Absent(w.OutputSchema) {
 			t.Description = chat.Paragraphs(t.Description, "The result is JSON of this schema: "+chat.Spell(w.OutputSchema))
 		}
@@ -163,6 +165,14 @@ func (w *wireTool) convert(caller infer.Caller, namespace, place string) (tool, 
 	}
 	t.Name = modelName(caller, namespace, t.name)
 	return t, err
+}
+
+// isClosed reports whether a schema forbids other properties, as one that is meant to be strict does.
+func isClosed(schema json.RawMessage) bool {
+	var keywords struct {
+		Additional any `json:"additionalProperties"`
+	}
+	return bytes.Contains(schema, []byte(`"additionalProperties"`)) && jsonin.Decode(schema, &keywords) == nil && keywords.Additional == false
 }
 
 // addGrammar shows a custom tool's grammar to the model, and holds the built-in engine to it.

@@ -131,12 +131,13 @@ func (b *chartBuilder) add(items ...item) {
 func (b *chartBuilder) build() *chart {
 	var reading []item
 	final := false
-	for i := 0; i < len(b.queue); i++ {
-		if b.overLimit() || len(b.queue) > maxItems/4 {
+	for len(b.queue) > 0 {
+		if b.overLimit() || len(b.seen) > maxItems/4 {
 			b.charts.items = maxItems + 1 // readings are missing, so the machine must not go on
 			return &chart{}
 		}
-		it := b.queue[i]
+		it := b.queue[0]
+		b.queue = b.queue[1:]
 		final = final || it == item{state: returned}
 		b.follow(it)
 		if len(b.network.states[it.state].edges) > 0 {

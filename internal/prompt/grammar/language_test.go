@@ -292,7 +292,7 @@ func TestAGrammarThatHoldsTooMuchFailsItsReply(t *testing.T) {
 	if err := m.feedAll(strings.Repeat("a", 40)); err != nil {
 		t.Fatal(err)
 	}
-	m.keptAlive = maxItems // as after some thousands of letters, which take seconds
+	m.keptAlive = maxItems // as after a long reply, which would take seconds
 	m.charts.items = maxItems
 	if err := m.feedAll("aa"); !errors.Is(err, errAmbiguous) {
 		t.Errorf("got %v", err)

@@ -30,7 +30,7 @@ var lookAlikes = []struct {
 	pattern string
 }{
 	{nullKind, `(?:null|None)\s*$`},
-	{booleanKind, `(?:[tT]rue|[fF]alse)\s*$`},
+	{booleanKind, `(?:true|True|false|False)\s*$`},
 	{numberKinds, `-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?\s*$`},
 	{arrayKind, `\[`},
 	{objectKind, `\{`},

@@ -180,7 +180,7 @@ func (c *choiceRun) takeDetour(ctx context.Context) error {
 		return nil
 	}
 	return whileCompiling(ctx, func() error {
-		calls, err := callsGrammar(new(grammar.Budget), c.tools, c.parsing.Format, d.rejected)
+		calls, err := callsGrammar(new(grammar.Budget), c.model.inPromptOrder(c.tools), c.parsing.Format, d.rejected)
 		c.leg.Grammar = grammar.Sequence(d.grammar, calls)
 		return err
 	})

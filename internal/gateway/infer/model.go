@@ -33,15 +33,22 @@ func (m *Model) orderTools(req *Request) {
 	m.orderSchemas(req)
 }
 
-// orderSchemas makes a call that is held to a schema have its arguments in the prompt's order.
-// The model tries to write them in that order, and another would make it skip optional ones.
+// orderSchemas applies inPromptOrder to a request whose calls may be held to their schemas from the start.
 func (m *Model) orderSchemas(req *Request) {
-	allHeld := req.Tools.Required || len(req.Tools.Only) > 0 || req.Format != nil
-	for i, tool := range req.Tools.All {
-		if allHeld || tool.Strict {
-			req.Tools.All[i].Schema = chat.OrderSchema(tool.Schema, m.SortTools)
-		}
+	tools := req.Tools
+	if tools.Required || len(tools.Only) > 0 || req.Format != nil || slices.ContainsFunc(tools.All, func(tool Tool) bool { return tool.Strict }) {
+		req.Tools = m.inPromptOrder(tools)
 	}
+}
+
+// inPromptOrder returns the tools with their arguments in the prompt's order. The model tries to
+// write them in that order, so a grammar with another would make it skip optional ones.
+func (m *Model) inPromptOrder(tools Tools) Tools {
+	tools.All = slices.Clone(tools.All)
+	for i, tool := range tools.All {
+		tools.All[i].Schema = chat.OrderSchema(tool.Schema, m.SortTools)
+	}
+	return tools
 }
 
 // ProtocolStops returns the tokens that end a reply in the template's protocol, which not every

@@ -2,7 +2,7 @@ TEST_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 MODEL ?= $(TEST_MODEL)
 BUF ?= go tool -modfile=../tools/go.mod buf
 
-.PHONY: build run bench test test-race test-sdks test-real test-tools test-clients test-llama test-eval test-pool test-ui test-python test-connectors test-sglang test-vllm bench-connectors bench-sglang-agents race soak test-cuda test-cuda-compiled test-cuda-emulated test-cuda-servers test-cudnn gpu-bundle lint generate check-generated
+.PHONY: build run bench test test-race test-sdks test-real test-tools test-clients test-clients-scripted test-llama test-eval test-pool test-ui test-python test-connectors test-sglang test-vllm bench-connectors bench-sglang-agents race soak test-cuda test-cuda-compiled test-cuda-emulated test-cuda-servers test-cudnn gpu-bundle lint generate check-generated
 
 build:
 	go build -o bin/terrace ./cmd/terrace
@@ -50,17 +50,31 @@ test-tools: build
 	TERRACE_TEST_TOOL_MODELS=1 TERRACE_TEST_BINARY='$(CURDIR)/bin/terrace' go test -C test/sdktest -count 1 -timeout 1h -v -run '^TestToolModels' . $(ARGS)
 
 CLIENT_MODEL ?= HuggingFaceTB/SmolLM3-3B
-CLIENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3
+CLIENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 opencode-ai@1.19.5 \
+	ai@7.1.5 @ai-sdk/openai@4.0.133 @ai-sdk/openai-compatible@3.0.103 @ai-sdk/anthropic@4.0.119 zod@4.6.7
 
-bin/clients:
-	npm install --silent --prefix $@.new $(CLIENTS) && mv $@.new $@
+# The versions are in this file, so a change of it installs any that are new.
+bin/clients/ready: Makefile
+	npm install --silent --save-exact --prefix $(@D) $(CLIENTS)
+	touch $@
 
-# Needs npm, unshare, ip and 16 GB of memory. It downloads the model, 6 GB, and then runs with only a loopback network.
-test-clients: build bin/clients
+# The AI SDK needs Node 22 or later, and OpenCode would download ripgrep.
+bin/clients-runtime/bin/node:
+	micromamba create --quiet --yes --prefix '$(CURDIR)/bin/clients-runtime' --override-channels --channel conda-forge nodejs=24.16 ripgrep=15.2 >/dev/null
+
+# $(call clients,FLAGS) runs the clients' tests with only a loopback network.
+clients = go test -c -o bin/clients.test ./test/clienttest && cd test/clienttest && \
+	PATH='$(CURDIR)/bin/clients-runtime/bin:$(PATH)' TERRACE_TEST_CLIENTS='$(CURDIR)/bin/clients/node_modules/.bin' \
+	unshare -rn sh -c 'ip link set lo up && exec "$$@"' sh ../../bin/clients.test -test.v -test.timeout 1h $(1) $(ARGS)
+
+# Needs npm, micromamba, unshare and ip.
+test-clients-scripted: bin/clients/ready bin/clients-runtime/bin/node
+	$(call clients,-test.skip Model)
+
+# Also needs 16 GB of memory, and downloads the model, 6 GB.
+test-clients: build bin/clients/ready bin/clients-runtime/bin/node
 	TERRACE_TEST_MODEL='$(CLIENT_MODEL)' go test -count 1 -run '^TestTheModelIsHere$$' ./test/clienttest
-	go test -c -o bin/clients.test ./test/clienttest
-	HF_HUB_OFFLINE=1 TERRACE_TEST_MODEL='$(CLIENT_MODEL)' TERRACE_TEST_BINARY='$(CURDIR)/bin/terrace' TERRACE_TEST_CLIENTS='$(CURDIR)/bin/clients/node_modules/.bin' \
-		unshare -rn sh -c 'ip link set lo up && exec bin/clients.test -test.v -test.timeout 1h $(ARGS)'
+	export HF_HUB_OFFLINE=1 TERRACE_TEST_MODEL='$(CLIENT_MODEL)' TERRACE_TEST_BINARY='$(CURDIR)/bin/terrace' && $(call clients)
 
 bin/llama/bin/llama-server:
 	micromamba create --quiet --yes --prefix '$(CURDIR)/bin/llama' --override-channels --channel conda-forge 'llama.cpp=9222=cpu*' >/dev/null
@@ -108,7 +122,7 @@ test-python: build bin/python-client/ready
 test-connectors: test-python test-sglang test-vllm
 
 # Needs npm, unshare and ip. SGLang, Claude Code and Codex run with only a loopback network.
-test-sglang: build bin/python-sglang/ready bin/clients
+test-sglang: build bin/python-sglang/ready bin/clients/ready
 	TERRACE_TEST_CLIENTS='$(CURDIR)/bin/clients/node_modules/.bin' \
 		unshare -rn sh -c "ip link set lo up && $(call python,sglang) -m pytest -q tests/sglang $(ARGS)"
 

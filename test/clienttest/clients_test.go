@@ -1,76 +1,199 @@
 package clienttest_test
 
 import (
+	"encoding/base64"
+	"encoding/json"
 	"fmt"
+	"os"
 	"path/filepath"
-	"strings"
-	"testing"
-
-	"github.com/terrace-kv/terrace/internal/testutil/teststack"
+	"strconv"
 )
 
-const pageSize = 256
+// client is a program, set up as its page under docs/clients says.
+type client struct {
+	// ask runs the program once, and returns what it prints.
+	ask func(u *user, m message) string
+	// read returns a call of the client's tool that reads a file.
+	read func(path string) call
+	// printsReasoning says that ask returns the reasoning too.
+	printsReasoning bool
 
-var clients = map[string]struct {
-	ask func(u *user, prompt string, resume bool) string
-	// read is a call that reads the file at a path.
-	read string
-}{
-	"claude": {(*user).claude, `{"name": "Read", "arguments": {"file_path": %q}}`},
-	"codex":  {(*user).codex, `{"name": "exec_command", "arguments": {"cmd": "cat %s"}}`},
+	// windowFor returns the context length with which the client compacts a conversation of so many tokens.
+	windowFor func(tokens int) int
+	// asksForSummary is text that only its request for a summary has.
+	asksForSummary string
+	// asksForTitle is the same for its request for a title, if it makes one.
+	asksForTitle string
+	// summaryMiss is the difference that explain must name for the request for a summary.
+	// It is empty if that request must hit.
+	summaryMiss string
 }
 
-// converse has two turns and then a new conversation, and checks what was cached.
-// It returns the first answer and its requests, and the new conversation's first.
-func converse(t *testing.T, r *recorder, ask func(prompt string, resume bool) string) (answer string, first []turn, fresh turn) {
-	answer = ask("Read note.txt and tell me the password.", false)
-	first = r.take()
-	ask("Thank you.", true)
-	second := r.take()
-	ask("Say hello.", false)
-	third := r.take()
-	t.Logf("first %+v, second %+v, new conversation %+v; it answered %.300q", first, second, third, answer)
-	if len(first) == 0 || len(second) == 0 || len(third) == 0 {
-		t.Fatal("a turn sent no request")
-	}
-	turns := append(first, second...)
-	for i, later := range turns[1:] {
-		if later.cached < (turns[i].prompt/pageSize-1)*pageSize {
-			t.Errorf("request %d found %d tokens cached, after a prompt of %d", i+1, later.cached, turns[i].prompt)
-		}
-	}
-	return answer, first, third[0]
+var clients = map[string]client{
+	"claude": {
+		ask: (*user).claude,
+		read: func(path string) call {
+			return call{"Read", []argument{{"file_path", path}, {"limit", 500}}}
+		},
+		windowFor:      func(tokens int) int { return tokens + 33000 },
+		asksForSummary: "create a detailed summary",
+	},
+	"codex": {
+		ask: (*user).codex,
+		read: func(path string) call {
+			return call{"exec_command", []argument{{"cmd", "cat " + path}, {"login", false}}}
+		},
+		windowFor:      func(tokens int) int { return tokens * 10 / 9 },
+		asksForSummary: "CONTEXT CHECKPOINT COMPACTION",
+		summaryMiss:    "tools_removed",
+	},
+	"opencode": {
+		ask:             (*user).opencode,
+		printsReasoning: true,
+		read: func(path string) call {
+			return call{"read", []argument{{"filePath", path}, {"limit", 500}}}
+		},
+		windowFor:      func(tokens int) int { return tokens + opencodeOutput },
+		asksForSummary: "context summarization agent",
+		asksForTitle:   "You are a title generator",
+		summaryMiss:    "history_shortened",
+	},
+	"ai-sdk-openai":          aiSDK("openai"),
+	"ai-sdk-openai-no-store": aiSDK("openai-no-store"),
+	"ai-sdk-compatible":      aiSDK("compatible"),
+	"ai-sdk-anthropic":       aiSDK("anthropic"),
 }
 
-func TestScriptedToolCall(t *testing.T) {
-	programs(t)
-	for name, client := range clients {
-		t.Run(name, func(t *testing.T) {
-			s := teststack.Start(t, teststack.Options{Context: 1 << 18, PageSize: pageSize})
-			r := record(t, s.URL)
-			u := newUser(t, r.url, "swordfish")
-			s.Script(func(prompt string) string {
-				switch {
-				case strings.Contains(prompt, "swordfish"):
-					return "<think>\nIt is in the note.\n</think>\nIt is swordfish."
-				case strings.Contains(prompt, "tell me the password"):
-					return "<think>\nI must look.\n</think>\n<tool_call>\n" + fmt.Sprintf(client.read, filepath.Join(u.folder, "note.txt")) + "\n</tool_call>"
-				}
-				return "Hello."
-			})
-			answer, first, fresh := converse(t, r, func(prompt string, resume bool) string { return client.ask(u, prompt, resume) })
-			if !strings.Contains(answer, "It is swordfish.") || len(first) != 2 || !first[1].hasResult {
-				t.Error("the tool was not called, or its result went unread")
-			}
-			prompts := s.Prompts()
-			// The head is the tools and the system prompt, with a token for each byte.
-			head, _, _ := strings.Cut(s.Prompt(), "<|im_start|>user")
-			if size := len(strings.NewReplacer("<|im_start|>", ".", "<|im_end|>", ".").Replace(head)); fresh.cached < size/pageSize*pageSize {
-				t.Errorf("a new conversation found %d of the head's %d tokens cached", fresh.cached, size)
-			}
-			if !strings.Contains(strings.Join(prompts, ""), "I must look.") {
-				t.Error("the reasoning did not come back")
-			}
-		})
+const smallInstructions = "You help with files. Use a tool only if the request needs one."
+
+func (u *user) claude(m message) string {
+	c := command{
+		program: filepath.Join(u.bin, "claude"),
+		args:    []string{"-p", "--model", "terrace", "--permission-mode", "acceptEdits"},
+		env: []string{
+			"ANTHROPIC_BASE_URL=" + u.url,
+			"ANTHROPIC_API_KEY=none",
+			"CLAUDE_CODE_MAX_CONTEXT_TOKENS=" + strconv.Itoa(u.window),
+			"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1",
+		},
+		stdin: m.text,
 	}
+	if m.resume {
+		c.args = append(c.args, "--continue")
+	}
+	if m.image != "" {
+		// Without a terminal, an image can be pasted only as a block of a JSON message.
+		c.args = append(c.args, "--input-format", "stream-json", "--output-format", "stream-json", "--verbose")
+		text, _ := json.Marshal(m.text)
+		c.stdin = fmt.Sprintf(`{"type": "user", "message": {"role": "user", "content": [`+
+			`{"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": %q}}, {"type": "text", "text": %s}]}}`+"\n",
+			base64.StdEncoding.EncodeToString(u.read(m.image)), text)
+	}
+	if u.small {
+		c.args = append(c.args, "--system-prompt", smallInstructions, "--tools", "Read", "--disable-slash-commands")
+		c.env = append(c.env, "MAX_THINKING_TOKENS=0")
+	}
+	return u.run(c)
+}
+
+func (u *user) codex(m message) string {
+	config := `model = "terrace"
+model_provider = "terrace"
+model_context_window = ` + strconv.Itoa(u.window) + `
+sandbox_mode = "danger-full-access"
+`
+	if u.small {
+		instructions := filepath.Join(u.home, "instructions.md")
+		u.write(instructions, smallInstructions)
+		config += `model_instructions_file = "` + instructions + `"
+model_reasoning_effort = "none"
+include_permissions_instructions = false
+include_environment_context = false
+skills.include_instructions = false
+tools.experimental_request_user_input.enabled = false
+features = { multi_agent = false, goals = false, view_image = false }
+`
+	}
+	u.write(filepath.Join(u.home, ".codex", "config.toml"), config+`
+[model_providers.terrace]
+name = "Terrace"
+base_url = "`+u.url+`/v1"
+wire_api = "responses"
+`)
+	args := []string{"exec", "--skip-git-repo-check"}
+	if m.resume {
+		args = append(args, "resume", "--last")
+	}
+	args = append(args, m.text)
+	if m.image != "" {
+		args = append(args, "--image", m.image)
+	}
+	return u.run(command{program: filepath.Join(u.bin, "codex"), args: args})
+}
+
+// opencodeOutput is the longest reply that OpenCode is told to ask for.
+const opencodeOutput = 8192
+
+func (u *user) opencode(m message) string {
+	u.write(filepath.Join(u.home, ".config", "opencode", "opencode.json"), fmt.Sprintf(`{
+  "model": "terrace/terrace",
+  "provider": {
+    "terrace": {
+      "npm": "@ai-sdk/openai-compatible",
+      "options": {"baseURL": "%s/v1", "apiKey": "none"},
+      "models": {
+        "terrace": {
+          "limit": {"context": %d, "output": %d},
+          "modalities": {"input": ["text", "image"], "output": ["text"]}
+        }
+      }
+    }
+  }
+}`, u.url, u.window, opencodeOutput))
+	args := []string{"run", "--thinking"}
+	if m.resume {
+		args = append(args, "--continue")
+	}
+	if m.image != "" {
+		args = append(args, "--file", m.image)
+	}
+	return u.run(command{
+		program: filepath.Join(u.bin, "opencode"),
+		args:    args,
+		env:     []string{"OPENCODE_DISABLE_MODELS_FETCH=1", "OPENCODE_DISABLE_AUTOUPDATE=1"},
+		stdin:   m.text,
+	})
+}
+
+// aiSDK is the agent in testdata/agent.mjs, with one of its providers.
+func aiSDK(provider string) client {
+	return client{
+		ask: func(u *user, m message) string { return u.aiSDK(provider, m) },
+		read: func(path string) call {
+			return call{"read", []argument{{"path", path}, {"lines", 500}}}
+		},
+		printsReasoning: true,
+		windowFor:       func(tokens int) int { return tokens * 10 / 8 },
+		asksForSummary:  "Summarise the conversation",
+	}
+}
+
+func (u *user) aiSDK(provider string, m message) string {
+	// Node looks for packages beside the script.
+	script := filepath.Join(u.home, "agent.mjs")
+	if _, err := os.Stat(script); err != nil {
+		u.write(script, string(u.read("testdata/agent.mjs")))
+		check(u.t, os.Symlink(filepath.Dir(u.bin), filepath.Join(u.home, "node_modules")))
+	}
+	options, _ := json.Marshal(map[string]any{
+		"provider":      provider,
+		"baseURL":       u.url + "/v1",
+		"contextLength": u.window,
+		"thinking":      !u.small,
+		"text":          m.text,
+		"image":         m.image,
+		"resume":        m.resume,
+		"stream":        !m.unstreamed,
+	})
+	return u.run(command{program: "node", args: []string{script, string(options)}})
 }

@@ -1,11 +1,9 @@
 package clienttest_test
 
 import (
-	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -36,17 +34,17 @@ type session struct {
 	name, password string
 	user           *user
 	// turns has its requests so far.
-	turns []turn
+	turns []exchange
 }
 
 // ask runs the client against a gateway, and returns its answer and its requests.
-func (s *session) ask(t *testing.T, gateway, prompt string, resume bool) (string, []turn) {
+func (s *session) ask(t *testing.T, gateway, prompt string, resume bool) (string, []exchange) {
 	t.Helper()
 	r := record(t, gateway)
 	s.user.url = r.url
-	answer := clients[s.name].ask(s.user, prompt, resume)
+	answer := clients[s.name].ask(s.user, message{text: prompt, resume: resume})
 	turns := r.take()
-	t.Logf("%s, %q: %+v %.300q", s.name, prompt, turns, answer)
+	t.Logf("%s, %q: %q %.300q", s.name, prompt, turns, answer)
 	if len(turns) == 0 {
 		t.Fatalf("%s sent no request", s.name)
 	}
@@ -54,13 +52,13 @@ func (s *session) ask(t *testing.T, gateway, prompt string, resume bool) (string
 }
 
 // extend adds requests to the conversation. Each must find all whole pages of the one before cached.
-func (s *session) extend(t *testing.T, turns []turn) {
+func (s *session) extend(t *testing.T, turns []exchange) {
 	t.Helper()
 	for _, next := range turns {
 		if len(s.turns) > 0 {
 			last := s.turns[len(s.turns)-1]
-			if next.cached < last.prompt/pageSize*pageSize {
-				t.Errorf("%s: %+v came after %+v", s.name, next, last)
+			if next.Cached.Total() < last.PromptTokens/pageSize*pageSize {
+				t.Errorf("%s: %q came after %q", s.name, next, last)
 			}
 		}
 		s.turns = append(s.turns, next)
@@ -69,10 +67,10 @@ func (s *session) extend(t *testing.T, turns []turn) {
 
 func (s *session) doTask(t *testing.T, gateway string) {
 	answer, turns := s.ask(t, gateway, "Read the file note.txt and tell me the password in it.", false)
-	if !strings.Contains(answer, s.password) || !turns[len(turns)-1].hasResult {
+	if !strings.Contains(answer, s.password) || !turns[len(turns)-1].hasToolResult() {
 		t.Errorf("%s did not report the password %s from a tool's result", s.name, s.password)
 	}
-	if !turns[0].handedOff {
+	if turns[0].PrefillNode == "" {
 		t.Errorf("%s's first prompt was not handed off", s.name)
 	}
 	s.extend(t, turns)
@@ -87,14 +85,14 @@ func (s *session) resumeAfterRestart(t *testing.T, gateway string) {
 	if !strings.Contains(answer, s.password) {
 		t.Errorf("%s did not recall the password %s", s.name, s.password)
 	}
-	if turns[0].fromDisk < last.prompt/pageSize*pageSize {
-		t.Errorf("%s found %d tokens on disk, after a prompt of %d", s.name, turns[0].fromDisk, last.prompt)
+	if turns[0].Cached.Disk < last.PromptTokens/pageSize*pageSize {
+		t.Errorf("%s found %d tokens on disk, after a prompt of %d", s.name, turns[0].Cached.Disk, last.PromptTokens)
 	}
 	s.extend(t, turns)
 
 	_, turns = s.ask(t, gateway, "Say hello.", false)
-	if turns[0].cached < s.turns[0].prompt/4 {
-		t.Errorf("%s's new conversation found %d tokens cached", s.name, turns[0].cached)
+	if turns[0].Cached.Total() < s.turns[0].PromptTokens/4 {
+		t.Errorf("%s's new conversation found %d tokens cached", s.name, turns[0].Cached.Total())
 	}
 }
 
@@ -105,7 +103,7 @@ func TestRealModelDoesATask(t *testing.T) {
 		"--device-cache=640MiB", "--ram-cache=512MiB", "--disk-cache=2GiB", `--override-generation-config={"temperature": 0}`,
 	}
 	var sessions []*session
-	for _, name := range slices.Sorted(maps.Keys(clients)) {
+	for _, name := range []string{"claude", "codex"} {
 		s := &session{name: name, password: randomWord()}
 		s.user = newUser(t, "", s.password)
 		s.user.small = true
@@ -128,4 +126,27 @@ func TestRealModelDoesATask(t *testing.T) {
 		s.resumeAfterRestart(t, url)
 	}
 	server.Stop()
+}
+
+func TestRealModelCallsAToolOfTheAISDK(t *testing.T) {
+	programs(t)
+	url, server := testproc.Serve(t,
+		"--model", testmodel.Real(t), "--prefill=0", "--data-dir", t.TempDir(), "--context-length=2048",
+		"--device-cache=640MiB", "--ram-cache=256MiB", "--disk-cache=1GiB", `--override-generation-config={"temperature": 0}`,
+	)
+	defer server.Stop()
+	for _, name := range []string{"ai-sdk-openai", "ai-sdk-openai-no-store", "ai-sdk-compatible", "ai-sdk-anthropic"} {
+		t.Run(name, func(t *testing.T) {
+			s := &session{name: name, password: randomWord()}
+			s.user = newUser(t, "", s.password)
+			s.user.small = true
+			answer, turns := s.ask(t, url, "Read the file note.txt and tell me the password in it.", false)
+			if len(turns) != 2 || !turns[1].hasToolResult() || !strings.Contains(answer, s.password) {
+				t.Fatalf("the password %s was not reported after one call", s.password)
+			}
+			if turns[1].Cached.Device != turns[0].end() {
+				t.Errorf("%d tokens were on the device, want %d. %s", turns[1].Cached.Device, turns[0].end(), turns[1].Why)
+			}
+		})
+	}
 }

@@ -77,13 +77,13 @@ func newHistory(messages []chat.Message) history {
 	return h
 }
 
-// isSummary looks at the start of each paragraph, since a client may put its reminders first.
+// isSummary looks at the start of each line, since a client may put its reminders first.
 func isSummary(m chat.Message) bool {
 	if m.Role != "user" {
 		return false
 	}
-	for paragraph := range strings.SplitSeq(m.Content, "\n\n") {
-		if slices.ContainsFunc(summaryOpenings, func(opening string) bool { return strings.HasPrefix(paragraph, opening) }) {
+	for line := range strings.Lines(m.Content) {
+		if slices.ContainsFunc(summaryOpenings, func(opening string) bool { return strings.HasPrefix(line, opening) }) {
 			return true
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 type request struct {
 	jsonin.Extras
+	Model        string               `json:"model"`
 	System       jsonin.TextOr[block] `json:"system"`
 	Messages     []message            `json:"messages"`
 	Tools        []tool               `json:"tools"`
@@ -59,7 +60,7 @@ func Parse(body []byte, caller infer.Caller) (*infer.Request, *Encoder, error) {
 	}
 	e := &Encoder{
 		id:           "msg_" + caller.ID,
-		model:        caller.Model.Name,
+		model:        replyModel(c.wire.Model, caller),
 		streamed:     c.wire.Stream,
 		hideThinking: c.wire.Thinking.hidden(),
 		members:      c.tools.members,
@@ -158,4 +159,16 @@ func (r *request) readFormat(req *infer.Request) (err error) {
 		req.Format, err = infer.NewFormat("output_config.format", f.Type, f.Schema, true) // this API has no other kind
 	}
 	return err
+}
+
+// maxModelName is the longest name that a reply repeats, in bytes.
+const maxModelName = 256
+
+// replyModel returns the name that the client asked for. When Claude Code resumes a conversation,
+// it drops the signed thinking of replies that bear another name, and so would miss the cache.
+func replyModel(asked string, caller infer.Caller) string {
+	if asked == "" || len(asked) > maxModelName {
+		return caller.Model.Name
+	}
+	return asked
 }

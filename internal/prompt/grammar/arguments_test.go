@@ -38,7 +38,7 @@ func callVocabulary() *Vocabulary {
 		texts[b] = string(b)
 	}
 	return vocabularyOf(append(texts, "stop", "\n", "é", "α", "12", "null", "None", "true", "[]", "{}", `",`, `", "`, `"}`, ">\n",
-		parse.GemmaQuote, parse.GemmaQuote+",", parse.ValueEnd, "</parameter>", parse.ParameterOpen, "</function>", "</tool_call>", "<tool_call|>"))
+		parse.GemmaQuote, parse.GemmaQuote+",", parse.ValueEnd, "</parameter>", parse.ParameterOpen, parse.QuotedCallStart, "</function>", "</tool_call>", "<tool_call|>"))
 }
 
 // walkCall prefers long tokens and those that close something, and is false if it does not reach the end.
@@ -196,6 +196,27 @@ func TestEachNotationTakesWhatItsModelsWrite(t *testing.T) {
 		if g := mustCompile(t, Arguments(format.Layout.Notation, schema)); !g.Matches(texts[0]) || g.Matches(texts[1]) {
 			t.Errorf("%s lacks %q or has %q", format.Name, texts[0], texts[1])
 		}
+	}
+}
+
+func TestAForcedQwen3CoderCallMayQuoteWholeCalls(t *testing.T) {
+	const schema = `{"type":"object","properties":{"input":{"type":"string"}}}`
+	sample := callOf(parse.Qwen3Coder, "<parameter=cmd>\nécho\n</parameter>\n")
+	text := "Two samples:\n" + sample + "\nand\n" + sample + "\n<function=ls></function>"
+	arguments := func(value string) string { return "<parameter=input>\n" + value + "\n</parameter>\n" }
+	for _, source := range []*pb.Grammar{Arguments(parse.ParameterTags, schema), Input(parse.ParameterTags, larkOf("start: /.+/s"))} {
+		g := mustCompile(t, source)
+		if !g.Matches(arguments(text)) {
+			t.Errorf("%v lacks a value that quotes calls", source)
+		}
+		if g.Matches(arguments("a\n<function=f>")) || g.Matches(arguments(text+"\n</parameter>")) {
+			t.Errorf("%v has a value that the parser would end elsewhere", source)
+		}
+	}
+	var got map[string]string
+	err := json.Unmarshal([]byte(readBack(t, parse.Qwen3Coder, schema, callOf(parse.Qwen3Coder, arguments(text)))), &got)
+	if err != nil || got[InputArgument] != text {
+		t.Errorf("the value is read as %q: %v", got, err)
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 
 var (
 	parameterPunctuation = &punctuation{noText, noText, noText, noText, noText}
-	parameterStrings     = rawStrings("", parse.ValueEnd)
+	parameterStrings     = &stringStyle{quote: noText, raw: true, end: parse.ValueEnd, fence: parameterFence()}
 	parameterKeys        = bareWords("<>")
 
 	parameterOpen  = literal(parse.ParameterOpen)
@@ -137,7 +137,7 @@ func (w parameterWriter) literals(values []*value, reader parse.Parameter) []rul
 			spellings = append(spellings, inPython)
 		}
 		texts = append(texts, slices.DeleteFunc(spellings, func(text string) bool {
-			return strings.Contains(text, parse.ValueEnd) || reader.Read(text) != asJSON
+			return !parameterStrings.fence.runs(text) || reader.Read(text) != asJSON
 		})...)
 	}
 	if len(texts) == 0 {

@@ -58,6 +58,12 @@ const (
 	ValueEnd      = "\n" + parameterClose
 )
 
+// Under a grammar, a value ends at its first ValueEnd that is not between QuotedCallStart and QuotedCallEnd.
+const (
+	QuotedCallStart = "\n" + functionOpen
+	QuotedCallEnd   = functionClose
+)
+
 // writeFunction returns a call from its name to the end of its last parameter.
 func writeFunction(call WrittenCall) string {
 	unquoted := func(value []byte) string {

@@ -73,13 +73,19 @@ func (v *rawValue) copy(write func(string)) bool {
 	return v.stopped
 }
 
-// copyToFirstEnd is copy for a value that a grammar has kept from quoting its own end.
+// copyToFirstEnd is copy for a value that a grammar lets hold its own end only within a whole call.
 func (v *rawValue) copyToFirstEnd(write func(string)) bool {
 	for v.has(1) {
 		if v.skip(ValueEnd) {
 			return true
 		}
-		write(v.until("\n"))
+		if !v.at(0, QuotedCallStart) {
+			write(v.until("\n"))
+			continue
+		}
+		for v.has(1) && !v.at(0, QuotedCallEnd) {
+			write(v.until("<"))
+		}
 	}
 	v.call.cutInValue = true
 	return v.stopped

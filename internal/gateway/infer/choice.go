@@ -131,6 +131,9 @@ func (c *choiceRun) step(token *pb.Token) (event Event, more Usage) {
 		if len(event.Parts) > 0 && event.Parts[0].Kind == parse.Reasoning {
 			more.Reasoning = 1
 		}
+		if r.withheld {
+			c.transcript = nil // the next prompt must not have more than the client got
+		}
 		if event.Finish == NotFinished && r.guard.rejected != "" {
 			c.pending = c.afterRejectedCall()
 			if c.pending == nil {

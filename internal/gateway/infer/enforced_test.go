@@ -50,10 +50,16 @@ type outcome struct {
 // run gives the model one text for each prompt that the request leads to.
 func (m scriptedModel) run(req infer.Request, says ...string) (out outcome) {
 	m.t.Helper()
+	return m.runAfter(nil, req, says...)
+}
+
+// runAfter is run for a later turn. history follows the user's first message.
+func (m scriptedModel) runAfter(history []chat.Message, req infer.Request, says ...string) (out outcome) {
+	m.t.Helper()
 	before := len(m.Prompts())
 	m.Script(func(string) string { return says[min(len(m.Prompts())-before, len(says))-1] })
 	if req.Prompt.Text == "" {
-		req.Prompt.Chat = &chat.Request{Messages: []chat.Message{{Role: "user", Content: "hi"}}}
+		req.Prompt.Chat = &chat.Request{Messages: append([]chat.Message{{Role: "user", Content: "hi"}}, history...)}
 		req.Prompt.Chat.Default(chat.EnableThinking, true)
 		for _, tool := range req.Tools.All {
 			req.Prompt.Chat.Tools = append(req.Prompt.Chat.Tools, tool.JSON())
@@ -196,6 +202,24 @@ func TestARejectedCallInAListIsWrittenAgainInThatList(t *testing.T) {
 	const start = `<|tool_call|>[{"name": "ls", "arguments": {}}, `
 	req := infer.Request{Tools: infer.Tools{All: []infer.Tool{ls, pay}, Only: []string{"ls"}}}
 	m.expect(m.run(req, start+`{"name": "pay", "arguments": {}}]`, `{"name": "ls", "arguments": {}}]`), "@ls({})@ls({})", start)
+}
+
+// A qwen3_coder call ends only with its reply, so by then the model may have written another.
+func TestACallThatTheClientDidNotGetIsNotInTheNextPrompt(t *testing.T) {
+	stack, f := startNodes(t), families["qwen3_coder"]
+	history := []chat.Message{
+		{Role: "assistant", Reasoning: "a", ToolCalls: []chat.ToolCall{{Name: "pay", Arguments: []byte(f.arguments)}}},
+		{Role: "tool", Content: "paid"},
+	}
+	for _, only := range [][]string{nil, {"pay"}} {
+		m := modelOn(t, stack, f.template, chat.Options{})
+		req := infer.Request{Tools: infer.Tools{All: []infer.Tool{ls, pay}, Only: only, Single: true}}
+		m.expect(m.run(req, "a\n</think>\n\n"+f.paying("5")+"\n"+f.ls), "«a»@pay("+f.arguments+")")
+		m.runAfter(history, req, "a</think>")
+		if prompts := m.Prompts(); strings.Contains(prompts[len(prompts)-1], f.ls) {
+			t.Errorf("with only %q allowed, the next prompt is %q", only, prompts[len(prompts)-1])
+		}
+	}
 }
 
 func TestACustomToolsInputIsHeldToItsGrammar(t *testing.T) {

@@ -30,6 +30,8 @@ type reply struct {
 	tokens, thoughtTokens, characters int
 	// said says that there has been text, and called that a tool call has begun.
 	said, called bool
+	// withheld says that the model wrote more after the one call allowed, which the client did not get.
+	withheld bool
 	// gap goes before the next text.
 	gap string
 }
@@ -147,7 +149,7 @@ func (r *reply) filter(event *Event, parts []parse.Part) {
 			event.Parts = append(event.Parts, parse.Part{Kind: parse.Text, Text: text})
 		}
 	}
-	for _, part := range parts {
+	for i, part := range parts {
 		if part.Kind == parse.Text {
 			text, stop := r.stops.write(r.gap + part.Text)
 			r.gap = ""
@@ -164,6 +166,7 @@ func (r *reply) filter(event *Event, parts []parse.Part) {
 		r.called = r.called || part.Kind == parse.Call
 		if part.Kind == parse.CallEnd && r.singleCall {
 			event.Finish = StopToken
+			r.withheld = i+1 < len(parts) || r.guard.rejected != "" || r.guard.held != ""
 			return
 		}
 	}

@@ -38,7 +38,7 @@ type bodyDecoder func(buffer, src []byte) ([]byte, error)
 // contentDecoder returns the decoder for the request's Content-Encoding, or nil if the body is plain.
 func (x *exchange) contentDecoder() (bodyDecoder, error) {
 	switch encoding := strings.ToLower(strings.Join(x.req.Header.Values("Content-Encoding"), ", ")); encoding {
-	case "", "identity":
+	case "", "identity", "utf-8": // some clients put their character set here
 		return nil, nil
 	case "zstd":
 		return decodeZstd, nil

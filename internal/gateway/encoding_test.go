@@ -49,6 +49,7 @@ func TestCompressedBodiesAreDecodedWithinTheSizeLimit(t *testing.T) {
 		send(encoding, whole[:len(whole)/2]).expectError(http.StatusBadRequest, "Content-Encoding")
 	}
 	send("identity", []byte(`{"prompt":"x"}`)).expect("choices.0.text", `"a"`)
+	send("UTF-8", []byte(`{"prompt":"x"}`)).expect("choices.0.text", `"a"`)
 	send("br", []byte("x")).expectError(http.StatusUnsupportedMediaType, `not "br"`)
 }
 

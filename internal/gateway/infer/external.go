@@ -89,7 +89,9 @@ func (e externalEngine) prepare(ctx context.Context, g *generation, contextLengt
 		return nil, err
 	}
 	// Unless SGLang has a parser, its stream leaves out the logprobs of tokens that end inside a character.
-	if e.pool.Engine() == "sglang" && fields["top_logprobs"] != nil && string(req.Extra["stream"]) != "true" {
+	// But only a stream can be stopped at a thinking budget.
+	needsStream := string(req.Extra["stream"]) == "true" || req.Params.ThinkingBudget != nil
+	if e.pool.Engine() == "sglang" && fields["top_logprobs"] != nil && !needsStream {
 		fields["stream"] = false
 	}
 	adapter, err := e.adapter(req)
@@ -115,6 +117,8 @@ type externalRequest struct {
 type attempt struct {
 	// unformatted leaves out the format, and narrowed the tools that may not be called.
 	unformatted, narrowed bool
+	// spent, unless it is zero, leaves out the thinking, which was stopped after so many tokens.
+	spent int
 }
 
 // workFor returns the pool's request for one try of a choice.
@@ -132,6 +136,11 @@ func (g *externalRequest) workFor(choice int, try attempt) (nodepool.Request, er
 		narrowTools(fields, g.req.Tools)
 	}
 	work := g.work
+	if try.spent > 0 {
+		turnThinkingOff(fields)
+		work.MaxTokens = max(work.MaxTokens-try.spent, 0)
+		fields["min_tokens"] = max(g.req.Params.MinTokens-try.spent, 0)
+	}
 	var err error
 	work.Prompt, err = enginePrompt(g.req, fields, len(work.Route))
 	return work, err
@@ -156,7 +165,7 @@ func (g *externalRequest) runChoice(ctx context.Context, choice int, onToken fun
 			more = Usage{Prompt: more.Prompt}
 		}
 		event.Choice = choice
-		replyErr = cmp.Or(guard.check(&event), r.checkThinkingBudget())
+		replyErr = guard.check(&event)
 		if replyErr != nil {
 			return false
 		}
@@ -174,15 +183,15 @@ func (g *externalRequest) runChoice(ctx context.Context, choice int, onToken fun
 	switch {
 	case g.req.mayCallBesideFormat():
 		narrowed = g.limitsCalls()
-		discarded, err = g.try(ctx, choice, attempt{unformatted: true, narrowed: narrowed}, g.tryCalls, send)
+		discarded, err = g.tryCalls(ctx, choice, attempt{unformatted: true, narrowed: narrowed}, send)
 	case g.limitsCalls():
 		narrowed = true
-		discarded, err = g.try(ctx, choice, attempt{}, g.tryAllTools, send)
+		discarded, err = g.tryAllTools(ctx, choice, send)
 	default:
-		_, err = g.try(ctx, choice, attempt{}, g.sendAll, send)
+		err = g.sendAll(ctx, choice, attempt{}, send)
 	}
 	if err == nil && discarded != nil {
-		_, err = g.try(ctx, choice, attempt{narrowed: narrowed}, g.sendAll, send)
+		err = g.sendAll(ctx, choice, attempt{narrowed: narrowed}, send)
 	}
 	return cmp.Or(g.clientError(err), replyErr)
 }
@@ -190,21 +199,19 @@ func (g *externalRequest) runChoice(ctx context.Context, choice int, onToken fun
 // sender takes a reply's pieces, and returns false to end it.
 type sender = func(*nodepool.Origin, *pb.Token) bool
 
-// A tryRunner generates one try of a reply. If it throws that away, it returns the reply's origin.
-type tryRunner func(ctx context.Context, work nodepool.Request, send sender) (discarded *nodepool.Origin, err error)
-
-func (g *externalRequest) try(ctx context.Context, choice int, try attempt, run tryRunner, send sender) (*nodepool.Origin, error) {
+// generate makes one request to the engine.
+func (g *externalRequest) generate(ctx context.Context, choice int, try attempt, send sender) error {
 	work, err := g.workFor(choice, try)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return run(ctx, work, send)
+	return g.pool.Generate(ctx, work, send)
 }
 
-// sendAll is the tryRunner of a last try. A model may still call a tool that only its history has, and such a call is dropped.
-func (g *externalRequest) sendAll(ctx context.Context, work nodepool.Request, send sender) (*nodepool.Origin, error) {
+// sendAll generates a last try. A model may still call a tool that only its history has, and such a call is dropped.
+func (g *externalRequest) sendAll(ctx context.Context, choice int, try attempt, send sender) error {
 	calls := callFilter{tools: g.req.Tools}
-	return nil, g.pool.Generate(ctx, work, func(origin *nodepool.Origin, token *pb.Token) bool {
+	return g.generateInBudget(ctx, choice, try, func(origin *nodepool.Origin, token *pb.Token) bool {
 		calls.filter(token)
 		return send(origin, token)
 	})

@@ -27,10 +27,10 @@ func (r *Request) mayCallBesideFormat() bool {
 
 // tryCalls generates a reply, and holds it back until it has a call. From then on send gets all
 // but its text, which would not be in the format. If no call comes, it returns the reply's origin.
-func (g *externalRequest) tryCalls(ctx context.Context, work nodepool.Request, send sender) (discarded *nodepool.Origin, err error) {
+func (g *externalRequest) tryCalls(ctx context.Context, choice int, try attempt, send sender) (discarded *nodepool.Origin, err error) {
 	var held []*pb.Token
 	called := false
-	err = g.pool.Generate(ctx, work, func(origin *nodepool.Origin, token *pb.Token) bool {
+	err = g.generateInBudget(ctx, choice, try, func(origin *nodepool.Origin, token *pb.Token) bool {
 		piece := token.GetPiece()
 		if piece != nil {
 			piece.Parts = slices.DeleteFunc(piece.Parts, ofKind(pb.PartKind_PART_KIND_TEXT))

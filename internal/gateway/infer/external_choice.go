@@ -86,10 +86,10 @@ func (f *callFilter) filter(token *pb.Token) {
 
 // tryAllTools generates a reply, and holds it back until its answer starts. If that is with
 // a call that is not allowed, send gets nothing, and the reply's origin is returned.
-func (g *externalRequest) tryAllTools(ctx context.Context, work nodepool.Request, send sender) (discarded *nodepool.Origin, err error) {
+func (g *externalRequest) tryAllTools(ctx context.Context, choice int, send sender) (discarded *nodepool.Origin, err error) {
 	calls := callFilter{tools: g.req.Tools}
 	var held []*pb.Token
-	err = g.pool.Generate(ctx, work, func(origin *nodepool.Origin, token *pb.Token) bool {
+	err = g.generateInBudget(ctx, choice, attempt{}, func(origin *nodepool.Origin, token *pb.Token) bool {
 		calls.filter(token)
 		if calls.strayed {
 			discarded = origin

@@ -81,15 +81,6 @@ func addFormat(fields map[string]any, format *Format, engine string) error {
 	return nil
 }
 
-// checkThinkingBudget fails a reply whose reasoning has passed its budget. Unless
-// SGLang was started with the flag that the error names, it ignores a budget.
-func (r *externalReply) checkThinkingBudget() error {
-	if budget := r.req.Params.ThinkingBudget; budget != nil && r.reasoningTokens > *budget+engineSlack {
-		return Invalid("the thinking budget", "of %d tokens was not kept by the engine; SGLang needs --enable-strict-thinking for budget_tokens or thinking_token_budget", *budget)
-	}
-	return nil
-}
-
 // filledContext reports whether a reply of so many tokens, which ended for its length, ended at the end of the context.
 func (g *externalRequest) filledContext(prompt, completion int) bool {
 	belowLimit := completion < cmp.Or(g.work.MaxTokens, g.contextLength)

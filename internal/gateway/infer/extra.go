@@ -130,6 +130,10 @@ func (c Caller) ReadExtra(req *Request, body []byte, own ...string) error {
 			return unsupportedExternally(name)
 		}
 	}
+	var custom map[string]json.RawMessage
+	if json.Unmarshal(extra["custom_params"], &custom) == nil && len(custom) == 1 && custom["thinking_budget"] != nil {
+		delete(extra, "custom_params") // the budget reaches either engine from Params
+	}
 	_ = json.Unmarshal(extra["model"], &req.Model) // any other value reaches the one served model too
 	// Each API has its own place for the effort.
 	for _, name := range []string{"reasoning", "output_config"} {

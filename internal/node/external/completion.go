@@ -4,6 +4,7 @@ import (
 	"context"
 	"regexp"
 	"strconv"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -65,6 +66,10 @@ func (c *client) generate(ctx context.Context, m model, j job, each func(*chunk)
 	}
 	limit := min(j.maxTokens, m.Context-1)
 	err = try(limit)
+	if !begun && lacksReasoningParser(err) { // its replies then have no reasoning to limit
+		delete(fields, "thinking_token_budget")
+		err = try(limit)
+	}
 	if begun || status.Code(err) != codes.InvalidArgument || !aboutLength.MatchString(err.Error()) {
 		return err
 	}
@@ -89,6 +94,11 @@ func (c *client) generate(ctx context.Context, m model, j job, each func(*chunk)
 		return try(room)
 	}
 	return err
+}
+
+// lacksReasoningParser reports whether vLLM has refused a thinking budget for that reason.
+func lacksReasoningParser(err error) bool {
+	return status.Code(err) == codes.InvalidArgument && strings.Contains(err.Error(), "thinking_token_budget is set but")
 }
 
 // refusedTokens returns the length of a prompt that the engine has refused.

@@ -91,6 +91,8 @@ func (c *client) post(ctx context.Context, path string, fields map[string]any) (
 	switch {
 	case textOnly.MatchString(err.Error()):
 		reason = "this model reads only text"
+	case strings.Contains(err.Error(), "maximum model length"):
+		// vLLM's advice on a long prompt speaks of images. The client must learn that its context is full.
 	case aboutImages.MatchString(err.Error()):
 		reason = "the engine refused this conversation's images"
 	}

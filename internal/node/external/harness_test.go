@@ -80,6 +80,8 @@ type engine struct {
 	lacksReady atomic.Bool
 	// queued counts the requests in its histogram of queue times, each of which waited 2 ms.
 	queued atomic.Int32
+	// lastBody is that of the last generation, as it was sent.
+	lastBody atomic.Pointer[[]byte]
 
 	mu     sync.Mutex
 	script func(*call)
@@ -105,7 +107,8 @@ func (e *engine) last() map[string]any {
 
 func (e *engine) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c := &call{ctx: r.Context(), w: w}
-	_ = json.Unmarshal(must(io.ReadAll(r.Body)), &c.fields)
+	body := must(io.ReadAll(r.Body))
+	_ = json.Unmarshal(body, &c.fields)
 	switch {
 	case e.sick.Load():
 		w.WriteHeader(http.StatusServiceUnavailable)
@@ -120,6 +123,7 @@ func (e *engine) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.URL.Path == "/tokenize" && c.fields["stream"] == nil:
 		_ = json.NewEncoder(w).Encode(map[string]any{"tokens": make([]int, e.count.Load())})
 	case r.Method == http.MethodPost:
+		e.lastBody.Store(&body)
 		e.mu.Lock()
 		script := e.script
 		e.calls = append(e.calls, c.fields)

@@ -1,7 +1,9 @@
 package external_test
 
 import (
+	"encoding/json"
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -19,6 +21,7 @@ func TestLimitsReachEachEngineInItsOwnWords(t *testing.T) {
 		`"guided_json": {"type": "integer"}`:               {`"schema":{"type":"integer"}`, `"schema":{"type":"integer"}`},
 		`"no_stop_trim": true`:                             {`"no_stop_trim":true`, `"include_stop_str_in_output":true`},
 		`"thinking_token_budget": 9`:                       {`"custom_params":{"thinking_budget":9}`, `"thinking_token_budget":9`},
+		`"custom_params": {"thinking_budget": 9}`:          {`"custom_params":{"thinking_budget":9}`, `"thinking_token_budget":9`},
 		`"guided_grammar": "start: x"`:                     {"", `"grammar":"start: x"`},
 		`"allowed_token_ids": [1]`:                         {"", `"allowed_token_ids":[1]`},
 		`"truncate_prompt_tokens": 5`:                      {"", `"truncate_prompt_tokens":5`},
@@ -89,11 +92,84 @@ func TestAnEngineWarmsAPromptAndTellsAFullContext(t *testing.T) {
 	s.expect("/v1/completions", `{"prompt": "a", "echo": true, "logprobs": 1}`, "400 ", "echo")
 	s.expect(messagesAPI, `{"max_tokens": 2, `+hello[1:], `"stop_reason":"max_tokens"`)
 	s.expect(messagesAPI, `{"max_tokens": 5000, `+hello[1:], `"stop_reason":"model_context_window_exceeded"`)
+}
 
+const thinksBriefly = `{"max_tokens": 500, "thinking": {"type": "enabled", "budget_tokens": 9}, `
+
+func TestTheGatewayKeepsABudgetThatSGLangIgnores(t *testing.T) {
+	s := start(t, external.SGLang, "decode")
+	e := s.engines[0]
+	thinkFor := func(tokens int) {
+		e.does(func(c *call) {
+			if strings.Contains(fmt.Sprint(c.fields["chat_template_kwargs"]), "enable_thinking:false") {
+				c.delta(`"delta": {"reasoning_content": "Again."}`)
+				c.say("Quick.", 768)
+				return
+			}
+			for c.tokens < tokens {
+				c.delta(`"delta": {"reasoning_content": "m"}`)
+			}
+			c.say("Slow.", 0)
+		})
+	}
+	// Each piece is two tokens, and an engine may be 64 over.
+	stopped := strings.Repeat("m", 37)
+	thinkFor(200)
+	s.expect(messagesAPI, thinksBriefly+hello[1:], "200 ", `"thinking":"`+stopped+`"`, `"text":"Quick."`, `"stop_reason":"end_turn"`)
+	has(t, e.last(), `"enable_thinking":false`, `"thinking":false`, `"max_tokens":426`)
+	for _, tools := range []string{"{", lsAndCat + `"tool_choice": "none", `} {
+		s.expect(chat, tools+`"thinking_budget": 9, `+hello[1:],
+			`"content":"Quick."`, `"reasoning_content":"`+stopped+`"`, `"completion_tokens":78`, `"cached_tokens":0`, `"reasoning_tokens":76`)
+	}
+
+	thinkFor(12)
+	s.expect(messagesAPI, thinksBriefly+hello[1:], "200 ", `"text":"Slow."`)
+	if len(e.seen()) != 1 {
+		t.Errorf("an engine that kept the budget got %v", e.seen())
+	}
+}
+
+func TestVLLMsRefusalsOfABudgetAndOfALongPromptWithImages(t *testing.T) {
+	s := startVLLM(t)
+	e := s.engines[0]
 	e.does(func(c *call) {
-		c.tokens = 100
-		c.delta(`"delta": {"reasoning_content": "Hm."}, "finish_reason": "stop"`)
-		c.end(0)
+		if c.fields["thinking_token_budget"] != nil {
+			c.event(`{"error": {"code": 400, "message": "thinking_token_budget is set but reasoning_config is not configured."}}`)
+			return
+		}
+		c.say("ok", 0)
 	})
-	s.expect(chat, `{"thinking_token_budget": 9, `+hello[1:], "400 ", "--enable-strict-thinking")
+	s.expect(messagesAPI, thinksBriefly+hello[1:], "200 ", `"text":"ok"`)
+
+	e.count.Store(contextLength + 1)
+	e.does(func(c *call) {
+		if !strings.Contains(fmt.Sprint(c.fields["messages"]), "image_url") {
+			c.say("blind", 0)
+			return
+		}
+		c.w.WriteHeader(http.StatusBadRequest)
+		_, _ = fmt.Fprint(c.w, `{"message": "The prompt is longer than the maximum model length of 2000. For image inputs, it depends on their number."}`)
+	})
+	const image = `{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}`
+	s.expect(chat, `{"messages": [{"role": "user", "content": [`+image+`]}]}`, "400 ", "context_length_exceeded")
+}
+
+func TestTheOrderOfAToolsKeysDoesNotReachTheEngine(t *testing.T) {
+	s := start(t, external.SGLang, "decode")
+	var sent []string
+	for _, function := range []string{
+		`"name": "ls", "parameters": {"type": "object", "properties": {"path": {"type": "string", "description": "Where"}}}`,
+		`"parameters": {"properties": {"path": {"description": "Where", "type": "string"}}, "type": "object"}, "name": "ls"`,
+	} {
+		s.expect(chat, `{"tools": [{"type": "function", "function": {`+function+`}}], `+hello[1:], "200 ")
+		var body struct{ Tools json.RawMessage }
+		if err := json.Unmarshal(*s.engines[0].lastBody.Load(), &body); err != nil {
+			t.Fatal(err)
+		}
+		sent = append(sent, string(body.Tools))
+	}
+	has(t, sent[0], `"Where"`)
+	if sent[0] != sent[1] {
+		t.Errorf("the engine got %s and then %s", sent[0], sent[1])
+	}
 }

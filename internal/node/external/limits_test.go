@@ -150,8 +150,15 @@ func TestVLLMsRefusalsOfABudgetAndOfALongPromptWithImages(t *testing.T) {
 		c.w.WriteHeader(http.StatusBadRequest)
 		_, _ = fmt.Fprint(c.w, `{"message": "The prompt is longer than the maximum model length of 2000. For image inputs, it depends on their number."}`)
 	})
-	const image = `{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}`
-	s.expect(chat, `{"messages": [{"role": "user", "content": [`+image+`]}]}`, "400 ", "context_length_exceeded")
+	s.expect(chat, `{"messages": [{"role": "user", "content": [`+imagePart+`]}]}`, "400 ", "context_length_exceeded")
+}
+
+const imagePart = `{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}`
+
+func TestAnImageInTheStartOfAReplyIsOmitted(t *testing.T) {
+	s := start(t, external.SGLang, "decode")
+	s.expect(chat, `{"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "prefix": true, "content": [`+imagePart+`]}]}`, "200 ")
+	has(t, s.engines[0].last(), `"continue_final_message":true`, "[image omitted")
 }
 
 func TestTheOrderOfAToolsKeysDoesNotReachTheEngine(t *testing.T) {

@@ -166,7 +166,7 @@ func (c *conversation) addContent(out *chat.Message, content any, path string) e
 			reasoning.WriteString(piece)
 		case slices.Contains(mediaTypes, kind), out.Role == "tool" && kind != "" && kind != "text":
 			// The breaks make it a paragraph.
-			text.WriteString("\n\n" + c.mediaText(kind, part) + "\n\n")
+			text.WriteString("\n\n" + c.mediaText(out.Role, kind, part) + "\n\n")
 		default:
 			return infer.Invalid(fmt.Sprintf("%s.content[%d]", path, i), `must be an object like {"type": "text", "text": "..."}`)
 		}
@@ -177,9 +177,10 @@ func (c *conversation) addContent(out *chat.Message, content any, path string) e
 	return nil
 }
 
-// mediaText returns what stands for a part that is not text.
-func (c *conversation) mediaText(kind string, part map[string]any) string {
-	if kind != "image_url" {
+// mediaText returns what stands for a part that is not text. An assistant's image never goes to
+// the engine, since its message may become the start of the reply, which is only text.
+func (c *conversation) mediaText(role, kind string, part map[string]any) string {
+	if kind != "image_url" || role == "assistant" {
 		return infer.Omitted(kind)
 	}
 	if url, ok := part[kind].(string); ok { // as some clients send it

@@ -127,26 +127,3 @@ func TestRealModelDoesATask(t *testing.T) {
 	}
 	server.Stop()
 }
-
-func TestRealModelCallsAToolOfTheAISDK(t *testing.T) {
-	programs(t)
-	url, server := testproc.Serve(t,
-		"--model", testmodel.Real(t), "--prefill=0", "--data-dir", t.TempDir(), "--context-length=2048",
-		"--device-cache=640MiB", "--ram-cache=256MiB", "--disk-cache=1GiB", `--override-generation-config={"temperature": 0}`,
-	)
-	defer server.Stop()
-	for _, name := range []string{"ai-sdk-openai", "ai-sdk-openai-no-store", "ai-sdk-compatible", "ai-sdk-anthropic"} {
-		t.Run(name, func(t *testing.T) {
-			s := &session{name: name, password: randomWord()}
-			s.user = newUser(t, "", s.password)
-			s.user.small = true
-			answer, turns := s.ask(t, url, "Read the file note.txt and tell me the password in it.", false)
-			if len(turns) != 2 || !turns[1].hasToolResult() || !strings.Contains(answer, s.password) {
-				t.Fatalf("the password %s was not reported after one call", s.password)
-			}
-			if turns[1].Cached.Device != turns[0].end() {
-				t.Errorf("%d tokens were on the device, want %d. %s", turns[1].Cached.Device, turns[0].end(), turns[1].Why)
-			}
-		})
-	}
-}

@@ -82,6 +82,9 @@ func (g *generation) attempt(ctx context.Context, at placement) error {
 			if err := g.req.Scores.end(len(g.req.Route)); err != nil {
 				return err
 			}
+			if err := g.checkLimits(event.Token); err != nil {
+				return err
+			}
 			if delays := event.Token.GetDelays(); delays != nil || len(g.emitted) == 0 {
 				if len(g.emitted) == 0 {
 					g.origin.Queued = time.Duration(g.queued.Load()) + time.Duration(delays.GetQueueMicros())*time.Microsecond

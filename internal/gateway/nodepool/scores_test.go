@@ -42,7 +42,7 @@ func (s *scorer) Generate(stream pb.DecodeService_GenerateServer) error {
 		_ = stream.Send(&pb.GenerateResponse{Event: &pb.GenerateResponse_Token{Token: &pb.Token{Id: 1}}})
 		return status.Error(codes.Unavailable, "stopping")
 	}
-	return stream.Send(&pb.GenerateResponse{Event: &pb.GenerateResponse_Token{Token: &pb.Token{Id: 2, Finish: pb.FinishReason_FINISH_REASON_STOP}}})
+	return stream.Send(&pb.GenerateResponse{Event: &pb.GenerateResponse_Token{Token: &pb.Token{Id: 2, Finish: pb.FinishReason_FINISH_REASON_LENGTH}}})
 }
 
 func generateScored(t *testing.T, addresses ...string) (*Scores, error) {

@@ -159,16 +159,14 @@ func (g *externalRequest) distinctHints() (distinct []Keep) {
 	return distinct
 }
 
-// prefixTokens returns the engine's tokens for a prompt that starts with so many of the request's
-// messages, or for the request's own if that is negative. It returns nil if the engine fails.
-func (g *externalRequest) prefixTokens(ctx context.Context, messages int) []int32 {
-	req := *g.req
-	if len(req.Prompt.Tokens) > 0 {
-		return req.Prompt.Tokens
-	}
+// prefixRequest returns a request for a prompt that starts with so many of the original's messages, or
+// for its own if that is negative. It shares nothing that promptFields changes, since the reply is under way.
+func prefixRequest(original *Request, messages int) *Request {
+	req := *original
+	req.Tools.All = slices.Clone(req.Tools.All)
 	if req.Prompt.Chat != nil {
 		conversation := *req.Prompt.Chat
-		conversation.Kwargs = maps.Clone(conversation.Kwargs) // promptFields may add to them
+		conversation.Kwargs = maps.Clone(conversation.Kwargs)
 		req.Prompt.Chat = &conversation
 	}
 	if messages >= 0 {
@@ -176,11 +174,20 @@ func (g *externalRequest) prefixTokens(ctx context.Context, messages int) []int3
 		req.Prompt.Chat.Messages = append(slices.Clip(req.Prompt.Chat.Messages[:messages]), chat.Message{Role: "user", Content: "."})
 		req.Prompt.ReplyStart = ""
 	}
-	fields, err := externalEngine{g.model, g.pool}.promptFields(&req)
+	return &req
+}
+
+// prefixTokens returns the engine's tokens for a prefixRequest, or nil if the engine fails.
+func (g *externalRequest) prefixTokens(ctx context.Context, messages int) []int32 {
+	if tokens := g.req.Prompt.Tokens; len(tokens) > 0 {
+		return tokens
+	}
+	req := prefixRequest(g.req, messages)
+	fields, err := externalEngine{g.model, g.pool}.promptFields(req)
 	if err != nil {
 		return nil
 	}
-	prompt, err := enginePrompt(&req, fields, 0)
+	prompt, err := enginePrompt(req, fields, 0)
 	if err != nil {
 		return nil
 	}

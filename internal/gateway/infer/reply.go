@@ -1,7 +1,6 @@
 package infer
 
 import (
-	"math"
 	"slices"
 	"unicode/utf8"
 
@@ -43,9 +42,9 @@ func (r *reply) next(token *pb.Token) (event Event) {
 	}
 	r.stops.muted = r.tokens <= r.params.MinTokens
 	if r.params.TopLogprobs != nil {
-		logprobs := &Logprobs{Candidate: r.candidate(token.GetId(), token.GetLogprob()), Offset: r.characters}
+		logprobs := &Logprobs{Candidate: newCandidate(r.tokenizer, token.GetId(), token.GetLogprob()), Offset: r.characters}
 		for _, alt := range token.GetTop() {
-			logprobs.Top = append(logprobs.Top, r.candidate(alt.GetId(), alt.GetLogprob()))
+			logprobs.Top = append(logprobs.Top, newCandidate(r.tokenizer, alt.GetId(), alt.GetLogprob()))
 		}
 		event.Logprobs = []*Logprobs{logprobs}
 	}
@@ -173,12 +172,4 @@ func (r *reply) filter(event *Event, parts []parse.Part) {
 	if event.Finish != NotFinished {
 		addText(r.stops.flush())
 	}
-}
-
-func (r *reply) candidate(id int32, logprob float32) Candidate {
-	const lowest = -9999 // JSON has neither infinities nor NaN
-	if logprob < lowest || math.IsNaN(float64(logprob)) {
-		logprob = lowest
-	}
-	return Candidate{ID: id, Bytes: r.tokenizer.TokenBytes(id), Logprob: logprob}
 }

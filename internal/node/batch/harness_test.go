@@ -46,60 +46,98 @@ func wantReply(prompt []int32, n int) (reply []int32) {
 // checker is an engine whose KV is each token and the hash of its prefix. It
 // fails a step that would attend to anything else.
 type checker struct {
-	layout         engine.Layout
+	layout engine.Layout
+	// blockBytes and pageBlocks are the layout's, which would work them out at each call.
+	blockBytes     int
+	pageBlocks     []int
 	tokens, shared atomic.Int64
 	// gate, if not nil, lets one step through for each value.
 	gate chan struct{}
+}
+
+func newChecker(layout engine.Layout) *checker {
+	c := &checker{layout: layout, blockBytes: layout.BlockBytes()}
+	for g := range layout.Groups {
+		c.pageBlocks = append(c.pageBlocks, layout.PageBlocks(g))
+	}
+	return c
 }
 
 func (c *checker) Step(kv device.Buffer, batch []engine.Seq) (sampled []sample.Token, err error) {
 	if c.gate != nil {
 		<-c.gate
 	}
-	if err := checkerLimits.CheckStep(&c.layout, batch, len(kv.Host())/c.layout.BlockBytes(), vocab); err != nil {
+	if err := checkerLimits.CheckStep(&c.layout, batch, len(kv.Host())/c.blockBytes, vocab); err != nil {
 		return nil, err
 	}
 	for _, s := range batch {
-		cell := func(g, pos int) *[2]int32 { return c.cell(kv, s, g, pos) }
 		c.shared.Add(int64(s.Shared))
-		if len(s.Before) != s.Pos {
-			return nil, errors.New("the tokens before a step are missing")
+		picked, err := c.stepSeq(kv, &s)
+		if err != nil {
+			return nil, err
 		}
-		first := len(sampled)
-		var h int32
-		for pos := range s.Pos + len(s.Tokens) {
-			token := cell(0, pos)[0]
-			if pos >= s.Pos {
-				token = s.Tokens[pos-s.Pos]
-			} else if token != s.Before[pos] {
-				return nil, errors.New("a page holds other tokens")
-			}
-			h = prefixHash(h, token)
-			for g := range s.Blocks {
-				if c.layout.Groups[g].PartBytes > 0 {
-					if err := c.recur(kv, s, pos, h, sampled[first:]); err != nil {
-						return nil, err
-					}
-				} else if pos >= s.Pos {
-					*cell(g, pos) = [2]int32{token, h}
-				} else if pos/pageSize >= c.layout.FirstPage(g, s.Pos) && *cell(g, pos) != [2]int32{token, h} {
-					return nil, errors.New("a page holds another prefix")
-				}
-			}
-			if row := pos - (s.Pos + len(s.Tokens) - s.LogitRows()); row >= 0 && row < s.Scored() {
-				s.Scoring.Scores = append(s.Scoring.Scores, scoreOf(h, s.Scoring.Next[row]))
-			}
-			if pos >= s.Pos+len(s.Tokens)-s.Picks() {
-				id := h % vocab
-				for h := h; barred(s.Sample, id); id = h % vocab {
-					h = prefixHash(h, 0)
-				}
-				sampled = append(sampled, sample.Token{Choice: sample.Choice{ID: id}})
-			}
-		}
+		sampled = append(sampled, picked...)
 		c.tokens.Add(int64(len(s.Tokens)))
 	}
 	return sampled, nil
+}
+
+// stepSeq checks a sequence's past, and then computes its tokens.
+func (c *checker) stepSeq(kv device.Buffer, s *engine.Seq) (picked []sample.Token, err error) {
+	h, err := c.checkPast(kv, s)
+	if err != nil {
+		return nil, err
+	}
+	firstScored := len(s.Tokens) - s.LogitRows()
+	firstPicked := len(s.Tokens) - s.Picks()
+	for i, token := range s.Tokens {
+		h = prefixHash(h, token)
+		for g := range s.Blocks {
+			if c.layout.Groups[g].PartBytes == 0 {
+				*c.cell(kv, s, g, s.Pos+i) = [2]int32{token, h}
+			} else if err := c.recur(kv, s, s.Pos+i, h, picked); err != nil {
+				return nil, err
+			}
+		}
+		if i >= firstPicked {
+			id := h % vocab
+			for h := h; barred(s.Sample, id); id = h % vocab {
+				h = prefixHash(h, 0)
+			}
+			picked = append(picked, sample.Token{Choice: sample.Choice{ID: id}})
+		} else if i >= firstScored {
+			s.Scoring.Scores = append(s.Scoring.Scores, scoreOf(h, s.Scoring.Next[i-firstScored]))
+		}
+	}
+	return picked, nil
+}
+
+// checkPast checks all the KV and state that a step reads, a page at a time. It returns the hash of the tokens before the step.
+func (c *checker) checkPast(kv device.Buffer, s *engine.Seq) (h int32, err error) {
+	if len(s.Before) != s.Pos {
+		return 0, errors.New("the tokens before a step are missing")
+	}
+	firstInWindow := longest
+	if len(s.Blocks) > windowGroup && !c.layout.HasState() {
+		firstInWindow = c.layout.FirstPage(windowGroup, s.Pos)
+	}
+	for page := range c.layout.Pages(s.Pos) {
+		tokens := s.Before[page*pageSize : min((page+1)*pageSize, s.Pos)]
+		full := c.cells(kv, s, fullGroup, page)[:2*len(tokens)]
+		for i, token := range tokens {
+			h = prefixHash(h, token)
+			if full[2*i] != token || full[2*i+1] != h {
+				return 0, errors.New("a page holds another prefix")
+			}
+		}
+		if page >= firstInWindow && !slices.Equal(c.cells(kv, s, windowGroup, page)[:len(full)], full) {
+			return 0, errors.New("a window's page holds another prefix")
+		}
+	}
+	if s.Pos > 0 && c.layout.HasState() {
+		err = c.recur(kv, s, s.Pos-1, h, nil)
+	}
+	return h, err
 }
 
 func barred(r *sample.Request, id int32) bool {
@@ -114,20 +152,20 @@ func scoreOf(before, token int32) sample.Score {
 
 // recur checks the state that a step starts from, and stores the one after the token at pos,
 // as the engine's contract says. A state is a count of tokens and their hash, in every block.
-func (c *checker) recur(kv device.Buffer, s engine.Seq, pos int, h int32, picked []sample.Token) error {
+func (c *checker) recur(kv device.Buffer, s *engine.Seq, pos int, h int32, picked []sample.Token) error {
 	drafts := s.Tokens[len(s.Tokens)-s.Drafts:]
 	for i, token := range picked {
 		if token.ID != drafts[i] {
 			return nil
 		}
 	}
-	n := c.layout.PageBlocks(engine.StateGroup)
+	n := c.pageBlocks[engine.StateGroup]
 	want := [2]int32{int32(pos + 1), h}
 	for _, block := range s.Blocks[engine.StateGroup][pos/pageSize*n:][:n] {
-		if pos < s.Pos-1 || block == engine.NoPage {
+		if block == engine.NoPage {
 			continue
 		}
-		state := (*[2]int32)(device.View[int32](kv.Host())[int(block)*c.layout.BlockBytes()/4:])
+		state := (*[2]int32)(device.View[int32](kv.Host())[int(block)*c.blockBytes/4:])
 		if pos >= s.Pos {
 			*state = want
 		} else if *state != want {
@@ -139,18 +177,23 @@ func (c *checker) recur(kv device.Buffer, s engine.Seq, pos int, h int32, picked
 
 var checkerLimits = engine.Limits{Tokens: 1000, Seqs: 200, Context: longest, Drafts: 50, Scored: 12}
 
-// cell is a token's KV. Each page ends in its last block, which has two words for each token.
-func (c *checker) cell(kv device.Buffer, s engine.Seq, g, pos int) *[2]int32 {
-	block := s.Blocks[g][(pos/pageSize+1)*c.layout.PageBlocks(g)-1]
-	return (*[2]int32)(device.View[int32](kv.Host())[int(block)*c.layout.BlockBytes()/4+pos%pageSize*2:])
+// cells is the KV of a page's tokens. Each page ends in its last block, which has two words for each token.
+func (c *checker) cells(kv device.Buffer, s *engine.Seq, g, page int) []int32 {
+	block := s.Blocks[g][(page+1)*c.pageBlocks[g]-1]
+	return device.View[int32](kv.Host())[int(block)*c.blockBytes/4:][:2*pageSize]
+}
+
+// cell is a token's KV.
+func (c *checker) cell(kv device.Buffer, s *engine.Seq, g, pos int) *[2]int32 {
+	return (*[2]int32)(c.cells(kv, s, g, pos/pageSize)[pos%pageSize*2:])
 }
 
 // Draft is sure of every token, and wrong in one of twelve. It spoils the KV of its block.
 func (c *checker) Draft(kv device.Buffer, batch []engine.Seq) (guesses []engine.DraftToken, _ error) {
 	for _, s := range batch {
-		h := prefixHash(c.cell(kv, s, 0, s.Pos-1)[1], s.Tokens[0])
+		h := prefixHash(c.cell(kv, &s, 0, s.Pos-1)[1], s.Tokens[0])
 		for i := range s.Tokens {
-			*c.cell(kv, s, 0, s.Pos+i) = [2]int32{}
+			*c.cell(kv, &s, 0, s.Pos+i) = [2]int32{}
 			guesses = append(guesses, engine.DraftToken{ID: (h + 1 - min(h/vocab%12, 1)) % vocab, Confidence: 9})
 			h = prefixHash(h, h%vocab)
 		}
@@ -223,7 +266,7 @@ type testLoop struct {
 // newLoop has room for so many longest sequences. At the end it must hold nothing.
 // The test's name says whether its engine is pipelined, and whether it drafts.
 func newLoop(t *testing.T, store peers.Store, window, sequences int, limits Limits) testLoop {
-	c := &checker{layout: shape(window)}
+	c := newChecker(shape(window))
 	var runner engine.Runner = c
 	if strings.HasSuffix(t.Name(), "pipelined") {
 		runner = &pipelined{checker: c}

@@ -224,7 +224,7 @@ func TestAFailedStepLeavesNoStateTail(t *testing.T) {
 }
 
 func TestAnUnrepeatableProgramQueuesNoStepAhead(t *testing.T) {
-	runner := &pipelined{checker: &checker{layout: shape(recurrent)}}
+	runner := &pipelined{checker: newChecker(shape(recurrent))}
 	config := newLoop(t, newStore(t), recurrent, 1, roomy).Config()
 	config.Runner = runner
 	config.Unrepeatable = true

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math/bits"
 	"slices"
 	"testing"
 
@@ -13,76 +14,109 @@ import (
 	"github.com/terrace-kv/terrace/kvstore/miss"
 )
 
-// checkInvariants checks those that state.go lists, by their numbers there.
-func (sc *scheduler) checkInvariants() error {
-	var broken []error
-	check := func(invariant int, holds bool) {
-		if !holds {
-			broken = append(broken, fmt.Errorf("invariant %d is broken", invariant))
-		}
-	}
-	check(1, slices.IsSortedFunc(sc.waiting, func(a, b *seq) int { return cmp.Compare(a.turn(), b.turn()) }))
-	check(1, slices.IsSortedFunc(sc.active, func(a, b *seq) int { return cmp.Compare(a.place.arrival, b.place.arrival) }))
-	check(1, len(sc.active) <= sc.limits.Running)
+// broken has a bit for each invariant that does not hold.
+type broken uint32
 
-	inUse := map[*devicetier.Page]bool{}
-	used := 0
-	for i, s := range slices.Concat(sc.waiting, sc.active) {
-		check(1, s.state != left && (s.state == waiting) == (i < len(sc.waiting)))
-		if s.state == waiting {
-			check(2, s.kv.held == 0 && s.kv.computed == 0)
-		} else {
-			check(2, !s.place.following)
-		}
-		inFlight := s.kv.held
-		for _, c := range s.kv.chains {
-			check(8, len(c.keys) == len(s.tokens)/sc.layout.PageSize)
-			for _, page := range c.pages {
-				if page == nil {
-					continue
-				}
-				inFlight -= len(page.Blocks())
-				check(5, page.Published() || !inUse[page])
-				if !inUse[page] {
-					inUse[page] = true
-					used += len(page.Blocks())
-				}
-			}
-		}
-		check(3, inFlight == 0 || inFlight > 0 && s.state == loading)
-		used += inFlight
-		if s.state == running {
-			check(4, s.pending() >= 1)
-			check(4, s.holdsWhatAttentionReads())
-			check(5, s.sharesOnlyWholePages())
-		}
-		check(6, !s.stepping || s.state == running || s.state == ended)
-		check(6, !s.leaving || s.stepping)
-		check(7, !s.inHandOff() || s.state == waiting || s.state == loading)
-		check(7, s.handOff != fetchingPages || s.state == loading)
-		check(9, s.ownsItsPartialPages())
-		check(10, !sc.layout.HasState() || s.holdsItsSnapshot())
-		check(11, s.unscored() == 0 || s.kv.computed <= s.scoring.done)
+func (b broken) unless(invariant int, holds bool) broken {
+	if holds {
+		return b
 	}
-	check(3, used == sc.pool.Stats().Used)
-	return errors.Join(broken...)
+	return b | 1<<invariant
+}
+
+func (b broken) err() (err error) {
+	for ; b != 0; b &= b - 1 {
+		err = errors.Join(err, fmt.Errorf("invariant %d is broken", bits.TrailingZeros32(uint32(b))))
+	}
+	return err
+}
+
+// checkInvariants checks those that state.go lists, by their numbers there. It runs at
+// every change, so it avoids maps and closures, which are slow under the race detector.
+func (sc *scheduler) checkInvariants() error {
+	var b broken
+	b = b.unless(1, slices.IsSortedFunc(sc.waiting, func(a, b *seq) int { return cmp.Compare(a.turn(), b.turn()) }))
+	b = b.unless(1, slices.IsSortedFunc(sc.active, func(a, b *seq) int { return cmp.Compare(a.place.arrival, b.place.arrival) }))
+	b = b.unless(1, len(sc.active) <= sc.limits.Running)
+	for _, s := range sc.waiting {
+		b = b.unless(1, s.state == waiting)
+		b = b.unless(2, s.kv.held == 0 && s.kv.computed == 0)
+	}
+	for _, s := range sc.active {
+		b = b.unless(1, s.state != waiting && s.state != left)
+		b = b.unless(2, !s.place.following)
+	}
+
+	stats := sc.pool.Stats()
+	// inUse has each page that a sequence holds, at the number of its first block.
+	inUse := make([]*devicetier.Page, stats.Free+stats.Cached+stats.Used+stats.Draining)
+	used := 0
+	for _, list := range [][]*seq{sc.waiting, sc.active} {
+		for _, s := range list {
+			blocks, brokenByPages := s.checkPages(inUse)
+			used += blocks
+			b |= brokenByPages | s.checkState()
+		}
+	}
+	return b.unless(3, used == stats.Used).err()
+}
+
+// checkPages adds the sequence's pages to those in use, and returns the blocks that this adds.
+func (s *seq) checkPages(inUse []*devicetier.Page) (added int, b broken) {
+	inFlight := s.kv.held
+	for g := range s.kv.chains {
+		c := &s.kv.chains[g]
+		b = b.unless(8, len(c.keys) == len(s.tokens)/s.layout.PageSize)
+		for _, page := range c.pages {
+			if page == nil {
+				continue
+			}
+			blocks := page.Blocks()
+			inFlight -= len(blocks)
+			if other := inUse[blocks[0]]; other != nil {
+				b = b.unless(5, other == page && page.Published())
+				continue
+			}
+			inUse[blocks[0]] = page
+			added += len(blocks)
+		}
+	}
+	return added + inFlight, b.unless(3, inFlight == 0 || inFlight > 0 && s.state == loading)
+}
+
+func (s *seq) checkState() (b broken) {
+	state := s.state
+	if state == running {
+		b = b.unless(4, s.pending() >= 1)
+		b = b.unless(4, s.holdsWhatAttentionReads())
+		b = b.unless(5, s.sharesOnlyWholePages())
+	}
+	b = b.unless(6, !s.stepping || state == running || state == ended)
+	b = b.unless(6, !s.leaving || s.stepping)
+	b = b.unless(7, !s.inHandOff() || state == waiting || state == loading)
+	b = b.unless(7, s.handOff != fetchingPages || state == loading)
+	b = b.unless(9, s.ownsItsPartialPages())
+	b = b.unless(10, !s.layout.HasState() || s.holdsItsSnapshot())
+	return b.unless(11, s.unscored() == 0 || s.kv.computed <= s.scoring.done)
 }
 
 func (s *seq) holdsWhatAttentionReads() bool {
+	end := s.layout.Pages(s.kv.computed)
 	for g := range s.kv.chains {
-		for i := s.layout.FirstPage(g, s.kv.computed); i < s.layout.Pages(s.kv.computed); i++ {
-			if s.kv.chains[g].page(i) == nil {
-				return false
-			}
+		first := s.layout.FirstPage(g, s.kv.computed)
+		pages := s.kv.chains[g].pages
+		if first < end && (len(pages) < end || slices.Contains(pages[first:end], nil)) {
+			return false
 		}
 	}
 	return true
 }
 
 func (s *seq) sharesOnlyWholePages() bool {
-	for g, c := range s.kv.chains {
-		for i, page := range c.pages {
-			whole := i < s.wholePages()
+	wholePages := s.wholePages()
+	for g := range s.kv.chains {
+		for i, page := range s.kv.chains[g].pages {
+			whole := i < wholePages
 			if page != nil && page.Published() != whole && (g == fullGroup || !whole) {
 				return false
 			}
@@ -92,9 +126,11 @@ func (s *seq) sharesOnlyWholePages() bool {
 }
 
 func (s *seq) ownsItsPartialPages() bool {
+	if s.kv.computed%pageSize == 0 {
+		return true
+	}
 	for g := range s.kv.chains {
-		page := s.kv.chains[g].page(s.wholePages())
-		if s.kv.computed%pageSize != 0 && (page == nil || page.Published()) {
+		if page := s.kv.chains[g].page(s.wholePages()); page == nil || page.Published() {
 			return false
 		}
 	}
@@ -103,12 +139,13 @@ func (s *seq) ownsItsPartialPages() bool {
 
 func (s *seq) holdsItsSnapshot() bool {
 	c := &s.kv.chains[windowGroup]
+	pageBlocks := s.layout.PageBlocks(windowGroup)
 	held := 0
 	for i, page := range c.pages {
 		if page != nil {
 			held++
 		}
-		if (page == nil) != (c.blocks[i*s.layout.PageBlocks(windowGroup)] == engine.NoPage) {
+		if (page == nil) != (c.blocks[i*pageBlocks] == engine.NoPage) {
 			return false
 		}
 	}

@@ -1,12 +1,12 @@
 package gateway
 
 import (
-	"context"
 	"net/http"
 	"net/url"
 
-	"github.com/terrace-kv/terrace/internal/gateway/admin/reqlog"
+	"github.com/terrace-kv/terrace/internal/gateway/admission"
 	"github.com/terrace-kv/terrace/internal/gateway/api/responses"
+	"github.com/terrace-kv/terrace/internal/gateway/api/sse"
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
 )
 
@@ -29,39 +29,52 @@ func (a responsesAPI) routes() []route {
 func (a responsesAPI) create(x *exchange, body []byte) error {
 	// Without this, Codex adds its own estimate of earlier reasoning to input_tokens, and compacts too soon.
 	x.w.Header().Set("X-Reasoning-Included", "true")
-	var enc *responses.Encoder
-	err := generate(a.server, func(body []byte, caller infer.Caller) (req *infer.Request, _ *responses.Encoder, err error) {
-		req, enc, err = a.memory.Parse(body, caller)
-		if err != nil {
-			return nil, nil, err
-		}
-		enc.OpenResponses = x.req.Header.Get("OpenResponses-Version") != ""
-		if compactor := enc.TakeCompactor(); compactor != nil {
-			req, err = a.compactIfLong(x, req, compactor)
-		}
-		return req, enc, err
-	})(x, body)
-	if enc != nil {
-		enc.Close()
+	req, enc, err := a.memory.Parse(body, a.caller(x))
+	if err != nil {
+		return err
 	}
-	return err
-}
-
-// compactIfLong returns the request, or if its prompt has reached the threshold, one that goes on from a summary.
-func (a responsesAPI) compactIfLong(x *exchange, req *infer.Request, compactor *responses.Compactor) (*infer.Request, error) {
-	tokens, err := a.promptLength(x, req)
-	if err != nil || tokens < compactor.Threshold {
-		return req, err
+	defer enc.Close()
+	enc.OpenResponses = x.req.Header.Get("OpenResponses-Version") != ""
+	claiming := logprobsClaimer{enc, x.claim}
+	compactor := enc.TakeCompactor()
+	due, err := a.isDue(x, req, compactor)
+	if err != nil {
+		return err
+	}
+	if !due {
+		return a.reply(x, body, req, claiming)
 	}
 	summary, err := compactor.SummaryRequest()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	events, err := a.summarize(x, summary, reqlog.NewID())
+	return a.summarizeThenReply(x, body, summary, claiming, compactor.Resume)
+}
+
+// logprobsClaimer claims the memory of a stream's logprobs, which stay until its last event repeats them all.
+type logprobsClaimer struct {
+	encoder
+	claim *admission.Claim
+}
+
+func (c logprobsClaimer) Stream(event infer.Event) []sse.Event {
+	if len(event.Logprobs) > 0 {
+		c.claim.Add(event.Bytes())
+	}
+	return c.encoder.Stream(event)
+}
+
+// isDue reports whether a request's prompt has reached the threshold of its compactor, which may be nil.
+func (a responsesAPI) isDue(x *exchange, req *infer.Request, compactor *responses.Compactor) (bool, error) {
+	if compactor == nil {
+		return false, nil
+	}
+	contextLength, err := a.Pool.AwaitContextLength(x.req.Context())
 	if err != nil {
-		return nil, err
+		return false, err
 	}
-	return compactor.Compacted(events)
+	tokens, err := a.countingCaller(x).Count(req)
+	return tokens >= compactor.Threshold(contextLength), err
 }
 
 func (a responsesAPI) compact(x *exchange, body []byte) error {
@@ -69,60 +82,28 @@ func (a responsesAPI) compact(x *exchange, body []byte) error {
 	if err != nil {
 		return err
 	}
-	events, err := a.summarize(x, req, x.id)
-	if err != nil {
+	finished, err := a.runUnseen(x, req, compaction.Take)
+	if !finished {
 		return err
 	}
-	x.lastEvent = events[len(events)-1]
-	answer, err := compaction.Whole(events)
+	answer, err := compaction.Answer()
 	if err != nil {
 		return err
 	}
 	return x.respond(http.StatusOK, answer)
 }
 
-// summarize runs a generation to its end, and sends the client nothing.
-func (a responsesAPI) summarize(x *exchange, req *infer.Request, id reqlog.ID) ([]infer.Event, error) {
-	req.ID = id
-	req.Received = x.received
-	req.Tenant = x.tenant
-	ctx, cancel := context.WithCancel(x.req.Context())
-	defer cancel()
-	events, err := a.service.Start(ctx, req)
-	if err != nil {
-		return nil, err
-	}
-	x.claim.MarkLongLived()
-	var all []infer.Event
-	for event := range events {
-		if event.Err != nil {
-			return nil, event.Err
-		}
-		x.claim.Add(event.Bytes())
-		all = append(all, event)
-		if event.Last {
-			return all, nil
-		}
-	}
-	return nil, context.Canceled // only the context ends a reply without a last event
-}
-
 func (a responsesAPI) inputTokens(x *exchange, body []byte) error {
-	req, _, err := a.memory.Parse(body, a.caller(x))
+	caller := a.countingCaller(x)
+	req, _, err := a.memory.Parse(body, caller)
 	if err != nil {
 		return err
 	}
-	tokens, err := a.promptLength(x, req)
+	tokens, err := caller.Count(req)
 	if err != nil {
 		return err
 	}
 	return x.respond(http.StatusOK, map[string]any{"object": "response.input_tokens", "input_tokens": tokens})
-}
-
-func (a responsesAPI) promptLength(x *exchange, req *infer.Request) (int, error) {
-	req.Tenant = x.tenant
-	ids, err := a.service.Tokens(x.req.Context(), req)
-	return len(ids), err
 }
 
 // byID serves a route about one stored response.

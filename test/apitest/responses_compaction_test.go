@@ -1,10 +1,14 @@
 package apitest_test
 
 import (
+	"bufio"
 	"fmt"
+	"io"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/terrace-kv/terrace/internal/gateway"
 	"github.com/terrace-kv/terrace/internal/testutil/testapi"
 	"github.com/terrace-kv/terrace/internal/testutil/teststack"
 )
@@ -91,6 +95,46 @@ func TestAHistoryIsNeverReplacedByNothing(t *testing.T) {
 	s.Say("")
 	s.Post(responsesPath+"/compact", inputOf(longWork)).Expect("error.code", "compaction_failed")
 	s.Post(responsesPath, inputOf(longWork, `{"type": "compaction_trigger"}`)).Expect("status", "failed", "output", "[]")
-	s.Post(responsesPath, inputOf(longWork), `"context_management": [{"type": "compaction", "compact_threshold": 1}]`).Expect("error.code", "compaction_failed")
+	s.Post(responsesPath, inputOf(longWork), compactAtOnce).Expect("error.code", "compaction_failed")
 	expectRefusalOf(t, s.Post(responsesPath, inputOf(`{"type": "compaction", "encrypted_content": "gAAAAfromElsewhere"}`)), "input[0].encrypted_content")
+}
+
+const compactAtOnce = `"context_management": [{"type": "compaction", "compact_threshold": 1}]`
+
+func TestAStreamIsKeptAliveWhileItsSummaryIsWritten(t *testing.T) {
+	s := testapi.Start(t, teststack.Options{Gateway: gateway.Config{KeepAlive: 5 * time.Millisecond}})
+	resume := make(chan struct{})
+	s.Script(func(string) string {
+		<-resume
+		return "ok"
+	})
+	body := bufio.NewReader(s.Open(responsesPath, inputOf(longWork), compactAtOnce, streaming).Body)
+	first, _ := body.ReadString('\n')
+	close(resume)
+	rest, _ := io.ReadAll(body)
+	a := testapi.Parse(t, first+string(rest))
+	testapi.ExpectIn(t, eventNames(a), "created in_progress output_item.added compaction.compacting output_item.done")
+	a.Last().Expect("type", "response.completed", "response.output.1.content.0.text", "ok")
+
+	s.Say("")
+	s.Post(responsesPath, inputOf(longWork), compactAtOnce, streaming).Last().Expect("response.error.code", "compaction_failed")
+}
+
+func TestContextManagementDropsASummaryThatIsCutShort(t *testing.T) {
+	s := testapi.Start(t, teststack.Options{Context: 1600})
+	summary := strings.Repeat("Long. ", 100)
+	s.Script(func(prompt string) string {
+		if strings.Contains(prompt, "nothing but the summary") {
+			return summary
+		}
+		return "ok"
+	})
+	// The prompt is past the default threshold, and the request for a summary leaves little room.
+	fields := []string{`"input": "` + strings.Repeat("x", 1190) + `"`, `"context_management": [{"type": "compaction"}]`}
+	s.Post(responsesPath, fields...).Expect("output.0.content.0.text", "ok", "output.1", "")
+
+	// What limits the reply does not limit the summary.
+	s.Say("Gist.")
+	s.Post(responsesPath, append(fields, `"ignore_eos": true, "max_output_tokens": 2`)...).Expect("output.0.type", "compaction")
+	testapi.ExpectIn(t, s.Prompt(), "Gist.<|im_end|>")
 }

@@ -126,6 +126,9 @@ func (c *conversation) image(b *block, at place) (string, error) {
 	if orZero(b.Transformations).Oversized == "error" {
 		return "", infer.Invalid(at.field("transformations.oversized_image"), "cannot be error, since the model's limits on images are not known here")
 	}
+	if c.inAssistant { // whose text may be the start of the reply, where an engine takes no image
+		return infer.Omitted("image"), nil
+	}
 	source := b.source()
 	url := source.URL
 	if source.Type == "base64" && c.caller.Model.External { // the built-in engine has no use for the copy

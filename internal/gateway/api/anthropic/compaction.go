@@ -8,18 +8,11 @@ import (
 	"github.com/terrace-kv/terrace/internal/gateway/api/jsonin"
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
 	"github.com/terrace-kv/terrace/internal/prompt/chat"
-	"github.com/terrace-kv/terrace/internal/prompt/chat/parse"
 )
 
 // This file has both sides of a compaction block: having the model write one, and reading one back.
 
-const (
-	defaultCompactionTrigger = 150_000
-
-	summaryInstructions = "Write a summary of this conversation, which will take its place. Say what the user wants, what has been done and found, " +
-		"and what is left to do. Keep the names, paths and figures that you will need to go on. Call no tools, and write only the summary."
-	summaryIntro = "This summary stands for the conversation so far. Go on from it."
-)
+const defaultCompactionTrigger = 150_000
 
 type compactionRequest struct {
 	Type         string `json:"type"`
@@ -50,7 +43,7 @@ func (c *conversation) dueCompaction() (*compaction, error) {
 		case c.req.Params.NoReply:
 			return nil, infer.Invalid("compaction", "needs max_tokens above 0")
 		}
-		return &compaction{instructions: cmp.Or(strings.TrimSpace(asked.Instructions), summaryInstructions), changes: c.tools.changes}, nil
+		return &compaction{instructions: cmp.Or(strings.TrimSpace(asked.Instructions), infer.SummaryInstructions), changes: c.tools.changes}, nil
 	}
 
 	edits := orZero(c.wire.ContextManagement).Edits
@@ -66,7 +59,7 @@ func (c *conversation) dueCompaction() (*compaction, error) {
 	if err != nil || tokens <= trigger {
 		return nil, err
 	}
-	due := &compaction{instructions: chat.Paragraphs(summaryInstructions, edits[i].Instructions), changes: c.tools.changes}
+	due := &compaction{instructions: chat.Paragraphs(infer.SummaryInstructions, edits[i].Instructions), changes: c.tools.changes}
 	if !edits[i].Pause {
 		due.resumed = c
 	}
@@ -79,11 +72,7 @@ func summaryRequest(reply *infer.Request, instructions string) *infer.Request {
 	conversation.Messages = append(slices.Clip(conversation.Messages), chat.Message{Role: "user", Content: instructions})
 	req := *reply
 	req.Prompt.Chat = &conversation
-	req.Prompt.ReplyStart = ""
-	req.Tools = infer.Tools{All: reply.Tools.All, Barred: true}
-	req.Format = nil
-	req.Params.Stop = nil
-	req.Keep = nil // the summary replaces those prefixes
+	req.LimitToSummary()
 	return &req
 }
 
@@ -101,13 +90,7 @@ func (c *compaction) summary() string {
 	if c.last == nil || c.last.Finish == infer.Length {
 		return ""
 	}
-	var texts []string
-	for _, b := range c.blocks {
-		if b.Kind == parse.Text {
-			texts = append(texts, b.Text())
-		}
-	}
-	return strings.TrimSpace(chat.Paragraphs(texts...))
+	return c.blocks.Summary()
 }
 
 // content returns the fields that a compaction block shares with its delta. A failed one has no content.
@@ -166,7 +149,7 @@ func (c *conversation) addSummary() (nextMessage, nextBlock int, err error) {
 				return 0, 0, err
 			}
 			// As the user's message, a summary is what the assistant's next blocks answer.
-			c.Add(chat.Message{Role: "user", Content: chat.Paragraphs(summaryIntro, *blocks[j].Content.Text, changes)})
+			c.Add(chat.Message{Role: "user", Content: chat.Paragraphs(infer.SummaryIntro, *blocks[j].Content.Text, changes)})
 			err = c.noteHint(blocks[j].CacheControl, messagePlace(i).item("content", j))
 			c.finishMessage()
 			return i, j + 1, err

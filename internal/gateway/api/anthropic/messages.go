@@ -37,6 +37,8 @@ type conversation struct {
 
 	// hinted says that a block since the last finished message asked to be kept for an hour.
 	hinted bool
+	// inAssistant says that the block being read is the assistant's.
+	inAssistant bool
 	// toolLoaders has the ids of the calls whose results describe a tool.
 	toolLoaders map[string]bool
 
@@ -186,6 +188,9 @@ func (c *conversation) addResult(result *block, parent place) error {
 		if err != nil {
 			return err
 		}
+		if b.Type == "" { // which is a result that is sent as a JSON object
+			return infer.Invalid(at.field("type"), "is required; send JSON as a string")
+		}
 		if !known { // a client cannot help what a tool returns, and a refusal would end its conversation
 			text = infer.Omitted(b.Type)
 		}
@@ -210,6 +215,8 @@ func (c *conversation) addResult(result *block, parent place) error {
 
 func (c *conversation) addAssistant(blocks []block, firstBlock int, parent place) error {
 	c.Say("") // a turn, even if it is empty
+	c.inAssistant = true
+	defer func() { c.inAssistant = false }()
 	for i := firstBlock; i < len(blocks); i++ {
 		b, at := &blocks[i], parent.item("content", i)
 		switch {

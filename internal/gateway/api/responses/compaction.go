@@ -1,28 +1,14 @@
 package responses
 
 import (
-	"cmp"
 	"crypto/rand"
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/terrace-kv/terrace/internal/gateway/api/jsonin"
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
 	"github.com/terrace-kv/terrace/internal/prompt/chat"
-	"github.com/terrace-kv/terrace/internal/prompt/chat/parse"
-)
-
-// To compact a conversation, the model is asked for a summary in one more user message. All
-// before that message is the same as in the last turn, and so hits the cache.
-
-const (
-	summaryRequest = "This conversation is about to be replaced by a summary, and you will carry on from that summary alone. " +
-		"Write it now. Give the user's goals and constraints, what has been done and learned, the exact names, paths and " +
-		"values that still matter, and what remains to do. Call no tool, and write nothing but the summary."
-	summaryHeading = "The conversation so far has been replaced by this summary. Carry on from it."
 )
 
 // errNoSummary keeps a client from replacing its history with nothing.
@@ -31,24 +17,9 @@ var errNoSummary = &infer.Error{
 	Message: "input could not be compacted, since the model wrote no summary; leave it more of the context, or turn reasoning off",
 }
 
-// limitToSummary undoes the settings that are meant for a reply. The tools stay in the prompt.
-func limitToSummary(req *infer.Request) {
-	req.Tools = infer.Tools{All: req.Tools.All, Barred: true}
-	req.Format = nil
-	req.Params.TopLogprobs = nil
-	req.Params.Stop = nil
-	req.Params.NoReply = false
-}
-
 // summaryItem returns a compaction item of the text that the model wrote, or nil if it wrote none.
 func summaryItem(id, kind string, blocks infer.Blocks) *item {
-	var texts []string
-	for _, block := range blocks {
-		if block.Kind == parse.Text {
-			texts = append(texts, strings.TrimSpace(block.Text()))
-		}
-	}
-	summary := chat.Paragraphs(texts...)
+	summary := blocks.Summary()
 	if summary == "" {
 		return nil
 	}
@@ -66,7 +37,7 @@ func (c *conversation) addCompaction(it *item, path string) error {
 		return infer.Invalid(path+".encrypted_content", "cannot be read, since this compaction was not made by Terrace")
 	}
 	c.copiedBytes += len(summary)
-	c.addWhole(chat.Message{Role: "user", Content: chat.Paragraphs(summaryHeading, summary)})
+	c.addWhole(chat.Message{Role: "user", Content: chat.Paragraphs(infer.SummaryIntro, summary)})
 	return nil
 }
 
@@ -113,11 +84,26 @@ func (t *turn) endsInTrigger() bool {
 	return len(t.input) > 0 && t.input[len(t.input)-1].Type == "compaction_trigger"
 }
 
+// summarySoFar gathers the events of a summary.
+type summarySoFar struct {
+	blocks infer.Blocks
+	last   infer.Event
+}
+
+// Take adds the summary's next event.
+func (s *summarySoFar) Take(event infer.Event) {
+	for _, part := range event.Parts {
+		s.blocks.Add(part)
+	}
+	s.last = event
+}
+
 // Compaction makes the answer of POST /v1/responses/compact.
 type Compaction struct {
 	id string
 	// kept has the items that the summary does not replace.
 	kept []*item
+	summarySoFar
 }
 
 // ParseCompact reads the body of POST /v1/responses/compact.
@@ -142,9 +128,9 @@ func (m *Memory) ParseCompact(body []byte, caller infer.Caller) (*infer.Request,
 	return req, c, nil
 }
 
-// Whole returns the body for all the events of the summary.
-func (c *Compaction) Whole(events []infer.Event) (any, error) {
-	summary := summaryItem(newCompactionID(), packedSummary, infer.Collect(events))
+// Answer returns the body, once the summary has ended.
+func (c *Compaction) Answer() (any, error) {
+	summary := summaryItem(newCompactionID(), packedSummary, c.blocks)
 	if summary == nil {
 		return nil, errNoSummary
 	}
@@ -152,9 +138,8 @@ func (c *Compaction) Whole(events []infer.Event) (any, error) {
 	for _, it := range append(c.kept, summary) {
 		output = append(output, it.listed(rand.Text()))
 	}
-	last := events[len(events)-1]
 	status := "completed"
-	if last.Finish == infer.Length {
+	if c.last.Finish == infer.Length {
 		status = "incomplete"
 	}
 	return object{
@@ -163,65 +148,7 @@ func (c *Compaction) Whole(events []infer.Event) (any, error) {
 		"created_at": time.Now().Unix(),
 		"status":     status,
 		"output":     output,
-		"usage":      wireUsage(last.Usage),
-		"terrace":    last.Report,
+		"usage":      wireUsage(c.last.Usage),
+		"terrace":    c.last.Report,
 	}, nil
-}
-
-type contextManagement struct {
-	Type      string   `json:"type"`
-	Threshold *float64 `json:"compact_threshold"`
-}
-
-// compactionThreshold returns the length of prompt at which the request asks for a compaction, or zero.
-func (t *turn) compactionThreshold() (threshold int, err error) {
-	for i, entry := range t.Management {
-		path := fmt.Sprintf("context_management[%d]", i)
-		if entry.Type != "compaction" {
-			return 0, infer.Invalid(path+".type", "must be compaction, not %.40q", entry.Type)
-		}
-		given, err := jsonin.Integer(path+".compact_threshold", entry.Threshold, 1)
-		if err != nil {
-			return 0, err
-		}
-		// The last quarter of the context is left for the summary.
-		threshold = *cmp.Or(given, new(t.caller.ContextLength()*3/4))
-	}
-	return threshold, nil
-}
-
-// Compactor compacts a request's conversation before its reply, as context_management asks.
-type Compactor struct {
-	// Threshold is the length of prompt, in tokens, from which to do so.
-	Threshold int
-	turn      *turn
-	encoder   *Encoder
-}
-
-// SummaryRequest returns the generation of the summary.
-func (c *Compactor) SummaryRequest() (*infer.Request, error) {
-	req, _, err := c.turn.convert(true)
-	if err != nil {
-		return nil, err
-	}
-	req.Params.MaxTokens = 0 // the client's limit is for the reply
-	return req, nil
-}
-
-// Compacted takes the summary's events, and returns the generation of the reply. The
-// response's output will start with the compaction item.
-func (c *Compactor) Compacted(events []infer.Event) (*infer.Request, error) {
-	summary := summaryItem(newCompactionID(), packedWholeSummary, infer.Collect(events))
-	if summary == nil {
-		return nil, errNoSummary
-	}
-	c.turn.input = append(slices.Clip(c.turn.input), summary)
-	req, conversation, err := c.turn.convert(false)
-	if err != nil {
-		return nil, err
-	}
-	req.Prompt.Kept = req.Prompt.TextBytes() // the turn still holds all of its input
-	c.encoder.tools = conversation.offered
-	c.encoder.compacted = summary
-	return req, nil
 }

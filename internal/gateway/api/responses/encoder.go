@@ -28,8 +28,8 @@ type Encoder struct {
 	// prewarms says that the request asked for no reply.
 	prewarms  bool
 	compactor *Compactor
-	// compacted, if not nil, is the compaction item that goes before the reply.
-	compacted *item
+	// summary is not nil while the events are those of a summary that goes before the reply.
+	summary *summarySoFar
 	// remember, if not nil, gets the response when it ends, and its output as items. It is called once.
 	remember func(response, []*item)
 
@@ -82,9 +82,16 @@ func (e *Encoder) KeepAlive() []sse.Event {
 func (e *Encoder) Stream(event infer.Event) []sse.Event {
 	e.begin()
 	var r response
-	if event.Err != nil {
+	switch {
+	case event.Err != nil:
 		r = e.fail(event.Err)
-	} else {
+	case e.summary != nil:
+		e.summary.Take(event)
+		if event.Last {
+			e.sendProgress()
+		}
+		return e.take()
+	default:
 		e.addParts(event)
 		if !event.Last {
 			return e.take()
@@ -104,7 +111,7 @@ func (e *Encoder) Stream(event infer.Event) []sse.Event {
 
 // Close stores a stream that its client left, since that client may refer to the items that it saw.
 func (e *Encoder) Close() {
-	if e.begun && e.remember != nil {
+	if e.streamed && e.begun && e.remember != nil {
 		e.closeItem(true)
 		e.end(e.snapshot("cancelled"))
 	}
@@ -117,10 +124,6 @@ func (e *Encoder) begin() {
 	e.begun = true
 	e.send("created", object{"response": e.snapshot("in_progress")})
 	e.sendProgress()
-	if e.compacted != nil {
-		e.announceCompaction(e.compacted.ID)
-		e.addItem(e.compacted, e.compacted.wire())
-	}
 	if e.compacts {
 		e.compactionID = newCompactionID()
 		e.announceCompaction(e.compactionID)

@@ -131,7 +131,7 @@ func (c *conversation) addItem(it *item, path string) error {
 		err = c.addClientCall(it, path)
 	case "function_call_output", "custom_tool_call_output",
 		"apply_patch_call_output", "shell_call_output", "local_shell_call_output", "computer_call_output":
-		c.addResult(it)
+		err = c.addResult(it, path)
 	default:
 		// The calls of hosted tools are skipped with those tools.
 		if !strings.HasSuffix(kind, "_call") {
@@ -180,7 +180,11 @@ func (c *conversation) addCall(it *item, path string) error {
 	return nil
 }
 
-func (c *conversation) addResult(it *item) {
+func (c *conversation) addResult(it *item, path string) error {
+	// A result that is sent as a JSON object would otherwise become a placeholder.
+	if slices.ContainsFunc(it.Output.Parts, func(p part) bool { return p.Type == "" && p.Text == "" && p.Outcome == nil }) {
+		return infer.Invalid(path+".output", "must be a string, or a list of parts that each have a type; send JSON as a string")
+	}
 	m := chat.Message{Role: "tool", ToolCallID: it.CallID, Content: c.joinWithImages(it.Output)}
 	switch {
 	case it.Type == "apply_patch_call_output" && it.Status == "failed":
@@ -193,6 +197,7 @@ func (c *conversation) addResult(it *item) {
 		m.Name = modelName(c.caller, it.Namespace, it.Name)
 	}
 	c.addWhole(m)
+	return nil
 }
 
 // addTools describes tools in their place once the conversation has begun, so that
@@ -200,7 +205,7 @@ func (c *conversation) addResult(it *item) {
 func (c *conversation) addTools(it *item, path string) error {
 	list, err := readTools(c.caller, path+".tools", it.Tools)
 	tools := list.tools
-	if err := cmp.Or(err, infer.AtMost("tools", len(c.head)+len(c.later)+len(tools), infer.MaxTools)); err != nil {
+	if err := cmp.Or(err, infer.AtMost("tools", len(c.head)+len(c.later)+len(tools), maxDefinitions)); err != nil {
 		return err
 	}
 	if !c.begun {

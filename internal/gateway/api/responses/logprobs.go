@@ -24,24 +24,34 @@ func (r *request) topLogprobs() (*int, error) {
 	return &top, nil
 }
 
+type candidate struct {
+	Token   string  `json:"token"`
+	Logprob float32 `json:"logprob"`
+	Bytes   []int16 `json:"bytes"` // a []byte would be written as base64
+}
+
+type tokenLogprobs struct {
+	candidate
+	Top []candidate `json:"top_logprobs"`
+}
+
 // wireLogprobs returns a list even if there are no tokens, as clients expect.
-func wireLogprobs(tokens []*infer.Logprobs) []object {
-	list := make([]object, len(tokens))
+func wireLogprobs(tokens []*infer.Logprobs) []tokenLogprobs {
+	list := make([]tokenLogprobs, len(tokens))
 	for i, token := range tokens {
-		top := make([]object, len(token.Top))
+		top := make([]candidate, len(token.Top))
 		for j, other := range token.Top {
 			top[j] = wireCandidate(other)
 		}
-		list[i] = wireCandidate(token.Candidate)
-		list[i]["top_logprobs"] = top
+		list[i] = tokenLogprobs{wireCandidate(token.Candidate), top}
 	}
 	return list
 }
 
-func wireCandidate(c infer.Candidate) object {
-	numbers := make([]int, len(c.Bytes)) // a []byte would be written as base64
+func wireCandidate(c infer.Candidate) candidate {
+	numbers := make([]int16, len(c.Bytes))
 	for i, b := range c.Bytes {
-		numbers[i] = int(b)
+		numbers[i] = int16(b)
 	}
-	return object{"token": string(c.Bytes), "logprob": c.Logprob, "bytes": numbers}
+	return candidate{string(c.Bytes), c.Logprob, numbers}
 }

@@ -3,6 +3,7 @@ package responses
 import (
 	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
 )
@@ -43,7 +44,7 @@ func (m *Memory) resolve(t *turn) error {
 		case it == nil:
 			return infer.Invalid(fmt.Sprintf("input[%d]", i), "must be an object")
 		case it.kind() == "item_reference" && generated[it.ID]:
-		case it.kind() == "function_call" && generated[it.CallID]:
+		case strings.HasSuffix(it.kind(), "_call") && generated[it.CallID]:
 		case it.kind() == "item_reference":
 			stored, ok := m.getItem(t.caller.Tenant, it.ID)
 			if !ok {

@@ -115,8 +115,8 @@ func (m *Memory) Parse(body []byte, caller infer.Caller) (*infer.Request, *Encod
 		prewarms: req.Params.NoReply,
 	}
 	e.head.MaxToolCalls = maxCalls
-	if threshold > 0 && !compacts && !e.prewarms {
-		e.compactor = &Compactor{Threshold: threshold, turn: t, encoder: e}
+	if len(t.Management) > 0 && !compacts && !e.prewarms {
+		e.compactor = &Compactor{threshold: threshold, turn: t, encoder: e}
 	}
 	if e.head.Store {
 		tenant, past, input := caller.Tenant, t.past, t.input
@@ -163,7 +163,7 @@ func (t *turn) convert(summarize bool) (*infer.Request, *conversation, error) {
 		return nil, nil, infer.Invalid("input", "must be a string or an array of at least one item")
 	}
 	if summarize {
-		c.Add(chat.Message{Role: "user", Content: summaryRequest})
+		c.Add(chat.Message{Role: "user", Content: infer.SummaryInstructions})
 	}
 
 	maxTokens, errMax := jsonin.Integer("max_output_tokens", cmp.Or(t.MaxTokens, t.ChatMaxTokens), 1)
@@ -204,7 +204,7 @@ func (t *turn) convert(summarize bool) (*infer.Request, *conversation, error) {
 		req.Extra["reasoning_effort"], _ = json.Marshal(c.effort) // a string
 	}
 	if summarize {
-		limitToSummary(req)
+		req.LimitToSummary()
 	}
 	return req, c, nil
 }

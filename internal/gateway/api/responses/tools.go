@@ -9,6 +9,7 @@ import (
 
 	"github.com/terrace-kv/terrace/internal/gateway/api/jsonin"
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
+	"github.com/terrace-kv/terrace/internal/gateway/jsonshape"
 	"github.com/terrace-kv/terrace/internal/prompt/chat"
 )
 
@@ -16,6 +17,9 @@ import (
 const customSchema = `{"type":"object","properties":{"input":{"type":"string"}},"required":["input"]}`
 
 const searchTool = "tool_search"
+
+// maxDefinitions limits how many tools a request's items define. Searches find the same ones again and again.
+const maxDefinitions = 8 * infer.MaxTools
 
 // function is a function tool, as a request gives it and a response repeats it.
 type function struct {
@@ -88,7 +92,10 @@ func readTools(caller infer.Caller, path string, entries []json.RawMessage) (too
 		}
 		first := len(list.tools)
 		for _, member := range members {
-			if member == nil || member.hosted() {
+			if member == nil || member.Type == "" {
+				return list, infer.Invalid(place, "has a tool without a type, such as function")
+			}
+			if member.hosted() {
 				continue
 			}
 			if len(list.tools) == infer.MaxTools || len(namespace) > infer.MaxNameBytes {
@@ -159,6 +166,9 @@ func (w *wireTool) convert(caller infer.Caller, namespace, place string) (tool, 
 		t.Schema = []byte(client.schema)
 		// An external engine's reply that broke a strict schema would fail, where a function call can stand in.
 		t.Strict = !caller.Model.External
+		if caller.Reserve != nil { // the body's own cost does not cover a definition that is Terrace's
+			err = caller.Reserve(jsonshape.Copies * int64(len(t.Schema)+len(t.Description)))
+		}
 	}
 	if t.name == "" {
 		return t, infer.Invalid(place, "needs a name beside its type")
@@ -199,16 +209,24 @@ func (t *turn) offerTools(req *infer.Request, c *conversation) error {
 	// Without a search that the client runs, nothing could find a deferred tool.
 	searchable := slices.ContainsFunc(t.declared.tools, isSearch) || slices.ContainsFunc(c.head, isSearch)
 	c.offered = map[string]tool{}
+	var names []string
 	for i, each := range append(head, c.later...) {
 		if _, twice := c.offered[each.Name]; twice {
+			if i >= len(head) { // the model has read this definition last, so its calls follow this one
+				c.offered[each.Name] = each
+			}
 			continue
 		}
 		c.offered[each.Name] = each
-		req.Tools.All = append(req.Tools.All, each.Tool)
+		names = append(names, each.Name)
 		hidden := each.deferred && searchable && i < len(t.declared.tools)
-		if i < len(head) && !hidden {
+		// A template says how to write a call only if it has a tool to list.
+		if i < len(head) && !hidden || i >= len(head) && len(req.Prompt.Chat.Tools) == 0 {
 			req.Prompt.Chat.Tools = append(req.Prompt.Chat.Tools, each.JSON())
 		}
+	}
+	for _, name := range names {
+		req.Tools.All = append(req.Tools.All, c.offered[name].Tool)
 	}
 	req.Tools.Single = !*cmp.Or(t.Parallel, new(true)) || *cmp.Or(t.MaxToolCalls, new(0.0)) == 1
 	return t.chooseTools(&req.Tools, c.offered)

@@ -166,7 +166,7 @@ func TestRefusalsNameTheField(t *testing.T) {
 		{messagesPath, hello[messagesPath] + `, "stop_sequences": [""]`, "stop_sequences strings"},
 		{messagesPath, hello[messagesPath] + `, "tool_choice": {"type": "tool", "name": "x"}`, "not in tools"},
 		{messagesPath, hello[messagesPath] + `, "tools": [{}]`, "tools[0].name"},
-		{messagesPath, `"messages": [{"role": "user"}, {"role": "assistant", "content": "{"}], "output_format": {"type": "json_object"}`, "has begun"},
+		{messagesPath, `"messages": [{"role": "user"}, {"role": "assistant", "content": "{"}], "tool_choice": {"type": "any"}, ` + lsTool[messagesPath], "has begun"},
 		{responsesPath, `"instructions": "x"`, "input must be"},
 		{responsesPath, `"input": [{"type": "unheard_of"}]`, "input[0] has type"},
 		{responsesPath, hello[responsesPath] + `, "background": true`, "background is not supported"},

@@ -12,7 +12,7 @@ import (
 // This file writes tools, calls and results into ordinary messages, for templates that
 // leave them out. Its own tags are control tokens, as a template's would be.
 
-// The default listing of tools. docs/tools.md shows it.
+// The default listing of tools. docs/conversations.md shows it.
 const (
 	toolsIntro = "You can call these tools:"
 	toolsUsage = "To call one, write the following, and wait for its result in " + resultOpen + " tags:\n" +

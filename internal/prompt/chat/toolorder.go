@@ -93,7 +93,7 @@ func (o toolOrder) schema(v jinja.Value) jinja.Value {
 			return orderKeys(value, ranks(texts(member(v, "required"))...), named)
 		case "$defs", "definitions", "patternProperties", "dependentSchemas":
 			return orderKeys(value, nil, named)
-		case "enum", "const", "default", "examples":
+		case "enum", "const", "default", "examples", "example":
 			return orderData(value)
 		}
 		return o.schema(value)

@@ -182,15 +182,16 @@ test-cuda: test-cuda-compiled test-cuda-emulated test-cuda-servers
 
 SPILLS := ^TestKernelsCompileWithoutSpills$$
 
+# CI runs this at the lowest priority, so it may last as long as all of CI.
 test-cuda-compiled: bin/toolkit
-	TERRACE_TEST_TOOLKIT='$(TOOLKIT)' go test -count 1 -timeout 20m -run '$(SPILLS)' ./internal/engine/cuda $(ARGS)
+	TERRACE_TEST_TOOLKIT='$(TOOLKIT)' go test -count 1 -timeout 1h -run '$(SPILLS)' ./internal/engine/cuda $(ARGS)
 
 # Compiled kernels are cached beside the emulator, and go when it changes.
 EMULATED := GOCACHE="$$(go env GOCACHE)" XDG_CACHE_HOME='$(CURDIR)/bin/emulator/cache' \
 	TERRACE_TEST_TOOLKIT='$(TOOLKIT)' TERRACE_TEST_EMULATOR='$(CURDIR)/bin/emulator'
 
 test-cuda-emulated: bin/emulator
-	$(EMULATED) go test -count 1 -timeout 30m -skip '$(SPILLS)' ./internal/engine/cuda/nvidia ./internal/engine/cuda $(ARGS)
+	$(EMULATED) go test -count 1 -timeout 1h -skip '$(SPILLS)' ./internal/engine/cuda/nvidia ./internal/engine/cuda $(ARGS)
 
 test-cuda-servers: bin/emulator
 	$(EMULATED) go test -count 1 -run ^TestGPU ./test/e2e $(ARGS)

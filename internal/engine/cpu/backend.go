@@ -66,7 +66,8 @@ func New(kernels string, threads int) (*Backend, error) {
 		}
 		switch kernels {
 		case "auto":
-			return &Backend{c.equivalents()[0], threads}, nil
+			plain := &Backend{c, threads}
+			return plain.Equivalents()[0], nil
 		case c.name:
 			return &Backend{c, threads}, nil
 		}
@@ -74,18 +75,19 @@ func New(kernels string, threads int) (*Backend, error) {
 	return nil, fmt.Errorf("this CPU can't run the %q kernels; it can run %s", kernels, strings.Join(Classes(), ", "))
 }
 
-// equivalents returns the class with each set of instructions that gives its results on this CPU, fastest first.
-func (c class) equivalents() []class {
-	var all []class
+// Equivalents returns the backend with each set of instructions that gives its results on this CPU, fastest first.
+func (b *Backend) Equivalents() []*Backend {
+	c := b.class
+	var all []*Backend
 	if c.id == C.CLASS_AVX512_BF16 && C.cpu_supports(C.CLASS_AVX512_FMA) != 0 {
-		all = append(all, class{c.name, C.CLASS_AVX512_FMA, c.integers})
+		all = append(all, &Backend{class{c.name, C.CLASS_AVX512_FMA, c.integers}, b.threads})
 	}
 	for _, integers := range []C.int{C.INTEGERS_AVX512_VNNI, C.INTEGERS_AVX2_VNNI} {
 		if c.id == C.CLASS_AVX2 && C.cpu_supports_integers(integers) != 0 {
-			all = append(all, class{c.name, c.id, integers})
+			all = append(all, &Backend{class{c.name, c.id, integers}, b.threads})
 		}
 	}
-	return append(all, c)
+	return append(all, b)
 }
 
 // Device returns the host.

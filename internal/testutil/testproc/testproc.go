@@ -50,7 +50,7 @@ func Main(m *testing.M) {
 func Command(t testing.TB, program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program)
 	cmd.Dir = t.TempDir()
-	cmd.Env = []string{"HOME=" + cmd.Dir, "HF_HUB_OFFLINE=1", "GORACE=atexit_sleep_ms=0"}
+	cmd.Env = []string{"HOME=" + cmd.Dir, "HF_HUB_OFFLINE=1", "GORACE=atexit_sleep_ms=0", "GOGC=" + os.Getenv("GOGC")}
 	if strings.HasPrefix(t.Name(), "TestGPU") { // which need the machine's libraries and cached kernels
 		cmd.Env = os.Environ()
 	} else {

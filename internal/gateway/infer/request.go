@@ -45,6 +45,10 @@ type Request struct {
 	Choices           int
 	Tenant, CacheSalt string
 	ID                reqlog.ID
+	// Weight is the tenant's share of the nodes, beside other tenants' weights. Zero means 1.
+	Weight float64
+	// Priority orders a tenant's own requests. The lowest goes first.
+	Priority int64
 	// Keep asks that prefixes of the prompt stay cached ahead of others.
 	Keep []Keep
 	// Extra has the fields that only an external engine takes. It is nil for the built-in one.

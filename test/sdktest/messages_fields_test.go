@@ -197,7 +197,8 @@ func messagesBlockFields() map[string]field {
 	add(part("user", `{"type":"text","text":"b"<<,`+hourHint+`>>}`), "cache_control")
 	fields["messages.**.cache_control.ttl"] = part("user", `{"type":"text","text":"b","cache_control":{"ttl":"<<1h||5m>>"}}`)
 	add(part("user", `{"type":"text","text":"<<b||c>>"}`), "Text", "Text.text")
-	add(harmless("the text that they cite is in the prompt already"), "Text.citations", "SearchResult.content.citations")
+	add(part("system", `{"type":"text","text":"<<b||c>>"}`), "System.content.text")
+	add(harmless("the text that they cite is in the prompt already"), "Text.citations", "SearchResult.content.citations", "System.content.citations")
 
 	add(whole("user", image), "Image")
 	add(harmless(unseen), "Image.source", "Document.source.Base64", "Document.source.URL", "Document.source.File", "ContainerUpload.file_id")

@@ -149,16 +149,24 @@ func TestOpenAISDKResponses(t *testing.T) {
 			}
 			stream := client.Responses.NewStreaming(t.Context(), p)
 			deltas := map[string]string{}
+			summaries := map[string]string{}
 			var last responses.ResponseStreamEventUnion
 			for n := int64(0); stream.Next(); n++ {
 				last = stream.Current()
 				event := testapi.Parse(t, last.RawJSON())
-				deltas[event.At("item_id")] += event.At("delta")
+				if last.Type == "response.reasoning_summary_text.delta" {
+					summaries[event.At("item_id")] += event.At("delta")
+				} else {
+					deltas[event.At("item_id")] += event.At("delta")
+				}
 				if last.SequenceNumber != n {
 					t.Errorf("event %d is %s", n, event.Body)
 				}
 				if last.Type == "response.output_item.done" && deltas[last.Item.ID] != event.At("item.content.0.text")+event.At("item.arguments") {
 					t.Errorf("the deltas %q led to %s", deltas[last.Item.ID], event.Body)
+				}
+				if last.Type == "response.output_item.done" && summaries[last.Item.ID] != event.At("item.summary.0.text") {
+					t.Errorf("the summary's deltas %q led to %s", summaries[last.Item.ID], event.Body)
 				}
 			}
 			return &last.Response, stream.Err()

@@ -49,7 +49,7 @@ async function compact(messages) {
     toolChoice: 'none',
     messages: [...messages, { role: 'user', content: 'Summarise the conversation.' }],
   });
-  const { recent } = splitMessages({ messages, keepRecentExchanges: 4 });
+  const { recent } = splitMessages({ messages, keepRecentExchanges: 2 });
   return [createSummaryMessage(summary.text), ...recent];
 }
 

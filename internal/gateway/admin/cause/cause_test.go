@@ -25,3 +25,26 @@ func TestATenantCannotWipeAnothersPrompts(t *testing.T) {
 		t.Errorf("the prompt is known: %v; its edit is explained by %v", sent, found)
 	}
 }
+
+func TestASummaryBeforeTheLastExchangeShortensTheHistory(t *testing.T) {
+	sketch := func(texts ...string) Sketch {
+		var messages []chat.Message
+		for _, text := range texts {
+			role := "user"
+			if text[0] == 'A' {
+				role = "assistant"
+			}
+			messages = append(messages, chat.Message{Role: role, Content: text})
+		}
+		return NewSketch("", "", &chat.Request{Messages: messages}, nil)
+	}
+	m := NewMemory()
+	m.Add(reqlog.NewID(), sketch("Q1", "A1", "Q2"))
+	m.Add(reqlog.NewID(), sketch("Q1", "A1", "Q2", "A2", "Summarise."))
+	if found := m.Find(sketch("So far: Q1.", "Q2", "A2", "Q3")); found.GetDifference() != pb.Difference_DIFFERENCE_HISTORY_SHORTENED {
+		t.Errorf("a compaction is explained by %v", found)
+	}
+	if found := m.Find(sketch("Q1", "A1", "Q2", "A2", "Q3")); found.GetDifference() != pb.Difference_DIFFERENCE_MESSAGE {
+		t.Errorf("another last question is explained by %v", found)
+	}
+}

@@ -28,6 +28,8 @@ type history struct {
 	// answered is the end of the request that the last reply answered, which had answeredCount messages.
 	answered      uint64
 	answeredCount int
+	// exchange is the hash of the last reply and the message before it. It is zero if there is no such pair.
+	exchange uint64
 	// summary is the hash of the last message that sums up earlier ones. It is zero if there is none.
 	summary uint64
 }
@@ -71,6 +73,7 @@ func newHistory(messages []chat.Message) history {
 		if m.Role == "assistant" {
 			h.answered = hashEnd(messages[:i])
 			h.answeredCount = i
+			h.exchange = hashEnd(messages[:i+1])
 			break
 		}
 	}
@@ -90,9 +93,13 @@ func isSummary(m chat.Message) bool {
 	return false
 }
 
-// truncates reports whether the history goes on from the old one's end, with fewer messages before that.
+// truncates reports whether the history goes on from the old one's end or its last exchange,
+// with fewer messages before that.
 func (h *history) truncates(old *history) bool {
-	return h.answered != 0 && h.answered == old.end && h.answeredCount < old.count
+	if h.answered != 0 && h.answered == old.end {
+		return h.answeredCount < old.count
+	}
+	return h.exchange != 0 && h.exchange == old.exchange && h.answeredCount < old.answeredCount
 }
 
 // edit returns how the first message that differs from the old history's does, and its index.

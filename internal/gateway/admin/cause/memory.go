@@ -21,6 +21,8 @@ type Memory struct {
 	// sent has the last prompts by their tokens, and ends by their last messages.
 	sent *fair.Cache[uint64, *Sketch]
 	ends *fair.Cache[uint64, *Sketch]
+	// exchanges has them by their last reply, which a client may keep beside a summary of the rest.
+	exchanges *fair.Cache[uint64, *Sketch]
 	// latest has the last prompt in each namespace, and summaries the summaries that prompts have had.
 	latest    *fair.Cache[[3]uint64, *Sketch]
 	summaries *fair.Cache[uint64, struct{}]
@@ -34,6 +36,7 @@ func NewMemory() *Memory {
 		all:       all,
 		sent:      fair.New[uint64, *Sketch](sentPrompts, nil),
 		ends:      fair.New[uint64, *Sketch](sentPrompts, nil),
+		exchanges: fair.New[uint64, *Sketch](sentPrompts, nil),
 		latest:    fair.New[[3]uint64, *Sketch](openings, nil),
 		summaries: fair.New[uint64, struct{}](openings, nil),
 	}
@@ -51,6 +54,9 @@ func (m *Memory) Add(id reqlog.ID, s Sketch) {
 	}
 	if s.history.end != 0 {
 		m.ends.Add(s.owner, s.history.end, &s, 1)
+	}
+	if s.history.exchange != 0 {
+		m.exchanges.Add(s.owner, s.history.exchange, &s, 1)
 	}
 	for _, key := range s.lookupKeys {
 		if key != 0 {
@@ -128,6 +134,9 @@ func (m *Memory) Find(s Sketch) *pb.Cause {
 // Such a prompt may share neither its first message nor its system prompt with the one before.
 func (m *Memory) findShortening(s *Sketch) *pb.Cause {
 	old, found := m.ends.Peek(s.owner, s.history.answered)
+	if !found {
+		old, found = m.exchanges.Peek(s.owner, s.history.exchange)
+	}
 	found = found && old.namespace() == s.namespace() && old.head() == s.head() && s.history.truncates(&old.history)
 	if _, seen := m.summaries.Peek(s.owner, s.history.summary); !found && !seen && s.history.summary != 0 {
 		old, found = m.latest.Peek(s.owner, s.namespace())

@@ -19,8 +19,8 @@ func TestUsageShowsHintedBytesOnlyWhileThereAreHints(t *testing.T) {
 		}
 		return strings.Join(last, ", ")
 	}
-	plain := inspect.Usage{Tenant: "bob", Tier: "ram", Bytes: 8192}
-	hinted := inspect.Usage{Tenant: "alice", Tier: "ram", Bytes: 8192, HintedBytes: 1024}
+	plain := inspect.Usage{Kind: inspect.Kind{Tenant: "bob"}, Tier: "ram", Bytes: 8192}
+	hinted := inspect.Usage{Kind: inspect.Kind{Tenant: "alice"}, Tier: "ram", Bytes: 8192, HintedBytes: 1024}
 	if got, want := lastColumn(plain), "NO WINDOW, 0"; got != want {
 		t.Errorf("without hints, got %q, want %q", got, want)
 	}

@@ -83,6 +83,7 @@ func (s *server) newExchange(w http.ResponseWriter, req *http.Request) *exchange
 		req:          req,
 		id:           reqlog.NewID(),
 		received:     time.Now(),
+		served:       s.models.all[0],
 		errorBody:    openai.ErrorBody,
 		stallTimeout: s.WriteTimeout,
 	}
@@ -111,6 +112,7 @@ func (s *server) handler(label string, r route) http.HandlerFunc {
 			_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(s.WriteTimeout))
 		}
 		s.requests.WithLabelValues(label, strconv.Itoa(x.status)).Inc()
+		s.models.count(x)
 		s.record(x, label, r)
 		if errors.Is(err, admission.ErrBusy) && !x.bodyRead {
 			x.discardBody(s.MaxBodyBytes)
@@ -144,6 +146,15 @@ func (s *server) dispatch(x *exchange, r route) error {
 	body, err := x.readBody(s.MaxBodyBytes)
 	if err != nil {
 		return err
+	}
+	if r.access == tenants { // a management route's own field "model" is a filter
+		x.served = s.models.forBody(body)
+		x.model = x.served.model.Name
+		leave, err := s.models.enter(x.served, x.claim)
+		if err != nil {
+			return err
+		}
+		defer leave()
 	}
 	return r.post(x, body)
 }

@@ -25,12 +25,15 @@ type metricFamilies = map[string]*dto.MetricFamily
 
 // engineMetrics serves the metrics of every node's SGLang or vLLM, whose own port changes at each start.
 func (s *server) engineMetrics(x *exchange) error {
-	if !s.Model.External {
+	if !slices.ContainsFunc(s.models.all, func(m *servedModel) bool { return m.model.External }) {
 		return &infer.Error{Status: http.StatusNotFound, Message: "/metrics/engines needs --engine sglang or vllm"}
 	}
 	ctx, cancel := context.WithTimeout(x.req.Context(), engineScrapeTimeout)
 	defer cancel()
-	nodes := slices.DeleteFunc(s.Pool.Statuses(), func(m nodepool.Status) bool { return m.Role == nodepool.Store })
+	nodes := slices.DeleteFunc(s.Pool.Statuses(), func(m nodepool.Status) bool {
+		builtin := m.Pool() != nil && m.Pool().Engine() == ""
+		return m.Role == nodepool.Store || builtin
+	})
 	scraped := make([]metricFamilies, len(nodes))
 	var scrapes sync.WaitGroup
 	for i, node := range nodes {

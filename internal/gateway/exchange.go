@@ -25,11 +25,15 @@ var longAgo = time.Unix(1, 0)
 
 // exchange is one HTTP request and its response.
 type exchange struct {
-	w         http.ResponseWriter
-	req       *http.Request
-	id        reqlog.ID
-	received  time.Time
-	tenant    string
+	w        http.ResponseWriter
+	req      *http.Request
+	id       reqlog.ID
+	received time.Time
+	tenant   string
+	// served is the model that the body chose, or else the default one.
+	served *servedModel
+	// model is the served name of the model that the body chose. It is empty if no model was chosen.
+	model     string
 	errorBody func(*infer.Error) any
 	// claim is nil unless the route takes a body, or sends a stored response.
 	claim    *admission.Claim

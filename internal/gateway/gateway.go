@@ -18,7 +18,6 @@ import (
 	"github.com/terrace-kv/terrace/internal/gateway/admin/explain"
 	"github.com/terrace-kv/terrace/internal/gateway/admin/reqlog"
 	"github.com/terrace-kv/terrace/internal/gateway/admission"
-	"github.com/terrace-kv/terrace/internal/gateway/api/anthropic"
 	"github.com/terrace-kv/terrace/internal/gateway/api/openai"
 	"github.com/terrace-kv/terrace/internal/gateway/api/responses"
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
@@ -28,8 +27,11 @@ import (
 
 // Config describes a gateway.
 type Config struct {
+	// Model is the default model, and Pool is its pool.
 	Model *Model
 	Pool  *nodepool.Pool
+	// ExtraModels are in the order of the pool's Config.Extra. All the models must pass CheckNames.
+	ExtraModels []*Model
 	// Tenants maps each client's key to its tenant. If there is any client key, here or
 	// in APIKey, every route but the probes and /metrics needs a key.
 	Tenants map[string]string
@@ -63,12 +65,12 @@ func DefaultMemory(maxBodyBytes int64) int64 { return max(1<<30, 16*maxBodyBytes
 
 type server struct {
 	Config
-	keys      keyring
-	budget    *admission.Budget
-	service   *infer.Service
-	explainer explain.Explainer
-	requests  *prometheus.CounterVec
-	started   time.Time
+	keys     keyring
+	budget   *admission.Budget
+	models   *catalog
+	parsers  map[string]explain.Parser
+	requests *prometheus.CounterVec
+	started  time.Time
 }
 
 // New returns the handler of all routes. The handler extends the HTTP server's deadlines
@@ -77,13 +79,16 @@ func New(cfg Config) http.Handler {
 	cfg.MaxBodyBytes = cmp.Or(cfg.MaxBodyBytes, 64<<20)
 	cfg.KeepAlive = cmp.Or(cfg.KeepAlive, 10*time.Second)
 	cfg.WriteTimeout = cmp.Or(cfg.WriteTimeout, link.StallTimeout)
+	cfg.MemoryBytes = cmp.Or(cfg.MemoryBytes, DefaultMemory(cfg.MaxBodyBytes))
 	memory := responses.NewMemory()
-	cached := func() int64 { return int64(memory.Bytes() + cfg.Model.Template.CachedBytes()) }
+	models := newCatalog(cfg)
+	cached := func() int64 { return int64(memory.Bytes() + models.caches.Bytes()) }
 	s := &server{
 		Config:  cfg,
 		keys:    newKeyring(cfg),
-		budget:  admission.New(cmp.Or(cfg.MemoryBytes, DefaultMemory(cfg.MaxBodyBytes)), cmp.Or(cfg.MemoryWait, 10*time.Second), cached),
-		service: infer.NewService(cfg.Model, cfg.Pool, cfg.Metrics),
+		budget:  admission.New(cfg.MemoryBytes, cmp.Or(cfg.MemoryWait, 10*time.Second), cached),
+		models:  models,
+		parsers: explainParsers(memory),
 		started: time.Now(),
 		requests: promauto.With(cfg.Metrics).NewCounterVec(prometheus.CounterOpts{
 			Name: "terrace_gateway_requests_total",
@@ -94,18 +99,6 @@ func New(cfg Config) http.Handler {
 		Name: "terrace_gateway_request_memory_bytes",
 		Help: "The part of --request-memory that requests in flight hold.",
 	}, func() float64 { return float64(s.budget.Used()) })
-	s.explainer = explain.Explainer{
-		InspectorsGenerate: inspectorsGenerate(cfg),
-		Model:              cfg.Model,
-		Service:            s.service,
-		RemotePrefillMin:   cfg.Pool.RemotePrefillMin(),
-		Parsers: map[string]explain.Parser{
-			"chat":        explainParser(openai.ParseChat),
-			"completions": explainParser(openai.ParseCompletion),
-			"messages":    explainParser(anthropic.Parse),
-			"responses":   explainParser(memory.Parse),
-		},
-	}
 
 	mux := http.NewServeMux()
 	for _, r := range slices.Concat(s.clientRoutes(), responsesAPI{s, memory}.routes(), s.managementRoutes()) {
@@ -141,19 +134,11 @@ func (s *server) clientRoutes() []route {
 func (s *server) caller(x *exchange) infer.Caller {
 	reserve := func(bytes int64) error { return x.claim.Grow(x.req.Context(), bytes) }
 	return infer.Caller{
-		Model:   s.Model,
-		Engine:  s.service.Engine,
+		Model:   x.served.model,
+		Engine:  x.served.service.Engine,
 		Tenant:  x.tenant,
 		ID:      x.id.Hex(),
 		Reserve: reserve,
-	}
-}
-
-// explainParser adapts an API's parser for explain, which needs no encoder.
-func explainParser[E any](parse func([]byte, infer.Caller) (*infer.Request, E, error)) explain.Parser {
-	return func(body []byte, caller infer.Caller) (*infer.Request, error) {
-		req, _, err := parse(body, caller)
-		return req, err
 	}
 }
 

@@ -35,10 +35,10 @@ func generate[E encoder](s *server, parse func([]byte, infer.Caller) (*infer.Req
 		req.Tenant = x.tenant
 		ctx, cancel := context.WithCancel(x.req.Context())
 		defer cancel()
-		if err := s.givePrompts(ctx, req, enc); err != nil {
+		if err := x.served.givePrompts(ctx, req, enc); err != nil {
 			return err
 		}
-		events, err := s.service.Start(ctx, req)
+		events, err := x.served.service.Start(ctx, req)
 		if ctx.Err() != nil {
 			x.abandon()
 			return nil
@@ -62,7 +62,7 @@ type promptShower interface {
 }
 
 // givePrompts tokenises the request's prompts for an encoder that needs them.
-func (s *server) givePrompts(ctx context.Context, req *infer.Request, enc encoder) error {
+func (m *servedModel) givePrompts(ctx context.Context, req *infer.Request, enc encoder) error {
 	shower, ok := enc.(promptShower)
 	if !ok || !shower.NeedsPrompts() {
 		return nil
@@ -72,7 +72,7 @@ func (s *server) givePrompts(ctx context.Context, req *infer.Request, enc encode
 		one := *req
 		one.Prompt = prompt
 		one.MorePrompts = nil
-		ids, err := s.service.Tokens(ctx, &one)
+		ids, err := m.service.Tokens(ctx, &one)
 		if err != nil {
 			return err
 		}

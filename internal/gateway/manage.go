@@ -11,7 +11,6 @@ import (
 
 	"github.com/gorilla/schema"
 
-	"github.com/terrace-kv/terrace/internal/gateway/admin/explain"
 	"github.com/terrace-kv/terrace/internal/gateway/admin/inspect"
 	"github.com/terrace-kv/terrace/internal/gateway/admission"
 	"github.com/terrace-kv/terrace/internal/gateway/api/jsonin"
@@ -24,16 +23,13 @@ import (
 const flushTime = 2 * time.Second
 
 func (s *server) managementRoutes() []route {
-	explainOp := func(pool inspect.Pool, ctx context.Context, q explain.Request) (explain.Response, error) {
-		return s.explainer.Explain(ctx, pool, q)
-	}
 	return []route{
 		get(s, "/v1/cache/stats", inspect.Pool.Stats),
 		get(s, "/v1/cache/pages", inspect.Pool.List),
 		get(s, "/v1/cache/tree", afterFlush(s, inspect.Pool.Tree)),
 		get(s, "/v1/report", afterFlush(s, inspect.Pool.Report)),
 		get(s, "/v1/requests", afterFlush(s, inspect.Pool.Requests)),
-		post(s, "/v1/cache/explain", admins, afterFlush(s, explainOp)),
+		post(s, "/v1/cache/explain", admins, afterFlush(s, s.explain)),
 		post(s, "/v1/cache/show", admins, withTarget(s, inspect.Pool.Show, showTarget)),
 		post(s, "/v1/cache/pin", operators, withTarget(s, inspect.Pool.Pin, pinTarget)),
 		post(s, "/v1/cache/unpin", operators, withTarget(s, inspect.Pool.Unpin, removeTarget)),
@@ -78,7 +74,8 @@ func withTarget[Q, R any](s *server, op operation[Q, R], target func(*Q) (_ *ins
 		if t.Body == "" {
 			return op(pool, ctx, q)
 		}
-		targets, err := s.explainer.Resolve(ctx, pool, *t, tenant)
+		explainer, own := s.explainerFor(t.Body, pool)
+		targets, err := explainer.Resolve(ctx, own, *t, tenant)
 		if err != nil {
 			return none, err
 		}

@@ -12,7 +12,7 @@ import (
 // countingCaller is caller, with the means to count a prompt's tokens.
 func (s *server) countingCaller(x *exchange) infer.Caller {
 	caller := s.caller(x)
-	caller.Count = s.service.Counter(x.req.Context(), x.tenant)
+	caller.Count = x.served.service.Counter(x.req.Context(), x.tenant)
 	return caller
 }
 

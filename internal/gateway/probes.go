@@ -21,8 +21,6 @@ func version(x *exchange) error {
 	return x.respond(http.StatusOK, map[string]string{"version": name})
 }
 
-func canServe(s nodepool.Status) bool { return s.Role == nodepool.Decode && s.State == nodepool.Ready }
-
 func readiness(ready bool) int {
 	if ready {
 		return http.StatusOK
@@ -30,9 +28,14 @@ func readiness(ready bool) int {
 	return http.StatusServiceUnavailable
 }
 
-// ready is for a load balancer, to which one node that is down must not matter.
+// ready is for a load balancer, to which one node that is down must not matter. Nor must
+// one model, unless the query names it, or its outage would take the gateway from the others.
 func (s *server) ready(x *exchange) error {
-	ready := slices.ContainsFunc(s.Pool.Statuses(), canServe)
+	models := s.models.all
+	if query := x.req.URL.Query(); query.Has("model") {
+		models = []*servedModel{s.models.named(query.Get("model"))}
+	}
+	ready := slices.ContainsFunc(models, func(m *servedModel) bool { return m.pool.Ready() })
 	return x.respond(readiness(ready), map[string]bool{"ready": ready})
 }
 
@@ -42,12 +45,23 @@ func (s *server) health(x *exchange) error {
 		Role  string `json:"role"`
 		Ready bool   `json:"ready"`
 	}
-	all := s.Pool.Statuses()
+	type model struct {
+		Name  string `json:"name"`
+		Ready bool   `json:"ready"`
+	}
 	body := struct {
 		Ready     bool      `json:"ready"`
 		Processes []process `json:"processes"`
-	}{slices.ContainsFunc(all, canServe), []process{}}
-	for _, p := range all {
+		Models    []model   `json:"models,omitempty"`
+	}{Ready: true, Processes: []process{}}
+	for _, m := range s.models.all {
+		ready := m.pool.Ready()
+		body.Ready = body.Ready && ready
+		if s.models.several() {
+			body.Models = append(body.Models, model{m.model.Name, ready})
+		}
+	}
+	for _, p := range s.Pool.Statuses() {
 		healthy := p.State == nodepool.Ready || p.State == nodepool.Unpaired
 		body.Ready = body.Ready && healthy
 		body.Processes = append(body.Processes, process{p.Name, string(p.Role), healthy})

@@ -69,7 +69,7 @@ func (a responsesAPI) isDue(x *exchange, req *infer.Request, compactor *response
 	if compactor == nil {
 		return false, nil
 	}
-	contextLength, err := a.Pool.AwaitContextLength(x.req.Context())
+	contextLength, err := x.served.pool.AwaitContextLength(x.req.Context())
 	if err != nil {
 		return false, err
 	}

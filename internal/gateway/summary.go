@@ -75,7 +75,7 @@ func (s *server) startSummary(ctx context.Context, x *exchange, req *infer.Reque
 	req.ID = x.id
 	req.Received = x.received
 	req.Tenant = x.tenant
-	events, err := s.service.Start(ctx, req)
+	events, err := x.served.service.Start(ctx, req)
 	if err == nil {
 		x.claim.MarkLongLived()
 	}

@@ -16,7 +16,7 @@ func (s *server) tokenize(x *exchange, body []byte) error {
 	req.Tenant = x.tenant
 	ids := []int32{}
 	if req.Prompt.Chat != nil || req.Prompt.Text != "" {
-		ids, err = s.service.Tokens(x.req.Context(), req)
+		ids, err = x.served.service.Tokens(x.req.Context(), req)
 		if err != nil {
 			return err
 		}
@@ -25,7 +25,7 @@ func (s *server) tokenize(x *exchange, body []byte) error {
 		Count       int     `json:"count"`
 		MaxModelLen int     `json:"max_model_len,omitempty"`
 		Tokens      []int32 `json:"tokens"`
-	}{len(ids), s.Pool.ContextLength(), ids})
+	}{len(ids), x.served.pool.ContextLength(), ids})
 }
 
 func (s *server) detokenize(x *exchange, body []byte) error {
@@ -35,7 +35,7 @@ func (s *server) detokenize(x *exchange, body []byte) error {
 	if err := jsonin.Decode(body, &wire); err != nil {
 		return err
 	}
-	tokenizer, err := s.service.Engine.Tokenizer("/detokenize")
+	tokenizer, err := x.served.service.Engine.Tokenizer("/detokenize")
 	if err != nil {
 		return err
 	}
@@ -44,7 +44,7 @@ func (s *server) detokenize(x *exchange, body []byte) error {
 	}
 	ids, err := jsonin.TokenIDs("tokens", wire.Tokens)
 	if err == nil {
-		err = infer.InVocabulary("tokens", s.Model.Vocab, ids...)
+		err = infer.InVocabulary("tokens", x.served.model.Vocab, ids...)
 	}
 	if err == nil {
 		err = x.claim.Grow(x.req.Context(), infer.ReplyCopies*int64(tokenizer.SpelledBytes(ids)))

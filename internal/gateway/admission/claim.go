@@ -151,6 +151,12 @@ func (c *Claim) MarkLongLived() {
 	c.change(func(*Budget) { c.longLived = true })
 }
 
+// Held returns the bytes that the claim has now. Any goroutine may call it.
+func (c *Claim) Held() (n int64) {
+	c.change(func(*Budget) { n = c.held })
+	return n
+}
+
 // Err is not nil once the claim has been refused.
 func (c *Claim) Err() (err error) {
 	c.change(func(*Budget) { err = c.err })

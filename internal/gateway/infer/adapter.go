@@ -5,16 +5,16 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 )
 
 // adapter returns the name of the LoRA adapter that a request asks for, or nothing. As in the
 // engines, the model's name may give it: alone as in vLLM, or after a colon as in SGLang.
 func (e externalEngine) adapter(req *Request) (string, error) {
-	listed := e.pool.Adapters()
-	name, afterColon := strings.CutPrefix(req.Model, e.model.Name+":")
-	if slices.Contains(listed, name) || afterColon {
+	if name, afterColon := e.model.CutAdapter(req.Model); afterColon {
 		return name, nil
+	}
+	if slices.Contains(e.pool.Adapters(), req.Model) {
+		return req.Model, nil
 	}
 	var path string
 	if raw := req.Extra["lora_path"]; raw != nil && json.Unmarshal(raw, &path) != nil {

@@ -98,7 +98,7 @@ func (g *externalRequest) keepRequest(ctx context.Context) (q inspect.KeepReques
 	defer claim.Shrink(bytes)
 
 	q.Tenant = g.req.Tenant
-	for _, s := range g.pool.Statuses() {
+	for _, s := range g.pool.Nodes() {
 		q.PageTokens = max(q.PageTokens, int(s.About().GetModel().GetPageTokens()))
 	}
 	prompt := g.prefixTokens(ctx, -1)

@@ -7,9 +7,11 @@ import (
 	"github.com/terrace-kv/terrace/internal/prompt/tokenizer"
 )
 
-// Model is what the gateway knows about the model that it serves.
+// Model is what the gateway knows about a model that it serves.
 type Model struct {
 	Name string
+	// Aliases are other names by which requests choose the model. In one, a * stands for any text.
+	Aliases []string
 	// External says that the nodes have SGLang or vLLM. Tokenizer and Template are then nil.
 	// NewService chooses the Engine by it.
 	External  bool

@@ -15,8 +15,8 @@ var ErrNoSuchNode = errors.New("cannot drain")
 
 // Drain makes a node, given by name or address, refuse new work from every gateway,
 // or with undo take it again. After grace, its requests move to other nodes.
-func (p *Pool) Drain(ctx context.Context, node string, grace time.Duration, undo bool) (Status, error) {
-	named := slices.DeleteFunc(p.Statuses(), func(s Status) bool { return s.Name != node && s.Address != node })
+func (r *roster) Drain(ctx context.Context, node string, grace time.Duration, undo bool) (Status, error) {
+	named := slices.DeleteFunc(r.Statuses(), func(s Status) bool { return s.Name != node && s.Address != node })
 	switch {
 	case len(named) == 0:
 		return Status{}, fmt.Errorf("%w: the pool has no %.200q, and terrace nodes lists what it has", ErrNoSuchNode, node)

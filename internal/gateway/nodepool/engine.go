@@ -29,12 +29,14 @@ func newEngine(name string) engine {
 // Engine returns Config.Engine.
 func (p *Pool) Engine() string { return p.config.Engine }
 
-// Adapters returns the names of the LoRA adapters that the nodes' engines have listed.
+// Adapters returns the names of the LoRA adapters that the model's engines have listed.
 func (p *Pool) Adapters() (names []string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, m := range p.members {
-		names = append(names, m.about.GetAdapters()...)
+		if m.pool == p {
+			names = append(names, m.about.GetAdapters()...)
+		}
 	}
 	return names
 }

@@ -36,8 +36,10 @@ func loadingDetail(err error) *pb.Loading {
 	return nil
 }
 
-// onLoading updates a node that answered that it is loading. The caller holds p.mu.
-func (p *Pool) onLoading(m *member, loading *pb.Loading) {
+// onLoading updates a node that answered that it is loading. The caller holds r.mu.
+func (r *roster) onLoading(m *member, loading *pb.Loading) {
+	r.pair(m, loading.GetServedModelName())
+	p := r.poolOf(m)
 	now := time.Now()
 	isNew := m.loads.last == nil || m.loads.last.GetAttempt() != loading.GetAttempt()
 	if isNew && m.loads.last != nil {
@@ -53,17 +55,17 @@ func (p *Pool) onLoading(m *member, loading *pb.Loading) {
 	mismatch := p.checkModel(loading.GetEngine(), loading.GetServedModelName())
 	switch role := Role(loading.GetRole()); {
 	case role != m.role:
-		p.setDown(m, fmt.Errorf("it is a %s node", role))
+		r.setDown(m, fmt.Errorf("it is a %s node", role))
 	case mismatch != nil:
-		p.setDown(m, fmt.Errorf("it is loading, and will be unpaired: %w", mismatch))
+		r.setDown(m, fmt.Errorf("it is loading, and will be unpaired: %w", mismatch))
 	case p.crashLooping(m):
-		p.setDown(m, errors.New("it is loading its model again, after several attempts that failed"))
+		r.setDown(m, errors.New("it is loading its model again, after several attempts that failed"))
 		if isNew {
-			p.notifyChange()
+			r.notifyChange()
 		}
 	default:
 		m.loads.awaitedAt = now
-		p.setDown(m, errLoading)
+		r.setDown(m, errLoading)
 	}
 }
 

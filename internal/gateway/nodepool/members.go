@@ -28,9 +28,12 @@ type member struct {
 	identity
 	static bool
 
-	// The fields below are guarded by Pool.mu.
+	// The fields below are guarded by roster.mu.
 
 	name string
+	// pool is that of the model whose name a node last gave. It is nil for a store, and
+	// for a node that has not answered yet or serves none of the models.
+	pool *Pool
 	conn *grpc.ClientConn
 	// work ends when the calls under way should go elsewhere.
 	work    context.Context
@@ -73,24 +76,25 @@ type member struct {
 	unreadableAt time.Time
 }
 
-// join adds a member and starts watching it. The caller holds p.mu.
-func (p *Pool) join(id identity, name string, static bool) error {
+// join adds a member and starts watching it. The caller holds r.mu.
+func (r *roster) join(id identity, name string, static bool) error {
 	m := &member{identity: id, static: static, name: name, down: errors.New("not reached yet")}
 	if _, _, err := splitAddress(id.address); err != nil && (!static || !strings.HasPrefix(id.address, "unix:")) {
 		return err
 	}
-	if err := p.connect(m); err != nil {
+	if err := r.connect(m); err != nil {
 		return err
 	}
-	m.work, m.endWork = context.WithCancelCause(p.ctx)
-	p.members = append(p.members, m)
-	slices.SortStableFunc(p.members, func(a, b *member) int { return slices.Index(roles, a.role) - slices.Index(roles, b.role) })
-	p.watchers.Go(func() { p.watch(m) })
+	m.work, m.endWork = context.WithCancelCause(r.ctx)
+	r.all = append(r.all, m)
+	slices.SortStableFunc(r.all, func(a, b *member) int { return slices.Index(roles, a.role) - slices.Index(roles, b.role) })
+	r.notifyChange()
+	r.watchers.Go(func() { r.watch(m) })
 	return nil
 }
 
-func (p *Pool) connect(m *member) error {
-	conn, err := p.config.Credentials.Dial(m.address,
+func (r *roster) connect(m *member) error {
+	conn, err := r.shared().Credentials.Dial(m.address,
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageBytes), grpc.MaxCallSendMsgSize(maxMessageBytes)))
 	if err == nil {
 		m.conn = conn
@@ -102,9 +106,9 @@ func (p *Pool) connect(m *member) error {
 const staleListing = 30 * time.Second
 
 // removeIfGone takes out a member that no source lists, if it is silent, or if what answers
-// may be a stranger that has been given its address. The caller holds p.mu.
-func (p *Pool) removeIfGone(m *member, silent bool) bool {
-	if m.static || slices.ContainsFunc(p.sources, func(s *source) bool {
+// may be a stranger that has been given its address. The caller holds r.mu.
+func (r *roster) removeIfGone(m *member, silent bool) bool {
+	if m.static || slices.ContainsFunc(r.sources, func(s *source) bool {
 		_, listed := s.listed[m.identity]
 		return listed
 	}) {
@@ -120,11 +124,11 @@ func (p *Pool) removeIfGone(m *member, silent bool) bool {
 		return false
 	}
 	slog.Info("process has left the pool", "name", m.name, "address", m.address)
-	if m.role == Decode && m.loads.last != nil {
-		p.lostLoads += m.loads.failed + 1
+	if m.role == Decode && m.loads.last != nil && m.pool != nil {
+		m.pool.lostLoads += m.loads.failed + 1
 	}
-	p.members = slices.DeleteFunc(p.members, func(other *member) bool { return other == m })
+	r.all = slices.DeleteFunc(r.all, func(other *member) bool { return other == m })
 	m.down = errors.New("it has left")
-	p.notifyChange()
+	r.notifyChange()
 	return true
 }

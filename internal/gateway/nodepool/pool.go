@@ -9,7 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -47,6 +47,9 @@ type Config struct {
 	Vocab int
 	// Engine names the external engine that nodes must run. It is empty for the built-in one.
 	Engine string
+	// Extra has the models beside the default one, which the three fields above describe.
+	// No two may have the SameName.
+	Extra []Model
 	// RemotePrefillMin is the fewest uncached tokens that go to a prefill node.
 	// Zero means never.
 	RemotePrefillMin int
@@ -64,28 +67,25 @@ type Config struct {
 // failure can still set the HTTP status.
 const defaultRestartWait = 8 * time.Second
 
-// Pool tracks processes as they come and go, and runs requests on them. It is safe
-// for concurrent use.
+// Pool runs one model's requests on its nodes, as they come and go. It is safe for concurrent use.
 type Pool struct {
-	config   Config
-	engine   engine
-	metrics  metrics
-	ctx      context.Context // ends with the pool
-	stop     context.CancelFunc
-	watchers sync.WaitGroup
+	*roster
+	// config has this pool's own Model, Vocab and Engine.
+	config Config
+	engine engine
 
-	mu            sync.Mutex
-	members       []*member // in order of roles, and then of joining
-	sources       []*source
-	router        *route.Router
+	// The fields below are guarded by mu.
+
+	// members leaves out the nodes of the other models. So it has this model's, the stores, and
+	// the nodes that have not answered yet or serve none of the models.
+	members       []*member
 	changed       chan struct{} // closed and replaced when a member comes or goes
 	contextLength int
-	quickAnswerAt time.Time // when the last heartbeat that was answered promptly was sent
-	waiting       int       // new requests that have no node yet
-	lostLoads     int       // loads that left the pool unfinished, since a decode node was last ready
+	waiting       int // new requests that have no node yet
+	lostLoads     int // loads that left the pool unfinished, since a decode node was last ready
 }
 
-// New starts watching the configured processes. It does not wait for them.
+// New starts watching the configured processes, and returns the default model's pool. It does not wait for them.
 func New(c Config) (*Pool, error) {
 	if len(c.Decode) == 0 && c.Etcd == nil {
 		return nil, errors.New("at least one decode node address is required, or else etcd")
@@ -95,20 +95,28 @@ func New(c Config) (*Pool, error) {
 	}
 	c.RemotePrefillMin = min(c.RemotePrefillMin, 1<<31-1)
 	c.RestartWait = cmp.Or(c.RestartWait, defaultRestartWait)
-	p := &Pool{config: c, engine: newEngine(c.Engine), router: route.New(), changed: make(chan struct{})}
-	p.ctx, p.stop = context.WithCancel(context.Background())
-	p.metrics = newMetrics(c.Metrics, p)
-	if err := p.discover(); err != nil {
-		p.Close()
+	r := &roster{router: route.New()}
+	for _, model := range c.models() {
+		own := c
+		own.Model = model.Name
+		own.Vocab = model.Vocab
+		own.Engine = model.Engine
+		r.pools = append(r.pools, &Pool{roster: r, config: own, engine: newEngine(model.Engine), changed: make(chan struct{})})
+	}
+	r.ctx, r.stop = context.WithCancel(context.Background())
+	r.metrics = newMetrics(c.Metrics, r)
+	if err := r.discover(); err != nil {
+		r.Close()
 		return nil, err
 	}
-	return p, nil
+	return r.pools[0], nil
 }
 
-// Close drops every connection, which fails the requests still running.
-func (p *Pool) Close() {
-	p.stop()
-	p.watchers.Wait()
+// Ready reports whether one of the model's decode nodes takes work.
+func (p *Pool) Ready() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.ContainsFunc(p.members, func(m *member) bool { return m.role == Decode && p.usable(m) })
 }
 
 // ContextLength is the smallest context among the ready decode nodes. While
@@ -139,7 +147,7 @@ func (p *Pool) AwaitContextLength(ctx context.Context) (int, error) {
 	}
 }
 
-// maxWaiting bounds the new requests that wait for a decode node to be ready.
+// maxWaiting bounds the new requests that wait for one model's decode node to be ready.
 const maxWaiting = 1024
 
 // await waits for a change in who is ready, or until a time.
@@ -167,9 +175,8 @@ func (p *Pool) await(ctx context.Context, changed <-chan struct{}, until time.Ti
 	return nil
 }
 
-// notifyChange updates the context length and wakes waiting requests, after a change in
-// which members are ready. The caller holds p.mu.
-func (p *Pool) notifyChange() {
+// updateContextLength follows a change in which members are ready. The caller holds p.mu.
+func (p *Pool) updateContextLength() {
 	smallest := 0
 	for _, m := range p.members {
 		if length := int(m.about.GetContextLength()); m.role == Decode && p.usable(m) && (smallest == 0 || length < smallest) {
@@ -177,8 +184,6 @@ func (p *Pool) notifyChange() {
 		}
 	}
 	p.contextLength = cmp.Or(smallest, p.contextLength)
-	close(p.changed)
-	p.changed = make(chan struct{})
 }
 
 // RemotePrefillMin returns Config.RemotePrefillMin.

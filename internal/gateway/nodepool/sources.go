@@ -33,13 +33,13 @@ func splitAddress(address string) (host, port string, err error) {
 }
 
 // discover adds the static members, and starts following the sources of the others.
-func (p *Pool) discover() error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	c, seen := p.config, map[string]bool{}
-	for r, addresses := range [][]string{c.Prefill, c.Decode, c.Stores} {
+func (r *roster) discover() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	c, seen := r.shared(), map[string]bool{}
+	for place, addresses := range [][]string{c.Prefill, c.Decode, c.Stores} {
 		for i, address := range addresses {
-			role := roles[r]
+			role := roles[place]
 			address = strings.TrimSpace(address)
 			if seen[address] {
 				return fmt.Errorf("%s address %q is listed twice", role, address)
@@ -47,33 +47,33 @@ func (p *Pool) discover() error {
 			seen[address] = true
 			rest, many := strings.CutPrefix(address, "dns:")
 			if name, port, err := splitAddress(rest); many && err == nil {
-				p.followDNS(role, name, port)
-			} else if err := p.join(identity{role, address}, fmt.Sprintf("%s-%d", role, i), true); err != nil {
+				r.followDNS(role, name, port)
+			} else if err := r.join(identity{role, address}, fmt.Sprintf("%s-%d", role, i), true); err != nil {
 				return fmt.Errorf("%s address %q: %w", role, address, err)
 			}
 		}
 	}
 	if c.Etcd != nil {
-		s := p.newSource("etcd")
-		p.watchers.Go(func() {
-			c.Etcd.Follow(p.ctx, func(members []discover.Member, err error) {
+		s := r.newSource("etcd")
+		r.watchers.Go(func() {
+			c.Etcd.Follow(r.ctx, func(members []discover.Member, err error) {
 				listed := map[identity]int64{}
 				for _, m := range members {
 					if slices.Contains(roles, Role(m.Role)) {
 						listed[identity{Role(m.Role), m.Address}] = m.Lease
 					}
 				}
-				p.updateListing(s, listed, err)
+				r.updateListing(s, listed, err)
 			})
 		})
 	}
 	return nil
 }
 
-func (p *Pool) followDNS(role Role, name, port string) {
-	s := p.newSource(name)
-	p.watchers.Go(func() {
-		discover.DNS(p.ctx, cmp.Or[discover.Resolver](p.config.Resolver, net.DefaultResolver), name, port, func(addresses []string, err error) {
+func (r *roster) followDNS(role Role, name, port string) {
+	s := r.newSource(name)
+	r.watchers.Go(func() {
+		discover.DNS(r.ctx, cmp.Or[discover.Resolver](r.shared().Resolver, net.DefaultResolver), name, port, func(addresses []string, err error) {
 			if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound {
 				err = nil // a name with no addresses is an empty list, not a fault
 			}
@@ -81,22 +81,22 @@ func (p *Pool) followDNS(role Role, name, port string) {
 			for _, address := range addresses {
 				listed[identity{role, address}] = 0
 			}
-			p.updateListing(s, listed, err)
+			r.updateListing(s, listed, err)
 		})
 	})
 }
 
-func (p *Pool) newSource(name string) *source {
-	p.sources = append(p.sources, &source{name: name})
-	return p.sources[len(p.sources)-1]
+func (r *roster) newSource(name string) *source {
+	r.sources = append(r.sources, &source{name: name})
+	return r.sources[len(r.sources)-1]
 }
 
 // updateListing records what a source lists now, and adds the members that are new.
-func (p *Pool) updateListing(s *source, listed map[identity]int64, err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (r *roster) updateListing(s *source, listed map[identity]int64, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	switch {
-	case p.ctx.Err() != nil:
+	case r.ctx.Err() != nil:
 		return
 	case err != nil && s.err == nil:
 		slog.Warn("cannot list the pool's members, so keeping those known", "source", s.name, "cause", err)
@@ -116,22 +116,22 @@ func (p *Pool) updateListing(s *source, listed map[identity]int64, err error) {
 		if old, was := before[id]; was && old == lease {
 			continue
 		}
-		if at := slices.IndexFunc(p.members, func(m *member) bool { return m.identity == id }); at >= 0 {
-			p.members[at].registeredAt = time.Now()
+		if at := slices.IndexFunc(r.all, func(m *member) bool { return m.identity == id }); at >= 0 {
+			r.all[at].registeredAt = time.Now()
 			continue
 		}
-		if err := p.join(id, fmt.Sprintf("%s@%s", id.role, id.address), false); err != nil {
+		if err := r.join(id, fmt.Sprintf("%s@%s", id.role, id.address), false); err != nil {
 			slog.Warn("ignoring a member", "source", s.name, "address", id.address, "cause", err)
 		}
 	}
 }
 
 // Warnings says which DNS names, and whether etcd, cannot be read or list nobody.
-func (p *Pool) Warnings() []string {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (r *roster) Warnings() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	warnings := []string{}
-	for _, s := range p.sources {
+	for _, s := range r.sources {
 		if s.err != nil {
 			warnings = append(warnings, fmt.Sprintf("%s: %v", s.name, s.err))
 		} else if len(s.listed) == 0 {

@@ -52,6 +52,7 @@ type Status struct {
 	// GPU is nil on the CPU.
 	GPU *GPU `json:"gpu"`
 
+	pool  *Pool
 	conn  *grpc.ClientConn
 	about *pb.DescribeResponse
 	tiers []*pb.TierStats
@@ -67,6 +68,9 @@ type GPU struct {
 	TemperatureCelsius uint32 `json:"temperature_celsius"`
 }
 
+// Pool returns the pool of the model whose name a node last gave, or nil.
+func (s Status) Pool() *Pool { return s.pool }
+
 // Conn reaches the process.
 func (s Status) Conn() *grpc.ClientConn { return s.conn }
 
@@ -76,12 +80,12 @@ func (s Status) About() *pb.DescribeResponse { return s.about }
 // Tiers returns the tiers that the process last reported.
 func (s Status) Tiers() []*pb.TierStats { return s.tiers }
 
-// Statuses lists the prefill nodes, then the decode nodes, then the stores.
-func (p *Pool) Statuses() []Status {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	all := make([]Status, len(p.members))
-	for i, m := range p.members {
+// Statuses lists the prefill nodes of all models, then their decode nodes, then the stores.
+func (r *roster) Statuses() []Status {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	all := make([]Status, len(r.all))
+	for i, m := range r.all {
 		s := Status{
 			Name:          m.name,
 			Role:          m.role,
@@ -91,6 +95,7 @@ func (p *Pool) Statuses() []Status {
 			conn:          m.conn,
 			about:         m.about,
 		}
+		s.pool = m.pool
 		s.tiers = m.tiers
 		s.Engine = m.about.GetEngine()
 		s.Kernels = m.about.GetKernels()
@@ -99,7 +104,7 @@ func (p *Pool) Statuses() []Status {
 			s.GPU = &GPU{Name: m.about.GetGpu()}
 		}
 		var why error
-		s.State, why = p.state(m)
+		s.State, why = r.poolOf(m).state(m)
 		if why != nil {
 			s.Reason = why.Error()
 		}
@@ -114,6 +119,11 @@ func (p *Pool) Statuses() []Status {
 		all[i] = s
 	}
 	return all
+}
+
+// Nodes lists the nodes that last gave this model's name.
+func (p *Pool) Nodes() []Status {
+	return slices.DeleteFunc(p.Statuses(), func(s Status) bool { return s.pool != p })
 }
 
 func (p *Pool) state(m *member) (State, error) {

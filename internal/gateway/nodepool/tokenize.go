@@ -15,14 +15,14 @@ import (
 
 const tokenizeTimeout = time.Minute
 
-// Tokenize asks an external engine for a prompt's tokens. Any node will do.
+// Tokenize asks an external engine for a prompt's tokens. Any node of the model will do.
 func (p *Pool) Tokenize(ctx context.Context, req *pb.EngineRequest) ([]int32, error) {
 	if _, err := p.AwaitContextLength(ctx); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, tokenizeTimeout)
 	defer cancel()
-	nodes := slices.DeleteFunc(p.Statuses(), func(s Status) bool { return s.Role == Store || s.State != Ready })
+	nodes := slices.DeleteFunc(p.Nodes(), func(s Status) bool { return s.State != Ready })
 	failure := ErrUnavailable
 	for _, i := range rand.Perm(len(nodes))[:min(len(nodes), maxFailures)] {
 		r, err := pb.NewNodeServiceClient(nodes[i].conn).Tokenize(forLife(ctx, nodes[i].about.GetLife()), &pb.TokenizeRequest{Request: req})

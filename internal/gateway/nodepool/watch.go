@@ -44,46 +44,46 @@ type beat struct {
 }
 
 // watch keeps m's state current until it leaves or the pool closes. Only it replaces m.conn and m.about.
-func (p *Pool) watch(m *member) {
+func (r *roster) watch(m *member) {
 	defer func() {
 		m.endWork(nil)
 		_ = m.conn.Close()
 	}()
 	for {
 		asked := time.Now()
-		b, err := m.ask(p.ctx, m.conn, m.about)
-		if p.ctx.Err() != nil {
+		b, err := m.ask(r.ctx, m.conn, m.about)
+		if r.ctx.Err() != nil {
 			return
 		}
 		loading := loadingDetail(err)
-		supervised := err != nil && m.role == Decode && p.config.Supervised != nil && p.config.Supervised(m.address)
-		p.mu.Lock()
+		supervised := err != nil && m.role == Decode && r.shared().Supervised != nil && r.shared().Supervised(m.address)
+		r.mu.Lock()
 		if supervised {
 			m.loads.awaitedAt = time.Now()
 		}
 		switch {
 		case err == nil:
-			p.onHeartbeat(m, b)
+			r.onHeartbeat(m, b)
 			if time.Since(asked) < beatTimeout/2 {
-				p.quickAnswerAt = asked
+				r.quickAnswerAt = asked
 			}
 		case loading != nil:
-			p.onLoading(m, loading)
+			r.onLoading(m, loading)
 		default:
-			p.onMissedHeartbeat(m, asked, err)
+			r.onMissedHeartbeat(m, asked, err)
 		}
 		silent := err != nil && loading == nil && !m.suspect
-		if p.removeIfGone(m, silent) {
-			p.mu.Unlock()
+		if r.removeIfGone(m, silent) {
+			r.mu.Unlock()
 			return
 		}
 		pause := beatInterval
 		if m.suspect || m.down != nil && err != nil {
 			pause = downInterval
 		}
-		p.mu.Unlock()
+		r.mu.Unlock()
 		select {
-		case <-p.ctx.Done():
+		case <-r.ctx.Done():
 			return
 		case <-time.After(pause):
 		}
@@ -107,8 +107,8 @@ func (id identity) ask(ctx context.Context, conn *grpc.ClientConn, last *pb.Desc
 	return b, err
 }
 
-// onMissedHeartbeat updates a member whose heartbeat failed. The caller holds p.mu.
-func (p *Pool) onMissedHeartbeat(m *member, asked time.Time, err error) {
+// onMissedHeartbeat updates a member whose heartbeat failed. The caller holds r.mu.
+func (r *roster) onMissedHeartbeat(m *member, asked time.Time, err error) {
 	if status.Code(err) != codes.DeadlineExceeded {
 		// The calls under way have failed by themselves, or are being let finish.
 		why := statusMessage(err)
@@ -116,27 +116,29 @@ func (p *Pool) onMissedHeartbeat(m *member, asked time.Time, err error) {
 			slog.Warn("process refuses this gateway", "name", m.name, "address", m.address, "cause", why)
 		}
 		m.suspect = false
-		p.setDown(m, why)
+		r.setDown(m, why)
 		return
 	}
 	if !m.suspect {
 		m.suspect, m.silentAt = true, asked
 		return
 	}
-	if p.quickAnswerAt.Before(asked) && time.Since(m.silentAt) < longSilence {
+	if r.quickAnswerAt.Before(asked) && time.Since(m.silentAt) < longSilence {
 		return
 	}
 	m.suspect = false
-	p.setDown(m, errSilent)
-	m.moveWork(p.ctx, errSilent)
+	r.setDown(m, errSilent)
+	m.moveWork(r.ctx, errSilent)
 	// TCP would try the old connection less and less often.
-	if old := m.conn; p.connect(m) == nil {
+	if old := m.conn; r.connect(m) == nil {
 		go func() { _ = old.Close() }()
 	}
 }
 
-// onHeartbeat updates a member from its answer. The caller holds p.mu.
-func (p *Pool) onHeartbeat(m *member, b beat) {
+// onHeartbeat updates a member from its answer. The caller holds r.mu.
+func (r *roster) onHeartbeat(m *member, b beat) {
+	moved := m.role != Store && r.pair(m, servedName(b.about))
+	p := r.poolOf(m)
 	restarted := m.route == nil || b.about.GetLife() != m.about.GetLife() || b.about.GetFingerprint() != m.about.GetFingerprint()
 	// A process that was just seen loading has been counted as new already.
 	if m.route != nil && (restarted || b.stats.GetEpoch() != m.storeEpoch) && time.Since(m.loads.seenAt) > 2*beatTimeout {
@@ -158,36 +160,36 @@ func (p *Pool) onHeartbeat(m *member, b beat) {
 		}
 	}
 	if m.role != Store {
-		p.findStore(m)
-		p.router.Report(m.route, b.about.GetLoad())
+		r.findStore(m)
+		r.router.Report(m.route, b.about.GetLoad())
 	} else if m.down != nil {
 		defer func() {
-			for _, node := range p.members {
-				p.findStore(node)
+			for _, node := range r.all {
+				r.findStore(node)
 			}
 		}()
 	}
 	switch role := Role(b.about.GetRole()); {
 	case role != "" && role != m.role:
-		p.setDown(m, fmt.Errorf("it is a %s node", role))
+		r.setDown(m, fmt.Errorf("it is a %s node", role))
 	case b.about.GetDraining() != nil:
-		p.setDown(m, errDraining)
+		r.setDown(m, errDraining)
 		replaceable := func(other *member) bool {
 			return other.role == m.role && p.usable(other) && other.route.Fingerprint == m.route.Fingerprint && other.hasContextFor(m.longest)
 		}
 		if b.about.GetDraining().GetOverdue() && slices.ContainsFunc(p.members, replaceable) {
-			m.moveWork(p.ctx, errDraining)
+			m.moveWork(r.ctx, errDraining)
 		}
 	case m.role == Store && b.health != healthpb.HealthCheckResponse_SERVING: // a node's description is newer than its health
-		p.setDown(m, fmt.Errorf("its health is %s", b.health))
-	case m.down != nil || restarted:
+		r.setDown(m, fmt.Errorf("its health is %s", b.health))
+	case m.down != nil || restarted || moved:
 		m.down = nil
 		m.epoch++
 		slog.Info("process is up", "name", m.name, "address", m.address)
 		if why := p.whyUnpaired(m); why != nil {
 			slog.Warn("node is unpaired, and gets no work", "name", m.name, "address", m.address, "cause", why)
 		}
-		p.notifyChange()
+		r.notifyChange()
 	}
 	if m.role == Decode && p.usable(m) {
 		p.lostLoads = 0
@@ -195,8 +197,8 @@ func (p *Pool) onHeartbeat(m *member, b beat) {
 }
 
 // findStore works out which store is a node's own. A store that the pool does not list
-// is named by its epoch. The caller holds p.mu.
-func (p *Pool) findStore(m *member) {
+// is named by its epoch. The caller holds r.mu.
+func (r *roster) findStore(m *member) {
 	if m.role == Store || m.about == nil {
 		return
 	}
@@ -205,9 +207,9 @@ func (p *Pool) findStore(m *member) {
 	if epoch == 0 || m.store != nil && m.store.down == nil && m.store.storeEpoch == epoch {
 		return
 	}
-	if at := slices.IndexFunc(p.members, func(s *member) bool { return s.storeEpoch == epoch }); at >= 0 {
-		m.store = p.members[at]
-		m.route.Store = p.members[at].address
+	if at := slices.IndexFunc(r.all, func(s *member) bool { return s.storeEpoch == epoch }); at >= 0 {
+		m.store = r.all[at]
+		m.route.Store = r.all[at].address
 	} else {
 		m.store = nil
 		m.route.Store = fmt.Sprintf("%x", epoch)
@@ -220,8 +222,8 @@ func (m *member) moveWork(pool context.Context, why error) {
 	m.work, m.endWork = context.WithCancelCause(pool)
 }
 
-// setDown stops new work from going to m. The caller holds p.mu.
-func (p *Pool) setDown(m *member, why error) {
+// setDown stops new work from going to m. The caller holds r.mu.
+func (r *roster) setDown(m *member, why error) {
 	was := m.down
 	m.down = why
 	if was != nil {
@@ -231,6 +233,6 @@ func (p *Pool) setDown(m *member, why error) {
 	if errors.Is(why, errDraining) {
 		level = slog.LevelInfo
 	}
-	slog.Log(p.ctx, level, "process is no longer ready", "name", m.name, "address", m.address, "cause", why)
-	p.notifyChange()
+	slog.Log(r.ctx, level, "process is no longer ready", "name", m.name, "address", m.address, "cause", why)
+	r.notifyChange()
 }

@@ -119,17 +119,6 @@ type Template struct {
 	replies *replies
 }
 
-// CachedBytes is the memory that recent prompts and replies take. A nil Template has none.
-func (t *Template) CachedBytes() int {
-	if t == nil {
-		return 0
-	}
-	if t.replies == nil {
-		return t.guard.CachedBytes()
-	}
-	return t.guard.CachedBytes() + t.replies.byPlace.Size()
-}
-
 // render returns the prompt, with the template's own control tokens marked.
 func (t *Template) render(ctx context.Context, r Request) (string, error) {
 	vars, err := t.variables(r)

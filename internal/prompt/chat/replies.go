@@ -32,13 +32,23 @@ type spelling struct {
 	text string
 }
 
-// replies has recent replies by their place. It is safe for concurrent use.
-type replies struct {
+// replies has one template's recent replies by their place. It is safe for concurrent use.
+type replies struct{ *replyCache }
+
+// replyCache may hold the replies of several templates.
+type replyCache struct {
 	mu      sync.Mutex
-	byPlace *fair.Cache[uint64, []spelling]
+	byPlace *fair.Cache[replyKey, []spelling]
 }
 
-func newReplies() *replies { return &replies{byPlace: fair.New[uint64, []spelling](replyBytes, nil)} }
+type replyKey struct {
+	owner *replies
+	place uint64
+}
+
+func newReplies() *replies {
+	return &replies{&replyCache{byPlace: fair.New[replyKey, []spelling](replyBytes, nil)}}
+}
 
 // add keeps a reply. An earlier one that means the same stays instead, because a conversation may
 // have gone on from it, and would miss from there on.
@@ -48,7 +58,7 @@ func (s *replies) add(tenant string, place uint64, reply spelling) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	known, _ := s.byPlace.Get(tenant, place)
+	known, _ := s.byPlace.Get(tenant, replyKey{s, place})
 	if slices.ContainsFunc(known, func(old spelling) bool { return old.meaning == reply.meaning }) {
 		return
 	}
@@ -57,13 +67,13 @@ func (s *replies) add(tenant string, place uint64, reply spelling) {
 	for _, each := range known {
 		size += replyOverhead + len(each.text)
 	}
-	s.byPlace.Add(tenant, place, known, size)
+	s.byPlace.Add(tenant, replyKey{s, place}, known, size)
 }
 
 func (s *replies) at(tenant string, place uint64) []spelling {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	known, _ := s.byPlace.Get(tenant, place)
+	known, _ := s.byPlace.Get(tenant, replyKey{s, place})
 	return known
 }
 

@@ -36,6 +36,8 @@ type Guard struct {
 	matcher matcher // all control tokens
 
 	segments *segments
+	// owner keeps the guard's segments apart from those of the others that share the cache.
+	owner uint64
 }
 
 // NewGuard returns the guard for a chat template, given its literal text.
@@ -47,6 +49,7 @@ func (t *Tokenizer) NewGuard(templateText string) *Guard {
 		control:  make(bpe.Set, len(t.pieces)),
 		ids:      map[string]int32{},
 		segments: newSegments(reuseBytes),
+		owner:    guards.Add(1),
 	}
 	for i := range t.added {
 		a := &t.added[i]

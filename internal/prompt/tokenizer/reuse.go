@@ -3,8 +3,10 @@ package tokenizer
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/binary"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/terrace-kv/terrace/internal/prompt/fair"
 )
@@ -74,8 +76,16 @@ func (r *reuse) key(segment string, first bool) segmentKey {
 // It fails once ctx has ended.
 func (g *Guard) EncodeReusing(ctx context.Context, tenant, salt, text string) ([]int32, error) {
 	plain, marks := g.findMarks(text)
-	return g.t.encode(ctx, nil, plain, g, marks, &reuse{segments: g.segments, tenant: tenant, salt: sha256.Sum256([]byte(salt))})
+	ownSalt := append(binary.BigEndian.AppendUint64(nil, g.owner), salt...)
+	return g.t.encode(ctx, nil, plain, g, marks, &reuse{segments: g.segments, tenant: tenant, salt: sha256.Sum256(ownSalt)})
 }
+
+// guards counts the guards that have been made.
+var guards atomic.Uint64
+
+// ShareCache makes the guard keep its segments in another's cache, so that one limit holds
+// for both. Neither finds the other's. It must be called before the guard is in use.
+func (g *Guard) ShareCache(other *Guard) { g.segments = other.segments }
 
 // CachedBytes is the memory that EncodeReusing keeps.
 func (g *Guard) CachedBytes() int { return g.segments.ids.Size() }

@@ -214,7 +214,7 @@ func TestLogprobsComeBack(t *testing.T) {
 		s.expect(chat, stream+`"logprobs": true, "top_logprobs": 1, `+hello[1:],
 			`{"token":"a","logprob":-0.5,"bytes":[97]`, `{"token":"\\xc3","logprob":-9999,"bytes":[195]}`, `{"token":"é","logprob":-1`)
 		has(t, e.last(), `"logprobs":true`, strings.ReplaceAll(stream[1:], " ", ""), `"top_logprobs":1`)
-		s.expect(responsesAPI, stream+`"include": ["message.output_text.logprobs"], "input": "hi"}`, `"bytes":[97],"logprob":-0.5`, `"bytes":[195,169]`)
+		s.expect(responsesAPI, stream+`"include": ["message.output_text.logprobs"], "input": "hi"}`, `{"token":"a","logprob":-0.5,"bytes":[97]`, `"bytes":[195,169]`)
 		has(t, e.last(), `"logprobs":true`, `"top_logprobs":0`)
 	}
 	e.does(func(c *call) {

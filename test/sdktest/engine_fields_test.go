@@ -44,7 +44,6 @@ func engineExtras() map[string]field {
 	fields := map[string]field{
 		"length_penalty":                harmless("it ranks only the beams of a beam search", `"length_penalty": 2`),
 		"spaces_between_special_tokens": harmless("fast tokenizers ignore it in the engines too", `"spaces_between_special_tokens": false`),
-		"priority":                      harmless("it changes only the wait", `"priority": 3`),
 		"stream_interval":               harmless("it changes only how a stream is cut into chunks", `"stream_interval": 4`),
 		"request_id":                    harmless(label, `"request_id": "r"`),
 		"rid":                           harmless(label, `"rid": "r"`),
@@ -68,7 +67,7 @@ func engineExtras() map[string]field {
 		"ignore_eos": "true", "include_stop_str_in_output": "true", "no_stop_trim": "true", "skip_special_tokens": "false",
 		"regex": `"o."`, "ebnf": `"root ::= \"ok\""`, "structured_outputs": `{"choice": ["ok"]}`,
 		"thinking_token_budget": "5", "custom_params": `{"thinking_budget": 5}`, "truncate_prompt_tokens": "1",
-		"prompt_logprobs": "1", "return_token_ids": "true", "cache_salt": `"s"`, "extra_key": `"k"`,
+		"prompt_logprobs": "1", "return_token_ids": "true", "cache_salt": `"s"`, "extra_key": `"k"`, "priority": "3",
 	} {
 		fields[name] = done(`"max_tokens": 3<<, "` + name + `": ` + value + `>>`)
 	}

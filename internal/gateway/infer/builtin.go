@@ -95,5 +95,7 @@ func tokenPrompt(req *Request, ids []int32) *pb.Prompt {
 		Input:     &pb.Prompt_Tokens{Tokens: &pb.TokenIds{Ids: ids}},
 		Tenant:    req.Tenant,
 		CacheSalt: req.CacheSalt,
+		Weight:    req.Weight,
+		Priority:  req.Priority,
 	}
 }

@@ -157,7 +157,10 @@ func replyFields(req *Request) map[string]any {
 func enginePrompt(req *Request, fields map[string]any, estimate int) (*pb.Prompt, error) {
 	body, err := json.Marshal(fields)
 	return &pb.Prompt{
-		Input:  &pb.Prompt_Engine{Engine: &pb.EngineRequest{Chat: req.Prompt.Chat != nil, Body: body, EstimatedTokens: uint32(estimate)}},
-		Tenant: req.Tenant, CacheSalt: req.CacheSalt,
+		Input:     &pb.Prompt_Engine{Engine: &pb.EngineRequest{Chat: req.Prompt.Chat != nil, Body: body, EstimatedTokens: uint32(estimate)}},
+		Tenant:    req.Tenant,
+		CacheSalt: req.CacheSalt,
+		Weight:    req.Weight,
+		Priority:  req.Priority,
 	}, err
 }

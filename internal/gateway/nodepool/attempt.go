@@ -17,6 +17,8 @@ func (g *generation) promptFor(at placement) *pb.Prompt {
 		Tenant:     p.GetTenant(),
 		CacheSalt:  p.GetCacheSalt(),
 		Keep:       p.GetKeep(),
+		Weight:     p.GetWeight(),
+		Priority:   p.GetPriority(),
 		PeerStores: at.peers,
 		Marks:      g.prompt.Marks(),
 	}

@@ -1177,8 +1177,10 @@ type Load struct {
 	Clock         uint64 `protobuf:"varint,7,opt,name=clock,proto3" json:"clock,omitempty"`
 	EvictedBefore uint64 `protobuf:"varint,8,opt,name=evicted_before,json=evictedBefore,proto3" json:"evicted_before,omitempty"`
 	// Recent prompts, oldest first, and how many there have been.
-	Served        []*Served `protobuf:"bytes,9,rep,name=served,proto3" json:"served,omitempty"`
-	ServedCount   uint64    `protobuf:"varint,10,opt,name=served_count,json=servedCount,proto3" json:"served_count,omitempty"`
+	Served      []*Served `protobuf:"bytes,9,rep,name=served,proto3" json:"served,omitempty"`
+	ServedCount uint64    `protobuf:"varint,10,opt,name=served_count,json=servedCount,proto3" json:"served_count,omitempty"`
+	// Some tenants' parts of the figures above: at most 32, those with the most to compute.
+	Tenants       []*TenantLoad `protobuf:"bytes,11,rep,name=tenants,proto3" json:"tenants,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1283,6 +1285,99 @@ func (x *Load) GetServedCount() uint64 {
 	return 0
 }
 
+func (x *Load) GetTenants() []*TenantLoad {
+	if x != nil {
+		return x.Tenants
+	}
+	return nil
+}
+
+// TenantLoad is one tenant's part of a Load.
+type TenantLoad struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Tenant  string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Weight  float64                `protobuf:"fixed64,2,opt,name=weight,proto3" json:"weight,omitempty"`
+	Running uint32                 `protobuf:"varint,3,opt,name=running,proto3" json:"running,omitempty"`
+	Queued  uint32                 `protobuf:"varint,4,opt,name=queued,proto3" json:"queued,omitempty"`
+	Blocked uint32                 `protobuf:"varint,5,opt,name=blocked,proto3" json:"blocked,omitempty"`
+	// As in Load, for a new prompt of this tenant's among its own.
+	TokensAhead   []uint64 `protobuf:"varint,6,rep,packed,name=tokens_ahead,json=tokensAhead,proto3" json:"tokens_ahead,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TenantLoad) Reset() {
+	*x = TenantLoad{}
+	mi := &file_terrace_v1_node_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TenantLoad) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TenantLoad) ProtoMessage() {}
+
+func (x *TenantLoad) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_node_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TenantLoad.ProtoReflect.Descriptor instead.
+func (*TenantLoad) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *TenantLoad) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *TenantLoad) GetWeight() float64 {
+	if x != nil {
+		return x.Weight
+	}
+	return 0
+}
+
+func (x *TenantLoad) GetRunning() uint32 {
+	if x != nil {
+		return x.Running
+	}
+	return 0
+}
+
+func (x *TenantLoad) GetQueued() uint32 {
+	if x != nil {
+		return x.Queued
+	}
+	return 0
+}
+
+func (x *TenantLoad) GetBlocked() uint32 {
+	if x != nil {
+		return x.Blocked
+	}
+	return 0
+}
+
+func (x *TenantLoad) GetTokensAhead() []uint64 {
+	if x != nil {
+		return x.TokensAhead
+	}
+	return nil
+}
+
 // Costs are measurements in seconds. Zero means that there is no recent one.
 type Costs struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1300,7 +1395,7 @@ type Costs struct {
 
 func (x *Costs) Reset() {
 	*x = Costs{}
-	mi := &file_terrace_v1_node_proto_msgTypes[17]
+	mi := &file_terrace_v1_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1312,7 +1407,7 @@ func (x *Costs) String() string {
 func (*Costs) ProtoMessage() {}
 
 func (x *Costs) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[17]
+	mi := &file_terrace_v1_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1325,7 +1420,7 @@ func (x *Costs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Costs.ProtoReflect.Descriptor instead.
 func (*Costs) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{17}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Costs) GetCompute() float32 {
@@ -1374,7 +1469,7 @@ type Served struct {
 
 func (x *Served) Reset() {
 	*x = Served{}
-	mi := &file_terrace_v1_node_proto_msgTypes[18]
+	mi := &file_terrace_v1_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1386,7 +1481,7 @@ func (x *Served) String() string {
 func (*Served) ProtoMessage() {}
 
 func (x *Served) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[18]
+	mi := &file_terrace_v1_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1399,7 +1494,7 @@ func (x *Served) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Served.ProtoReflect.Descriptor instead.
 func (*Served) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{18}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Served) GetMarks() []uint64 {
@@ -1432,14 +1527,18 @@ type Prompt struct {
 	// them in Load, which is how gateways learn of each other's choices.
 	Marks []uint64 `protobuf:"fixed64,5,rep,packed,name=marks,proto3" json:"marks,omitempty"`
 	// The prefixes that the client will use again.
-	Keep          []*Keep `protobuf:"bytes,7,rep,name=keep,proto3" json:"keep,omitempty"`
+	Keep []*Keep `protobuf:"bytes,7,rep,name=keep,proto3" json:"keep,omitempty"`
+	// The tenant's share of the node, beside other tenants' weights. Zero means 1.
+	Weight float64 `protobuf:"fixed64,8,opt,name=weight,proto3" json:"weight,omitempty"`
+	// It orders the tenant's own requests, lowest first.
+	Priority      int64 `protobuf:"zigzag64,9,opt,name=priority,proto3" json:"priority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Prompt) Reset() {
 	*x = Prompt{}
-	mi := &file_terrace_v1_node_proto_msgTypes[19]
+	mi := &file_terrace_v1_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1451,7 +1550,7 @@ func (x *Prompt) String() string {
 func (*Prompt) ProtoMessage() {}
 
 func (x *Prompt) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[19]
+	mi := &file_terrace_v1_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1464,7 +1563,7 @@ func (x *Prompt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Prompt.ProtoReflect.Descriptor instead.
 func (*Prompt) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{19}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Prompt) GetInput() isPrompt_Input {
@@ -1527,6 +1626,20 @@ func (x *Prompt) GetKeep() []*Keep {
 	return nil
 }
 
+func (x *Prompt) GetWeight() float64 {
+	if x != nil {
+		return x.Weight
+	}
+	return 0
+}
+
+func (x *Prompt) GetPriority() int64 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
 type isPrompt_Input interface {
 	isPrompt_Input()
 }
@@ -1554,7 +1667,7 @@ type Keep struct {
 
 func (x *Keep) Reset() {
 	*x = Keep{}
-	mi := &file_terrace_v1_node_proto_msgTypes[20]
+	mi := &file_terrace_v1_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1566,7 +1679,7 @@ func (x *Keep) String() string {
 func (*Keep) ProtoMessage() {}
 
 func (x *Keep) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[20]
+	mi := &file_terrace_v1_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1579,7 +1692,7 @@ func (x *Keep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Keep.ProtoReflect.Descriptor instead.
 func (*Keep) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{20}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Keep) GetTokens() uint32 {
@@ -1605,7 +1718,7 @@ type TokenIds struct {
 
 func (x *TokenIds) Reset() {
 	*x = TokenIds{}
-	mi := &file_terrace_v1_node_proto_msgTypes[21]
+	mi := &file_terrace_v1_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1617,7 +1730,7 @@ func (x *TokenIds) String() string {
 func (*TokenIds) ProtoMessage() {}
 
 func (x *TokenIds) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[21]
+	mi := &file_terrace_v1_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1630,7 +1743,7 @@ func (x *TokenIds) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenIds.ProtoReflect.Descriptor instead.
 func (*TokenIds) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{21}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *TokenIds) GetIds() []int32 {
@@ -1656,7 +1769,7 @@ type EngineRequest struct {
 
 func (x *EngineRequest) Reset() {
 	*x = EngineRequest{}
-	mi := &file_terrace_v1_node_proto_msgTypes[22]
+	mi := &file_terrace_v1_node_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1668,7 +1781,7 @@ func (x *EngineRequest) String() string {
 func (*EngineRequest) ProtoMessage() {}
 
 func (x *EngineRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[22]
+	mi := &file_terrace_v1_node_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1681,7 +1794,7 @@ func (x *EngineRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EngineRequest.ProtoReflect.Descriptor instead.
 func (*EngineRequest) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{22}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *EngineRequest) GetChat() bool {
@@ -1716,7 +1829,7 @@ type TooLong struct {
 
 func (x *TooLong) Reset() {
 	*x = TooLong{}
-	mi := &file_terrace_v1_node_proto_msgTypes[23]
+	mi := &file_terrace_v1_node_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1728,7 +1841,7 @@ func (x *TooLong) String() string {
 func (*TooLong) ProtoMessage() {}
 
 func (x *TooLong) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[23]
+	mi := &file_terrace_v1_node_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1741,7 +1854,7 @@ func (x *TooLong) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TooLong.ProtoReflect.Descriptor instead.
 func (*TooLong) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{23}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *TooLong) GetTokens() uint32 {
@@ -1771,7 +1884,7 @@ type PrefillRequest struct {
 
 func (x *PrefillRequest) Reset() {
 	*x = PrefillRequest{}
-	mi := &file_terrace_v1_node_proto_msgTypes[24]
+	mi := &file_terrace_v1_node_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1783,7 +1896,7 @@ func (x *PrefillRequest) String() string {
 func (*PrefillRequest) ProtoMessage() {}
 
 func (x *PrefillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[24]
+	mi := &file_terrace_v1_node_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1796,7 +1909,7 @@ func (x *PrefillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrefillRequest.ProtoReflect.Descriptor instead.
 func (*PrefillRequest) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{24}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *PrefillRequest) GetPrompt() *Prompt {
@@ -1844,7 +1957,7 @@ type PrefillResponse struct {
 
 func (x *PrefillResponse) Reset() {
 	*x = PrefillResponse{}
-	mi := &file_terrace_v1_node_proto_msgTypes[25]
+	mi := &file_terrace_v1_node_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1856,7 +1969,7 @@ func (x *PrefillResponse) String() string {
 func (*PrefillResponse) ProtoMessage() {}
 
 func (x *PrefillResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[25]
+	mi := &file_terrace_v1_node_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1869,7 +1982,7 @@ func (x *PrefillResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrefillResponse.ProtoReflect.Descriptor instead.
 func (*PrefillResponse) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{25}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *PrefillResponse) GetStoredTokens() uint32 {
@@ -1934,7 +2047,7 @@ type Delays struct {
 
 func (x *Delays) Reset() {
 	*x = Delays{}
-	mi := &file_terrace_v1_node_proto_msgTypes[26]
+	mi := &file_terrace_v1_node_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1946,7 +2059,7 @@ func (x *Delays) String() string {
 func (*Delays) ProtoMessage() {}
 
 func (x *Delays) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[26]
+	mi := &file_terrace_v1_node_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1959,7 +2072,7 @@ func (x *Delays) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delays.ProtoReflect.Descriptor instead.
 func (*Delays) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{26}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Delays) GetQueueMicros() uint64 {
@@ -1989,7 +2102,7 @@ type GenerateRequest struct {
 
 func (x *GenerateRequest) Reset() {
 	*x = GenerateRequest{}
-	mi := &file_terrace_v1_node_proto_msgTypes[27]
+	mi := &file_terrace_v1_node_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2001,7 +2114,7 @@ func (x *GenerateRequest) String() string {
 func (*GenerateRequest) ProtoMessage() {}
 
 func (x *GenerateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[27]
+	mi := &file_terrace_v1_node_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2014,7 +2127,7 @@ func (x *GenerateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GenerateRequest.ProtoReflect.Descriptor instead.
 func (*GenerateRequest) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{27}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *GenerateRequest) GetEvent() isGenerateRequest_Event {
@@ -2092,7 +2205,7 @@ type Start struct {
 
 func (x *Start) Reset() {
 	*x = Start{}
-	mi := &file_terrace_v1_node_proto_msgTypes[28]
+	mi := &file_terrace_v1_node_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2104,7 +2217,7 @@ func (x *Start) String() string {
 func (*Start) ProtoMessage() {}
 
 func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[28]
+	mi := &file_terrace_v1_node_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2117,7 +2230,7 @@ func (x *Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Start.ProtoReflect.Descriptor instead.
 func (*Start) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{28}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Start) GetPrompt() *Prompt {
@@ -2218,7 +2331,7 @@ type Sampling struct {
 
 func (x *Sampling) Reset() {
 	*x = Sampling{}
-	mi := &file_terrace_v1_node_proto_msgTypes[29]
+	mi := &file_terrace_v1_node_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2230,7 +2343,7 @@ func (x *Sampling) String() string {
 func (*Sampling) ProtoMessage() {}
 
 func (x *Sampling) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[29]
+	mi := &file_terrace_v1_node_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2243,7 +2356,7 @@ func (x *Sampling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sampling.ProtoReflect.Descriptor instead.
 func (*Sampling) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{29}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Sampling) GetTemperature() float32 {
@@ -2331,7 +2444,7 @@ type GenerateResponse struct {
 
 func (x *GenerateResponse) Reset() {
 	*x = GenerateResponse{}
-	mi := &file_terrace_v1_node_proto_msgTypes[30]
+	mi := &file_terrace_v1_node_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2343,7 +2456,7 @@ func (x *GenerateResponse) String() string {
 func (*GenerateResponse) ProtoMessage() {}
 
 func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[30]
+	mi := &file_terrace_v1_node_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2356,7 +2469,7 @@ func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GenerateResponse.ProtoReflect.Descriptor instead.
 func (*GenerateResponse) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{30}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *GenerateResponse) GetEvent() isGenerateResponse_Event {
@@ -2440,7 +2553,7 @@ type PromptLogprobs struct {
 
 func (x *PromptLogprobs) Reset() {
 	*x = PromptLogprobs{}
-	mi := &file_terrace_v1_node_proto_msgTypes[31]
+	mi := &file_terrace_v1_node_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2452,7 +2565,7 @@ func (x *PromptLogprobs) String() string {
 func (*PromptLogprobs) ProtoMessage() {}
 
 func (x *PromptLogprobs) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[31]
+	mi := &file_terrace_v1_node_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2465,7 +2578,7 @@ func (x *PromptLogprobs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PromptLogprobs.ProtoReflect.Descriptor instead.
 func (*PromptLogprobs) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{31}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *PromptLogprobs) GetTokens() []*ScoredToken {
@@ -2488,7 +2601,7 @@ type ScoredToken struct {
 
 func (x *ScoredToken) Reset() {
 	*x = ScoredToken{}
-	mi := &file_terrace_v1_node_proto_msgTypes[32]
+	mi := &file_terrace_v1_node_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2500,7 +2613,7 @@ func (x *ScoredToken) String() string {
 func (*ScoredToken) ProtoMessage() {}
 
 func (x *ScoredToken) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[32]
+	mi := &file_terrace_v1_node_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2513,7 +2626,7 @@ func (x *ScoredToken) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScoredToken.ProtoReflect.Descriptor instead.
 func (*ScoredToken) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{32}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ScoredToken) GetLogprob() float32 {
@@ -2555,7 +2668,7 @@ type NeedPrefill struct {
 
 func (x *NeedPrefill) Reset() {
 	*x = NeedPrefill{}
-	mi := &file_terrace_v1_node_proto_msgTypes[33]
+	mi := &file_terrace_v1_node_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2567,7 +2680,7 @@ func (x *NeedPrefill) String() string {
 func (*NeedPrefill) ProtoMessage() {}
 
 func (x *NeedPrefill) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[33]
+	mi := &file_terrace_v1_node_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2580,7 +2693,7 @@ func (x *NeedPrefill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NeedPrefill.ProtoReflect.Descriptor instead.
 func (*NeedPrefill) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{33}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *NeedPrefill) GetHeldTokens() uint32 {
@@ -2633,7 +2746,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_terrace_v1_node_proto_msgTypes[34]
+	mi := &file_terrace_v1_node_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2645,7 +2758,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[34]
+	mi := &file_terrace_v1_node_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2658,7 +2771,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{34}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Started) GetDeviceTokens() uint32 {
@@ -2736,7 +2849,7 @@ type Landmarks struct {
 
 func (x *Landmarks) Reset() {
 	*x = Landmarks{}
-	mi := &file_terrace_v1_node_proto_msgTypes[35]
+	mi := &file_terrace_v1_node_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2748,7 +2861,7 @@ func (x *Landmarks) String() string {
 func (*Landmarks) ProtoMessage() {}
 
 func (x *Landmarks) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[35]
+	mi := &file_terrace_v1_node_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2761,7 +2874,7 @@ func (x *Landmarks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Landmarks.ProtoReflect.Descriptor instead.
 func (*Landmarks) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{35}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Landmarks) GetKeys() []byte {
@@ -2799,7 +2912,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_terrace_v1_node_proto_msgTypes[36]
+	mi := &file_terrace_v1_node_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2811,7 +2924,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[36]
+	mi := &file_terrace_v1_node_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2824,7 +2937,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{36}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Token) GetId() int32 {
@@ -2908,7 +3021,7 @@ type Piece struct {
 
 func (x *Piece) Reset() {
 	*x = Piece{}
-	mi := &file_terrace_v1_node_proto_msgTypes[37]
+	mi := &file_terrace_v1_node_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2920,7 +3033,7 @@ func (x *Piece) String() string {
 func (*Piece) ProtoMessage() {}
 
 func (x *Piece) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[37]
+	mi := &file_terrace_v1_node_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2933,7 +3046,7 @@ func (x *Piece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Piece.ProtoReflect.Descriptor instead.
 func (*Piece) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{37}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Piece) GetParts() []*Part {
@@ -3026,7 +3139,7 @@ type SpelledToken struct {
 
 func (x *SpelledToken) Reset() {
 	*x = SpelledToken{}
-	mi := &file_terrace_v1_node_proto_msgTypes[38]
+	mi := &file_terrace_v1_node_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3038,7 +3151,7 @@ func (x *SpelledToken) String() string {
 func (*SpelledToken) ProtoMessage() {}
 
 func (x *SpelledToken) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[38]
+	mi := &file_terrace_v1_node_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3051,7 +3164,7 @@ func (x *SpelledToken) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpelledToken.ProtoReflect.Descriptor instead.
 func (*SpelledToken) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{38}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *SpelledToken) GetText() []byte {
@@ -3085,7 +3198,7 @@ type Part struct {
 
 func (x *Part) Reset() {
 	*x = Part{}
-	mi := &file_terrace_v1_node_proto_msgTypes[39]
+	mi := &file_terrace_v1_node_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3097,7 +3210,7 @@ func (x *Part) String() string {
 func (*Part) ProtoMessage() {}
 
 func (x *Part) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[39]
+	mi := &file_terrace_v1_node_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3110,7 +3223,7 @@ func (x *Part) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Part.ProtoReflect.Descriptor instead.
 func (*Part) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{39}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Part) GetKind() PartKind {
@@ -3137,7 +3250,7 @@ type Alternative struct {
 
 func (x *Alternative) Reset() {
 	*x = Alternative{}
-	mi := &file_terrace_v1_node_proto_msgTypes[40]
+	mi := &file_terrace_v1_node_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3149,7 +3262,7 @@ func (x *Alternative) String() string {
 func (*Alternative) ProtoMessage() {}
 
 func (x *Alternative) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_node_proto_msgTypes[40]
+	mi := &file_terrace_v1_node_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3162,7 +3275,7 @@ func (x *Alternative) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Alternative.ProtoReflect.Descriptor instead.
 func (*Alternative) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_node_proto_rawDescGZIP(), []int{40}
+	return file_terrace_v1_node_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Alternative) GetId() int32 {
@@ -3250,7 +3363,7 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\fDrainRequest\x12\"\n" +
 	"\fmilliseconds\x18\x01 \x01(\x04R\fmilliseconds\x12\x12\n" +
 	"\x04undo\x18\x02 \x01(\bR\x04undo\"\x0f\n" +
-	"\rDrainResponse\"\xcb\x02\n" +
+	"\rDrainResponse\"\xfd\x02\n" +
 	"\x04Load\x12\x18\n" +
 	"\arunning\x18\x01 \x01(\rR\arunning\x12\x16\n" +
 	"\x06queued\x18\x02 \x01(\rR\x06queued\x12\x18\n" +
@@ -3263,7 +3376,16 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\x0eevicted_before\x18\b \x01(\x04R\revictedBefore\x12*\n" +
 	"\x06served\x18\t \x03(\v2\x12.terrace.v1.ServedR\x06served\x12!\n" +
 	"\fserved_count\x18\n" +
-	" \x01(\x04R\vservedCount\"\x84\x01\n" +
+	" \x01(\x04R\vservedCount\x120\n" +
+	"\atenants\x18\v \x03(\v2\x16.terrace.v1.TenantLoadR\atenants\"\xab\x01\n" +
+	"\n" +
+	"TenantLoad\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x16\n" +
+	"\x06weight\x18\x02 \x01(\x01R\x06weight\x12\x18\n" +
+	"\arunning\x18\x03 \x01(\rR\arunning\x12\x16\n" +
+	"\x06queued\x18\x04 \x01(\rR\x06queued\x12\x18\n" +
+	"\ablocked\x18\x05 \x01(\rR\ablocked\x12!\n" +
+	"\ftokens_ahead\x18\x06 \x03(\x04R\vtokensAhead\"\x84\x01\n" +
 	"\x05Costs\x12\x18\n" +
 	"\acompute\x18\x01 \x01(\x02R\acompute\x12\x12\n" +
 	"\x04load\x18\x02 \x01(\x02R\x04load\x12\x1b\n" +
@@ -3272,7 +3394,7 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\arequest\x18\x05 \x01(\x02R\arequest\"4\n" +
 	"\x06Served\x12\x14\n" +
 	"\x05marks\x18\x01 \x03(\x06R\x05marks\x12\x14\n" +
-	"\x05clock\x18\x02 \x01(\x04R\x05clock\"\x8a\x02\n" +
+	"\x05clock\x18\x02 \x01(\x04R\x05clock\"\xbe\x02\n" +
 	"\x06Prompt\x12.\n" +
 	"\x06tokens\x18\x01 \x01(\v2\x14.terrace.v1.TokenIdsH\x00R\x06tokens\x123\n" +
 	"\x06engine\x18\x06 \x01(\v2\x19.terrace.v1.EngineRequestH\x00R\x06engine\x12\x16\n" +
@@ -3282,7 +3404,9 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\vpeer_stores\x18\x04 \x03(\tR\n" +
 	"peerStores\x12\x14\n" +
 	"\x05marks\x18\x05 \x03(\x06R\x05marks\x12$\n" +
-	"\x04keep\x18\a \x03(\v2\x10.terrace.v1.KeepR\x04keepB\a\n" +
+	"\x04keep\x18\a \x03(\v2\x10.terrace.v1.KeepR\x04keep\x12\x16\n" +
+	"\x06weight\x18\b \x01(\x01R\x06weight\x12\x1a\n" +
+	"\bpriority\x18\t \x01(\x12R\bpriorityB\a\n" +
 	"\x05input\"8\n" +
 	"\x04Keep\x12\x16\n" +
 	"\x06tokens\x18\x01 \x01(\rR\x06tokens\x12\x18\n" +
@@ -3470,7 +3594,7 @@ func file_terrace_v1_node_proto_rawDescGZIP() []byte {
 }
 
 var file_terrace_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_terrace_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
+var file_terrace_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
 var file_terrace_v1_node_proto_goTypes = []any{
 	(MissReason)(0),               // 0: terrace.v1.MissReason
 	(PartKind)(0),                 // 1: terrace.v1.PartKind
@@ -3492,97 +3616,99 @@ var file_terrace_v1_node_proto_goTypes = []any{
 	(*DrainRequest)(nil),          // 17: terrace.v1.DrainRequest
 	(*DrainResponse)(nil),         // 18: terrace.v1.DrainResponse
 	(*Load)(nil),                  // 19: terrace.v1.Load
-	(*Costs)(nil),                 // 20: terrace.v1.Costs
-	(*Served)(nil),                // 21: terrace.v1.Served
-	(*Prompt)(nil),                // 22: terrace.v1.Prompt
-	(*Keep)(nil),                  // 23: terrace.v1.Keep
-	(*TokenIds)(nil),              // 24: terrace.v1.TokenIds
-	(*EngineRequest)(nil),         // 25: terrace.v1.EngineRequest
-	(*TooLong)(nil),               // 26: terrace.v1.TooLong
-	(*PrefillRequest)(nil),        // 27: terrace.v1.PrefillRequest
-	(*PrefillResponse)(nil),       // 28: terrace.v1.PrefillResponse
-	(*Delays)(nil),                // 29: terrace.v1.Delays
-	(*GenerateRequest)(nil),       // 30: terrace.v1.GenerateRequest
-	(*Start)(nil),                 // 31: terrace.v1.Start
-	(*Sampling)(nil),              // 32: terrace.v1.Sampling
-	(*GenerateResponse)(nil),      // 33: terrace.v1.GenerateResponse
-	(*PromptLogprobs)(nil),        // 34: terrace.v1.PromptLogprobs
-	(*ScoredToken)(nil),           // 35: terrace.v1.ScoredToken
-	(*NeedPrefill)(nil),           // 36: terrace.v1.NeedPrefill
-	(*Started)(nil),               // 37: terrace.v1.Started
-	(*Landmarks)(nil),             // 38: terrace.v1.Landmarks
-	(*Token)(nil),                 // 39: terrace.v1.Token
-	(*Piece)(nil),                 // 40: terrace.v1.Piece
-	(*SpelledToken)(nil),          // 41: terrace.v1.SpelledToken
-	(*Part)(nil),                  // 42: terrace.v1.Part
-	(*Alternative)(nil),           // 43: terrace.v1.Alternative
-	nil,                           // 44: terrace.v1.Sampling.LogitBiasEntry
-	(*TierStats)(nil),             // 45: terrace.v1.TierStats
-	(*PageModel)(nil),             // 46: terrace.v1.PageModel
-	(Tier)(0),                     // 47: terrace.v1.Tier
-	(*Grammar)(nil),               // 48: terrace.v1.Grammar
+	(*TenantLoad)(nil),            // 20: terrace.v1.TenantLoad
+	(*Costs)(nil),                 // 21: terrace.v1.Costs
+	(*Served)(nil),                // 22: terrace.v1.Served
+	(*Prompt)(nil),                // 23: terrace.v1.Prompt
+	(*Keep)(nil),                  // 24: terrace.v1.Keep
+	(*TokenIds)(nil),              // 25: terrace.v1.TokenIds
+	(*EngineRequest)(nil),         // 26: terrace.v1.EngineRequest
+	(*TooLong)(nil),               // 27: terrace.v1.TooLong
+	(*PrefillRequest)(nil),        // 28: terrace.v1.PrefillRequest
+	(*PrefillResponse)(nil),       // 29: terrace.v1.PrefillResponse
+	(*Delays)(nil),                // 30: terrace.v1.Delays
+	(*GenerateRequest)(nil),       // 31: terrace.v1.GenerateRequest
+	(*Start)(nil),                 // 32: terrace.v1.Start
+	(*Sampling)(nil),              // 33: terrace.v1.Sampling
+	(*GenerateResponse)(nil),      // 34: terrace.v1.GenerateResponse
+	(*PromptLogprobs)(nil),        // 35: terrace.v1.PromptLogprobs
+	(*ScoredToken)(nil),           // 36: terrace.v1.ScoredToken
+	(*NeedPrefill)(nil),           // 37: terrace.v1.NeedPrefill
+	(*Started)(nil),               // 38: terrace.v1.Started
+	(*Landmarks)(nil),             // 39: terrace.v1.Landmarks
+	(*Token)(nil),                 // 40: terrace.v1.Token
+	(*Piece)(nil),                 // 41: terrace.v1.Piece
+	(*SpelledToken)(nil),          // 42: terrace.v1.SpelledToken
+	(*Part)(nil),                  // 43: terrace.v1.Part
+	(*Alternative)(nil),           // 44: terrace.v1.Alternative
+	nil,                           // 45: terrace.v1.Sampling.LogitBiasEntry
+	(*TierStats)(nil),             // 46: terrace.v1.TierStats
+	(*PageModel)(nil),             // 47: terrace.v1.PageModel
+	(Tier)(0),                     // 48: terrace.v1.Tier
+	(*Grammar)(nil),               // 49: terrace.v1.Grammar
 }
 var file_terrace_v1_node_proto_depIdxs = []int32{
-	45, // 0: terrace.v1.DescribeResponse.device:type_name -> terrace.v1.TierStats
+	46, // 0: terrace.v1.DescribeResponse.device:type_name -> terrace.v1.TierStats
 	16, // 1: terrace.v1.DescribeResponse.draining:type_name -> terrace.v1.Draining
 	19, // 2: terrace.v1.DescribeResponse.load:type_name -> terrace.v1.Load
-	46, // 3: terrace.v1.DescribeResponse.model:type_name -> terrace.v1.PageModel
-	25, // 4: terrace.v1.TokenizeRequest.request:type_name -> terrace.v1.EngineRequest
-	20, // 5: terrace.v1.Load.costs:type_name -> terrace.v1.Costs
-	21, // 6: terrace.v1.Load.served:type_name -> terrace.v1.Served
-	24, // 7: terrace.v1.Prompt.tokens:type_name -> terrace.v1.TokenIds
-	25, // 8: terrace.v1.Prompt.engine:type_name -> terrace.v1.EngineRequest
-	23, // 9: terrace.v1.Prompt.keep:type_name -> terrace.v1.Keep
-	22, // 10: terrace.v1.PrefillRequest.prompt:type_name -> terrace.v1.Prompt
-	47, // 11: terrace.v1.PrefillResponse.reused:type_name -> terrace.v1.Tier
-	29, // 12: terrace.v1.PrefillResponse.delays:type_name -> terrace.v1.Delays
-	37, // 13: terrace.v1.PrefillResponse.found:type_name -> terrace.v1.Started
-	31, // 14: terrace.v1.GenerateRequest.start:type_name -> terrace.v1.Start
-	28, // 15: terrace.v1.GenerateRequest.prefill:type_name -> terrace.v1.PrefillResponse
-	22, // 16: terrace.v1.Start.prompt:type_name -> terrace.v1.Prompt
-	32, // 17: terrace.v1.Start.sampling:type_name -> terrace.v1.Sampling
-	48, // 18: terrace.v1.Start.grammar:type_name -> terrace.v1.Grammar
-	44, // 19: terrace.v1.Sampling.logit_bias:type_name -> terrace.v1.Sampling.LogitBiasEntry
-	36, // 20: terrace.v1.GenerateResponse.need_prefill:type_name -> terrace.v1.NeedPrefill
-	37, // 21: terrace.v1.GenerateResponse.started:type_name -> terrace.v1.Started
-	39, // 22: terrace.v1.GenerateResponse.token:type_name -> terrace.v1.Token
-	34, // 23: terrace.v1.GenerateResponse.prompt_logprobs:type_name -> terrace.v1.PromptLogprobs
-	35, // 24: terrace.v1.PromptLogprobs.tokens:type_name -> terrace.v1.ScoredToken
-	43, // 25: terrace.v1.ScoredToken.top:type_name -> terrace.v1.Alternative
-	0,  // 26: terrace.v1.Started.miss_reason:type_name -> terrace.v1.MissReason
-	38, // 27: terrace.v1.Started.landmarks:type_name -> terrace.v1.Landmarks
-	43, // 28: terrace.v1.Token.top:type_name -> terrace.v1.Alternative
-	2,  // 29: terrace.v1.Token.finish:type_name -> terrace.v1.FinishReason
-	29, // 30: terrace.v1.Token.delays:type_name -> terrace.v1.Delays
-	40, // 31: terrace.v1.Token.piece:type_name -> terrace.v1.Piece
-	42, // 32: terrace.v1.Piece.parts:type_name -> terrace.v1.Part
-	37, // 33: terrace.v1.Piece.found:type_name -> terrace.v1.Started
-	41, // 34: terrace.v1.Piece.logprobs:type_name -> terrace.v1.SpelledToken
-	41, // 35: terrace.v1.SpelledToken.top:type_name -> terrace.v1.SpelledToken
-	1,  // 36: terrace.v1.Part.kind:type_name -> terrace.v1.PartKind
-	3,  // 37: terrace.v1.NodeService.Describe:input_type -> terrace.v1.DescribeRequest
-	17, // 38: terrace.v1.NodeService.Drain:input_type -> terrace.v1.DrainRequest
-	10, // 39: terrace.v1.NodeService.Roots:input_type -> terrace.v1.RootsRequest
-	12, // 40: terrace.v1.NodeService.PeekTail:input_type -> terrace.v1.PeekTailRequest
-	14, // 41: terrace.v1.NodeService.ReadGpu:input_type -> terrace.v1.ReadGpuRequest
-	6,  // 42: terrace.v1.NodeService.Tokenize:input_type -> terrace.v1.TokenizeRequest
-	8,  // 43: terrace.v1.NodeService.EngineMetrics:input_type -> terrace.v1.EngineMetricsRequest
-	27, // 44: terrace.v1.PrefillService.Prefill:input_type -> terrace.v1.PrefillRequest
-	30, // 45: terrace.v1.DecodeService.Generate:input_type -> terrace.v1.GenerateRequest
-	4,  // 46: terrace.v1.NodeService.Describe:output_type -> terrace.v1.DescribeResponse
-	18, // 47: terrace.v1.NodeService.Drain:output_type -> terrace.v1.DrainResponse
-	11, // 48: terrace.v1.NodeService.Roots:output_type -> terrace.v1.RootsResponse
-	13, // 49: terrace.v1.NodeService.PeekTail:output_type -> terrace.v1.PeekTailResponse
-	15, // 50: terrace.v1.NodeService.ReadGpu:output_type -> terrace.v1.ReadGpuResponse
-	7,  // 51: terrace.v1.NodeService.Tokenize:output_type -> terrace.v1.TokenizeResponse
-	9,  // 52: terrace.v1.NodeService.EngineMetrics:output_type -> terrace.v1.EngineMetricsResponse
-	28, // 53: terrace.v1.PrefillService.Prefill:output_type -> terrace.v1.PrefillResponse
-	33, // 54: terrace.v1.DecodeService.Generate:output_type -> terrace.v1.GenerateResponse
-	46, // [46:55] is the sub-list for method output_type
-	37, // [37:46] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	47, // 3: terrace.v1.DescribeResponse.model:type_name -> terrace.v1.PageModel
+	26, // 4: terrace.v1.TokenizeRequest.request:type_name -> terrace.v1.EngineRequest
+	21, // 5: terrace.v1.Load.costs:type_name -> terrace.v1.Costs
+	22, // 6: terrace.v1.Load.served:type_name -> terrace.v1.Served
+	20, // 7: terrace.v1.Load.tenants:type_name -> terrace.v1.TenantLoad
+	25, // 8: terrace.v1.Prompt.tokens:type_name -> terrace.v1.TokenIds
+	26, // 9: terrace.v1.Prompt.engine:type_name -> terrace.v1.EngineRequest
+	24, // 10: terrace.v1.Prompt.keep:type_name -> terrace.v1.Keep
+	23, // 11: terrace.v1.PrefillRequest.prompt:type_name -> terrace.v1.Prompt
+	48, // 12: terrace.v1.PrefillResponse.reused:type_name -> terrace.v1.Tier
+	30, // 13: terrace.v1.PrefillResponse.delays:type_name -> terrace.v1.Delays
+	38, // 14: terrace.v1.PrefillResponse.found:type_name -> terrace.v1.Started
+	32, // 15: terrace.v1.GenerateRequest.start:type_name -> terrace.v1.Start
+	29, // 16: terrace.v1.GenerateRequest.prefill:type_name -> terrace.v1.PrefillResponse
+	23, // 17: terrace.v1.Start.prompt:type_name -> terrace.v1.Prompt
+	33, // 18: terrace.v1.Start.sampling:type_name -> terrace.v1.Sampling
+	49, // 19: terrace.v1.Start.grammar:type_name -> terrace.v1.Grammar
+	45, // 20: terrace.v1.Sampling.logit_bias:type_name -> terrace.v1.Sampling.LogitBiasEntry
+	37, // 21: terrace.v1.GenerateResponse.need_prefill:type_name -> terrace.v1.NeedPrefill
+	38, // 22: terrace.v1.GenerateResponse.started:type_name -> terrace.v1.Started
+	40, // 23: terrace.v1.GenerateResponse.token:type_name -> terrace.v1.Token
+	35, // 24: terrace.v1.GenerateResponse.prompt_logprobs:type_name -> terrace.v1.PromptLogprobs
+	36, // 25: terrace.v1.PromptLogprobs.tokens:type_name -> terrace.v1.ScoredToken
+	44, // 26: terrace.v1.ScoredToken.top:type_name -> terrace.v1.Alternative
+	0,  // 27: terrace.v1.Started.miss_reason:type_name -> terrace.v1.MissReason
+	39, // 28: terrace.v1.Started.landmarks:type_name -> terrace.v1.Landmarks
+	44, // 29: terrace.v1.Token.top:type_name -> terrace.v1.Alternative
+	2,  // 30: terrace.v1.Token.finish:type_name -> terrace.v1.FinishReason
+	30, // 31: terrace.v1.Token.delays:type_name -> terrace.v1.Delays
+	41, // 32: terrace.v1.Token.piece:type_name -> terrace.v1.Piece
+	43, // 33: terrace.v1.Piece.parts:type_name -> terrace.v1.Part
+	38, // 34: terrace.v1.Piece.found:type_name -> terrace.v1.Started
+	42, // 35: terrace.v1.Piece.logprobs:type_name -> terrace.v1.SpelledToken
+	42, // 36: terrace.v1.SpelledToken.top:type_name -> terrace.v1.SpelledToken
+	1,  // 37: terrace.v1.Part.kind:type_name -> terrace.v1.PartKind
+	3,  // 38: terrace.v1.NodeService.Describe:input_type -> terrace.v1.DescribeRequest
+	17, // 39: terrace.v1.NodeService.Drain:input_type -> terrace.v1.DrainRequest
+	10, // 40: terrace.v1.NodeService.Roots:input_type -> terrace.v1.RootsRequest
+	12, // 41: terrace.v1.NodeService.PeekTail:input_type -> terrace.v1.PeekTailRequest
+	14, // 42: terrace.v1.NodeService.ReadGpu:input_type -> terrace.v1.ReadGpuRequest
+	6,  // 43: terrace.v1.NodeService.Tokenize:input_type -> terrace.v1.TokenizeRequest
+	8,  // 44: terrace.v1.NodeService.EngineMetrics:input_type -> terrace.v1.EngineMetricsRequest
+	28, // 45: terrace.v1.PrefillService.Prefill:input_type -> terrace.v1.PrefillRequest
+	31, // 46: terrace.v1.DecodeService.Generate:input_type -> terrace.v1.GenerateRequest
+	4,  // 47: terrace.v1.NodeService.Describe:output_type -> terrace.v1.DescribeResponse
+	18, // 48: terrace.v1.NodeService.Drain:output_type -> terrace.v1.DrainResponse
+	11, // 49: terrace.v1.NodeService.Roots:output_type -> terrace.v1.RootsResponse
+	13, // 50: terrace.v1.NodeService.PeekTail:output_type -> terrace.v1.PeekTailResponse
+	15, // 51: terrace.v1.NodeService.ReadGpu:output_type -> terrace.v1.ReadGpuResponse
+	7,  // 52: terrace.v1.NodeService.Tokenize:output_type -> terrace.v1.TokenizeResponse
+	9,  // 53: terrace.v1.NodeService.EngineMetrics:output_type -> terrace.v1.EngineMetricsResponse
+	29, // 54: terrace.v1.PrefillService.Prefill:output_type -> terrace.v1.PrefillResponse
+	34, // 55: terrace.v1.DecodeService.Generate:output_type -> terrace.v1.GenerateResponse
+	47, // [47:56] is the sub-list for method output_type
+	38, // [38:47] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_terrace_v1_node_proto_init() }
@@ -3592,17 +3718,17 @@ func file_terrace_v1_node_proto_init() {
 	}
 	file_terrace_v1_grammar_proto_init()
 	file_terrace_v1_tier_proto_init()
-	file_terrace_v1_node_proto_msgTypes[19].OneofWrappers = []any{
+	file_terrace_v1_node_proto_msgTypes[20].OneofWrappers = []any{
 		(*Prompt_Tokens)(nil),
 		(*Prompt_Engine)(nil),
 	}
-	file_terrace_v1_node_proto_msgTypes[27].OneofWrappers = []any{
+	file_terrace_v1_node_proto_msgTypes[28].OneofWrappers = []any{
 		(*GenerateRequest_Start)(nil),
 		(*GenerateRequest_Prefill)(nil),
 	}
-	file_terrace_v1_node_proto_msgTypes[28].OneofWrappers = []any{}
 	file_terrace_v1_node_proto_msgTypes[29].OneofWrappers = []any{}
-	file_terrace_v1_node_proto_msgTypes[30].OneofWrappers = []any{
+	file_terrace_v1_node_proto_msgTypes[30].OneofWrappers = []any{}
+	file_terrace_v1_node_proto_msgTypes[31].OneofWrappers = []any{
 		(*GenerateResponse_NeedPrefill)(nil),
 		(*GenerateResponse_Started)(nil),
 		(*GenerateResponse_Token)(nil),
@@ -3614,7 +3740,7 @@ func file_terrace_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_terrace_v1_node_proto_rawDesc), len(file_terrace_v1_node_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   42,
+			NumMessages:   43,
 			NumExtensions: 0,
 			NumServices:   3,
 		},

@@ -509,7 +509,8 @@ type DecodeServiceClient interface {
 	// Cancelling the call stops the work.
 	//
 	// A bad request is INVALID_ARGUMENT, a full queue RESOURCE_EXHAUSTED, and a
-	// node that is stopping UNAVAILABLE.
+	// node that is stopping UNAVAILABLE. A request that waits may also get RESOURCE_EXHAUSTED
+	// later, when it gives way to another, but never once it has a token or came with `emitted`.
 	Generate(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[GenerateRequest, GenerateResponse], error)
 }
 
@@ -546,7 +547,8 @@ type DecodeServiceServer interface {
 	// Cancelling the call stops the work.
 	//
 	// A bad request is INVALID_ARGUMENT, a full queue RESOURCE_EXHAUSTED, and a
-	// node that is stopping UNAVAILABLE.
+	// node that is stopping UNAVAILABLE. A request that waits may also get RESOURCE_EXHAUSTED
+	// later, when it gives way to another, but never once it has a token or came with `emitted`.
 	Generate(grpc.BidiStreamingServer[GenerateRequest, GenerateResponse]) error
 	mustEmbedUnimplementedDecodeServiceServer()
 }

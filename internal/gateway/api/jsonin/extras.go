@@ -15,6 +15,7 @@ type Extras struct {
 	formatExtras
 	promptExtras
 	thinkingExtras
+	Priority *json.RawMessage `json:"priority"`
 	// Others has the request's fields that no struct names.
 	Others map[string]json.RawMessage `json:",embed"`
 }
@@ -28,13 +29,26 @@ func (e *Extras) Apply(req *infer.Request, body []byte, caller infer.Caller, own
 	if err := e.refuseOthers(caller); err != nil {
 		return err
 	}
-	if err := cmp.Or(e.applySampling(&req.Params), e.applyThinking(req), e.applyFormat(req, caller)); err != nil {
+	if err := cmp.Or(e.applySampling(&req.Params), e.applyThinking(req), e.applyFormat(req, caller), e.applyPriority(req)); err != nil {
 		return err
 	}
 	if caller.Model.External { // the engine gets the rest from req.Extra
 		return nil
 	}
 	return e.applyToPrompt(req, caller)
+}
+
+// applyPriority reads the digits itself, since a float would merge priorities that are timestamps.
+func (e *Extras) applyPriority(req *infer.Request) error {
+	if e.Priority == nil {
+		return nil
+	}
+	priority, ok := parseInt64(string(*e.Priority))
+	if !ok {
+		return infer.Invalid("priority", "must be a whole number that fits in 64 bits, got %.40s", *e.Priority)
+	}
+	req.Priority = priority
+	return nil
 }
 
 // otherAPIs has fields of chat completions and completions, each with its harmless values. An API

@@ -101,11 +101,17 @@ func parseSeed(raw *json.RawMessage) (*uint64, error) {
 	if seed, err := strconv.ParseUint(text, 10, 64); err == nil {
 		return &seed, nil
 	}
-	if seed, err := strconv.ParseInt(text, 10, 64); err == nil {
+	if seed, ok := parseInt64(text); ok {
 		return new(uint64(seed)), nil
 	}
-	if seed, err := strconv.ParseFloat(text, 64); err == nil && seed == math.Trunc(seed) && math.Abs(seed) <= 1<<53 {
-		return new(uint64(int64(seed))), nil
-	}
 	return nil, infer.Invalid("seed", "must be a whole number that fits in 64 bits, got %.40s", text)
+}
+
+// parseInt64 takes a JSON number that is whole, however it is spelled, if that is exact.
+func parseInt64(text string) (int64, bool) {
+	if n, err := strconv.ParseInt(text, 10, 64); err == nil {
+		return n, true
+	}
+	n, err := strconv.ParseFloat(text, 64)
+	return int64(n), err == nil && n == math.Trunc(n) && math.Abs(n) <= 1<<53
 }

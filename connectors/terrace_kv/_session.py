@@ -43,6 +43,8 @@ class Session:
         sock = self._dial_unix() if self._shared else socket.create_connection(self._address, STALL_SECONDS)
         if not self._shared:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            with contextlib.suppress(OSError):  # certificates are renewed, and a bad file keeps the old ones
+                self._tls = tls_context(self._settings)
             sock = self._tls.wrap_socket(sock) if self._tls else sock
         connection = Connection(sock, self._arena)
         try:

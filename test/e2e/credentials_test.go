@@ -31,7 +31,7 @@ func must[T any](v T, err error) T {
 }
 
 func mutual(t *testing.T, f testcert.Files) *tls.Config {
-	config, err := link.MutualTLS(f.CA, f.Cert, f.Key)
+	config, err := link.MutualTLS(t.Context(), f.CA, f.Cert, f.Key)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -92,9 +92,7 @@ func TestEveryCallNeedsTheClustersCredential(t *testing.T) {
 	ours := testcert.New(t)
 	theirs := mutual(t, testcert.New(t))
 	trusting := &tls.Config{InsecureSkipVerify: true}
-	forged := &tls.Config{InsecureSkipVerify: true, GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-		return &theirs.Certificates[0], nil
-	}}
+	forged := &tls.Config{InsecureSkipVerify: true, GetClientCertificate: theirs.GetClientCertificate}
 	for name, c := range map[string]struct {
 		flags     []string
 		member    link.Credentials
@@ -150,7 +148,7 @@ func TestEveryCallNeedsTheClustersCredential(t *testing.T) {
 			if c.member.TLS != nil {
 				// Nor does a member talk to a server of another authority.
 				other := theirs.Clone()
-				other.Certificates = c.member.TLS.Certificates
+				other.GetClientCertificate = c.member.TLS.GetClientCertificate
 				expectRefusals(t, link.Credentials{TLS: other}, east)
 			}
 		})

@@ -20,7 +20,7 @@ func TestTenantsOverHTTPS(t *testing.T) {
 	certificate := files.Cert
 	key := files.Key
 	keys := filepath.Join(dir, "keys")
-	client := http.Client{Transport: &http.Transport{ForceAttemptHTTP2: true, TLSClientConfig: &tls.Config{RootCAs: mutual(t, files).RootCAs}}}
+	client := http.Client{Transport: &http.Transport{ForceAttemptHTTP2: true, TLSClientConfig: &tls.Config{RootCAs: files.Authorities(t)}}}
 	write(t, keys, "alice key-a\nalice key-a2\nbob key-b\n")
 
 	p := serve(t, testmodel.Dir("llama"), dir, "--prefill=0", "--api-key-file", keys, "--admin-api-key=boss", "--ssl-certfile", certificate, "--ssl-keyfile", key)

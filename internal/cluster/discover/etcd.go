@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"path"
 	"strings"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/status"
 )
 
@@ -27,10 +29,23 @@ const (
 type Etcd struct {
 	Endpoints []string
 	Prefix    string
-	// User and Password may be empty, and TLS nil.
+	// User and Password may be empty.
 	User, Password string
-	TLS            *tls.Config
+	// TLS returns the configuration of each handshake. It is nil for plain HTTP.
+	TLS func() *tls.Config
 }
+
+// renewedTLS lets a client that reconnects use certificates that are newer than itself.
+type renewedTLS struct {
+	credentials.TransportCredentials
+	config func() *tls.Config
+}
+
+func (r renewedTLS) ClientHandshake(ctx context.Context, authority string, conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	return credentials.NewTLS(r.config()).ClientHandshake(ctx, authority, conn)
+}
+
+func (r renewedTLS) Clone() credentials.TransportCredentials { return r }
 
 // Member is a process that has registered.
 type Member struct {
@@ -53,10 +68,14 @@ func (e Etcd) withClient(ctx context.Context, f func(*clientv3.Client) error, fa
 			cause.Store(status.Convert(err).Message())
 			return err
 		}
+		options := []grpc.DialOption{grpc.WithNoProxy(), grpc.WithChainUnaryInterceptor(recordCause)}
+		if e.TLS != nil {
+			options = append(options, grpc.WithTransportCredentials(renewedTLS{credentials.NewTLS(nil), e.TLS}))
+		}
 		begun := time.Now()
 		client, err := clientv3.New(clientv3.Config{
-			Endpoints: e.Endpoints, Username: e.User, Password: e.Password, TLS: e.TLS, DialTimeout: callTimeout,
-			DialOptions: []grpc.DialOption{grpc.WithNoProxy(), grpc.WithChainUnaryInterceptor(recordCause)}, Logger: zap.NewNop(),
+			Endpoints: e.Endpoints, Username: e.User, Password: e.Password, DialTimeout: callTimeout,
+			DialOptions: options, Logger: zap.NewNop(),
 		})
 		if err == nil {
 			err = f(client)

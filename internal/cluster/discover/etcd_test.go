@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/terrace-kv/terrace/internal/cluster/discover"
@@ -17,7 +18,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/testutil/testproc"
 )
 
-func TestMembersAreFoundOverTLSAndAfterEtcdLosesItsData(t *testing.T) {
+func TestMembersAreFoundOverTLSAndAfterEtcdChangesItsAuthorityAndLosesItsData(t *testing.T) {
 	program, err := exec.LookPath("etcd")
 	if err != nil {
 		t.Skip("needs etcd")
@@ -32,7 +33,7 @@ func TestMembersAreFoundOverTLSAndAfterEtcdLosesItsData(t *testing.T) {
 		return testproc.Start(t, testproc.Command(t, program, "--listen-client-urls", url, "--advertise-client-urls", url, "--listen-peer-urls", "unix://peer:0",
 			"--cert-file", files.Cert, "--key-file", files.Key, "--trusted-ca-file", files.CA, "--client-cert-auth"))
 	}
-	config, err := link.MutualTLS(files.CA, files.Cert, files.Key)
+	config, err := link.EtcdTLS(t.Context(), files.CA, files.Cert, files.Key)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -62,7 +63,8 @@ func TestMembersAreFoundOverTLSAndAfterEtcdLosesItsData(t *testing.T) {
 
 	etcd, ours := start(), discover.Etcd{Endpoints: []string{url}, Prefix: "pool", TLS: config}
 	other, distrustful := ours, ours
-	other.Prefix, distrustful.TLS = "pool2", new(tls.Config)
+	other.Prefix = "pool2"
+	distrustful.TLS = func() *tls.Config { return new(tls.Config) }
 	await, awaitFailure := follow(ours), follow(distrustful)
 	register(other, "c:1")
 	leave := register(ours, "[::1]:1")
@@ -71,7 +73,12 @@ func TestMembersAreFoundOverTLSAndAfterEtcdLosesItsData(t *testing.T) {
 	await("[] <nil>")
 	awaitFailure("unknown authority")
 
+	// The new etcd has another authority, so only clients that have reloaded can reach it.
 	etcd.Kill()
+	files.Replace(t, testcert.New(t))
+	if err := syscall.Kill(syscall.Getpid(), syscall.SIGHUP); err != nil {
+		t.Fatal(err)
+	}
 	start()
 	register(ours, "b:1")
 	await("[decode@b:1] <nil>")

@@ -120,10 +120,24 @@ func (c Credentials) Listener(l net.Listener) net.Listener {
 // certificate. Its other routes need Guard.
 func (c Credentials) HTTPListener(l net.Listener) net.Listener {
 	if c.TLS != nil {
-		c.TLS = c.TLS.Clone()
-		c.TLS.ClientAuth = tls.VerifyClientCertIfGiven
+		c.TLS = optionalClientCert(c.TLS)
 	}
 	return c.Listener(l)
+}
+
+func optionalClientCert(strict *tls.Config) *tls.Config {
+	config := strict.Clone()
+	config.ClientAuth = tls.VerifyClientCertIfGiven
+	if strict.GetConfigForClient != nil {
+		config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			current, err := strict.GetConfigForClient(hello)
+			if current == nil {
+				return nil, err
+			}
+			return optionalClientCert(current), err
+		}
+	}
+	return config
 }
 
 // Guard refuses HTTP requests that lack the credential.

@@ -1,12 +1,11 @@
 package member
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/url"
 	"strings"
-
-	"go.etcd.io/etcd/client/pkg/v3/transport"
 
 	"github.com/terrace-kv/terrace/internal/cluster/discover"
 	"github.com/terrace-kv/terrace/internal/cluster/link"
@@ -26,7 +25,8 @@ type Cluster struct {
 	EtcdCA, EtcdCert, EtcdKey string
 }
 
-// Load checks the settings and reads their files. The Etcd is nil if the pool uses none.
+// Load checks the settings and reads their files, which it then follows until the process exits.
+// The Etcd is nil if the pool uses none.
 func (c Cluster) Load() (link.Credentials, *discover.Etcd, error) {
 	credentials, err := c.credentials()
 	if err != nil || len(c.Etcd) == 0 {
@@ -48,7 +48,7 @@ func (c Cluster) credentials() (link.Credentials, error) {
 	if c.CA == "" || c.Cert == "" || c.Key == "" {
 		return link.Credentials{}, errors.New("--cluster-ca, --cluster-cert and --cluster-key go together")
 	}
-	config, err := link.MutualTLS(c.CA, c.Cert, c.Key)
+	config, err := link.MutualTLS(context.Background(), c.CA, c.Cert, c.Key)
 	if err != nil {
 		return link.Credentials{}, fmt.Errorf("mutual TLS: %w", err)
 	}
@@ -82,7 +82,7 @@ func (c Cluster) etcd() (e *discover.Etcd, err error) {
 	case (c.EtcdCert == "") != (c.EtcdKey == ""):
 		return nil, errors.New("--etcd-cert and --etcd-key go together")
 	case schemes["https"]:
-		e.TLS, err = transport.TLSInfo{TrustedCAFile: c.EtcdCA, CertFile: c.EtcdCert, KeyFile: c.EtcdKey}.ClientConfig()
+		e.TLS, err = link.EtcdTLS(context.Background(), c.EtcdCA, c.EtcdCert, c.EtcdKey)
 		if err != nil {
 			return nil, fmt.Errorf("--etcd-ca, --etcd-cert or --etcd-key: %w", err)
 		}

@@ -13,6 +13,7 @@ import (
 	dto "github.com/prometheus/client_model/go"
 
 	"github.com/terrace-kv/terrace/internal/cluster/link"
+	"github.com/terrace-kv/terrace/internal/cluster/reload"
 )
 
 // loopbackMetrics serves a store's or a node's metrics to every user of the machine. If there
@@ -40,10 +41,11 @@ func namesTenants(family *dto.MetricFamily) bool {
 	return len(series) > 0 && slices.ContainsFunc(series[0].GetLabel(), func(label *dto.LabelPair) bool { return label.GetName() == "tenant" })
 }
 
-// NewRegistry returns a registry with the metrics of the Go runtime and of the process.
+// NewRegistry returns a registry with the metrics of the Go runtime, of the process and of its reloads.
 func NewRegistry() *prometheus.Registry {
 	r := prometheus.NewRegistry()
 	r.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	r.MustRegister(reload.Metrics()...)
 	return r
 }
 

@@ -46,3 +46,27 @@ func New(t testing.TB, usages ...x509.ExtKeyUsage) Files {
 		save("key.pem", "PRIVATE KEY")(x509.MarshalPKCS8PrivateKey(key)),
 	}
 }
+
+// Authorities returns a pool with the authority's certificate.
+func (f Files) Authorities(t testing.TB) *x509.CertPool {
+	pool := x509.NewCertPool()
+	pool.AppendCertsFromPEM(read(t, f.CA))
+	return pool
+}
+
+// Replace writes the content of other files over these, one after the other.
+func (f Files) Replace(t testing.TB, with Files) {
+	for path, from := range map[string]string{f.CA: with.CA, f.Cert: with.Cert, f.Key: with.Key} {
+		if err := os.WriteFile(path, read(t, from), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func read(t testing.TB, path string) []byte {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return content
+}

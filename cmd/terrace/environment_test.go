@@ -18,11 +18,10 @@ func parseIn(t *testing.T, line string, variables ...string) (*cli, error) {
 	}
 	environment.Clean()
 	c := new(cli)
-	command, err := kong.Must(c, options()...).Parse(strings.Fields(line))
-	if err != nil {
-		return nil, err
-	}
-	return c, environment.RefuseEmptyCredentials(command)
+	args := strings.Fields(line)
+	settings := append(options(), onlyCommand(args[0]))
+	_, file, err := parse(kong.Must(c, settings...), args, settings)
+	return c, file.Locate(err)
 }
 
 func TestVariablesWorkAsContainersSupplyThem(t *testing.T) {

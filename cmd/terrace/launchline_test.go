@@ -10,7 +10,11 @@ import (
 )
 
 func adapt(line string) (string, error) {
-	args, err := launchline.Adapt(strings.Fields(line), func() *kong.Kong { return kong.Must(new(cli), append(options(), onlyCommand("serve"))...) })
+	engine := ""
+	if strings.Contains(line, "--engine sglang") {
+		engine = "sglang"
+	}
+	args, err := launchline.Adapt(strings.Fields(line), engine, func() *kong.Kong { return kong.Must(new(cli), append(options(), onlyCommand("serve"))...) })
 	return strings.Join(args, " "), err
 }
 
@@ -66,8 +70,7 @@ func TestOneMessageListsEveryFlagThatServeCannotTake(t *testing.T) {
 }
 
 func TestTheEngineMayComeFromTheEnvironment(t *testing.T) {
-	t.Setenv("TERRACE_ENGINE", "sglang")
-	if _, err := adapt("serve --model m --trust-remote-code"); err == nil || !strings.Contains(err.Error(), "go after --") {
+	if _, err := parseIn(t, "serve --model m --trust-remote-code", "TERRACE_ENGINE=sglang"); err == nil || !strings.Contains(err.Error(), "go after --") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -11,17 +12,21 @@ import (
 	"path/filepath"
 	"reflect"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/alecthomas/kong"
 
+	"github.com/terrace-kv/terrace/internal/cli/configfile"
 	"github.com/terrace-kv/terrace/internal/cli/environment"
 	"github.com/terrace-kv/terrace/internal/cli/exit"
 	"github.com/terrace-kv/terrace/internal/cli/help"
 	"github.com/terrace-kv/terrace/internal/cli/launchline"
 	"github.com/terrace-kv/terrace/internal/cli/serve"
 	"github.com/terrace-kv/terrace/internal/cli/text"
+	"github.com/terrace-kv/terrace/internal/cluster/logs"
+	"github.com/terrace-kv/terrace/internal/cluster/reload"
 	"github.com/terrace-kv/terrace/internal/cluster/setting"
 )
 
@@ -49,44 +54,103 @@ type cli struct {
 	Doctor     doctorCmd     `cmd:"" help:"Check the GPU, its libraries and kernels, the disk and the limits."`
 	Completion completionCmd `cmd:"" help:"Print what makes a shell complete commands and flags."`
 
-	LogLevel slog.Level       `default:"info" placeholder:"LEVEL" help:"One of debug, info, warn and error."`
-	Version  kong.VersionFlag `env:"-" help:"Print the version."`
+	Config    homePath         `placeholder:"FILE" predictor:"file" help:"A YAML file whose keys are flags' names. Flags and TERRACE_ variables override it."`
+	LogLevel  slog.Level       `default:"info" placeholder:"LEVEL" help:"One of debug, info, warn and error."`
+	LogFormat string           `enum:"text,json" default:"text" help:"text, or json for one object a line."`
+	Version   kong.VersionFlag `env:"-" help:"Print the version."`
 }
 
+// roles are the commands that serve. Each may have a section in a config file.
+var roles = []string{"serve", "store", "prefill", "decode", "gateway"}
+
 func main() {
+	hangups := reload.CatchHangups()
 	environment.Clean()
-	var c cli
 	args := os.Args[1:]
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
+	c := new(cli)
 	settings := append(options(), onlyCommand(args[0]))
-	parser := kong.Must(&c, settings...)
+	parser := kong.Must(c, settings...)
 	help.CompleteAndExit(parser)
-	args, err := launchline.Adapt(args, func() *kong.Kong { return kong.Must(new(cli), settings...) })
-	exitOn(parser, exit.With(exit.Usage, err))
-	command, err := parser.Parse(args)
-	exitOn(parser, exit.With(exit.Usage, err))
-	exitOn(parser, exit.With(exit.Usage, environment.RefuseEmptyCredentials(command)))
-	slog.SetLogLoggerLevel(c.LogLevel)
+
+	command, file, err := parse(parser, args, settings)
+	role := roleOf(args)
+	if err != nil {
+		// The parser has set no flag, but whoever asked for JSON gets this error in it too.
+		logs.Setup(file.Peek("log-format"), slog.LevelInfo, role)
+		exitOn(parser, role, exit.With(exit.Usage, file.Locate(err)))
+	}
+	name := command.Selected().Path()
+	nodeNames := map[string]string{"prefill": c.Prefill.Name, "decode": c.Decode.Name}
+	logs.Setup(c.LogFormat, c.LogLevel, cmp.Or(nodeNames[name], name))
+	file.LogUnused()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	switch {
+	case role == "":
+		hangups.Release()
+	case !slices.Contains(args, "--inherit"): // serve stops its children itself, in order
+		ctx = hangups.UntilTerminalCloses(ctx)
+	}
 	command.BindTo(ctx, (*context.Context)(nil))
-	exitOn(parser, command.Run(c.LogLevel))
+	exitOn(parser, role, file.Locate(command.Run(c.LogLevel)))
 }
 
-// onlyCommand leaves out the other commands, if word names one. Building them all is most of a start's time.
-func onlyCommand(word string) kong.Option {
+// parse reads the command line, the variables and the config file. The parser was built with settings.
+// The file is never nil, and with an error it has what could be read.
+func parse(parser *kong.Kong, args []string, settings []kong.Option) (*kong.Context, *configfile.File, error) {
+	withRoles := func() *kong.Kong { return kong.Must(new(cli), append(options(), onlyCommand(args[0], roles...))...) }
+	file, err := configfile.Open(args, roles, withRoles)
+	if err != nil {
+		return nil, file, err
+	}
+	withFile := kong.Resolvers(file.Resolver())
+	if err := withFile.Apply(parser); err != nil {
+		return nil, file, err
+	}
+	newParser := func() *kong.Kong { return kong.Must(new(cli), append(slices.Clip(settings), withFile)...) }
+	args, err = launchline.Adapt(file.WithEngineArgs(args), file.Peek("engine"), newParser)
+	if err != nil {
+		return nil, file, err
+	}
+	command, err := parser.Parse(args)
+	if err != nil {
+		return nil, file, err
+	}
+	return command, file, environment.RefuseEmptyCredentials(command)
+}
+
+// roleOf returns the role that a command line runs, or "". Before the command there can
+// only be flags that take one value, or those that end the program.
+func roleOf(args []string) string {
+	for len(args) > 1 && strings.HasPrefix(args[0], "--") {
+		if !strings.Contains(args[0], "=") {
+			args = args[1:]
+		}
+		args = args[1:]
+	}
+	if len(args) > 0 && slices.Contains(roles, args[0]) {
+		return args[0]
+	}
+	return ""
+}
+
+// onlyCommand leaves out the other commands but those in also, if word names one.
+// Building them all is most of a start's time.
+func onlyCommand(word string, also ...string) kong.Option {
 	var others []string
 	found := false
 	for field := range reflect.TypeFor[cli]().Fields() {
 		if _, isCommand := field.Tag.Lookup("cmd"); !isCommand {
 			continue
 		}
-		if strings.ToLower(field.Name) == word {
+		name := strings.ToLower(field.Name)
+		if name == word {
 			found = true
-		} else {
+		} else if !slices.Contains(also, name) {
 			others = append(others, field.Name)
 		}
 	}
@@ -96,11 +160,17 @@ func onlyCommand(word string) kong.Option {
 	return kong.IgnoreFields(`^cli\.(` + strings.Join(others, "|") + `)$`)
 }
 
-func exitOn(parser *kong.Kong, err error) {
-	if err != nil {
-		parser.Errorf("%s", text.Lines(err.Error()))
-		os.Exit(exit.Code(err))
+// exitOn ends the process if there is an error. A command that is no role tells a person, whatever the log's format.
+func exitOn(parser *kong.Kong, role string, err error) {
+	if err == nil {
+		return
 	}
+	if role != "" && logs.Format() == logs.JSON {
+		logs.Exit(err, exit.Code(err))
+	} else {
+		parser.Errorf("%s", text.Lines(err.Error()))
+	}
+	os.Exit(exit.Code(err))
 }
 
 func options() []kong.Option {

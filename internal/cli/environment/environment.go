@@ -25,6 +25,11 @@ var (
 	memberCredentials = []string{"cluster-token", "cluster-ca"}
 )
 
+// IsCredential reports whether a flag is one of those that keep strangers out.
+func IsCredential(flag string) bool {
+	return slices.Contains(adminCredentials, flag) || slices.Contains(memberCredentials, flag)
+}
+
 // Clean rewrites the variables that this process and its children read. An empty
 // one counts as unset, but an empty credential stays for RefuseEmptyCredentials to find.
 func Clean() {
@@ -35,10 +40,9 @@ func Clean() {
 			continue
 		}
 		flag = strings.ToLower(strings.ReplaceAll(flag, "_", "-"))
-		credential := slices.Contains(adminCredentials, flag) || slices.Contains(memberCredentials, flag)
 		value = setting.Clean(value)
 		// Neither call fails for a name that the environment has.
-		if value == "" && !credential || setting.IsLink(name, value) {
+		if value == "" && !IsCredential(flag) || setting.IsLink(name, value) {
 			_ = os.Unsetenv(name)
 		} else {
 			_ = os.Setenv(name, value)

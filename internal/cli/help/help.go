@@ -21,6 +21,7 @@ var examples = map[string][]example{
 	"serve": {
 		{"serve --model HuggingFaceTB/SmolLM2-135M-Instruct", ""},
 		{"serve --model ./my-model --ram-cache 64GiB --disk-cache 1TB --port 9000", ""},
+		{"serve --model ./my-model --config terrace.yaml --log-format json", ""},
 		{"serve --engine sglang --model org/large --data-dir /nvme/terrace -- --tp-size 4", ""},
 	},
 	"store":   {{"store --port 7000 --data-dir /nvme/terrace --ram-cache 256GiB", ""}},

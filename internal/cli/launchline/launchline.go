@@ -5,22 +5,20 @@ package launchline
 import (
 	"errors"
 	"fmt"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/alecthomas/kong"
-
-	"github.com/terrace-kv/terrace/internal/cluster/setting"
 )
 
 const command = "serve"
 
 // Adapt returns a command line without those of SGLang's flags that ask for what the built-in
 // engine does anyway. If the line has flags that serve cannot take, the error lists them all.
-// Other commands' lines come back unchanged. Each call of newParser must return an unused parser.
-func Adapt(args []string, newParser func() *kong.Kong) ([]string, error) {
+// Other commands' lines come back unchanged. The engine is the value that --engine will have.
+// Each call of newParser must return an unused parser.
+func Adapt(args []string, engine string, newParser func() *kong.Kong) ([]string, error) {
 	if len(args) == 0 || args[0] != command {
 		return args, nil
 	}
@@ -28,7 +26,7 @@ func Adapt(args []string, newParser func() *kong.Kong) ([]string, error) {
 	if line.has("--help") || line.has("-h") || line.has("--version") {
 		return args, nil
 	}
-	external := line.hasExternalEngine()
+	external := IsExternal(engine)
 	var problems []string
 	for _, o := range line.options {
 		switch {
@@ -113,12 +111,7 @@ func (l line) refusals(newParser func() *kong.Kong) []string {
 	}
 }
 
-func (l line) hasExternalEngine() bool {
-	engine := os.Getenv(setting.EnvPrefix + "_ENGINE")
-	for _, o := range l.options {
-		if o.name == "--engine" {
-			engine = o.value
-		}
-	}
+// IsExternal reports whether a value of --engine names SGLang or vLLM.
+func IsExternal(engine string) bool {
 	return slices.Contains([]string{"sglang", "vllm"}, strings.ToLower(strings.TrimSpace(engine)))
 }

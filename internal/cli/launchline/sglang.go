@@ -1,5 +1,10 @@
 package launchline
 
+import (
+	"slices"
+	"strings"
+)
+
 // meaning says how the built-in engine stands to one of SGLang's flags.
 type meaning struct {
 	// harmless lists the values that ask for what the engine does anyway. A switch has the value "".
@@ -36,4 +41,15 @@ var sglangFlags = map[string]meaning{
 	"--enable-hierarchical-cache": alwaysOn,
 	// This only permits a checkpoint's code, and the built-in engine never needs any.
 	"--trust-remote-code": alwaysOn,
+}
+
+// SGLangKey looks up a key of SGLang's own config file, where a switch is true or false.
+// The refusal is empty if the built-in engine does anyway what the key asks for.
+func SGLangKey(key, value string) (refusal string, known bool) {
+	m, known := sglangFlags["--"+key]
+	isSwitch := slices.Contains(m.harmless, "")
+	if isSwitch || slices.Contains(m.harmless, strings.ToLower(value)) {
+		return "", known
+	}
+	return m.otherwise, known
 }

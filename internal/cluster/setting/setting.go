@@ -11,6 +11,11 @@ import (
 // EnvPrefix and an underscore start the name of each flag's variable.
 const EnvPrefix = "TERRACE"
 
+// Variable returns the name of a flag's variable.
+func Variable(flag string) string {
+	return EnvPrefix + "_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
 // Clean drops what a secret's file or an env file leaves round a value: white space,
 // a byte order mark, and one pair of quotes.
 func Clean(value string) string {

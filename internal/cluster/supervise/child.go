@@ -78,6 +78,9 @@ func (c *child) start() (*process, error) {
 		exited()
 	}()
 	go c.killIfFrozen(running, p)
+	if c.Role {
+		c.passHangups(running, p)
+	}
 	if c.OnStart != nil {
 		c.OnStart(running)
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	maxLineBytes   = 64 << 10 // Longer lines are split.
+	maxLineBytes   = 64 << 10
 	maxQueuedLines = 1 << 15
 	maxQueuedBytes = 8 << 20
 	flushTimeout   = time.Second
@@ -51,8 +51,8 @@ func newOutput(w io.Writer) *output {
 	return o
 }
 
-func (o *output) line(name, text string) {
-	line := "[" + name + "] " + text + "\n"
+// line takes a line with its ending.
+func (o *output) line(line string) {
 	o.enqueue(int64(len(line)), func() { _, _ = io.WriteString(o.w, line) })
 }
 
@@ -90,6 +90,7 @@ func (o *output) close() {
 // lineWriter cuts a stream into lines, without their endings.
 type lineWriter struct {
 	emit    func(line string)
+	limit   int // Longer lines are split.
 	partial []byte
 }
 
@@ -97,7 +98,7 @@ func (w *lineWriter) Write(p []byte) (int, error) {
 	for piece := range bytes.Lines(p) {
 		text, ended := bytes.CutSuffix(piece, []byte("\n"))
 		w.partial = append(w.partial, text...)
-		if ended || len(w.partial) >= maxLineBytes {
+		if ended || len(w.partial) >= w.limit {
 			w.emit(string(w.partial))
 			w.partial = w.partial[:0]
 		}

@@ -37,11 +37,15 @@ type process struct {
 // spawn must be called on a locked thread that outlives the process.
 func spawn(spec Process, out *output) (*process, error) {
 	p := &process{cmd: exec.Command(spec.Path, spec.Args...), started: time.Now(), exited: make(chan struct{})}
-	p.stdout.emit = func(line string) { out.line(spec.Name, line) }
-	p.stderr.emit = func(line string) {
-		out.line(spec.Name, line)
-		p.noteStderr(line)
-	}
+	p.stdout = lineWriter{limit: spec.lineLimit(), emit: func(line string) {
+		shown, _ := spec.present(line)
+		out.line(shown)
+	}}
+	p.stderr = lineWriter{limit: spec.lineLimit(), emit: func(line string) {
+		shown, plain := spec.present(line)
+		out.line(shown)
+		p.noteStderr(plain)
+	}}
 	p.cmd.Stdout = &p.stdout
 	p.cmd.Stderr = &p.stderr
 	p.cmd.Env = append(os.Environ(), spec.Env...)

@@ -35,6 +35,9 @@ type Process struct {
 	// HasChildren says that the child has processes of its own. If the calling process dies,
 	// the child then gets SIGTERM in place of SIGKILL, so that it can stop them.
 	HasChildren bool
+	// Role says that the child is one of Terrace's roles, with the caller's log format. It gets each
+	// SIGHUP that the caller gets, of which an engine would die, and its JSON lines pass unchanged.
+	Role bool
 }
 
 // Options configures Run.

@@ -208,7 +208,7 @@ func TestQuickDeathsDoubleTheRestartDelay(t *testing.T) {
 
 func TestOutputIsCutIntoLines(t *testing.T) {
 	var got []string
-	w := lineWriter{emit: func(line string) { got = append(got, line) }}
+	w := lineWriter{limit: maxLineBytes, emit: func(line string) { got = append(got, line) }}
 	long := strings.Repeat("x", maxLineBytes)
 	for _, chunk := range []string{"o", "ne\n\ntw", "o\n", long, "end"} {
 		if n, err := w.Write([]byte(chunk)); n != len(chunk) || err != nil {

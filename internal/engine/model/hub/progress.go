@@ -3,6 +3,7 @@ package hub
 import (
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"sync"
 	"time"
@@ -10,6 +11,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
+
+	"github.com/terrace-kv/terrace/internal/cluster/logs"
 )
 
 // minProgressBytes is the smallest download worth showing.
@@ -33,7 +36,7 @@ func newProgress(w io.Writer, model string, total int64) *progress {
 		return nil
 	}
 	p := &progress{w: w, title: "Downloading " + model, total: total, files: map[string]int64{}}
-	if f, ok := w.(*os.File); ok && term.IsTerminal(int(f.Fd())) {
+	if f, ok := w.(*os.File); ok && term.IsTerminal(int(f.Fd())) && logs.Format() == logs.Text {
 		_, _ = fmt.Fprintln(w, p.title) // On its own line, so that the bar fits a narrow terminal.
 		p.bar = progressbar.NewOptions64(total,
 			progressbar.OptionSetWriter(w),
@@ -65,6 +68,10 @@ func (p *progress) set(name string, bytes int64) {
 }
 
 func (p *progress) printLine() {
+	if logs.Format() == logs.JSON {
+		slog.Info(p.title, "bytes", p.done, "total_bytes", p.total)
+		return
+	}
 	_, _ = fmt.Fprintf(p.w, "%s: %d%% of %s\n", p.title, 100*p.done/p.total, humanize.Bytes(uint64(p.total)))
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/terrace-kv/terrace/internal/cluster/machine"
@@ -10,32 +11,28 @@ import (
 )
 
 type gatewayFlags struct {
-	ServedModelName          string        `placeholder:"NAME" help:"The model's name in responses, which its nodes must have too (default: --model)."`
-	Security                 securityFlags `embed:"" group:"Security"`
-	RemotePrefillMin         int           `default:"512" help:"Fewest uncached tokens that go to a prefill node, or 0 for never."`
-	RestartWait              time.Duration `default:"8s" help:"How long a request waits while no decode node is ready or loading."`
-	OverrideGenerationConfig string        `placeholder:"JSON" help:"Sampling defaults to lay over generation_config.json."`
-	ChatTemplate             homePath      `placeholder:"FILE" help:"A Jinja file to use in place of the model's chat template."`
-	ReasoningParser          string        `default:"auto" placeholder:"NAME" help:"How replies hold reasoning: auto, from the template, think, gpt-oss, gemma4 or none."`
-	ToolCallParser           string        `default:"auto" placeholder:"NAME" help:"How replies call tools: auto, from the template, hermes, granite, llama3_json, qwen3_coder, gpt-oss, gemma4 or none."`
-	SortTools                bool          `help:"List a request's tools by name, and sort required and enum, so that their order cannot cause a miss."`
-	DisableReplyMemory       bool          `help:"Render earlier replies only from what clients send, so that every gateway makes the same prompt."`
-	MaxBodySize              machine.Size  `default:"64MiB" help:"The largest request body."`
-	RequestMemory            *machine.Size `placeholder:"SIZE" help:"The memory of all requests in flight (default: 1GiB, or 16 times --max-body-size if that is more)."`
+	servingFlags
+	Security           securityFlags `embed:"" group:"Security"`
+	RemotePrefillMin   int           `default:"512" help:"Fewest uncached tokens that go to a prefill node, or 0 for never."`
+	RestartWait        time.Duration `default:"8s" help:"How long a request waits while no decode node is ready or loading."`
+	SortTools          bool          `help:"List a request's tools by name, and sort required and enum, so that their order cannot cause a miss."`
+	DisableReplyMemory bool          `help:"Render earlier replies only from what clients send, so that every gateway makes the same prompt."`
+	MaxBodySize        machine.Size  `default:"64MiB" help:"The largest request body."`
+	RequestMemory      *machine.Size `placeholder:"SIZE" help:"The memory of all requests in flight (default: 1GiB, or 16 times --max-body-size if that is more)."`
 }
 
 func (f gatewayFlags) options() service.Options {
 	return service.Options{
-		ServedModelName: f.ServedModelName, Security: f.Security.config(),
+		Security:         f.Security.config(),
 		RemotePrefillMin: f.RemotePrefillMin, RestartWait: f.RestartWait,
-		OverrideGenerationConfig: f.OverrideGenerationConfig, ChatTemplate: string(f.ChatTemplate),
-		ReasoningParser: f.ReasoningParser, ToolCallParser: f.ToolCallParser,
 		SortTools: f.SortTools, DisableReplyMemory: f.DisableReplyMemory,
 		MaxBodySize: f.MaxBodySize, RequestMemory: f.RequestMemory,
 	}
 }
 
-func (f gatewayFlags) Validate() error { return f.options().Validate() }
+func (f gatewayFlags) Validate() error {
+	return errors.Join(f.servingFlags.Validate(), f.options().Validate())
+}
 
 // apiKey is a key without the newline or the quotes that it came with.
 type apiKey string
@@ -65,27 +62,44 @@ func (f securityFlags) config() service.Security {
 func (f securityFlags) Validate() error { return f.config().Validate() }
 
 type gatewayCmd struct {
-	Model   modelFlags   `embed:""`
-	Decode  []string     `placeholder:"HOST:PORT" help:"The decode nodes. Here and in the next two, dns:NAME:PORT stands for every address of a name."`
-	Prefill []string     `placeholder:"HOST:PORT" help:"The prefill nodes."`
-	Store   []string     `placeholder:"HOST:PORT" help:"The stores, by addresses that every node can reach."`
-	Engine  engineName   `placeholder:"NAME" help:"The nodes' engine: builtin (the default), sglang or vllm. With the latter two, --model is only a name."`
-	Gateway gatewayFlags `embed:""`
-	Cluster clusterFlags `embed:"" group:"Pool"`
-	Listen  hostFlags    `embed:""`
-	Port    uint16       `default:"8000" help:"The HTTP port, or 0 for any."`
-	Stop    stopFlags    `embed:""`
+	Model      modelFlags                `embed:""`
+	Decode     []string                  `placeholder:"HOST:PORT" help:"The decode nodes. Here and in the next two, dns:NAME:PORT stands for every address of a name."`
+	Prefill    []string                  `placeholder:"HOST:PORT" help:"The prefill nodes."`
+	Store      []string                  `placeholder:"HOST:PORT" help:"The stores, by addresses that every node can reach."`
+	Engine     engineName                `placeholder:"NAME" help:"The nodes' engine: builtin (the default), sglang or vllm. With the latter two, --model is only a name."`
+	ExtraModel extraModels[gatewayModel] `placeholder:"MODEL,KEY=VALUE,…" help:"A further model, which requests choose by name. Its keys are the flags that describe a model, such as engine and served-model-name. Repeat it for each."`
+	Gateway    gatewayFlags              `embed:""`
+	Cluster    clusterFlags              `embed:"" group:"Pool"`
+	Listen     hostFlags                 `embed:""`
+	Port       uint16                    `default:"8000" help:"The HTTP port, or 0 for any."`
+	Stop       stopFlags                 `embed:""`
 }
 
-func (c *gatewayCmd) config() service.Config {
-	return service.Config{
-		Options: c.Gateway.options(),
-		Model:   c.Model.Model, Revision: c.Model.Revision, Dummy: c.Model.dummy(), Engine: string(c.Engine),
+func (c *gatewayCmd) config() (service.Config, error) {
+	config := service.Config{
+		Options: c.Gateway.options(), Models: service.Models{c.Gateway.model(c.Model, c.Engine)},
 		Decode: c.Decode, Prefill: c.Prefill, Stores: c.Store, Cluster: c.Cluster.config(),
 		Listen: c.Listen.config(), Port: c.Port, ShutdownTimeout: c.Stop.timeout(),
 	}
+	for _, settings := range c.ExtraModel {
+		extra, err := fillModel[gatewayModel](settings, nil)
+		if err != nil {
+			return config, err
+		}
+		config.Models = append(config.Models, extra.Serving.model(extra.Model, extra.Engine))
+	}
+	return config, config.Validate()
 }
 
-func (c *gatewayCmd) Validate() error { return c.config().Validate() }
+func (c *gatewayCmd) Validate() error {
+	_, err := c.config()
+	return err
+}
 
-func (c *gatewayCmd) Run(ctx context.Context) error { return service.Run(ctx, c.config()) }
+func (c *gatewayCmd) Run(ctx context.Context) error {
+	config, err := c.config()
+	if err != nil {
+		return err
+	}
+	return service.Run(ctx, config)
+}

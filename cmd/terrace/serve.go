@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,77 +11,102 @@ import (
 
 	"github.com/terrace-kv/terrace/internal/cli/exit"
 	"github.com/terrace-kv/terrace/internal/cli/serve"
-	"github.com/terrace-kv/terrace/internal/cluster/setting"
 )
 
 type serveCmd struct {
-	Model   modelFlags   `embed:""`
-	Host    string       `default:"127.0.0.1" help:"The address that the API listens on."`
-	Port    uint16       `default:"8000" help:"The API's port, or 0 for any."`
-	Open    openFlag     `embed:""`
-	Prefill *int         `placeholder:"N" help:"Prefill nodes (default: 1, or 0 with exactly one GPU or with --engine)."`
-	Decode  int          `default:"1" help:"Decode nodes."`
-	Gateway gatewayFlags `embed:""`
-	Store   storeFlags   `embed:"" group:"Store"`
-	Node    nodeFlags    `embed:"" group:"Nodes"`
-	Stop    stopFlags    `embed:""`
+	Model      modelFlags              `embed:""`
+	Host       string                  `default:"127.0.0.1" help:"The address that the API listens on."`
+	Port       uint16                  `default:"8000" help:"The API's port, or 0 for any."`
+	Open       openFlag                `embed:""`
+	Prefill    *int                    `placeholder:"N" help:"Prefill nodes (default: 1, or 0 with exactly one GPU or with --engine)."`
+	Decode     int                     `default:"1" help:"Decode nodes."`
+	ExtraModel extraModels[serveModel] `placeholder:"MODEL,KEY=VALUE,…" help:"A further model, with a decode node of its own, which requests choose by name. Its keys are the flags of a model and its nodes, and engine-args. Repeat it for each."`
+	Gateway    gatewayFlags            `embed:""`
+	Store      storeFlags              `embed:"" group:"Store"`
+	Node       nodeFlags               `embed:"" group:"Nodes"`
+	Stop       stopFlags               `embed:""`
 
 	Launch     launchFlags `embed:"" group:"SGLang and vLLM"`
 	EngineArgs []string    `arg:"" optional:"" help:"After --, the arguments of SGLang or vLLM."`
 }
 
-func (c *serveCmd) Validate() error {
-	return errors.Join(setting.Within("prefill", *cmp.Or(c.Prefill, new(1)), 0, 256), setting.Within("decode", c.Decode, 1, 256))
+func (c *serveCmd) Validate() error { return c.defaultModel().Validate() }
+
+func (c *serveCmd) defaultModel() serveModel {
+	return serveModel{
+		Model: c.Model, Serving: c.Gateway.servingFlags, Prefill: c.Prefill, Decode: c.Decode, Node: c.Node,
+		Engine: c.Launch.Engine, EngineArgs: c.EngineArgs,
+	}
 }
 
 func (c *serveCmd) Run(ctx context.Context, level slog.Level) error {
-	config := serve.Config{
-		Listen: hostFlags{Host: c.Host, Open: c.Open}.config(), Port: c.Port, Gateway: c.Gateway.options(),
-		Node: c.Node.builtin(c.Model), Decode: c.Decode, Prefill: c.Prefill, RAMCache: c.Store.RAMCache,
-		LogLevel: level, ShutdownTimeout: c.Stop.ShutdownTimeout, Arguments: c.childArguments,
-	}
-	if c.Launch.Engine == "" && len(c.EngineArgs) > 0 {
-		return exit.With(exit.Usage, fmt.Errorf("unexpected argument %s; arguments after -- need --engine sglang or vllm", c.EngineArgs[0]))
-	}
-	child := c.externalNode()
-	if err := child.checkExternal(); err != nil {
+	flags, models, err := c.models()
+	if err != nil {
 		return exit.With(exit.Usage, err)
 	}
 	if c.Launch.PrintEngineCommand {
-		return child.printEngineCommand()
+		return c.printEngineCommand()
 	}
-	if c.Launch.Engine != "" {
-		config.External = new(child.externalOptions())
-	}
-	return launchError(serve.Run(ctx, config))
+	return launchError(serve.Run(ctx, serve.Config{
+		Listen: hostFlags{Host: c.Host, Open: c.Open}.config(), Port: c.Port, Gateway: c.Gateway.options(),
+		Models: models, RAMCache: c.Store.RAMCache,
+		LogLevel: level, ShutdownTimeout: c.Stop.ShutdownTimeout,
+		Arguments: func(plan serve.Plan) serve.Arguments { return c.childArguments(flags, plan) },
+	}))
 }
 
-// externalNode returns the command that each node would have with SGLang or vLLM.
-// The store has no port yet, and serve itself turns --gpu into each node's visible cards.
-func (c serveCmd) externalNode() *nodeCmd {
-	c.Node.Engine.Where.GPU = nil
-	return &nodeCmd{
-		Model: c.Model, Store: "127.0.0.1:0", ServedModelName: c.Gateway.ServedModelName, Node: c.Node,
-		External: externalFlags{launchFlags: c.Launch}, EngineArgs: c.EngineArgs,
+// models returns the flags and the description of each model, the default one first.
+func (c *serveCmd) models() ([]serveModel, []serve.Model, error) {
+	first := c.defaultModel()
+	model, err := first.config()
+	if err != nil {
+		return nil, nil, err
 	}
+	flags, models := []serveModel{first}, []serve.Model{model}
+	for _, settings := range c.ExtraModel {
+		extra, err := first.extra(settings)
+		if err != nil {
+			return nil, nil, fmt.Errorf("--extra-model: %w", err)
+		}
+		model, err := extra.config()
+		if err != nil {
+			return nil, nil, fmt.Errorf("--extra-model: %s: %w (its engine-args stand for the arguments after --)", extra.Model.Model, err)
+		}
+		flags = append(flags, extra)
+		models = append(models, model)
+	}
+	return flags, models, nil
+}
+
+func (c *serveCmd) printEngineCommand() error {
+	if len(c.ExtraModel) > 0 {
+		return exit.With(exit.Usage, errors.New("--print-engine-command prints one model's, so it does not go with --extra-model"))
+	}
+	child := c.defaultModel().externalNode()
+	child.External.PrintEngineCommand = true
+	if err := child.checkExternal(); err != nil {
+		return exit.With(exit.Usage, err)
+	}
+	return child.printEngineCommand()
 }
 
 // childArguments returns serve's own flags, with the plan's choices in place of the automatic ones.
-func (c serveCmd) childArguments(plan serve.Plan) serve.Arguments {
-	c.Model.Model = plan.Model
-	c.Gateway.ServedModelName = plan.ModelName
+func (c serveCmd) childArguments(models []serveModel, plan serve.Plan) serve.Arguments {
 	c.Gateway.Security.AllowedHosts = plan.AllowedHosts
 	c.Store.RAMCache = &plan.RAMCache
-	c.Node.ContextLength = plan.ContextLength
-	c.Node.Speculative.SpeculativeDraftModelPath = plan.DraftDir
 	drain := stopFlags{ShutdownTimeout: plan.DrainTimeout}
-	engine := "--engine=" + cmp.Or(string(c.Launch.Engine), "builtin")
-	args := serve.Arguments{Store: arguments(&c.Store, &c.Stop), Gateway: append(arguments(&c.Model, &c.Gateway, &drain), engine)}
-	for _, n := range plan.Nodes {
-		c.Node.Engine.Where.Device = n.Device
-		c.Node.Engine.Where.GPU = n.GPU
-		c.Node.DeviceCache = n.DeviceCache
-		args.Nodes = append(args.Nodes, append(arguments(&c.Model, &c.Node, &drain), engine, "--served-model-name="+plan.ModelName))
+	args := serve.Arguments{Store: arguments(&c.Store, &c.Stop), Nodes: make([][][]string, len(models))}
+	for i, m := range models {
+		m = m.planned(plan.Models[i])
+		if i == 0 {
+			c.Gateway.servingFlags = m.Serving
+			args.Gateway = append(arguments(&m.Model, &c.Gateway, &drain), m.engineArgument())
+		} else {
+			args.Gateway = append(args.Gateway, m.asExtraModel())
+		}
+		for _, at := range plan.Models[i].Nodes {
+			args.Nodes[i] = append(args.Nodes[i], m.nodeArguments(at, drain))
+		}
 	}
 	return args
 }

@@ -121,17 +121,19 @@ func (p *Plan) PageBytes() (largest int64) {
 	return largest
 }
 
+// Request says what so many nodes that follow the plan need. A nil size is left to Budget.
+func (p *Plan) Request(nodes int, deviceCache *machine.Size) budget.Request {
+	return budget.Request{Nodes: nodes, Footprint: p.Footprint(), Context: p.CacheBytes(p.Context), DeviceCache: (*int64)(deviceCache)}
+}
+
 // Budget divides memory between a RAM tier and so many nodes that follow the plan. On
 // a GPU, those are the nodes of that card, and fraction is the share of it that may be
-// in use. A nil size is chosen from free memory.
-func (p *Plan) Budget(nodes int, fraction float64, deviceCache, ramCache *machine.Size) (device, ram machine.Size, err error) {
-	deviceBytes, ramBytes, err := p.split(fraction, budget.Request{
-		Nodes:       nodes,
-		Footprint:   p.Footprint(),
-		Context:     p.CacheBytes(p.Context),
-		DeviceCache: (*int64)(deviceCache),
-		RAMCache:    (*int64)(ramCache),
-	})
+// in use. A nil size is chosen from free memory. beside has other models' nodes on the same device.
+func (p *Plan) Budget(nodes int, fraction float64, deviceCache, ramCache *machine.Size, beside ...budget.Request) (device, ram machine.Size, err error) {
+	request := p.Request(nodes, deviceCache)
+	request.RAMCache = (*int64)(ramCache)
+	request.Beside = beside
+	deviceBytes, ramBytes, err := p.split(fraction, request)
 	if err != nil {
 		return 0, 0, err
 	}

@@ -9,11 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/terrace-kv/terrace/internal/cli/exit"
-	"github.com/terrace-kv/terrace/internal/cluster/machine"
 	"github.com/terrace-kv/terrace/internal/cluster/setting"
-	"github.com/terrace-kv/terrace/internal/gateway/service"
-	"github.com/terrace-kv/terrace/internal/node/budget"
 )
 
 // DefaultMemFraction is the default of --mem-fraction-static.
@@ -23,31 +19,38 @@ const visibleCardsVariable = "CUDA_VISIBLE_DEVICES"
 
 // connectorVariables are the connector's settings that no flag stands for. Children
 // inherit none of Terrace's variables, so the nodes are given these.
-var connectorVariables = []string{setting.EnvPrefix + "_TENANT", setting.EnvPrefix + "_MODEL_NAME", setting.EnvPrefix + "_IGNORE_SALTS"}
+var connectorVariables = []string{setting.EnvPrefix + "_TENANT", setting.EnvPrefix + "_IGNORE_SALTS"}
 
-// planExternal divides the cards between nodes that run SGLang or vLLM. It reads nothing
-// of the model, which the built-in engine may not know.
-func (c Config) planExternal() (Plan, error) {
-	if err := c.checkExternal(); err != nil {
-		return Plan{}, exit.With(exit.Usage, err)
+// modelNameVariable is another, which only the default model's nodes get.
+const modelNameVariable = setting.EnvPrefix + "_MODEL_NAME"
+
+// planExternal divides a model's cards between its nodes, which run SGLang or vLLM. It reads
+// nothing of the model, which the built-in engine may not know.
+func (c Config) planExternal(index int) (ModelPlan, error) {
+	m := c.Models[index]
+	if err := m.checkExternal(); err != nil {
+		return ModelPlan{}, err
 	}
-	nodes := c.Decode + *cmp.Or(c.Prefill, new(0))
-	if nodes > 1 && len(c.Node.Devices.GPU) == 0 && c.Node.Devices.Device != "cpu" {
-		err := fmt.Errorf("%d engines would take the same cards; list the cards to divide between them, as in --gpu 0,1, or give --device cpu", nodes)
-		return Plan{}, exit.With(exit.Usage, err)
+	nodes := m.Decode + *cmp.Or(m.Prefill, new(0))
+	devices := m.Node.Devices
+	switch {
+	case len(devices.GPU) > 0 || devices.Device == "cpu":
+	case len(c.Models) > 1:
+		return ModelPlan{}, errors.New("its engine would take every card; give this model its own, as in gpu=0,1, or device=cpu")
+	case nodes > 1:
+		return ModelPlan{}, fmt.Errorf("%d engines would take the same cards; list the cards to divide between them, as in --gpu 0,1, or give --device cpu", nodes)
 	}
-	shares, err := divideCards(c.Node.Devices.GPU, nodes)
+	shares, err := divideCards(devices.GPU, nodes)
 	if err != nil {
-		return Plan{}, exit.With(exit.Usage, err)
+		return ModelPlan{}, err
 	}
-	_, ram, err := budget.SplitHost(budget.Request{RAMCache: (*int64)(c.RAMCache)})
-	if err != nil {
-		return Plan{}, err
-	}
-	launch := c.External.Launch
-	plan := Plan{Model: launch.Model, ContextLength: launch.ContextLength, RAMCache: machine.Size(ram)}
+	launch := m.External.Launch
+	plan := ModelPlan{Model: launch.Model, ContextLength: launch.ContextLength}
 	for i := range nodes {
-		env := connectorEnv()
+		env := passedOn(connectorVariables...)
+		if index == 0 {
+			env = append(env, passedOn(modelNameVariable)...)
+		}
 		if shares != nil {
 			env = append(env, visibleCardsVariable+"="+shares[i])
 		}
@@ -56,21 +59,19 @@ func (c Config) planExternal() (Plan, error) {
 	return plan, nil
 }
 
-// checkExternal finds what a child would refuse or ignore, before any engine starts to load.
-func (c Config) checkExternal() error {
-	if c.Node.MemFraction != DefaultMemFraction {
+// checkExternal finds what a node would refuse or ignore, before any engine starts to load.
+func (m Model) checkExternal() error {
+	if m.Node.MemFraction != DefaultMemFraction {
 		return errors.New("--mem-fraction-static is the built-in engine's; give the engine its own after --")
 	}
-	if _, err := c.External.Command(); err != nil {
-		return err
-	}
-	gateway := service.Config{Options: c.Gateway, Engine: string(c.External.Launch.Kind), Decode: make([]string, c.Decode)}
-	return gateway.Validate()
+	_, err := m.External.Command()
+	return err
 }
 
-func connectorEnv() []string {
+// passedOn returns the entries of this process's environment that have these names.
+func passedOn(names ...string) []string {
 	var env []string
-	for _, name := range connectorVariables {
+	for _, name := range names {
 		if value := os.Getenv(name); value != "" {
 			env = append(env, name+"="+value)
 		}

@@ -1,32 +1,22 @@
 package service
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/terrace-kv/terrace/internal/cluster/machine"
 	"github.com/terrace-kv/terrace/internal/cluster/setting"
 	"github.com/terrace-kv/terrace/internal/gateway"
-	"github.com/terrace-kv/terrace/internal/prompt/chat"
-	"github.com/terrace-kv/terrace/internal/prompt/chat/parse"
 )
 
-// Options are the settings that the gateway command shares with serve. Each field is the flag of the same name.
+// Options are the settings that the gateway command shares with serve, and that hold for all models.
+// Each field is the flag of the same name.
 type Options struct {
-	ServedModelName  string
 	Security         Security
 	RemotePrefillMin int
 	RestartWait      time.Duration
 
-	OverrideGenerationConfig        string
-	ChatTemplate                    string
-	ReasoningParser, ToolCallParser string
-	SortTools, DisableReplyMemory   bool
+	SortTools, DisableReplyMemory bool
 
 	MaxBodySize machine.Size
 	// RequestMemory is nil for gateway.DefaultMemory.
@@ -35,7 +25,6 @@ type Options struct {
 
 // Validate checks all but Security.
 func (o Options) Validate() error {
-	_, err := o.chat()
 	if o.MaxBodySize < 1<<10 || o.MaxBodySize > 1<<30 {
 		return fmt.Errorf("--max-body-size must be from 1KiB to 1GiB, not %s", o.MaxBodySize)
 	}
@@ -45,7 +34,7 @@ func (o Options) Validate() error {
 	if o.RestartWait <= 0 || o.RestartWait > time.Hour {
 		return fmt.Errorf("--restart-wait must be above 0 and at most 1h, not %s", o.RestartWait)
 	}
-	return errors.Join(err, setting.Within("remote-prefill-min", o.RemotePrefillMin, 0, 1<<30))
+	return setting.Within("remote-prefill-min", o.RemotePrefillMin, 0, 1<<30)
 }
 
 func (o Options) requestMemory() int64 {
@@ -53,66 +42,4 @@ func (o Options) requestMemory() int64 {
 		return gateway.DefaultMemory(int64(o.MaxBodySize))
 	}
 	return int64(*o.RequestMemory)
-}
-
-func (o Options) chat() (chat.Options, error) {
-	reasoning, errReasoning := parserNamed("reasoning-parser", o.ReasoningParser, reasoningParsers())
-	calls, errCalls := parserNamed("tool-call-parser", o.ToolCallParser, toolCallParsers())
-	if err := errors.Join(errReasoning, errCalls); err != nil {
-		return chat.Options{}, err
-	}
-	if protocol := reasoning.protocol; protocol != nil && calls != nil && calls != parse.NoCalls && calls != protocol.Calls {
-		return chat.Options{}, fmt.Errorf("--tool-call-parser must be auto, none or %s with --reasoning-parser %s, not %q",
-			protocol.Calls.Name, o.ReasoningParser, o.ToolCallParser)
-	}
-	return chat.Options{
-		Path: o.ChatTemplate, Thinks: reasoning.thinks, Protocol: reasoning.protocol, Calls: calls, ForgetReplies: o.DisableReplyMemory,
-	}, nil
-}
-
-// reasoningParser is a value of --reasoning-parser. A nil field leaves the choice to the template.
-type reasoningParser struct {
-	thinks   *bool
-	protocol *parse.Protocol
-}
-
-// reasoningParsers has each parser under its own name, and under SGLang's and vLLM's.
-func reasoningParsers() map[string]reasoningParser {
-	think := reasoningParser{thinks: new(true)}
-	parsers := map[string]reasoningParser{
-		"auto": {}, "none": {thinks: new(false)}, "think": think, "qwen3": think, "deepseek_r1": think, "nanbeige": think,
-	}
-	for _, protocol := range parse.Protocols {
-		for _, name := range protocol.Calls.Names() {
-			parsers[name] = reasoningParser{thinks: new(true), protocol: protocol}
-		}
-	}
-	return parsers
-}
-
-// toolCallParsers has each format under all its names. A nil format leaves the choice to the template.
-func toolCallParsers() map[string]*parse.Format {
-	formats := append([]*parse.Format{parse.NoCalls}, parse.Formats...)
-	for _, protocol := range parse.Protocols {
-		formats = append(formats, protocol.Calls)
-	}
-	parsers := map[string]*parse.Format{"auto": nil}
-	for _, format := range formats {
-		for _, name := range format.Names() {
-			parsers[name] = format
-		}
-	}
-	return parsers
-}
-
-// parserNamed finds a parser whatever the case of its name, and takes hyphens for underscores.
-func parserNamed[T any](flag, name string, all map[string]T) (parser T, err error) {
-	plain := func(name string) string { return strings.ReplaceAll(strings.ToLower(name), "-", "_") }
-	names := slices.Sorted(maps.Keys(all))
-	for _, known := range names {
-		if plain(known) == plain(cmp.Or(name, "auto")) {
-			return all[known], nil
-		}
-	}
-	return parser, fmt.Errorf("--%s must be one of %s, not %q", flag, strings.Join(names, ", "), name)
 }

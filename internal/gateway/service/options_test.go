@@ -9,7 +9,7 @@ import (
 )
 
 func TestParsersGoByOtherServersNamesToo(t *testing.T) {
-	for format, o := range map[string]Options{
+	for format, o := range map[string]Model{
 		"hermes":      {ReasoningParser: "DeepSeek-R1", ToolCallParser: "qwen25"},
 		"qwen3_coder": {ReasoningParser: "nanbeige", ToolCallParser: "nanbeige"},
 	} {
@@ -26,13 +26,15 @@ func TestOptionsOutOfRangeAreRefusedByName(t *testing.T) {
 		"--request-memory":     func(o *Options) { o.RequestMemory = new(o.MaxBodySize) },
 		"--restart-wait":       func(o *Options) { o.RestartWait = 0 },
 		"--remote-prefill-min": func(o *Options) { o.RemotePrefillMin = -1 },
-		"--tool-call-parser":   func(o *Options) { o.ToolCallParser = "unknown" },
 	} {
 		o := Options{MaxBodySize: 64 << 20, RestartWait: time.Second}
 		spoil(&o)
 		if err := o.Validate(); err == nil || !strings.HasPrefix(err.Error(), flag) {
 			t.Errorf("%s: %v", flag, err)
 		}
+	}
+	if err := (Model{ToolCallParser: "unknown"}).CheckParsers(); err == nil || !strings.HasPrefix(err.Error(), "--tool-call-parser") {
+		t.Errorf("an unknown parser: %v", err)
 	}
 }
 
@@ -54,12 +56,12 @@ func TestProtocolsGoByOtherServersNamesToo(t *testing.T) {
 		{"openai_gptoss", "openai", "gpt-oss"},
 		{"gemma4", "gemma4", "gemma4"},
 	} {
-		options, err := Options{ReasoningParser: c.reasoning, ToolCallParser: c.calls}.chat()
+		options, err := Model{ReasoningParser: c.reasoning, ToolCallParser: c.calls}.chat()
 		if err != nil || options.Calls.Name != c.want || options.Protocol.Calls != options.Calls {
 			t.Errorf("%+v: got %+v, %v", c, options, err)
 		}
 	}
-	_, err := Options{ReasoningParser: "gemma4", ToolCallParser: "hermes"}.chat()
+	_, err := Model{ReasoningParser: "gemma4", ToolCallParser: "hermes"}.chat()
 	if err == nil || !strings.HasPrefix(err.Error(), "--tool-call-parser must be auto, none or gemma4") {
 		t.Errorf("two families' parsers gave %v", err)
 	}

@@ -22,6 +22,24 @@ type Request struct {
 	// DeviceCache, for each node, and RAMCache are nil where the operator left
 	// the choice to Split.
 	DeviceCache, RAMCache *int64
+	// Beside has the nodes of other models that share the memory. Their RAMCache and Beside do not count.
+	Beside []Request
+}
+
+func (r Request) models() []Request { return append([]Request{r}, r.Beside...) }
+
+// fixed returns the memory that all nodes take before any automatic tier, and how many of them have
+// such a tier. It is in floating point, since the operator's figures may overflow.
+func (r Request) fixed() (bytes float64, automatic int64) {
+	for _, m := range r.models() {
+		bytes += float64(m.Nodes) * float64(m.Footprint)
+		if m.DeviceCache == nil {
+			automatic += int64(m.Nodes)
+		} else {
+			bytes += float64(m.Nodes) * float64(*m.DeviceCache)
+		}
+	}
+	return bytes, automatic
 }
 
 // Split returns the size of each node's device tier and of the RAM tier.
@@ -36,8 +54,8 @@ func Split(r Request, total, available int64) (deviceCache, ramCache int64, err 
 	if r.RAMCache != nil {
 		ramCache = *r.RAMCache
 	}
-	// In floating point, since the operator's figures may overflow.
-	need := float64(nodes)*(float64(r.Footprint)+float64(deviceCache)) + float64(ramCache)
+	need, automatic := r.fixed()
+	need += float64(ramCache)
 	if need > float64(total) {
 		return 0, 0, fmt.Errorf("the budgets do not fit this machine's %s of memory: %s", show(total), r.describe())
 	}
@@ -46,7 +64,7 @@ func Split(r Request, total, available int64) (deviceCache, ramCache int64, err 
 	}
 	spare := max(available-int64(need), 0)
 	if r.DeviceCache == nil && nodes > 0 {
-		share := max(spare/4/nodes, min(r.Context+mib-1, spare/2/nodes))
+		share := max(spare/4/automatic, min(r.Context+mib-1, spare/2/automatic))
 		deviceCache = share / mib * mib
 	}
 	if r.RAMCache == nil {
@@ -69,10 +87,17 @@ func SplitHost(r Request) (deviceCache, ramCache int64, err error) {
 
 func (r Request) describe() string {
 	var parts []string
-	if r.Nodes > 0 {
-		parts = append(parts, fmt.Sprintf("%d × %s for the model", r.Nodes, show(r.Footprint)))
-		if r.DeviceCache != nil {
-			parts = append(parts, fmt.Sprintf("%d × %s of --device-cache", r.Nodes, show(*r.DeviceCache)))
+	for i, m := range r.models() {
+		if m.Nodes == 0 {
+			continue
+		}
+		model := "the model"
+		if i > 0 {
+			model = "another model"
+		}
+		parts = append(parts, fmt.Sprintf("%d × %s for %s", m.Nodes, show(m.Footprint), model))
+		if m.DeviceCache != nil {
+			parts = append(parts, fmt.Sprintf("%d × %s of --device-cache", m.Nodes, show(*m.DeviceCache)))
 		}
 	}
 	if r.RAMCache != nil && *r.RAMCache > 0 {
@@ -85,18 +110,18 @@ func show(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
 
 // Card returns the size of the device tier of each node on one GPU. Together
 // the nodes leave 1 − fraction of its memory free, unless the operator chose
-// that size. Only Nodes, Footprint and DeviceCache matter.
+// that size. Context and RAMCache do not matter.
 func Card(r Request, fraction float64, total, free int64) (deviceCache int64, err error) {
-	nodes := int64(r.Nodes)
 	r.RAMCache = nil
+	need, automatic := r.fixed()
 	if r.DeviceCache != nil {
-		if *r.DeviceCache > free/nodes-r.Footprint {
+		if need > float64(free) {
 			return 0, fmt.Errorf("the budgets do not fit the %s that are free on the GPU: %s", show(free), r.describe())
 		}
 		return *r.DeviceCache, nil
 	}
 	room := free - int64((1-fraction)*float64(total))
-	deviceCache = (room/nodes - r.Footprint) / mib * mib
+	deviceCache = (room - int64(min(need, float64(total)))) / automatic / mib * mib
 	if deviceCache <= 0 {
 		return 0, fmt.Errorf("the GPU has %s free of %s, and --mem-fraction-static %g leaves none for the cache after %s",
 			show(free), show(total), fraction, r.describe())

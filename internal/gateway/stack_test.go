@@ -65,6 +65,7 @@ type node struct {
 	pb.UnimplementedInspectServiceServer
 
 	name, role, fingerprint string
+	model                   string
 	isStore                 bool
 	life                    uint64
 	context, vocab          uint32
@@ -108,14 +109,15 @@ func (n *node) Describe(ctx context.Context, _ *pb.DescribeRequest) (*pb.Describ
 		return nil, status.Error(codes.Unavailable, "it is not serving")
 	}
 	return &pb.DescribeResponse{
-		Name:          n.name,
-		Role:          n.role,
-		Life:          n.life,
-		Fingerprint:   n.fingerprint,
-		ContextLength: cmp.Or(n.context, testContext),
-		VocabSize:     cmp.Or(n.vocab, vocab),
-		Device:        deviceTier,
-		StoreEpoch:    1,
+		Name:            n.name,
+		Role:            n.role,
+		Life:            n.life,
+		ServedModelName: n.model,
+		Fingerprint:     n.fingerprint,
+		ContextLength:   cmp.Or(n.context, testContext),
+		VocabSize:       cmp.Or(n.vocab, vocab),
+		Device:          deviceTier,
+		StoreEpoch:      1,
 	}, nil
 }
 
@@ -196,10 +198,17 @@ func says(text string) script {
 	}
 }
 
+// extraModel is a model beside the default one. Nodes must then give their model's name.
+type extraModel struct {
+	gateway.ModelConfig
+	aliases []string
+}
+
 type setup struct {
 	decode, prefill, stores []*node
 	model                   gateway.ModelConfig
 	gateway                 gateway.Config
+	extra                   []extraModel
 	restartWait             time.Duration
 	// serverStall shortens the HTTP server's own deadlines.
 	serverStall time.Duration
@@ -241,18 +250,19 @@ func (s setup) up(t testing.TB) *stack {
 		config.Decode = []string{"dns:decode.test:" + s.port}
 		config.Resolver = s.dns
 	}
+	for _, extra := range s.extra {
+		config.Model = "org/tiny"
+		config.Extra = append(config.Extra, nodepool.Model{Name: extra.Name, Vocab: vocab})
+		model := loadModel(t, extra.ModelConfig)
+		model.Aliases = extra.aliases
+		s.gateway.ExtraModels = append(s.gateway.ExtraModels, model)
+	}
 	pool, err := nodepool.New(config)
 	if err != nil {
 		t.Fatal(err)
 	}
-	s.model.Dir = cmp.Or(s.model.Dir, t.TempDir())
 	s.model.Name = "org/tiny"
-	s.model.Vocab = vocab
-	s.model.Dummy = true
-	model, err := gateway.LoadModel(s.model)
-	if err != nil {
-		t.Fatal(err)
-	}
+	model := loadModel(t, s.model)
 	s.gateway.Model = model
 	s.gateway.Pool = pool
 	server := httptest.NewUnstartedServer(nil)
@@ -265,6 +275,17 @@ func (s setup) up(t testing.TB) *stack {
 		st.await("/health", `{"ready":true`)
 	}
 	return st
+}
+
+func loadModel(t testing.TB, config gateway.ModelConfig) *gateway.Model {
+	config.Dir = cmp.Or(config.Dir, t.TempDir())
+	config.Vocab = vocab
+	config.Dummy = true
+	model, err := gateway.LoadModel(config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return model
 }
 
 // single starts a stack with one decode node.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/terrace-kv/terrace/internal/cluster/local"
+	"github.com/terrace-kv/terrace/internal/cluster/logs"
 	"github.com/terrace-kv/terrace/internal/cluster/machine"
 	"github.com/terrace-kv/terrace/internal/cluster/member"
 	"github.com/terrace-kv/terrace/internal/gateway/nodepool"
@@ -104,6 +105,10 @@ func announce(url string, models service.Models, keyed bool) {
 	var names []string
 	for _, m := range models {
 		names = append(names, m.Name())
+	}
+	if logs.Format() == logs.JSON {
+		slog.Info("serving", "models", names, "url", url)
+		return
 	}
 	authorization := ""
 	if keyed {

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/terrace-kv/terrace/internal/cluster/link"
+	"github.com/terrace-kv/terrace/internal/cluster/logs"
 	"github.com/terrace-kv/terrace/internal/cluster/setting"
 	"github.com/terrace-kv/terrace/internal/cluster/supervise"
 )
@@ -35,7 +36,8 @@ func (l launcher) child(command, name string, args []string, listeners ...net.Li
 	process := supervise.Process{
 		Name: name,
 		Path: l.program,
-		Args: append([]string{command, "--inherit", "--log-level=" + l.logLevel.String()}, args...),
+		Args: append([]string{command, "--inherit", "--log-level=" + l.logLevel.String(), "--log-format=" + logs.Format()}, args...),
+		Role: true,
 		Env:  []string{variable("CLUSTER_TOKEN", l.credentials.Token)},
 	}
 	for _, listener := range listeners {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/terrace-kv/terrace/internal/cluster/link"
 	"github.com/terrace-kv/terrace/internal/cluster/member"
+	"github.com/terrace-kv/terrace/internal/cluster/reload"
 	"github.com/terrace-kv/terrace/internal/gateway"
 )
 
@@ -25,7 +26,7 @@ type Security struct {
 // Validate checks the keys and reads the files.
 func (s Security) Validate() error {
 	_, errTenants := s.tenants()
-	_, errTLS := s.tls()
+	_, errTLS := s.tls(reload.Files.Load)
 	_, errHosts := link.ParseHosts(s.AllowedHosts)
 	if errHosts != nil {
 		errHosts = fmt.Errorf("--allowed-hosts: %w", errHosts)
@@ -84,17 +85,17 @@ func (s Security) Scheme() string {
 	return "http"
 }
 
-// tls returns nil for plain HTTP.
-func (s Security) tls() (*tls.Config, error) {
+// tls returns nil for plain HTTP. It reads the files with read, which may go on to watch them.
+func (s Security) tls(read func(reload.Files) error) (*tls.Config, error) {
 	switch {
 	case s.SSLCertfile == "" && s.SSLKeyfile == "":
 		return nil, nil
 	case s.SSLCertfile == "" || s.SSLKeyfile == "":
 		return nil, errors.New("--ssl-certfile and --ssl-keyfile go together")
 	}
-	certificate, err := tls.LoadX509KeyPair(s.SSLCertfile, s.SSLKeyfile)
-	if err != nil {
+	config, files := link.ServerTLS(s.SSLCertfile, s.SSLKeyfile)
+	if err := read(files); err != nil {
 		return nil, fmt.Errorf("--ssl-certfile and --ssl-keyfile: %w", err)
 	}
-	return &tls.Config{Certificates: []tls.Certificate{certificate}}, nil
+	return config, nil
 }

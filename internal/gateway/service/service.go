@@ -11,6 +11,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/cluster/link"
 	"github.com/terrace-kv/terrace/internal/cluster/local"
 	"github.com/terrace-kv/terrace/internal/cluster/member"
+	"github.com/terrace-kv/terrace/internal/cluster/reload"
 	"github.com/terrace-kv/terrace/internal/gateway"
 	"github.com/terrace-kv/terrace/internal/gateway/admin/reqlog"
 	"github.com/terrace-kv/terrace/internal/gateway/nodepool"
@@ -84,7 +85,7 @@ func Run(ctx context.Context, c Config) error {
 		APIKey: security.APIKey, Tenants: tenants, AdminKey: security.AdminAPIKey, AllowedHosts: hosts,
 	})
 	server := link.NewHTTPServer(handler, link.StallTimeout)
-	server.TLSConfig, err = security.tls()
+	server.TLSConfig, err = security.tls(func(files reload.Files) error { return files.Watch(ctx) })
 	if err != nil {
 		return err
 	}

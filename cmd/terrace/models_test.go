@@ -4,11 +4,12 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/alecthomas/kong"
-	"github.com/google/go-cmp/cmp"
 
 	"github.com/terrace-kv/terrace/internal/cli/modellist"
 	"github.com/terrace-kv/terrace/internal/gateway/service"
@@ -56,8 +57,8 @@ func TestAnExtraModelMayBeWrittenInSeveralWays(t *testing.T) {
 			t.Fatalf("%q: %v", values, err)
 		}
 		config, _ := c.Gateway.config()
-		if diff := cmp.Diff(want, config.Models[1:]); diff != "" {
-			t.Errorf("%q: %s", values, diff)
+		if got := config.Models[1:]; !reflect.DeepEqual(got, want) {
+			t.Errorf("%q: got %+v", values, got)
 		}
 	}
 }
@@ -115,7 +116,7 @@ func TestAnExtraModelOfServeInheritsOnlyWhatDescribesTheHost(t *testing.T) {
 			t.Errorf("%s: got %s, want %s", m.Gateway.Name(), got, want)
 		}
 	}
-	if diff := cmp.Diff([]string{"--x", "a b,c"}, models[3].External.Launch.Args); diff != "" {
-		t.Error(diff)
+	if got := models[3].External.Launch.Args; !slices.Equal(got, []string{"--x", "a b,c"}) {
+		t.Errorf("the engine's arguments are %q", got)
 	}
 }

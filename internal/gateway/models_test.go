@@ -7,11 +7,13 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/terrace-kv/terrace/internal/gateway"
 	"github.com/terrace-kv/terrace/internal/gateway/api/jsonin"
 	"github.com/terrace-kv/terrace/internal/gateway/jsonshape"
+	"github.com/terrace-kv/terrace/internal/testutil/testproc"
 )
 
 // twoModels has org/tiny, whose node says "tiny", and /models/small, whose node says "small".
@@ -89,23 +91,29 @@ func TestAModelThatIsDownHoldsUpNoOther(t *testing.T) {
 		}
 	}
 
-	// Its requests wait, until they hold its share of the memory. So many would fill the whole budget.
-	const requests = 200
+	// Its requests wait, until they hold its share of the memory.
 	body := `{"model":"fast","max_tokens":2,"prompt":"` + strings.Repeat("x", 250) + `"}`
 	ctx, leave := context.WithCancel(t.Context())
-	statuses := make(chan int, requests)
+	var refusal atomic.Int32
 	var clients sync.WaitGroup
-	for range requests {
+	sent := 0
+	for refusal.Load() == 0 {
 		clients.Go(func() {
 			req, _ := http.NewRequestWithContext(ctx, http.MethodPost, s.url+textPath, strings.NewReader(body))
 			if resp, err := http.DefaultClient.Do(req); err == nil {
 				_ = resp.Body.Close()
-				statuses <- resp.StatusCode
+				refusal.Store(int32(resp.StatusCode))
 			}
 		})
+		sent++
+		waiting := fmt.Sprintf("requests_in_flight{model=\"/models/small\"} %d\n", sent)
+		testproc.Eventually(t, "the request waits or is refused", func() bool {
+			return refusal.Load() != 0 || strings.Contains(s.get("/metrics").body, waiting)
+		})
 	}
-	if got := <-statuses; got != http.StatusServiceUnavailable {
-		t.Errorf("past its share, a request got %d", got)
+	held := testproc.Metrics(s.get("/metrics").body)["terrace_gateway_request_memory_bytes"]
+	if refusal.Load() != http.StatusServiceUnavailable || sent < 3 || held > 1<<19 {
+		t.Errorf("request %d got %d, while the others held %v bytes", sent, refusal.Load(), held)
 	}
 	s.post(textPath, `{"max_tokens":4,"prompt":"x"}`).expect("choices.0.text", `"tiny"`)
 	leave()

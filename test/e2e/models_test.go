@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/testutil/testjson"
 	"github.com/terrace-kv/terrace/internal/testutil/testmodel"
 )
 
@@ -139,7 +140,8 @@ func TestServeRunsSeveralModelsOnOneStore(t *testing.T) {
 	expectCached := func(model string, want bool) {
 		t.Helper()
 		r := post(t, p.url+"/v1/cache/explain", `{"bodies": [`+body(model)+`]}`)
-		if r.status != http.StatusOK || strings.Contains(r.body, `"matched_tokens":0`) == want {
+		matched, _ := testjson.At(t, r.body, "prompts.0.matched_tokens")
+		if r.status != http.StatusOK || (fmt.Sprint(matched) != "0") != want {
 			t.Errorf("%s: got %d %s", model, r.status, r.body)
 		}
 	}
@@ -147,6 +149,7 @@ func TestServeRunsSeveralModelsOnOneStore(t *testing.T) {
 	expectCached("small", true)
 	expectCached("large", false)
 	p.complete(prompt)
+	expectCached("large", true)
 	p.awaitWritten("decode-0", "decode-1")
 	if r := post(t, p.url+"/v1/cache/evict", `{"body": `+body("large")+`}`); r.status != http.StatusOK {
 		t.Errorf("evict: got %d %s", r.status, r.body)

@@ -41,8 +41,10 @@ func TestASummaryBeforeTheLastExchangeShortensTheHistory(t *testing.T) {
 	m := NewMemory()
 	m.Add(reqlog.NewID(), sketch("Q1", "A1", "Q2"))
 	m.Add(reqlog.NewID(), sketch("Q1", "A1", "Q2", "A2", "Summarise."))
-	if found := m.Find(sketch("So far: Q1.", "Q2", "A2", "Q3")); found.GetDifference() != pb.Difference_DIFFERENCE_HISTORY_SHORTENED {
-		t.Errorf("a compaction is explained by %v", found)
+	for _, compacted := range [][]string{{"So far: Q1.", "Q2", "A2", "Q3"}, {"So far: Q1.\nQ2", "A2", "Q3"}} {
+		if found := m.Find(sketch(compacted...)); found.GetDifference() != pb.Difference_DIFFERENCE_HISTORY_SHORTENED {
+			t.Errorf("%q is explained by %v", compacted, found)
+		}
 	}
 	if found := m.Find(sketch("Q1", "A1", "Q2", "A2", "Q3")); found.GetDifference() != pb.Difference_DIFFERENCE_MESSAGE {
 		t.Errorf("another last question is explained by %v", found)

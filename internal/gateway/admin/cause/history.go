@@ -57,6 +57,18 @@ func hashEnd(messages []chat.Message) uint64 {
 	return mix(hashBody(messages[n-2]), hashBody(messages[n-1]))
 }
 
+// hashExchange covers the last message and the last line of the one before. A client
+// may have joined that one to its summary.
+func hashExchange(messages []chat.Message) uint64 {
+	n := len(messages)
+	if n < 2 {
+		return 0
+	}
+	asked := strings.TrimSpace(messages[n-2].Content)
+	lastLine := asked[strings.LastIndexByte(asked, '\n')+1:]
+	return mix(hash(lastLine), hashBody(messages[n-1]))
+}
+
 func newHistory(messages []chat.Message) history {
 	h := history{count: len(messages), end: hashEnd(messages)}
 	for _, m := range messages[:min(len(messages), maxMessages)] {
@@ -73,7 +85,7 @@ func newHistory(messages []chat.Message) history {
 		if m.Role == "assistant" {
 			h.answered = hashEnd(messages[:i])
 			h.answeredCount = i
-			h.exchange = hashEnd(messages[:i+1])
+			h.exchange = hashExchange(messages[:i+1])
 			break
 		}
 	}

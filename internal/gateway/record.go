@@ -22,6 +22,7 @@ func (s *server) record(x *exchange, route string, r route) {
 		Route:       route,
 		Status:      uint32(x.status),
 		Tenant:      x.tenant,
+		Model:       reqlog.Name(x.model),
 		TotalMicros: micros(time.Since(x.received)),
 	}
 	report, usage := x.lastEvent.Report, x.lastEvent.Usage
@@ -47,7 +48,7 @@ func (s *server) record(x *exchange, route string, r route) {
 	record.MatchedTokens = max(report.Started.GetMatchedTokens(), uint32(usage.Cached))
 	record.PrefillNode = reqlog.Name(report.PrefillNode)
 	record.DecodeNode = reqlog.Name(report.DecodeNode)
-	s.Log.Add(x.id, record, report.Started.GetLandmarks())
+	s.Log.Add(x.id, record, report.Started.GetLandmarks(), x.lastEvent.Sequences()...)
 }
 
 func micros(d time.Duration) uint64 { return uint64(d.Microseconds()) }

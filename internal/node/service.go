@@ -37,11 +37,16 @@ func (s *service) Describe(_ context.Context, req *pb.DescribeRequest) (*pb.Desc
 		known = req.GetServedCount()
 	}
 	epoch, _ := config.Store.Attached()
+	model := catalog.ModelProto(config.Model())
+	model.PageBytes = uint64(config.Layout.PageBytes(0))
+	if len(config.Layout.Groups) > 1 {
+		model.WindowPageBytes = uint64(config.Layout.PageBytes(1))
+	}
 	return &pb.DescribeResponse{
 		Role: s.role, Life: s.life, StoreEpoch: epoch, Draining: s.Draining(), Load: s.loop.Load(known),
 		Name: s.name, Fingerprint: hex.EncodeToString(root[:]),
 		ContextLength: uint32(config.Context), VocabSize: uint32(config.Vocab),
-		Device: s.tier(), StartedUnixMillis: s.started.UnixMilli(), Model: catalog.ModelProto(config.Model()),
+		Device: s.tier(), StartedUnixMillis: s.started.UnixMilli(), Model: model,
 		KvDtype: config.Layout.DType(), Kernels: config.Namespace.Kernels, Gpu: s.cardName(), ServedModelName: config.ServedName,
 	}, nil
 }

@@ -12,22 +12,28 @@ type Turn struct {
 func (t *Trace) Conversations() (all [][]Turn) {
 	sessions := map[string]int{}
 	ends := map[int32]int{}
-	for _, r := range t.requests {
-		id, found := sessions[r.session]
+	var chain []page
+	for n, r := range t.requests {
+		chain = t.chain(n, 1, chain)
+		pages := make([]int32, r.Tokens/t.Models[r.Model].PageSize)
+		for i := range pages {
+			pages[i] = int32(chain[i].number)
+		}
+		id, found := sessions[r.Session]
 		// One page in common is more likely a system prompt than a conversation.
-		for i := len(r.pages) - 1; r.session == "" && !found && i > 0; i-- {
-			id, found = ends[r.pages[i]]
-			delete(ends, r.pages[i])
+		for i := len(pages) - 1; r.Session == "" && !found && i > 0; i-- {
+			id, found = ends[pages[i]]
+			delete(ends, pages[i])
 		}
 		if !found {
 			id, all = len(all), append(all, nil)
 		}
-		if r.session != "" {
-			sessions[r.session] = id
-		} else if len(r.pages) > 0 {
-			ends[r.pages[len(r.pages)-1]] = id
+		if r.Session != "" {
+			sessions[r.Session] = id
+		} else if len(pages) > 0 {
+			ends[pages[len(pages)-1]] = id
 		}
-		all[id] = append(all[id], Turn{r.tokens, r.output, r.pages})
+		all[id] = append(all[id], Turn{r.Tokens, r.Output, pages})
 	}
 	return all
 }

@@ -2,153 +2,114 @@ package replay
 
 import (
 	"context"
-	"encoding/binary"
-	"math"
 	"math/bits"
 	"runtime"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/terrace-kv/terrace/kvstore"
-	"github.com/terrace-kv/terrace/kvstore/internal/index"
 	"github.com/terrace-kv/terrace/kvstore/internal/space"
-	"github.com/terrace-kv/terrace/kvstore/retention"
 )
 
-// Shape is a model's pages.
-type Shape = retention.Shape
+// Sizes says what to try.
+type Sizes struct {
+	// RAMBytes and DiskBytes are each store's.
+	RAMBytes, DiskBytes int64
+	// DeviceScale multiplies the models' device tiers.
+	DeviceScale float64
+	// Step, if above 1, plays only one page in so many, which stands for them all.
+	Step int
+}
 
-// Result is how one store would have done. Rates are shares of prompt tokens.
+// Result is how a pool would have done. Rates are shares of prompt tokens.
 type Result struct {
-	RAMBytes    int64   `json:"ram_bytes"`
-	DiskBytes   int64   `json:"disk_bytes"`
-	HitRate     float64 `json:"hit_rate"`
-	RAMHitRate  float64 `json:"ram_hit_rate"`
-	DiskHitRate float64 `json:"disk_hit_rate"`
-	// ZeroHitShare is the share of requests that reused nothing.
+	RAMBytes      int64   `json:"ram_bytes"`
+	DiskBytes     int64   `json:"disk_bytes"`
+	HitRate       float64 `json:"hit_rate"`
+	DeviceHitRate float64 `json:"device_hit_rate"`
+	RAMHitRate    float64 `json:"ram_hit_rate"`
+	DiskHitRate   float64 `json:"disk_hit_rate"`
+	// ZeroHitShare is the share of requests that reused nothing. It is only exact without a Step.
 	ZeroHitShare float64 `json:"zero_hit_share"`
 }
 
-// Requests returns the number of requests.
-func (t *Trace) Requests() int { return len(t.requests) }
+// Outcome is a Result in more detail.
+type Outcome struct {
+	Result
+	// Hits has the tokens that each model hit.
+	Hits []float64
+	// Filled says which tiers were ever short of room. A larger one of the others changes nothing.
+	Filled map[kvstore.Tier]bool
+}
 
-// Ceiling is the hit rate of a cache that keeps every page and every window.
-func (t *Trace) Ceiling() float64 { return float64(t.repeated) / float64(t.tokens) }
-
-// Run plays the requests one at a time, against a disk that keeps up.
-func (t *Trace) Run(ctx context.Context, s Shape, ramBytes, diskBytes int64) (Result, error) {
-	p := player{Shape: s, index: index.New(index.Budgets{RAM: ramBytes, Stripes: []int64{diskBytes}}), pageSize: t.PageSize}
-	for _, r := range t.requests {
+// Run plays the requests one at a time, against a disk that keeps up. Several stores count as one of their joint size.
+func (t *Trace) Run(ctx context.Context, sizes Sizes) (Outcome, error) {
+	p := newPlayer(t, sizes)
+	for i := range t.requests {
 		if err := ctx.Err(); err != nil {
-			return Result{}, err
+			return Outcome{}, err
 		}
-		p.play(r)
+		p.play(i)
 	}
-	share := func(pages int) float64 { return float64(pages) * float64(t.PageSize) / float64(t.tokens) }
-	ram := p.hits[kvstore.RAM]
-	disk := p.hits[kvstore.Disk]
-	return Result{ramBytes, diskBytes, share(ram + disk), share(ram), share(disk), float64(p.zeroHits) / float64(len(t.requests))}, nil
+
+	totals := t.Totals()
+	out := Outcome{Hits: make([]float64, len(t.Models)), Filled: p.filled()}
+	var tokens [kvstore.Disk + 1]float64
+	for model, counted := range p.counts {
+		// The tokens that could be hit are known exactly, so the pages that were played only say which share was.
+		perPage := float64(totals.Repeated[model]) / float64(max(counted.repeated, 1))
+		for tier, pages := range counted.hits {
+			tokens[tier] += perPage * float64(pages)
+			out.Hits[model] += perPage * float64(pages)
+		}
+	}
+	all := float64(max(totals.Tokens, 1))
+	out.Result = Result{
+		RAMBytes:      sizes.RAMBytes,
+		DiskBytes:     sizes.DiskBytes,
+		HitRate:       (tokens[kvstore.Device] + tokens[kvstore.RAM] + tokens[kvstore.Disk]) / all,
+		DeviceHitRate: tokens[kvstore.Device] / all,
+		RAMHitRate:    tokens[kvstore.RAM] / all,
+		DiskHitRate:   tokens[kvstore.Disk] / all,
+		ZeroHitShare:  float64(p.zeroHits) / float64(max(totals.Requests, 1)),
+	}
+	return out, nil
 }
 
-// player does to the index what a node does to the store.
-type player struct {
-	Shape
-	index    *index.Index
-	pageSize int
+// The limits by which QuickStep chooses.
+const (
+	// quickLookups is the pages that a run looks up, unless its prompts would keep fewer than leastPromptPages on average.
+	quickLookups     = 1 << 20
+	leastPromptPages = 32
+	// mostPages bounds the distinct pages that a run plays, and so its memory.
+	mostPages = 1 << 18
+)
 
-	hits         [kvstore.Disk + 1]int
-	zeroHits     int
-	full, window []kvstore.ID
-	tiers        []kvstore.Tier
+// QuickStep returns a Sizes.Step with which a run takes a fraction of a second for each 20,000 requests.
+func (t *Trace) QuickStep() int {
+	lookups := 0
+	for i := range t.requests {
+		lookups += t.requests[i].Pages
+	}
+	step := min(1+lookups/quickLookups, lookups/max(len(t.requests), 1)/leastPromptPages)
+	return max(step, 1+t.pages/mostPages)
 }
 
-func (p *player) play(r request) {
-	now := int64(24*time.Hour) + r.at // so that there is a past to demote pages to
-	p.index.Advance(now)
-	p.full = p.full[:0]
-	p.window = p.window[:0]
-	p.tiers = p.tiers[:0]
-	for _, number := range r.pages {
-		var id kvstore.ID
-		binary.LittleEndian.PutUint32(id[:], uint32(number))
-		p.full, id[4] = append(p.full, id), 1
-		if p.WindowPages > 0 {
-			p.window = append(p.window, id)
-		}
-	}
-	for _, found := range p.index.Match(p.full, p.window, p.WindowPages) {
-		p.tiers = append(p.tiers, found.Tier)
-	}
-	full, window := p.tiers[:len(p.full)], p.tiers[len(p.full):]
-	matched, usable := kvstore.Match(full, window, p.WindowPages)
-	if usable == 0 {
-		p.zeroHits++
-	}
-	for i := range usable {
-		p.hits[full[i]]++
-		if full[i] == kvstore.Disk {
-			p.load(p.full[i], p.PageBytes)
-		}
-		if i >= usable-p.WindowPages && window[i] == kvstore.Disk {
-			p.load(p.window[i], p.WindowPageBytes)
-		}
-	}
-
-	kept := retention.New(p.pageSize, p.Shape, r.tokens)
-	kept.Add(matched)
-	for i := usable; i < len(p.full); i++ {
-		page := index.Page{ID: p.full[i], Size: p.PageBytes, Depth: uint32(i)}
-		if i > 0 {
-			page.Parent = p.full[i-1]
-		}
-		p.put(page)
-		if kept.Keeps(i) {
-			p.put(index.Page{ID: p.window[i], Parent: p.full[i], Size: p.WindowPageBytes, Depth: uint32(i), Window: true})
-		}
-	}
-	if r.keep > 0 {
-		prefixes := []kvstore.HintedPrefix{{Pages: len(p.full), For: r.keep}}
-		p.index.Keep(p.full, p.window, kvstore.HintTerms{Prefixes: prefixes, WindowPages: p.WindowPages}, now)
-	}
-	if r.endsTurn {
-		p.index.Demote(p.full)
-		p.index.Demote(p.window)
-	}
-}
-
-func (p *player) load(id kvstore.ID, size int64) {
-	if p.index.Read(id, size).Tier == kvstore.None {
-		return
-	}
-	if room := p.index.Reserve(index.Page{ID: id, Size: size}, true); room != nil {
-		p.index.Loaded(room)
-	}
-	p.index.Release(id)
-}
-
-func (p *player) put(page index.Page) {
-	if p.index.Offered(page.ID) == kvstore.None {
-		if room := p.index.Reserve(page, true); room != nil {
-			p.index.Publish(room)
-		} else {
-			p.index.Refuse(page)
-		}
-	}
-	p.index.Written(p.index.Writes(math.MaxInt64))
-	p.index.Removed()
-}
-
-// Curve runs the trace against one tier of each power of two, from a 128th of
+// Curve runs the trace against RAM of each power of two and no disk, from a 128th of
 // the trace's full pages to about all of them.
-func (t *Trace) Curve(ctx context.Context, s Shape) ([]Result, error) {
+func (t *Trace) Curve(ctx context.Context) ([]Result, error) {
+	var bytes uint64
+	for _, r := range t.requests {
+		bytes += uint64(r.Pages-r.Shared) * uint64(t.Models[r.Model].PageBytes)
+	}
 	curve := make([]Result, 8)
-	smallest := max(int64(1)<<bits.Len64(uint64(t.pages)*uint64(s.PageBytes))>>(len(curve)-1), space.Block)
+	smallest := max(int64(1)<<bits.Len64(bytes/uint64(max(t.Stores.Count, 1)))>>(len(curve)-1), space.Block)
 	var runs errgroup.Group
 	runs.SetLimit(runtime.GOMAXPROCS(0))
 	for i := range curve {
-		runs.Go(func() (err error) {
-			curve[i], err = t.Run(ctx, s, smallest<<i, 0)
+		runs.Go(func() error {
+			outcome, err := t.Run(ctx, Sizes{RAMBytes: smallest << i, DeviceScale: 1})
+			curve[i] = outcome.Result
 			return err
 		})
 	}

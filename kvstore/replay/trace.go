@@ -3,155 +3,170 @@
 package replay
 
 import (
-	"bufio"
-	"bytes"
-	"cmp"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"io"
-	"math"
-	"strconv"
-	"strings"
+	"slices"
 	"time"
+
+	"github.com/terrace-kv/terrace/kvstore"
+	"github.com/terrace-kv/terrace/kvstore/retention"
 )
 
-// maxLineBytes holds a prompt of 16 million tokens in 16-token blocks.
-const maxLineBytes = 32 << 20
+// Shape is a model's pages.
+type Shape = retention.Shape
 
-// maxMilliseconds keeps times, in nanoseconds, within 63 bits.
-const maxMilliseconds = 8e12
-
-// maxKeepSeconds is the longest hint that a store takes.
-const maxKeepSeconds = 30 * 24 * 60 * 60
-
-// Trace is requests, in the order of their lines.
+// Trace is requests, in the order in which they are played, and the pool that they ran on.
 type Trace struct {
+	// PageSize is that of the first request.
 	PageSize int
-	requests []request
-	// tokens counts all prompt tokens, and repeated those in pages seen before.
-	tokens, repeated int64
-	pages            int
+	Models   []Model
+	// Stores is zero unless Terrace recorded the trace.
+	Stores Stores
+	// Quotas are by Request.Tenant.
+	Quotas map[int]Quota
+
+	requests []numbered
+	// pages counts the distinct pages.
+	pages int
 }
 
-type request struct {
-	tokens, output int
-	// session is empty if the trace names no conversations.
-	session string
-	// at is its time in nanoseconds, and endsTurn says that its reply called no tool.
-	at       int64
-	endsTurn bool
-	// keep is how long a hint asks that the prompt stay cached, or zero.
-	keep time.Duration
-	// pages numbers each whole page by its first appearance in the trace.
-	pages []int32
+// Model is a model and its nodes. A trace that Terrace did not record has one, with only a PageSize.
+type Model struct {
+	PageSize int
+	Shape
+	// The device tier of each decode node, and of each prefill node. Zero is none.
+	DeviceBytes, PrefillDeviceBytes int64
 }
 
-// link is a page: a block, after the page before it.
-type link struct {
-	parent int32
-	block  uint64
+// Stores is a number of stores, and the tiers of each.
+type Stores struct {
+	Count               int
+	RAMBytes, DiskBytes int64
 }
 
-// Read reads a trace in Mooncake's format, whose blocks have pageSize tokens.
-func Read(r io.Reader, pageSize int) (*Trace, error) {
-	t := &Trace{PageSize: pageSize}
-	pages := map[link]int32{}
-	lines := bufio.NewScanner(r)
-	lines.Buffer(nil, maxLineBytes)
-	number := 1
-	for ; lines.Scan(); number++ {
-		line := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")))
-		if len(line) == 0 {
+// Quota is the most that a tenant holds in each store's tiers. Nil is no limit.
+type Quota struct{ RAMBytes, DiskBytes *int64 }
+
+// Request is a prompt and its reply.
+type Request struct {
+	At             time.Duration
+	Tokens, Output int
+	// Model is an index into the trace's. The others are any numbers, and PrefillNode is zero for none.
+	Model, Tenant, Node, PrefillNode int
+	// Session is empty if the trace names no conversations.
+	Session string
+
+	// Pages counts the whole pages of the prompt and the reply. The first Shared of
+	// them are also those of the earlier request with the index From.
+	Pages, Shared, From int
+	// Reusable counts the leading pages that a cache could supply.
+	Reusable int
+	// Cached counts the pages that it really hit, if that is known.
+	Cached int
+	// Earlier counts the leading pages that were cached by requests that the trace lacks.
+	Earlier int
+	// OnDevice counts the pages that it hit on a device whose size is not known.
+	OnDevice int
+
+	// EndsTurn says that its reply called no tool.
+	EndsTurn bool
+	Hints    []kvstore.HintedPrefix
+	// WarmUp says that it fills the cache, and is left out of every rate.
+	WarmUp bool
+}
+
+// numbered is a request whose From is the one that first had its last shared page. Pages are
+// numbered from 1 in order of appearance, so those that are new in a request are a run.
+type numbered struct {
+	Request
+	// before is the number before that of its first new page.
+	before int
+}
+
+// Append adds a request, and returns its index. From must have at least Shared pages.
+func (t *Trace) Append(r Request) int {
+	r.From = t.Owner(r.From, r.Shared)
+	if len(t.requests) == 0 {
+		t.PageSize = t.Models[r.Model].PageSize
+	}
+	t.requests = append(t.requests, numbered{r, t.pages})
+	t.pages += r.Pages - r.Shared
+	return len(t.requests) - 1
+}
+
+// At returns a request. Its Pages, Shared and From must not be changed.
+func (t *Trace) At(i int) *Request { return &t.requests[i].Request }
+
+// Owner returns the request that first had the last of another's leading pages. It is zero for no pages.
+func (t *Trace) Owner(i, pages int) int {
+	if pages == 0 {
+		return 0
+	}
+	for t.requests[i].Shared >= pages {
+		i = t.requests[i].From
+	}
+	return i
+}
+
+// page is a page's number, and its place in its chain.
+type page struct{ number, depth int }
+
+// chain returns those of a request's pages whose numbers are multiples of step, root first. It overwrites buffer.
+func (t *Trace) chain(i, step int, buffer []page) []page {
+	chain := buffer[:0]
+	for end := t.requests[i].Pages; end > 0; {
+		r := &t.requests[i]
+		last := r.before + end - r.Shared
+		for number := last - last%step; number > r.before; number -= step {
+			chain = append(chain, page{number, end - 1 - (last - number)})
+		}
+		i = r.From
+		end = r.Shared
+	}
+	slices.Reverse(chain)
+	return chain
+}
+
+// Len returns the number of requests, with those that warm up.
+func (t *Trace) Len() int { return len(t.requests) }
+
+// Totals adds up the requests that do not warm up. Hits are in tokens of whole pages.
+type Totals struct {
+	Requests int
+	Tokens   int64
+	// Cached is what they really hit, and Unexplained the part of it that no earlier request of the trace had.
+	Cached, Unexplained int64
+	// Repeated is what a cache that keeps every page and every window would hit, for each model.
+	Repeated []int64
+}
+
+// Totals adds up the trace.
+func (t *Trace) Totals() Totals {
+	sum := Totals{Repeated: make([]int64, len(t.Models))}
+	for i := range t.requests {
+		r := t.At(i)
+		if r.WarmUp {
 			continue
 		}
-		req, blocks, err := parse(line, pageSize)
-		if err != nil {
-			return nil, fmt.Errorf("line %d: %w", number, err)
-		}
-		req.pages = make([]int32, len(blocks))
-		parent := int32(0)
-		for i, block := range blocks {
-			id, seen := pages[link{parent, uint64(block)}]
-			if seen {
-				t.repeated += int64(pageSize)
-			} else {
-				id = int32(len(pages) + 1)
-				pages[link{parent, uint64(block)}] = id
-			}
-			req.pages[i], parent = id, id
-		}
-		t.requests = append(t.requests, req)
-		t.tokens += int64(req.tokens)
+		size := int64(t.Models[r.Model].PageSize)
+		sum.Requests++
+		sum.Tokens += int64(r.Tokens)
+		sum.Cached += size * int64(r.Cached)
+		sum.Unexplained += size * int64(max(r.Earlier-r.Shared, 0))
+		sum.Repeated[r.Model] += size * int64(r.repeated())
 	}
-	switch err := lines.Err(); {
-	case errors.Is(err, bufio.ErrTooLong):
-		return nil, fmt.Errorf("line %d is over %d MiB", number, maxLineBytes>>20)
-	case err != nil:
-		return nil, fmt.Errorf("line %d: %w", number, err)
-	case t.tokens == 0:
-		return nil, errors.New("it has no prompt tokens")
-	}
-	t.pages = len(pages)
-	return t, nil
+	return sum
 }
 
-// blockID is a signed or unsigned 64-bit integer, as hashes are.
-type blockID uint64
+// repeated returns the pages that an infinite cache would supply.
+func (r *Request) repeated() int { return min(max(r.Shared, r.Earlier), r.Reusable) }
 
-func (b *blockID) UnmarshalJSON(text []byte) error {
-	digits, negative := bytes.CutPrefix(text, []byte("-"))
-	n, err := strconv.ParseUint(string(digits), 10, 64)
-	*b = blockID(n)
-	if negative {
-		*b = -*b
-	}
-	if err != nil {
-		return fmt.Errorf("hash_ids must hold 64-bit integers, not %.30s", text)
-	}
-	return nil
-}
+// Share returns tokens as a share of the prompts'.
+func (s Totals) Share(tokens int64) float64 { return float64(tokens) / float64(max(s.Tokens, 1)) }
 
-// parse returns a request without its pages, and its whole blocks.
-func parse(line []byte, pageSize int) (r request, blocks []blockID, err error) {
-	var fields struct {
-		Length *float64  `json:"input_length"`
-		Blocks []blockID `json:"hash_ids"`
-		// These only refine the result, so a value of another type is left out.
-		Timestamp, Stop any
-		Session         json.RawMessage
-		Output          any `json:"output_length"`
-		Keep            any `json:"keep_seconds"`
+// Ceiling is the hit rate of a cache that keeps every page and every window.
+func (s Totals) Ceiling() float64 {
+	var repeated int64
+	for _, tokens := range s.Repeated {
+		repeated += tokens
 	}
-	if err := json.Unmarshal(line, &fields); err != nil {
-		if wrong := (*json.UnmarshalTypeError)(nil); errors.As(err, &wrong) {
-			return r, nil, fmt.Errorf("%s can't be a JSON %s", cmp.Or(wrong.Field, "a request"), wrong.Value)
-		}
-		return r, nil, fmt.Errorf("%w; each line must be one JSON object, uncompressed unless the file's name ends in .xz", err)
-	}
-	if fields.Length == nil || *fields.Length != float64(uint32(*fields.Length)) || fields.Blocks == nil {
-		return r, nil, errors.New("a request needs hash_ids, and a whole input_length of 0 or more")
-	}
-	tokens := int(*fields.Length)
-	blocks = fields.Blocks
-	if ms, ok := fields.Timestamp.(float64); ok && 0 <= ms && ms < maxMilliseconds {
-		// A load test's one-token reply ends by its length, whatever the original did.
-		stop, _ := fields.Stop.(string)
-		r.at, r.endsTurn = int64(ms*1e6), strings.EqualFold(stop, "end_turn") && fields.Output != 1.0
-		if seconds, ok := fields.Keep.(float64); ok && seconds > 0 {
-			r.keep = time.Duration(min(seconds, maxKeepSeconds) * float64(time.Second))
-		}
-	}
-	if output, ok := fields.Output.(float64); ok {
-		r.output = int(min(max(output, 0), math.MaxInt32))
-	}
-	r.tokens = tokens
-	if string(fields.Session) != "null" {
-		r.session = string(fields.Session)
-	}
-	if whole := tokens / pageSize; len(blocks) == whole || len(blocks) == whole+1 && tokens%pageSize != 0 {
-		return r, blocks[:whole], nil
-	}
-	return r, nil, fmt.Errorf("%d tokens have %d hash_ids, which does not fit blocks of %d; give the trace's block size as --page-size",
-		tokens, len(blocks), pageSize)
+	return s.Share(repeated)
 }

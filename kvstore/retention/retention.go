@@ -82,8 +82,23 @@ func (s *Set) Keeps(page int) bool {
 	if covers(s.spacedAfter(page)) || slices.ContainsFunc(s.ends, covers) {
 		return true
 	}
-	// A longer rewrite is rare, so a snapshot for it must save much.
-	return covers(s.end-1) && s.shape.repays(s.end-1-s.lastFork, 1)
+	return covers(s.end-1) && s.guardsLongRewrite()
+}
+
+// guardsLongRewrite reports whether there is a checkpoint a page before the prompt's end in any
+// case. A longer rewrite is rare, so a snapshot for it must save much.
+func (s *Set) guardsLongRewrite() bool { return s.shape.repays(s.end-1-s.lastFork, 1) }
+
+// Checkpoints returns, in no order, all those whose windows have any of a sequence's first pages.
+func (s *Set) Checkpoints(pages int) []int {
+	all := slices.Clone(s.ends)
+	if s.guardsLongRewrite() {
+		all = append(all, s.end-1)
+	}
+	for end := s.spacedAfter(0); end-s.shape.WindowPages < pages; end = s.spacedAfter(end) {
+		all = append(all, end)
+	}
+	return all
 }
 
 // spacedAfter returns the first spaced checkpoint after a page.

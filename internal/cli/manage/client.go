@@ -1,5 +1,5 @@
 // Package manage runs the commands that inspect and manage a pool: cache, report, requests,
-// nodes and drain. They ask a gateway over HTTP, and most can ask stores directly instead.
+// trace, nodes and drain. They ask a gateway over HTTP, and most can ask stores directly instead.
 package manage
 
 import (
@@ -35,13 +35,16 @@ type Client struct {
 // endpoint is a management route.
 type endpoint struct {
 	method, path string
-	// mutates says that the route needs the admin key, and may take long.
-	mutates bool
+	// mutates says that the route needs the admin key, and slow that it may take long.
+	mutates, slow bool
 }
 
-func get(path string) endpoint      { return endpoint{http.MethodGet, path, false} }
-func post(path string) endpoint     { return endpoint{http.MethodPost, path, false} }
-func mutation(path string) endpoint { return endpoint{http.MethodPost, path, true} }
+func get(path string) endpoint  { return endpoint{method: http.MethodGet, path: path} }
+func post(path string) endpoint { return endpoint{method: http.MethodPost, path: path} }
+
+func mutation(path string) endpoint {
+	return endpoint{method: http.MethodPost, path: path, mutates: true, slow: true}
+}
 
 func (c Client) url() string { return link.BaseURL(c.Addr) }
 
@@ -53,7 +56,7 @@ func (c Client) call(ctx context.Context, e endpoint, request, answer any) error
 	}
 	httpRequest.Header.Set("X-Api-Key", strings.TrimSpace(cmp.Or(c.AdminAPIKey, c.APIKey)))
 	client := http.Client{Timeout: time.Minute}
-	if e.mutates {
+	if e.slow {
 		client.Timeout = 15 * time.Minute
 	}
 	response, err := client.Do(httpRequest)

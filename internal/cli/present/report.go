@@ -11,6 +11,7 @@ import (
 
 	"github.com/terrace-kv/terrace/internal/cli/text"
 	"github.com/terrace-kv/terrace/internal/gateway/admin/report"
+	"github.com/terrace-kv/terrace/internal/gateway/admin/sizing"
 )
 
 // Format is table, markdown, csv or json. For json, callers use Printer.JSON.
@@ -28,11 +29,11 @@ func (f *Format) UnmarshalText(name []byte) error {
 	return nil
 }
 
-// Reports prints traffic reports side by side.
-func (p *Printer) Reports(format Format, reports ...report.Report) {
+// Reports prints traffic reports side by side. Each has a sizing, which may be nil.
+func (p *Printer) Reports(format Format, reports []report.Report, sizings []*sizing.Sizing) {
 	columns := make([][]row, len(reports))
 	for i, r := range reports {
-		columns[i] = reportRows(r, reports)
+		columns[i] = append(reportRows(r, reports), sizingRows(sizings[i], sizings)...)
 	}
 	if format == "csv" {
 		p.reportsAsCSV(reports, columns)
@@ -49,7 +50,7 @@ func (p *Printer) Reports(format Format, reports ...report.Report) {
 		for i, column := range columns {
 			clauses := []string{column[n].String()}
 			if format == "table" {
-				clauses = strings.Split(clauses[0], "; ")
+				clauses = column[n].clauses()
 			}
 			for j, clause := range clauses {
 				if j == len(lines) {

@@ -22,6 +22,8 @@ type row struct {
 	figures []*float64
 	formats []func(float64) string // one for each figure; the last also serves those after it
 	words   string
+	// sentences says that words are several, each of which gets a line in a table.
+	sentences bool
 }
 
 func whole(v float64) string   { return comma(int64(math.Round(v))) }
@@ -38,7 +40,7 @@ func rate(v float64) string { return humanize.FormatFloat("#,###.#", v) }
 
 func duration(seconds float64) string {
 	d := time.Duration(seconds * float64(time.Second))
-	if d < time.Minute {
+	if d.Abs() < time.Minute {
 		return d.Round(time.Millisecond).String()
 	}
 	return d.Round(time.Second).String()
@@ -156,4 +158,12 @@ func (r row) String() string {
 		}
 	}
 	return strings.Join(parts, " / ")
+}
+
+// clauses splits the row's value into the lines of a table's cell.
+func (r row) clauses() []string {
+	if r.sentences {
+		return strings.SplitAfter(r.String(), ". ")
+	}
+	return strings.Split(r.String(), "; ")
 }

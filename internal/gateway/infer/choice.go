@@ -88,6 +88,9 @@ func (g *builtinRequest) runChoice(ctx context.Context, choice int, onToken func
 	take := func(from *nodepool.Origin, token *pb.Token) bool {
 		timeTokens(1)
 		c.origin = cmp.Or(c.origin, from)
+		if choice == 0 {
+			c.noteToken(token)
+		}
 		event, more := c.step(token)
 		c.transcript.add(token.GetId(), event)
 		sent := g.emit(ctx, c.origin, event, more)
@@ -108,6 +111,9 @@ func (g *builtinRequest) runChoice(ctx context.Context, choice int, onToken func
 		}
 		if err := c.takeDetour(ctx); err != nil {
 			return err
+		}
+		if choice == 0 {
+			c.noteDetour(c.leg.Route[len(c.work.Route):])
 		}
 	}
 }

@@ -44,6 +44,8 @@ type generation struct {
 	opened [MaxChoices]bool
 	// scored is Event.PromptLogprobs.
 	scored []*Logprobs
+	// first is what the request log learns of the first choice.
+	first firstChoice
 }
 
 // run starts the other choices once the first has a token, so that they find its prompt cached.
@@ -147,6 +149,10 @@ func (g *generation) emit(ctx context.Context, origin *nodepool.Origin, event Ev
 	if g.report == nil || event.Choice == 0 && (g.report.Started != origin.Started || g.report.Queued != origin.Queued) {
 		g.usage.Prompt = more.Prompt
 		g.updateReport(origin)
+		g.first.fingerprint = origin.Fingerprint
+	}
+	if event.Choice == 0 {
+		g.first.length += more.Completion
 	}
 	if g.Engine.reportIsFinal(event) {
 		g.countPrompt()

@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/terrace-kv/terrace/internal/gateway/admin/reqlog"
 	"github.com/terrace-kv/terrace/internal/gateway/admission"
 	"github.com/terrace-kv/terrace/internal/gateway/nodepool"
 	"github.com/terrace-kv/terrace/kvstore/miss"
@@ -25,6 +26,8 @@ type promptSet struct {
 	// choices is the number of each prompt's.
 	choices int
 	events  chan Event
+	// sequences is Event.Sequences.
+	sequences func() []reqlog.Sequence
 
 	// mu guards the fields below. It is held while an event is sent, so that usage
 	// only grows from one event to the next.
@@ -55,6 +58,7 @@ func (s *Service) preparePrompts(ctx context.Context, req *Request) (*promptSet,
 		counted:    make([]totals, prompts),
 		unfinished: prompts,
 	}
+	set.sequences = set.begunSequences
 	original := *req // an engine may change the request that it prepares
 	for i := range prompts {
 		own := req
@@ -138,6 +142,7 @@ func (set *promptSet) merge(ctx context.Context, prompt int, event Event) bool {
 		event.Preemptions = set.sum.preemptions
 		event.Last = set.unfinished == 0
 	}
+	event.Sequences = set.sequences
 	return set.send(ctx, event)
 }
 

@@ -113,6 +113,9 @@ type Event struct {
 	Stop   string
 	// ContextFull says that it was the context, and not the request's limit, that gave the finish Length.
 	ContextFull bool
+	// Sequences returns what the request has put in the cache so far, for the request log.
+	// It must not be called while the request waits to send an event.
+	Sequences func() []reqlog.Sequence
 	// Last says that all choices have ended.
 	Last bool
 	Err  *Error

@@ -2,6 +2,7 @@ package disk
 
 import (
 	"bytes"
+	"crypto/aes"
 	"encoding/binary"
 	"errors"
 	"slices"
@@ -15,11 +16,12 @@ import (
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
-// An entry's record and landmarks are stored under these bytes and its id, so that
+// An entry's record, landmarks and marks are stored under these bytes and its id, so that
 // a report reads only the records. The state is their count and droppedBefore.
 const (
 	recordPrefix    = 'r'
 	landmarksPrefix = 'L'
+	marksPrefix     = 'm'
 	// Format 1 kept the landmarks' keys, and not their ids.
 	format1LandmarksPrefix = 'l'
 	stateKey               = "s"
@@ -31,8 +33,8 @@ const logMargin = 3 * recordMargin
 // batchBytes is about the most that one answer holds.
 const batchBytes = 256 << 10
 
-// landmarksBytes is about the size of a request's eight.
-const landmarksBytes = 272
+// landmarksBytes is about the size of a request's eight, and marksBytes that of its marks.
+const landmarksBytes, marksBytes = 272, 128
 
 // Log is the newest entries of the request log. It is safe for concurrent use.
 type Log struct {
@@ -113,6 +115,14 @@ func (l *Log) hideKeys(landmarks []byte) []byte {
 	})
 }
 
+// hideMarks returns marks as the disk may hold them. Only whole blocks can be hidden, so it fills the last.
+func (l *Log) hideMarks(marks []byte) []byte {
+	hidden := make([]byte, (len(marks)+aes.BlockSize-1)/aes.BlockSize*aes.BlockSize)
+	copy(hidden, marks)
+	l.folder.secret.Hide(hidden)
+	return hidden
+}
+
 // Append adds entries, or replaces those of the same ids, and drops the oldest that are over the limit.
 func (l *Log) Append(entries []*pb.LogEntry) error {
 	return l.use(func() error {
@@ -154,6 +164,9 @@ func (l *Log) fill(b *pebble.Batch, entries []*pb.LogEntry) error {
 		if err == nil && len(e.Landmarks) > 0 {
 			err = b.Set(logKey(landmarksPrefix, e.Id), l.hideKeys(e.Landmarks), nil)
 		}
+		if err == nil && len(e.Marks) > 0 {
+			err = b.Set(logKey(marksPrefix, e.Id), l.hideMarks(e.Marks), nil)
+		}
 		if err := errors.Join(err, b.Set(key, e.Record, nil)); err != nil {
 			return err
 		}
@@ -188,7 +201,7 @@ func deleteEntries(b *pebble.Batch, from, to []byte) (err error) {
 	if bytes.Equal(from, to) {
 		return nil
 	}
-	for _, prefix := range []byte{recordPrefix, landmarksPrefix, format1LandmarksPrefix} {
+	for _, prefix := range []byte{recordPrefix, landmarksPrefix, marksPrefix, format1LandmarksPrefix} {
 		err = errors.Join(err, b.DeleteRange(logKey(prefix, from), logKey(prefix, to), nil))
 	}
 	return err
@@ -249,10 +262,19 @@ func (l *Log) readBatch(req *pb.ReadRequest, bounds pebble.IterOptions, room int
 		if req.WithLandmarks {
 			room -= landmarksBytes
 		}
+		if req.WithMarks {
+			room -= marksBytes
+		}
 	}
 	err = it.Close()
 	if err == nil && req.WithLandmarks {
 		err = l.addLandmarks(db, out.Entries)
+	}
+	if err == nil && req.WithMarks {
+		err = eachValue(db, marksPrefix, out.Entries, func(e *pb.LogEntry, hidden []byte) {
+			e.Marks = slices.Clone(hidden)
+			l.folder.secret.Reveal(e.Marks)
+		})
 	}
 	return out, more, l.db.Fault(err)
 }
@@ -260,19 +282,7 @@ func (l *Log) readBatch(req *pb.ReadRequest, bounds pebble.IterOptions, room int
 // addLandmarks gives entries theirs, with ids.
 func (l *Log) addLandmarks(db *pebble.DB, entries []*pb.LogEntry) error {
 	for _, prefix := range []byte{format1LandmarksPrefix, landmarksPrefix} {
-		it, err := db.NewIter(&pebble.IterOptions{LowerBound: []byte{prefix}, UpperBound: []byte{prefix + 1}})
-		if err != nil {
-			return err
-		}
-		for _, e := range entries {
-			key := logKey(prefix, e.Id)
-			if !it.SeekGE(key) || !bytes.Equal(it.Key(), key) {
-				if it.Error() != nil { // which the next seek would clear
-					break
-				}
-				continue
-			}
-			hidden := it.Value()
+		err := eachValue(db, prefix, entries, func(e *pb.LogEntry, hidden []byte) {
 			if prefix == format1LandmarksPrefix {
 				hidden = l.hideKeys(hidden)
 			}
@@ -280,10 +290,27 @@ func (l *Log) addLandmarks(db *pebble.DB, entries []*pb.LogEntry) error {
 				l.folder.secret.Reveal(ids)
 				return ids
 			})
-		}
-		if err := it.Close(); err != nil {
+		})
+		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// eachValue visits the entries that have a value under a prefix. The value is valid only during the visit.
+func eachValue(db *pebble.DB, prefix byte, entries []*pb.LogEntry, visit func(*pb.LogEntry, []byte)) error {
+	it, err := db.NewIter(&pebble.IterOptions{LowerBound: []byte{prefix}, UpperBound: []byte{prefix + 1}})
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		key := logKey(prefix, e.Id)
+		if it.SeekGE(key) && bytes.Equal(it.Key(), key) {
+			visit(e, it.Value())
+		} else if it.Error() != nil { // which the next seek would clear
+			break
+		}
+	}
+	return it.Close()
 }

@@ -1,7 +1,11 @@
 package disk_test
 
 import (
+	"bytes"
 	"errors"
+	"os"
+	"path/filepath"
+	"slices"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
@@ -60,4 +64,37 @@ func TestTheLogOutlivesAPowerCutAndAFullDisk(t *testing.T) {
 		t.Error("it did not go on")
 	}
 	expect(log, "aabbdd")
+}
+
+func TestASecretHidesMarksOnTheDisk(t *testing.T) {
+	marks := []byte("sixteen bytes of marks, and some")
+	for secret, wantPlain := range map[string]bool{"": true, "a secret of the operator": false} {
+		dir := t.TempDir()
+		folders, err := disk.Lock(disk.OS, seal.NewSecret([]byte(secret)), dir)
+		if err != nil {
+			t.Fatal(err)
+		}
+		log := folders.Log(10)
+		var read []byte
+		err = errors.Join(
+			log.Append([]*pb.LogEntry{{Id: []byte{1}, Record: []byte{1}, Marks: marks}}),
+			log.Read(&pb.ReadRequest{WithMarks: true}, func(r *pb.ReadResponse) error {
+				read = r.Entries[0].Marks
+				return nil
+			}),
+			log.Close(),
+		)
+		folders.Unlock()
+		if err != nil || !bytes.Equal(read, marks) {
+			t.Errorf("got %q, %v", read, err)
+		}
+		paths, _ := filepath.Glob(filepath.Join(dir, "requests", "*"))
+		plain := slices.ContainsFunc(paths, func(path string) bool {
+			text, _ := os.ReadFile(path)
+			return bytes.Contains(text, marks[:16])
+		})
+		if plain != wantPlain {
+			t.Errorf("with the secret %q, that the marks are plain is %v", secret, plain)
+		}
+	}
 }

@@ -1,6 +1,10 @@
 package index
 
-import "math"
+import (
+	"math"
+
+	"github.com/terrace-kv/terrace/kvstore"
+)
 
 const (
 	// EveryTenant is the name under which a quota applies to each tenant that has
@@ -65,6 +69,11 @@ func (ts *tenants) charge(who *tenant, t int, bytes int64) {
 		ts.all[who.id] = nil
 		ts.free = append(ts.free, who.id)
 	}
+}
+
+// Quotas returns those of the RAM or the disk tier, as Budgets has them. The caller must not change them.
+func (x *Index) Quotas(which kvstore.Tier) map[string]int64 {
+	return x.tenants.quotas[which-kvstore.RAM]
 }
 
 // Usage is the bytes that a tenant has in each tier.

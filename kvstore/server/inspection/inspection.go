@@ -4,6 +4,7 @@ package inspection
 
 import (
 	"context"
+	"strings"
 
 	"google.golang.org/grpc"
 
@@ -45,9 +46,13 @@ func (s Store) Stats() (all []*pb.TierStats) {
 	s.Lock(func(x *index.Index) {
 		for _, tier := range s.Tiers {
 			t := x.Stats(tier)
+			quotas := map[string]uint64{}
+			for tenant, bytes := range x.Quotas(tier) {
+				quotas[strings.ToValidUTF8(tenant, "?")] = uint64(bytes)
+			}
 			all = append(all, &pb.TierStats{
 				Tier: pb.Tier(tier), CapacityBytes: uint64(t.Capacity), CachedBytes: uint64(t.Cached), InUseBytes: uint64(t.InUse),
-				Pages: uint64(t.Pages), Hits: uint64(t.Hits), Evictions: uint64(t.Evictions),
+				Pages: uint64(t.Pages), Hits: uint64(t.Hits), Evictions: uint64(t.Evictions), Quotas: quotas,
 			})
 		}
 	})

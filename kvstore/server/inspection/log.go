@@ -24,7 +24,7 @@ func (s logService) Append(_ context.Context, req *pb.AppendRequest) (*pb.Append
 		return nil, errNoLog
 	}
 	for i, e := range req.GetEntries() {
-		if len(e.Id) != idBytes || len(e.Record) > maxRecordBytes || len(e.Landmarks) > maxRecordBytes {
+		if len(e.Id) != idBytes || max(len(e.Record), len(e.Landmarks), len(e.Marks)) > maxRecordBytes {
 			return nil, status.Errorf(codes.InvalidArgument, "entry %d needs an id of %d bytes, and at most %d in each other field", i, idBytes, maxRecordBytes)
 		}
 	}

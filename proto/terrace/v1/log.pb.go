@@ -117,7 +117,10 @@ type LogEntry struct {
 	Record []byte `protobuf:"bytes,2,opt,name=record,proto3" json:"record,omitempty"`
 	// A request's Landmarks, which a report does not need. At most 4 KiB. The store
 	// keeps only the ids of their keys, so Read has ids in `keys`.
-	Landmarks     []byte `protobuf:"bytes,3,opt,name=landmarks,proto3" json:"landmarks,omitempty"`
+	Landmarks []byte `protobuf:"bytes,3,opt,name=landmarks,proto3" json:"landmarks,omitempty"`
+	// The marks of the record's footprints, one after the other, and then zeros up to a multiple
+	// of 16 bytes. At most 4 KiB. On its disk, the store hides them as it does ids.
+	Marks         []byte `protobuf:"bytes,4,opt,name=marks,proto3" json:"marks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -169,6 +172,13 @@ func (x *LogEntry) GetRecord() []byte {
 func (x *LogEntry) GetLandmarks() []byte {
 	if x != nil {
 		return x.Landmarks
+	}
+	return nil
+}
+
+func (x *LogEntry) GetMarks() []byte {
+	if x != nil {
+		return x.Marks
 	}
 	return nil
 }
@@ -260,6 +270,7 @@ type ReadRequest struct {
 	To            []byte `protobuf:"bytes,2,opt,name=to,proto3" json:"to,omitempty"`
 	NewestFirst   bool   `protobuf:"varint,3,opt,name=newest_first,json=newestFirst,proto3" json:"newest_first,omitempty"`
 	WithLandmarks bool   `protobuf:"varint,4,opt,name=with_landmarks,json=withLandmarks,proto3" json:"with_landmarks,omitempty"`
+	WithMarks     bool   `protobuf:"varint,5,opt,name=with_marks,json=withMarks,proto3" json:"with_marks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -318,6 +329,13 @@ func (x *ReadRequest) GetNewestFirst() bool {
 func (x *ReadRequest) GetWithLandmarks() bool {
 	if x != nil {
 		return x.WithLandmarks
+	}
+	return false
+}
+
+func (x *ReadRequest) GetWithMarks() bool {
+	if x != nil {
+		return x.WithMarks
 	}
 	return false
 }
@@ -410,6 +428,10 @@ type LogRecord struct {
 	AcceptedTokens uint32 `protobuf:"varint,22,opt,name=accepted_tokens,json=acceptedTokens,proto3" json:"accepted_tokens,omitempty"`
 	// As in Started.
 	MatchedTokens uint32 `protobuf:"varint,25,opt,name=matched_tokens,json=matchedTokens,proto3" json:"matched_tokens,omitempty"`
+	// The served name of the request's model.
+	Model string `protobuf:"bytes,26,opt,name=model,proto3" json:"model,omitempty"`
+	// One for each of its first prompts that got a token.
+	Footprints []*Footprint `protobuf:"bytes,40,rep,name=footprints,proto3" json:"footprints,omitempty"`
 	// The name of a node that started.
 	Launch        string  `protobuf:"bytes,23,opt,name=launch,proto3" json:"launch,omitempty"`
 	Sample        *Sample `protobuf:"bytes,24,opt,name=sample,proto3" json:"sample,omitempty"`
@@ -608,6 +630,20 @@ func (x *LogRecord) GetMatchedTokens() uint32 {
 	return 0
 }
 
+func (x *LogRecord) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *LogRecord) GetFootprints() []*Footprint {
+	if x != nil {
+		return x.Footprints
+	}
+	return nil
+}
+
 func (x *LogRecord) GetLaunch() string {
 	if x != nil {
 		return x.Launch
@@ -620,6 +656,149 @@ func (x *LogRecord) GetSample() *Sample {
 		return x.Sample
 	}
 	return nil
+}
+
+// Footprint describes the pages of a prompt and its first reply. Its marks are short hashes
+// of some of their prefixes, by which a reader finds the pages that two requests share.
+// docs/formats.md says which prefixes.
+type Footprint struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// ModelSample.id of the node that served it.
+	Model        uint32 `protobuf:"fixed32,1,opt,name=model,proto3" json:"model,omitempty"`
+	PageTokens   uint32 `protobuf:"varint,2,opt,name=page_tokens,json=pageTokens,proto3" json:"page_tokens,omitempty"`
+	PromptTokens uint32 `protobuf:"varint,3,opt,name=prompt_tokens,json=promptTokens,proto3" json:"prompt_tokens,omitempty"`
+	// The whole pages that the reply added to the prompt's.
+	ReplyPages uint32 `protobuf:"varint,4,opt,name=reply_pages,json=replyPages,proto3" json:"reply_pages,omitempty"`
+	// The whole pages that it hit.
+	CachedPages uint32 `protobuf:"varint,5,opt,name=cached_pages,json=cachedPages,proto3" json:"cached_pages,omitempty"`
+	// Leading blocks that the gateway or the cache had seen before. A block is a page, unless `external` is set.
+	KnownBlocks uint32 `protobuf:"varint,6,opt,name=known_blocks,json=knownBlocks,proto3" json:"known_blocks,omitempty"`
+	// The reply stopped although it could have called a tool.
+	EndedTurn bool `protobuf:"varint,7,opt,name=ended_turn,json=endedTurn,proto3" json:"ended_turn,omitempty"`
+	// It could hit nothing, since it asked for the prompt's logprobs.
+	Recomputed bool    `protobuf:"varint,8,opt,name=recomputed,proto3" json:"recomputed,omitempty"`
+	Hints      []*Keep `protobuf:"bytes,9,rep,name=hints,proto3" json:"hints,omitempty"`
+	// With SGLang or vLLM the gateway has no tokens, so it marks blocks of the prompt's text, and no reply.
+	External   bool   `protobuf:"varint,10,opt,name=external,proto3" json:"external,omitempty"`
+	TextBlocks uint32 `protobuf:"varint,11,opt,name=text_blocks,json=textBlocks,proto3" json:"text_blocks,omitempty"`
+	// Those of `cached_pages` that the engine had itself.
+	DevicePages   uint32 `protobuf:"varint,12,opt,name=device_pages,json=devicePages,proto3" json:"device_pages,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Footprint) Reset() {
+	*x = Footprint{}
+	mi := &file_terrace_v1_log_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Footprint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Footprint) ProtoMessage() {}
+
+func (x *Footprint) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_log_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Footprint.ProtoReflect.Descriptor instead.
+func (*Footprint) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_log_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Footprint) GetModel() uint32 {
+	if x != nil {
+		return x.Model
+	}
+	return 0
+}
+
+func (x *Footprint) GetPageTokens() uint32 {
+	if x != nil {
+		return x.PageTokens
+	}
+	return 0
+}
+
+func (x *Footprint) GetPromptTokens() uint32 {
+	if x != nil {
+		return x.PromptTokens
+	}
+	return 0
+}
+
+func (x *Footprint) GetReplyPages() uint32 {
+	if x != nil {
+		return x.ReplyPages
+	}
+	return 0
+}
+
+func (x *Footprint) GetCachedPages() uint32 {
+	if x != nil {
+		return x.CachedPages
+	}
+	return 0
+}
+
+func (x *Footprint) GetKnownBlocks() uint32 {
+	if x != nil {
+		return x.KnownBlocks
+	}
+	return 0
+}
+
+func (x *Footprint) GetEndedTurn() bool {
+	if x != nil {
+		return x.EndedTurn
+	}
+	return false
+}
+
+func (x *Footprint) GetRecomputed() bool {
+	if x != nil {
+		return x.Recomputed
+	}
+	return false
+}
+
+func (x *Footprint) GetHints() []*Keep {
+	if x != nil {
+		return x.Hints
+	}
+	return nil
+}
+
+func (x *Footprint) GetExternal() bool {
+	if x != nil {
+		return x.External
+	}
+	return false
+}
+
+func (x *Footprint) GetTextBlocks() uint32 {
+	if x != nil {
+		return x.TextBlocks
+	}
+	return 0
+}
+
+func (x *Footprint) GetDevicePages() uint32 {
+	if x != nil {
+		return x.DevicePages
+	}
+	return 0
 }
 
 // Cause says how a prompt that missed differs from a recent one like it.
@@ -636,7 +815,7 @@ type Cause struct {
 
 func (x *Cause) Reset() {
 	*x = Cause{}
-	mi := &file_terrace_v1_log_proto_msgTypes[6]
+	mi := &file_terrace_v1_log_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -648,7 +827,7 @@ func (x *Cause) String() string {
 func (*Cause) ProtoMessage() {}
 
 func (x *Cause) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_log_proto_msgTypes[6]
+	mi := &file_terrace_v1_log_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -661,7 +840,7 @@ func (x *Cause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cause.ProtoReflect.Descriptor instead.
 func (*Cause) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_log_proto_rawDescGZIP(), []int{6}
+	return file_terrace_v1_log_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Cause) GetDifference() Difference {
@@ -691,14 +870,17 @@ type Sample struct {
 	// The model, nodes and budgets, in words.
 	Setup string `protobuf:"bytes,1,opt,name=setup,proto3" json:"setup,omitempty"`
 	// The capacity and the cached bytes of each tier, over all processes.
-	Tiers         []*TierStats `protobuf:"bytes,2,rep,name=tiers,proto3" json:"tiers,omitempty"`
+	// Quotas are added up too, and are left out if a record has no room for them.
+	Tiers         []*TierStats   `protobuf:"bytes,2,rep,name=tiers,proto3" json:"tiers,omitempty"`
+	Stores        uint32         `protobuf:"varint,3,opt,name=stores,proto3" json:"stores,omitempty"`
+	Models        []*ModelSample `protobuf:"bytes,4,rep,name=models,proto3" json:"models,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Sample) Reset() {
 	*x = Sample{}
-	mi := &file_terrace_v1_log_proto_msgTypes[7]
+	mi := &file_terrace_v1_log_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -710,7 +892,7 @@ func (x *Sample) String() string {
 func (*Sample) ProtoMessage() {}
 
 func (x *Sample) ProtoReflect() protoreflect.Message {
-	mi := &file_terrace_v1_log_proto_msgTypes[7]
+	mi := &file_terrace_v1_log_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -723,7 +905,7 @@ func (x *Sample) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sample.ProtoReflect.Descriptor instead.
 func (*Sample) Descriptor() ([]byte, []int) {
-	return file_terrace_v1_log_proto_rawDescGZIP(), []int{7}
+	return file_terrace_v1_log_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Sample) GetSetup() string {
@@ -740,27 +922,116 @@ func (x *Sample) GetTiers() []*TierStats {
 	return nil
 }
 
+func (x *Sample) GetStores() uint32 {
+	if x != nil {
+		return x.Stores
+	}
+	return 0
+}
+
+func (x *Sample) GetModels() []*ModelSample {
+	if x != nil {
+		return x.Models
+	}
+	return nil
+}
+
+// ModelSample describes the nodes of one fingerprint.
+type ModelSample struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A hash of the fingerprint.
+	Id uint32 `protobuf:"fixed32,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Only its numbers are set. An external engine's sizes are zero until it has stored a page.
+	Pages *PageModel `protobuf:"bytes,2,opt,name=pages,proto3" json:"pages,omitempty"`
+	// The mean device tier of a node of each role. It is zero for an external engine.
+	DecodeDeviceBytes  uint64 `protobuf:"varint,3,opt,name=decode_device_bytes,json=decodeDeviceBytes,proto3" json:"decode_device_bytes,omitempty"`
+	PrefillDeviceBytes uint64 `protobuf:"varint,4,opt,name=prefill_device_bytes,json=prefillDeviceBytes,proto3" json:"prefill_device_bytes,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *ModelSample) Reset() {
+	*x = ModelSample{}
+	mi := &file_terrace_v1_log_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelSample) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelSample) ProtoMessage() {}
+
+func (x *ModelSample) ProtoReflect() protoreflect.Message {
+	mi := &file_terrace_v1_log_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelSample.ProtoReflect.Descriptor instead.
+func (*ModelSample) Descriptor() ([]byte, []int) {
+	return file_terrace_v1_log_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ModelSample) GetId() uint32 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *ModelSample) GetPages() *PageModel {
+	if x != nil {
+		return x.Pages
+	}
+	return nil
+}
+
+func (x *ModelSample) GetDecodeDeviceBytes() uint64 {
+	if x != nil {
+		return x.DecodeDeviceBytes
+	}
+	return 0
+}
+
+func (x *ModelSample) GetPrefillDeviceBytes() uint64 {
+	if x != nil {
+		return x.PrefillDeviceBytes
+	}
+	return 0
+}
+
 var File_terrace_v1_log_proto protoreflect.FileDescriptor
 
 const file_terrace_v1_log_proto_rawDesc = "" +
 	"\n" +
 	"\x14terrace/v1/log.proto\x12\n" +
-	"terrace.v1\x1a\x15terrace/v1/node.proto\x1a\x15terrace/v1/tier.proto\"P\n" +
+	"terrace.v1\x1a\x15terrace/v1/node.proto\x1a\x15terrace/v1/tier.proto\"f\n" +
 	"\bLogEntry\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x16\n" +
 	"\x06record\x18\x02 \x01(\fR\x06record\x12\x1c\n" +
-	"\tlandmarks\x18\x03 \x01(\fR\tlandmarks\"?\n" +
+	"\tlandmarks\x18\x03 \x01(\fR\tlandmarks\x12\x14\n" +
+	"\x05marks\x18\x04 \x01(\fR\x05marks\"?\n" +
 	"\rAppendRequest\x12.\n" +
 	"\aentries\x18\x01 \x03(\v2\x14.terrace.v1.LogEntryR\aentries\"\x10\n" +
-	"\x0eAppendResponse\"{\n" +
+	"\x0eAppendResponse\"\x9a\x01\n" +
 	"\vReadRequest\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\fR\x04from\x12\x0e\n" +
 	"\x02to\x18\x02 \x01(\fR\x02to\x12!\n" +
 	"\fnewest_first\x18\x03 \x01(\bR\vnewestFirst\x12%\n" +
-	"\x0ewith_landmarks\x18\x04 \x01(\bR\rwithLandmarks\"e\n" +
+	"\x0ewith_landmarks\x18\x04 \x01(\bR\rwithLandmarks\x12\x1d\n" +
+	"\n" +
+	"with_marks\x18\x05 \x01(\bR\twithMarks\"e\n" +
 	"\fReadResponse\x12.\n" +
 	"\aentries\x18\x01 \x03(\v2\x14.terrace.v1.LogEntryR\aentries\x12%\n" +
-	"\x0edropped_before\x18\x02 \x01(\fR\rdroppedBefore\"\xf0\x06\n" +
+	"\x0edropped_before\x18\x02 \x01(\fR\rdroppedBefore\"\xbd\a\n" +
 	"\tLogRecord\x12\x14\n" +
 	"\x05route\x18\x01 \x01(\tR\x05route\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\rR\x06status\x12\x14\n" +
@@ -791,18 +1062,49 @@ const file_terrace_v1_log_proto_rawDesc = "" +
 	"draftSteps\x12%\n" +
 	"\x0edrafted_tokens\x18\x15 \x01(\rR\rdraftedTokens\x12'\n" +
 	"\x0faccepted_tokens\x18\x16 \x01(\rR\x0eacceptedTokens\x12%\n" +
-	"\x0ematched_tokens\x18\x19 \x01(\rR\rmatchedTokens\x12\x16\n" +
+	"\x0ematched_tokens\x18\x19 \x01(\rR\rmatchedTokens\x12\x14\n" +
+	"\x05model\x18\x1a \x01(\tR\x05model\x125\n" +
+	"\n" +
+	"footprints\x18( \x03(\v2\x15.terrace.v1.FootprintR\n" +
+	"footprints\x12\x16\n" +
 	"\x06launch\x18\x17 \x01(\tR\x06launch\x12*\n" +
-	"\x06sample\x18\x18 \x01(\v2\x12.terrace.v1.SampleR\x06sample\"|\n" +
+	"\x06sample\x18\x18 \x01(\v2\x12.terrace.v1.SampleR\x06sample\"\x95\x03\n" +
+	"\tFootprint\x12\x14\n" +
+	"\x05model\x18\x01 \x01(\aR\x05model\x12\x1f\n" +
+	"\vpage_tokens\x18\x02 \x01(\rR\n" +
+	"pageTokens\x12#\n" +
+	"\rprompt_tokens\x18\x03 \x01(\rR\fpromptTokens\x12\x1f\n" +
+	"\vreply_pages\x18\x04 \x01(\rR\n" +
+	"replyPages\x12!\n" +
+	"\fcached_pages\x18\x05 \x01(\rR\vcachedPages\x12!\n" +
+	"\fknown_blocks\x18\x06 \x01(\rR\vknownBlocks\x12\x1d\n" +
+	"\n" +
+	"ended_turn\x18\a \x01(\bR\tendedTurn\x12\x1e\n" +
+	"\n" +
+	"recomputed\x18\b \x01(\bR\n" +
+	"recomputed\x12&\n" +
+	"\x05hints\x18\t \x03(\v2\x10.terrace.v1.KeepR\x05hints\x12\x1a\n" +
+	"\bexternal\x18\n" +
+	" \x01(\bR\bexternal\x12\x1f\n" +
+	"\vtext_blocks\x18\v \x01(\rR\n" +
+	"textBlocks\x12!\n" +
+	"\fdevice_pages\x18\f \x01(\rR\vdevicePages\"|\n" +
 	"\x05Cause\x126\n" +
 	"\n" +
 	"difference\x18\x01 \x01(\x0e2\x16.terrace.v1.DifferenceR\n" +
 	"difference\x12\x14\n" +
 	"\x05other\x18\x02 \x01(\fR\x05other\x12%\n" +
-	"\x0eequal_messages\x18\x03 \x01(\rR\requalMessages\"K\n" +
+	"\x0eequal_messages\x18\x03 \x01(\rR\requalMessages\"\x94\x01\n" +
 	"\x06Sample\x12\x14\n" +
 	"\x05setup\x18\x01 \x01(\tR\x05setup\x12+\n" +
-	"\x05tiers\x18\x02 \x03(\v2\x15.terrace.v1.TierStatsR\x05tiers*\xff\x02\n" +
+	"\x05tiers\x18\x02 \x03(\v2\x15.terrace.v1.TierStatsR\x05tiers\x12\x16\n" +
+	"\x06stores\x18\x03 \x01(\rR\x06stores\x12/\n" +
+	"\x06models\x18\x04 \x03(\v2\x17.terrace.v1.ModelSampleR\x06models\"\xac\x01\n" +
+	"\vModelSample\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\aR\x02id\x12+\n" +
+	"\x05pages\x18\x02 \x01(\v2\x15.terrace.v1.PageModelR\x05pages\x12.\n" +
+	"\x13decode_device_bytes\x18\x03 \x01(\x04R\x11decodeDeviceBytes\x120\n" +
+	"\x14prefill_device_bytes\x18\x04 \x01(\x04R\x12prefillDeviceBytes*\xff\x02\n" +
 	"\n" +
 	"Difference\x12\x1a\n" +
 	"\x16DIFFERENCE_UNSPECIFIED\x10\x00\x12\x15\n" +
@@ -838,7 +1140,7 @@ func file_terrace_v1_log_proto_rawDescGZIP() []byte {
 }
 
 var file_terrace_v1_log_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_terrace_v1_log_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_terrace_v1_log_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_terrace_v1_log_proto_goTypes = []any{
 	(Difference)(0),        // 0: terrace.v1.Difference
 	(*LogEntry)(nil),       // 1: terrace.v1.LogEntry
@@ -847,28 +1149,36 @@ var file_terrace_v1_log_proto_goTypes = []any{
 	(*ReadRequest)(nil),    // 4: terrace.v1.ReadRequest
 	(*ReadResponse)(nil),   // 5: terrace.v1.ReadResponse
 	(*LogRecord)(nil),      // 6: terrace.v1.LogRecord
-	(*Cause)(nil),          // 7: terrace.v1.Cause
-	(*Sample)(nil),         // 8: terrace.v1.Sample
-	(MissReason)(0),        // 9: terrace.v1.MissReason
-	(*TierStats)(nil),      // 10: terrace.v1.TierStats
+	(*Footprint)(nil),      // 7: terrace.v1.Footprint
+	(*Cause)(nil),          // 8: terrace.v1.Cause
+	(*Sample)(nil),         // 9: terrace.v1.Sample
+	(*ModelSample)(nil),    // 10: terrace.v1.ModelSample
+	(MissReason)(0),        // 11: terrace.v1.MissReason
+	(*Keep)(nil),           // 12: terrace.v1.Keep
+	(*TierStats)(nil),      // 13: terrace.v1.TierStats
+	(*PageModel)(nil),      // 14: terrace.v1.PageModel
 }
 var file_terrace_v1_log_proto_depIdxs = []int32{
 	1,  // 0: terrace.v1.AppendRequest.entries:type_name -> terrace.v1.LogEntry
 	1,  // 1: terrace.v1.ReadResponse.entries:type_name -> terrace.v1.LogEntry
-	9,  // 2: terrace.v1.LogRecord.miss_reason:type_name -> terrace.v1.MissReason
-	7,  // 3: terrace.v1.LogRecord.cause:type_name -> terrace.v1.Cause
-	8,  // 4: terrace.v1.LogRecord.sample:type_name -> terrace.v1.Sample
-	0,  // 5: terrace.v1.Cause.difference:type_name -> terrace.v1.Difference
-	10, // 6: terrace.v1.Sample.tiers:type_name -> terrace.v1.TierStats
-	2,  // 7: terrace.v1.LogService.Append:input_type -> terrace.v1.AppendRequest
-	4,  // 8: terrace.v1.LogService.Read:input_type -> terrace.v1.ReadRequest
-	3,  // 9: terrace.v1.LogService.Append:output_type -> terrace.v1.AppendResponse
-	5,  // 10: terrace.v1.LogService.Read:output_type -> terrace.v1.ReadResponse
-	9,  // [9:11] is the sub-list for method output_type
-	7,  // [7:9] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	11, // 2: terrace.v1.LogRecord.miss_reason:type_name -> terrace.v1.MissReason
+	8,  // 3: terrace.v1.LogRecord.cause:type_name -> terrace.v1.Cause
+	7,  // 4: terrace.v1.LogRecord.footprints:type_name -> terrace.v1.Footprint
+	9,  // 5: terrace.v1.LogRecord.sample:type_name -> terrace.v1.Sample
+	12, // 6: terrace.v1.Footprint.hints:type_name -> terrace.v1.Keep
+	0,  // 7: terrace.v1.Cause.difference:type_name -> terrace.v1.Difference
+	13, // 8: terrace.v1.Sample.tiers:type_name -> terrace.v1.TierStats
+	10, // 9: terrace.v1.Sample.models:type_name -> terrace.v1.ModelSample
+	14, // 10: terrace.v1.ModelSample.pages:type_name -> terrace.v1.PageModel
+	2,  // 11: terrace.v1.LogService.Append:input_type -> terrace.v1.AppendRequest
+	4,  // 12: terrace.v1.LogService.Read:input_type -> terrace.v1.ReadRequest
+	3,  // 13: terrace.v1.LogService.Append:output_type -> terrace.v1.AppendResponse
+	5,  // 14: terrace.v1.LogService.Read:output_type -> terrace.v1.ReadResponse
+	13, // [13:15] is the sub-list for method output_type
+	11, // [11:13] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_terrace_v1_log_proto_init() }
@@ -884,7 +1194,7 @@ func file_terrace_v1_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_terrace_v1_log_proto_rawDesc), len(file_terrace_v1_log_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   8,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -93,7 +93,9 @@ type TierStats struct {
 	// Pages served from this tier.
 	Hits uint64 `protobuf:"varint,6,opt,name=hits,proto3" json:"hits,omitempty"`
 	// Pages dropped from this tier to make room.
-	Evictions     uint64 `protobuf:"varint,7,opt,name=evictions,proto3" json:"evictions,omitempty"`
+	Evictions uint64 `protobuf:"varint,7,opt,name=evictions,proto3" json:"evictions,omitempty"`
+	// A store's quotas in bytes, by tenant. "*" is for each tenant that has none of its own.
+	Quotas        map[string]uint64 `protobuf:"bytes,8,rep,name=quotas,proto3" json:"quotas,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -177,6 +179,13 @@ func (x *TierStats) GetEvictions() uint64 {
 	return 0
 }
 
+func (x *TierStats) GetQuotas() map[string]uint64 {
+	if x != nil {
+		return x.Quotas
+	}
+	return nil
+}
+
 // PageModel says what computed a page, for those who inspect the cache.
 type PageModel struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -187,9 +196,12 @@ type PageModel struct {
 	// The pages in a window, or zero if the model has no window group.
 	WindowPages uint32 `protobuf:"varint,4,opt,name=window_pages,json=windowPages,proto3" json:"window_pages,omitempty"`
 	// An engine's name for the pool, if it has several of a group. At most 64 bytes.
-	Pool          string `protobuf:"bytes,5,opt,name=pool,proto3" json:"pool,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Pool string `protobuf:"bytes,5,opt,name=pool,proto3" json:"pool,omitempty"`
+	// The size of a page of each group. Only a built-in node's description has them.
+	PageBytes       uint64 `protobuf:"varint,6,opt,name=page_bytes,json=pageBytes,proto3" json:"page_bytes,omitempty"`
+	WindowPageBytes uint64 `protobuf:"varint,7,opt,name=window_page_bytes,json=windowPageBytes,proto3" json:"window_page_bytes,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *PageModel) Reset() {
@@ -257,12 +269,26 @@ func (x *PageModel) GetPool() string {
 	return ""
 }
 
+func (x *PageModel) GetPageBytes() uint64 {
+	if x != nil {
+		return x.PageBytes
+	}
+	return 0
+}
+
+func (x *PageModel) GetWindowPageBytes() uint64 {
+	if x != nil {
+		return x.WindowPageBytes
+	}
+	return 0
+}
+
 var File_terrace_v1_tier_proto protoreflect.FileDescriptor
 
 const file_terrace_v1_tier_proto_rawDesc = "" +
 	"\n" +
 	"\x15terrace/v1/tier.proto\x12\n" +
-	"terrace.v1\"\xe5\x01\n" +
+	"terrace.v1\"\xdb\x02\n" +
 	"\tTierStats\x12$\n" +
 	"\x04tier\x18\x01 \x01(\x0e2\x10.terrace.v1.TierR\x04tier\x12%\n" +
 	"\x0ecapacity_bytes\x18\x02 \x01(\x04R\rcapacityBytes\x12!\n" +
@@ -271,14 +297,21 @@ const file_terrace_v1_tier_proto_rawDesc = "" +
 	"inUseBytes\x12\x14\n" +
 	"\x05pages\x18\x05 \x01(\x04R\x05pages\x12\x12\n" +
 	"\x04hits\x18\x06 \x01(\x04R\x04hits\x12\x1c\n" +
-	"\tevictions\x18\a \x01(\x04R\tevictions\"\x99\x01\n" +
+	"\tevictions\x18\a \x01(\x04R\tevictions\x129\n" +
+	"\x06quotas\x18\b \x03(\v2!.terrace.v1.TierStats.QuotasEntryR\x06quotas\x1a9\n" +
+	"\vQuotasEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xe4\x01\n" +
 	"\tPageModel\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vfingerprint\x18\x02 \x01(\tR\vfingerprint\x12\x1f\n" +
 	"\vpage_tokens\x18\x03 \x01(\rR\n" +
 	"pageTokens\x12!\n" +
 	"\fwindow_pages\x18\x04 \x01(\rR\vwindowPages\x12\x12\n" +
-	"\x04pool\x18\x05 \x01(\tR\x04pool*Y\n" +
+	"\x04pool\x18\x05 \x01(\tR\x04pool\x12\x1d\n" +
+	"\n" +
+	"page_bytes\x18\x06 \x01(\x04R\tpageBytes\x12*\n" +
+	"\x11window_page_bytes\x18\a \x01(\x04R\x0fwindowPageBytes*Y\n" +
 	"\x04Tier\x12\x14\n" +
 	"\x10TIER_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vTIER_DEVICE\x10\x01\x12\f\n" +
@@ -299,19 +332,21 @@ func file_terrace_v1_tier_proto_rawDescGZIP() []byte {
 }
 
 var file_terrace_v1_tier_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_terrace_v1_tier_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_terrace_v1_tier_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_terrace_v1_tier_proto_goTypes = []any{
 	(Tier)(0),         // 0: terrace.v1.Tier
 	(*TierStats)(nil), // 1: terrace.v1.TierStats
 	(*PageModel)(nil), // 2: terrace.v1.PageModel
+	nil,               // 3: terrace.v1.TierStats.QuotasEntry
 }
 var file_terrace_v1_tier_proto_depIdxs = []int32{
 	0, // 0: terrace.v1.TierStats.tier:type_name -> terrace.v1.Tier
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	3, // 1: terrace.v1.TierStats.quotas:type_name -> terrace.v1.TierStats.QuotasEntry
+	2, // [2:2] is the sub-list for method output_type
+	2, // [2:2] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_terrace_v1_tier_proto_init() }
@@ -325,7 +360,7 @@ func file_terrace_v1_tier_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_terrace_v1_tier_proto_rawDesc), len(file_terrace_v1_tier_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   2,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

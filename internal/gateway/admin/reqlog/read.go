@@ -24,6 +24,8 @@ type Entry struct {
 	*pb.LogRecord
 	// Landmarks is nil unless the query names one id.
 	Landmarks *pb.Landmarks
+	// Marks is nil unless the query asks for them.
+	Marks []byte
 }
 
 // Query says what to read.
@@ -31,6 +33,9 @@ type Query struct {
 	// The period includes the millisecond of To. A zero To is no end.
 	From, To    time.Time
 	NewestFirst bool
+	WithMarks   bool
+	// After, if not zero, leaves out the entries up to that one.
+	After ID
 	// ID, if not zero, is the only entry.
 	ID ID
 }
@@ -48,7 +53,10 @@ func (q Query) request() *pb.ReadRequest {
 	}
 	from := idAt(q.From)
 	to := idAt(q.To.Add(time.Millisecond))
-	req := &pb.ReadRequest{From: from[:], NewestFirst: q.NewestFirst}
+	req := &pb.ReadRequest{From: from[:], NewestFirst: q.NewestFirst, WithMarks: q.WithMarks}
+	if bytes.Compare(q.After[:], from[:]) >= 0 {
+		req.From = append(q.After[:], 0)
+	}
 	if !q.To.IsZero() {
 		req.To = to[:]
 	}
@@ -144,7 +152,7 @@ func decode(batch []*pb.LogEntry) []Entry {
 		if len(raw.Id) != len(ID{}) || (proto.UnmarshalOptions{Merge: true}).Unmarshal(raw.Record, &records[i]) != nil {
 			continue
 		}
-		e := Entry{ID: ID(raw.Id), LogRecord: &records[i]}
+		e := Entry{ID: ID(raw.Id), LogRecord: &records[i], Marks: raw.Marks}
 		if len(raw.Landmarks) > 0 {
 			e.Landmarks = new(pb.Landmarks)
 			_ = proto.Unmarshal(raw.Landmarks, e.Landmarks) // whoever uses the keys checks them

@@ -39,6 +39,7 @@ const (
 type Recorder struct {
 	pool        *nodepool.Pool
 	credentials link.Credentials
+	marker      *Marker
 	dropped     prometheus.Counter
 	wake        chan struct{}
 	stop        context.CancelFunc
@@ -55,6 +56,7 @@ type Recorder struct {
 	launched map[uint64]bool
 	sampleID ID
 	sample   *pb.Sample
+	engines  enginePages
 	warn     rate.Sometimes
 }
 
@@ -75,6 +77,7 @@ func NewRecorder(pool *nodepool.Pool, credentials link.Credentials, registry pro
 	r := &Recorder{
 		pool:        pool,
 		credentials: credentials,
+		marker:      NewMarker(),
 		stop:        stop,
 		wake:        make(chan struct{}, 1),
 		sending:     make(chan struct{}, 1),
@@ -115,7 +118,7 @@ func (r *Recorder) Close(ctx context.Context) {
 	}
 }
 
-// Name cuts a node's name to what a record has room for.
+// Name cuts a node's or a model's name to what a record has room for.
 func Name(node string) string { return strings.ToValidUTF8(node[:min(len(node), 256)], "") }
 
 func entry(id ID, record *pb.LogRecord, landmarks *pb.Landmarks) *pb.LogEntry {
@@ -125,9 +128,13 @@ func entry(id ID, record *pb.LogRecord, landmarks *pb.Landmarks) *pb.LogEntry {
 	return e
 }
 
-// Add logs a request. Its landmarks may be nil.
-func (r *Recorder) Add(id ID, record *pb.LogRecord, landmarks *pb.Landmarks) {
-	r.push(entry(id, record, landmarks))
+// Add logs a request, with the footprints of its sequences. Its landmarks may be nil.
+func (r *Recorder) Add(id ID, record *pb.LogRecord, landmarks *pb.Landmarks, sequences ...Sequence) {
+	var marks []byte
+	record.Footprints, marks = r.marker.Footprints(sequences)
+	e := entry(id, record, landmarks)
+	e.Marks = marks
+	r.push(e)
 	select {
 	case r.wake <- struct{}{}:
 	default:
@@ -183,7 +190,7 @@ func (r *Recorder) observe(members []nodepool.Status) (entries []*pb.LogEntry) {
 		}
 	}
 	r.launched = launched
-	now := sample(members)
+	now := sample(members, &r.engines)
 	age := time.Since(r.sampleID.Time())
 	if now == nil || age < time.Minute && proto.Equal(now, r.sample) {
 		return entries
@@ -206,6 +213,7 @@ func (r *Recorder) Flush(ctx context.Context) error {
 	}
 	members := r.pool.Statuses()
 	stores := slices.DeleteFunc(slices.Clone(members), func(m nodepool.Status) bool { return m.Role != nodepool.Store })
+	r.engines.refresh(ctx, members)
 	r.push(append(r.observe(members), r.takeTallies()...)...)
 	r.mu.Lock()
 	waiting := slices.Clone(r.queue)

@@ -8,17 +8,22 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/terrace-kv/terrace/internal/gateway/nodepool"
 	"github.com/terrace-kv/terrace/kvstore"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
-// maxSetupBytes keeps a sample within a record, however mixed the pool.
-const maxSetupBytes = 2 << 10
+// These keep a sample within a record, however mixed the pool.
+const (
+	maxSetupBytes    = 2 << 10
+	maxSampledModels = 32
+	maxSampleBytes   = 4<<10 - 16
+)
 
 // sample describes the members that answer. It is nil unless a decode node does.
-func sample(members []nodepool.Status) *pb.Sample {
+func sample(members []nodepool.Status, external *enginePages) *pb.Sample {
 	roles := map[nodepool.Role]int{}
 	engines := map[string]bool{}
 	tiers := map[pb.Tier]*pb.TierStats{}
@@ -38,7 +43,10 @@ func sample(members []nodepool.Status) *pb.Sample {
 		}
 		for _, t := range m.Tiers() {
 			if tiers[t.Tier] == nil {
-				tiers[t.Tier] = &pb.TierStats{Tier: t.Tier}
+				tiers[t.Tier] = &pb.TierStats{Tier: t.Tier, Quotas: map[string]uint64{}}
+			}
+			for tenant, bytes := range t.Quotas {
+				tiers[t.Tier].Quotas[tenant] += bytes
 			}
 			tiers[t.Tier].CapacityBytes += t.CapacityBytes
 			tiers[t.Tier].CachedBytes += t.CachedBytes + t.InUseBytes
@@ -47,7 +55,7 @@ func sample(members []nodepool.Status) *pb.Sample {
 	if roles[nodepool.Decode] == 0 {
 		return nil
 	}
-	s := new(pb.Sample)
+	s := &pb.Sample{Stores: uint32(roles[nodepool.Store]), Models: sampleModels(members, external)}
 	var budgets []string
 	for _, tier := range slices.Sorted(maps.Keys(tiers)) {
 		s.Tiers = append(s.Tiers, tiers[tier])
@@ -56,5 +64,51 @@ func sample(members []nodepool.Status) *pb.Sample {
 	setup := strings.Join(append(slices.Sorted(maps.Keys(engines)),
 		fmt.Sprintf("%d prefill, %d decode, %d store", roles[nodepool.Prefill], roles[nodepool.Decode], roles[nodepool.Store]), strings.Join(budgets, ", ")), "; ")
 	s.Setup = strings.ToValidUTF8(setup[:min(len(setup), maxSetupBytes)], "")
+	if proto.Size(s) > maxSampleBytes {
+		for _, t := range s.Tiers {
+			maps.DeleteFunc(t.Quotas, func(tenant string, _ uint64) bool { return tenant != "*" })
+		}
+	}
 	return s
+}
+
+// sampleModels describes the nodes of each fingerprint.
+func sampleModels(members []nodepool.Status, external *enginePages) (models []*pb.ModelSample) {
+	nodes := map[uint32][]nodepool.Status{}
+	for _, m := range members {
+		if m.Role != nodepool.Store && m.State != nodepool.Down {
+			id := ModelID(m.Fingerprint)
+			nodes[id] = append(nodes[id], m)
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(nodes))[:min(len(nodes), maxSampledModels)] {
+		first := nodes[id][0]
+		pages := first.About().GetModel()
+		if first.Engine != "" {
+			pages = external.byModel[first.Model]
+		}
+		models = append(models, &pb.ModelSample{
+			Id: id,
+			Pages: &pb.PageModel{
+				PageTokens:      pages.GetPageTokens(),
+				PageBytes:       pages.GetPageBytes(),
+				WindowPages:     pages.GetWindowPages(),
+				WindowPageBytes: pages.GetWindowPageBytes(),
+			},
+			DecodeDeviceBytes:  meanDeviceBytes(nodes[id], nodepool.Decode),
+			PrefillDeviceBytes: meanDeviceBytes(nodes[id], nodepool.Prefill),
+		})
+	}
+	return models
+}
+
+func meanDeviceBytes(nodes []nodepool.Status, role nodepool.Role) uint64 {
+	var bytes, count uint64
+	for _, node := range nodes {
+		if node.Role == role {
+			bytes += node.About().GetDevice().GetCapacityBytes()
+			count++
+		}
+	}
+	return bytes / max(count, 1)
 }

@@ -1,0 +1,202 @@
+package replay
+
+import (
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/terrace-kv/terrace/kvstore"
+	"github.com/terrace-kv/terrace/kvstore/retention"
+)
+
+// player does to the tiers what nodes do to them.
+type player struct {
+	trace *Trace
+	step  int
+	// shapes has each model's pages as they are played.
+	shapes      []Shape
+	store       *store
+	devices     map[node]*device
+	deviceScale float64
+
+	// counts is by model.
+	counts   []counts
+	zeroHits int
+
+	// turn is the request that is being played. Its slices are used again.
+	turn turn
+}
+
+type node struct{ model, number int }
+
+// counts is of the pages that were played.
+type counts struct {
+	repeated int
+	hits     [kvstore.Disk + 1]int
+}
+
+// turn is a request in terms of the pages that are played.
+type turn struct {
+	*Request
+	Shape
+	chain []page
+	// full and window have the fastest tier of each reusable page. The first usable of them are hit.
+	full, window []kvstore.Tier
+	usable       int
+	// stored counts the leading pages that no node writes to the store.
+	stored int
+	// ends are the places at which a later prompt is likely to part from this one.
+	ends []int
+	// takesWindow says for each page whether the nodes keep a window page there.
+	takesWindow []bool
+}
+
+// played returns how many of the request's leading pages are played.
+func (t *turn) played(pages int) int {
+	return sort.Search(len(t.chain), func(i int) bool { return t.chain[i].depth >= pages })
+}
+
+func newPlayer(t *Trace, sizes Sizes) *player {
+	p := &player{
+		trace:       t,
+		step:        max(sizes.Step, 1),
+		devices:     map[node]*device{},
+		deviceScale: sizes.DeviceScale,
+		counts:      make([]counts, len(t.Models)),
+	}
+	for _, m := range t.Models {
+		p.shapes = append(p.shapes, stepped(m.Shape, p.step))
+	}
+	p.store = newStore(t, sizes, p.step)
+	return p
+}
+
+// stepped returns the shape in which a page stands for step of them. A whole window keeps its size.
+func stepped(s Shape, step int) Shape {
+	out := Shape{PageBytes: s.PageBytes * int64(step), WindowPages: (s.WindowPages + step - 1) / step}
+	if s.WindowPages > 0 {
+		out.WindowPageBytes = s.WindowPageBytes * int64(s.WindowPages) / int64(out.WindowPages)
+	}
+	return out
+}
+
+// device returns a node's tier, or nil if it has none.
+func (p *player) device(model, number int, bytes int64) *device {
+	if bytes == 0 {
+		return nil
+	}
+	key := node{model, number}
+	if p.devices[key] == nil {
+		p.devices[key] = newDevice(int64(float64(bytes)*p.deviceScale), p.trace.Models[model].Shape)
+	}
+	return p.devices[key]
+}
+
+func (p *player) play(i int) {
+	t := &p.turn
+	t.Request = p.trace.At(i)
+	t.Shape = p.shapes[t.Model]
+	t.chain = p.trace.chain(i, p.step, t.chain)
+	model := p.trace.Models[t.Model]
+	decode := p.device(t.Model, t.Node, model.DeviceBytes)
+	var prefill *device
+	if t.PrefillNode != 0 {
+		prefill = p.device(t.Model, -t.PrefillNode, model.PrefillDeviceBytes)
+	}
+
+	p.store.advance(24*time.Hour + t.At) // so that there is a past to demote pages to
+	matched := p.lookUp(decode, prefill)
+	p.count()
+	p.chooseWindows(model, matched)
+	p.store.serve(t)
+	if prefill != nil {
+		prefill.serve(t, t.played(t.Reusable))
+	}
+	if decode != nil {
+		decode.serve(t, len(t.chain))
+	}
+}
+
+// lookUp finds the turn's pages, and returns how many leading full pages exist.
+func (p *player) lookUp(decode, prefill *device) (matched int) {
+	t := &p.turn
+	p.store.lookUp(t)
+	if decode != nil {
+		decode.lookUp(t, true)
+	}
+	t.assume(0, t.played(min(t.OnDevice, t.repeated())), kvstore.Device)
+	// The store gets what only a prefill node has, and what the trace has not seen being written.
+	_, held := kvstore.Match(t.full, t.window, t.WindowPages)
+	t.stored = min(held, t.played(t.Shared))
+	if prefill != nil {
+		prefill.lookUp(t, false)
+	}
+	t.assume(t.played(max(t.Shared, t.OnDevice)), t.played(t.Earlier), kvstore.RAM)
+	matched, t.usable = kvstore.Match(t.full, t.window, t.WindowPages)
+	return matched
+}
+
+// assume puts a run of pages in a tier, with the window at its end.
+func (t *turn) assume(from, to int, tier kvstore.Tier) {
+	to = min(to, len(t.full))
+	if from >= to {
+		return
+	}
+	for i := from; i < to; i++ {
+		t.full[i] = tier
+	}
+	for i := max(to-t.WindowPages, 0); i < to; i++ {
+		t.window[i] = tier
+	}
+}
+
+func (p *player) count() {
+	t := &p.turn
+	if t.WarmUp {
+		return
+	}
+	c := &p.counts[t.Model]
+	c.repeated += t.played(t.repeated())
+	for _, tier := range t.full[:t.usable] {
+		c.hits[tier]++
+	}
+	if t.usable == 0 {
+		p.zeroHits++
+	}
+}
+
+// chooseWindows takes a node's checkpoints, which are among all pages, to the pages that are played.
+func (p *player) chooseWindows(model Model, matched int) {
+	t := &p.turn
+	t.takesWindow = slices.Grow(t.takesWindow[:0], len(t.chain))[:len(t.chain)]
+	clear(t.takesWindow)
+	t.ends = t.ends[:0]
+	if t.WindowPages == 0 {
+		return
+	}
+	kept := retention.New(model.PageSize, model.Shape, t.Tokens)
+	if matched > 0 {
+		kept.Add(t.chain[matched-1].depth + 1)
+	}
+	for _, hint := range t.Hints {
+		kept.Add(hint.Pages)
+	}
+	kept.Add(t.Pages)
+	for _, end := range kept.Ends() {
+		t.ends = append(t.ends, t.played(end))
+	}
+	for _, pages := range kept.Checkpoints(t.Pages) {
+		end := t.played(pages) + max(pages-t.Pages, 0)/p.step
+		for i := max(end-t.WindowPages, 0); i < min(end, len(t.chain)); i++ {
+			t.takesWindow[i] = true
+		}
+	}
+}
+
+func (p *player) filled() map[kvstore.Tier]bool {
+	filled := p.store.filled()
+	for _, d := range p.devices {
+		filled[kvstore.Device] = filled[kvstore.Device] || d.filled
+	}
+	return filled
+}

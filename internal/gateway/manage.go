@@ -29,6 +29,8 @@ func (s *server) managementRoutes() []route {
 		get(s, "/v1/cache/tree", afterFlush(s, inspect.Pool.Tree)),
 		get(s, "/v1/report", afterFlush(s, inspect.Pool.Report)),
 		get(s, "/v1/requests", afterFlush(s, inspect.Pool.Requests)),
+		get(s, "/v1/sizing", afterFlush(s, inspect.NewSizer().Sizing)),
+		get(s, "/v1/footprints", afterFlush(s, inspect.Pool.Footprints)),
 		post(s, "/v1/cache/explain", admins, afterFlush(s, s.explain)),
 		post(s, "/v1/cache/show", admins, withTarget(s, inspect.Pool.Show, showTarget)),
 		post(s, "/v1/cache/pin", operators, withTarget(s, inspect.Pool.Pin, pinTarget)),

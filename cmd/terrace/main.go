@@ -25,8 +25,8 @@ import (
 	"github.com/terrace-kv/terrace/internal/cli/launchline"
 	"github.com/terrace-kv/terrace/internal/cli/serve"
 	"github.com/terrace-kv/terrace/internal/cli/text"
+	"github.com/terrace-kv/terrace/internal/cluster/hangup"
 	"github.com/terrace-kv/terrace/internal/cluster/logs"
-	"github.com/terrace-kv/terrace/internal/cluster/reload"
 	"github.com/terrace-kv/terrace/internal/cluster/setting"
 )
 
@@ -64,7 +64,6 @@ type cli struct {
 var roles = []string{"serve", "store", "prefill", "decode", "gateway"}
 
 func main() {
-	hangups := reload.CatchHangups()
 	environment.Clean()
 	args := os.Args[1:]
 	if len(args) == 0 {
@@ -91,9 +90,12 @@ func main() {
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	switch {
 	case role == "":
-		hangups.Release()
+		hangup.Release()
 	case !slices.Contains(args, "--inherit"): // serve stops its children itself, in order
-		ctx = hangups.UntilTerminalCloses(ctx)
+		hangup.OnTerminalClose(func() {
+			slog.Info("stopping, since the terminal has closed")
+			stop()
+		})
 	}
 	command.BindTo(ctx, (*context.Context)(nil))
 	exitOn(parser, role, file.Locate(command.Run(c.LogLevel)))

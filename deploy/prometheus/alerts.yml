@@ -65,6 +65,13 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} is down, or refuses the cluster token."}
 
+      # The old files stay in use, but the process could not start again.
+      - alert: TerraceReloadFails
+        expr: terrace_reload_failing > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} has a bad key file or certificate. Its log says which."}
+
       - alert: TerraceNodeBacklog
         expr: terrace_node_queued_requests > 0
         for: 15m

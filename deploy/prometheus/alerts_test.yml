@@ -64,6 +64,7 @@ tests:
       - {series: 'terrace_gateway_members{job="terrace-gateway", instance="g", role="store", state="down"}', values: 1x40}
       - {series: 'terrace_gateway_discovery_errors{instance="g"}', values: 1x40}
       - {series: 'terrace_gateway_failovers_total', values: 0+1x40}
+      - {series: 'terrace_reload_failing{instance="g"}', values: 1x40}
       - {series: 'terrace_node_queued_requests{instance="n"}', values: 3x40}
       - {series: 'terrace_node_store_errors_total{instance="n"}', values: 0+1x40}
       - {series: 'terrace_store_disk_errors_total{instance="s"}', values: 0x30 1x9}
@@ -82,6 +83,7 @@ tests:
           - {labels: '{alertname="TerraceMemberDown", role="store"}', value: 1}
           - {labels: '{alertname="TerraceDiscoveryFails", instance="g"}', value: 1}
           - {labels: '{alertname="TerraceFailoversContinue"}', value: 1}
+          - {labels: '{alertname="TerraceReloadFails", instance="g"}', value: 1}
           - {labels: '{alertname="TerraceNodeBacklog", instance="n"}', value: 1}
           - {labels: '{alertname="TerraceStoreCallsFail", instance="n"}', value: 1}
           - {labels: '{alertname="TerraceDiskFails", instance="s"}', value: 1}

@@ -59,7 +59,7 @@ func check(flag *kong.Flag, value any, line int) *problem {
 	if err := flag.Mapper.Decode(&kong.DecodeContext{Value: flag.Value, Scan: scan}, target); err != nil {
 		return problemAt(line, "%s: %v", flag.Name, err)
 	}
-	if flag.Enum != "" && !flag.IsSlice() && !flag.EnumMap()[target.String()] {
+	if flag.Enum != "" && target.Kind() == reflect.String && !flag.EnumMap()[target.String()] {
 		return problemAt(line, "%s must be one of %s, not %.40q", flag.Name, strings.Join(flag.EnumSlice(), ", "), value)
 	}
 	return nil

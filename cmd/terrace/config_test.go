@@ -154,6 +154,26 @@ func TestPathsStartAtTheFilesFolder(t *testing.T) {
 	}
 }
 
+func TestFurtherModelsAreMappingsOrText(t *testing.T) {
+	path := saved(t, `
+model: m
+extra-model:
+  - org/a,decode=2
+  - model: ./b
+    Model_Alias: [no, 010]
+    contextLength: 1e3
+    override-generation-config: {top_k: 1}
+    engine-args: --tp-size 2
+    revision:
+`)
+	c, err := parseIn(t, "serve --config "+path)
+	want := `[model="org/a",decode="2" context-length="1000",engine-args="--tp-size",engine-args="2",model="` + filepath.Dir(path) +
+		`/b",model-alias="no",model-alias="010",override-generation-config="{\"top_k\":1}"]`
+	if got := fmt.Sprint(c.Serve.ExtraModel); err != nil || got != want {
+		t.Errorf("got %s, %v", got, err)
+	}
+}
+
 func TestAMistakeInAConfigFileHasItsLine(t *testing.T) {
 	bomb := "x-0: &a0 [" + strings.Repeat("a,", 9) + "a]\n"
 	for i := 1; i < 10; i++ {
@@ -161,45 +181,49 @@ func TestAMistakeInAConfigFileHasItsLine(t *testing.T) {
 	}
 	// Each file starts with the line "model: m".
 	for content, want := range map[string]string{
-		"\nram-cach: 1GiB\nprot: 1":            `line 3: unknown key "ram-cach", did you mean "ram-cache"?` + "\n" + `pool.yaml, line 4: unknown key "prot", did you mean "port"?`,
-		"12: 1":                                `line 2: unknown key "12"`,
-		"inherit: true":                        `line 2: unknown key "inherit"`,
-		"timeout: 5s":                          `line 2: unknown key "timeout"`,
-		"gatway:\n  port: 1":                   `line 2: unknown key "gatway", did you mean "gateway"?`,
-		"serve:\nstore:\n  api-key: SECRET":    `line 4: unknown key "api-key" in the section store; it is for gateway, serve`,
-		"gateway:\n  api-key: SECRET":          "line 2: serve does not read the section gateway",
-		"cluster-token: SECRET":                "line 2: serve has no cluster-token",
-		"port: 1\nPORT: 2":                     "line 3: PORT is set twice, here and on line 2",
-		"model_path: n":                        "line 2: model_path is set twice, here and on line 1",
-		"port: 99999":                          `line 2: port: expected a valid 16 bit uint but got "99999"`,
-		"gpu:\n- 0\n- x":                       "line 4: gpu: expected",
-		"ram-quota:\n  a: 1GiB\n  b: lots":     `line 4: ram-quota: "lots" is not a size`,
-		"device: gpu":                          `line 2: device must be one of auto, cpu, cuda, not "gpu"`,
-		"page-size: 100":                       "not 100 (page-size is set in pool.yaml, line 2)",
-		"api-key:":                             "set but empty, which would let anyone in; give it a value, or leave it out (api-key is set in pool.yaml, line 2)",
-		"api-key: #SECRET":                     "set but empty",
-		"api-key-file: ''":                     "set but empty",
-		"api-key: ${SECRET}":                   "line 2: api-key refers to a variable",
-		"api-key: *SECRET":                     "line 2: no anchor has this name",
-		"api-key: !SECRET":                     "line 2: YAML's tags are not read",
-		"api-key: [SECRET]":                    "line 2: api-key takes a plain value",
-		"api-key: {{ SECRET }}":                "line 2: a key must be a name",
-		"api-key: “SECRET”":                    "line 2: api-key is in curly quotes",
-		"api-key: SECRET\xe9":                  "line 2: this line is not in UTF-8",
-		"api-key: 'SECRET\nport: 1":            "line 2: this is not valid YAML",
-		"api-key:SECRET\nport: 1":              "line 2: this is not valid YAML",
-		"serve: {api-key:SECRET}":              "line 2: api-key needs a colon and a space",
-		"api-key:\u00a0SECRET\nport: 1":        "no-break space",
-		"serve:\n\tport: 1":                    "line 3: this line is indented with a tab",
-		"---\nport: 1":                         "line 3: a second document",
-		"```":                                  "line 2: this is Markdown's code fence",
-		"tp-size: 4":                           "line 2: tp-size: the built-in engine runs a model on one card",
-		"engine: sglang\ntp-size: 1":           "line 3: tp-size is the engine's own flag",
-		"engine-args: {api-key: SECRET}":       "line 2: engine-args must be a list",
-		"x-a: &a [*a]":                         "inside its own anchor",
-		"x-a: &a {<<: *a}":                     "inside its own anchor",
-		bomb:                                   "too many values",
-		strings.Repeat("# comment\n", 110_000): "larger than 1 MiB",
+		"\nram-cach: 1GiB\nprot: 1":         `line 3: unknown key "ram-cach", did you mean "ram-cache"?` + "\n" + `pool.yaml, line 4: unknown key "prot", did you mean "port"?`,
+		"12: 1":                             `line 2: unknown key "12"`,
+		"inherit: true":                     `line 2: unknown key "inherit"`,
+		"timeout: 5s":                       `line 2: unknown key "timeout"`,
+		"gatway:\n  port: 1":                `line 2: unknown key "gatway", did you mean "gateway"?`,
+		"serve:\nstore:\n  api-key: SECRET": `line 4: unknown key "api-key" in the section store; it is for gateway, serve`,
+		"gateway:\n  api-key: SECRET":       "line 2: serve does not read the section gateway",
+		"cluster-token: SECRET":             "line 2: serve has no cluster-token",
+		"port: 1\nPORT: 2":                  "line 3: PORT is set twice, here and on line 2",
+		"model_path: n":                     "line 2: model_path is set twice, here and on line 1",
+		"port: 99999":                       `line 2: port: expected a valid 16 bit uint but got "99999"`,
+		"gpu:\n- 0\n- x":                    "line 4: gpu: expected",
+		"ram-quota:\n  a: 1GiB\n  b: lots":  `line 4: ram-quota: "lots" is not a size`,
+		"device: gpu":                       `line 2: device must be one of auto, cpu, cuda, not "gpu"`,
+		"page-size: 100":                    "not 100 (page-size is set in pool.yaml, line 2)",
+		"api-key:":                          "set but empty, which would let anyone in; give it a value, or leave it out (api-key is set in pool.yaml, line 2)",
+		"api-key: #SECRET":                  "set but empty",
+		"api-key-file: ''":                  "set but empty",
+		"api-key: ${SECRET}":                "line 2: api-key refers to a variable",
+		"api-key: *SECRET":                  "line 2: no anchor has this name",
+		"api-key: !SECRET":                  "line 2: YAML's tags are not read",
+		"api-key: [SECRET]":                 "line 2: api-key takes a plain value",
+		"api-key: {{ SECRET }}":             "line 2: a key must be a name",
+		"api-key: “SECRET”":                 "line 2: api-key is in curly quotes",
+		"api-key: SECRET\xe9":               "line 2: this line is not in UTF-8",
+		"api-key: 'SECRET\nport: 1":         "line 2: this is not valid YAML",
+		"api-key:SECRET\nport: 1":           "line 2: this is not valid YAML",
+		"serve: {api-key:SECRET}":           "line 2: api-key needs a colon and a space",
+		"api-key:\u00a0SECRET\nport: 1":     "no-break space",
+		"serve:\n\tport: 1":                 "line 3: this line is indented with a tab",
+		"---\nport: 1":                      "line 3: a second document",
+		"```":                               "line 2: this is Markdown's code fence",
+		"host: \x1b[0m":                     "line 2: this line has a control character",
+		"extra-model:\n- model: a\n- model: b\n  decod: 2": `line 5: extra-model: b: "decod" is no setting`,
+		"extra-model:\n- model: b\n  page_size: 100":       "line 4: extra-model: b: ",
+		"extra-model:\n- model: a\n- decode: 2":            "line 4: extra-model: each needs a model",
+		"tp-size: 4":                                       "line 2: tp-size: the built-in engine runs a model on one card",
+		"engine: sglang\ntp-size: 1":                       "line 3: tp-size is the engine's own flag",
+		"engine-args: {api-key: SECRET}":                   "line 2: engine-args must be a list",
+		"x-a: &a [*a]":                                     "inside its own anchor",
+		"x-a: &a {<<: *a}":                                 "inside its own anchor",
+		bomb:                                               "too many values",
+		strings.Repeat("# comment\n", 110_000):             "larger than 1 MiB",
 	} {
 		path := saved(t, "model: m\n"+content+"\n")
 		_, err := parseIn(t, "serve --config "+path)

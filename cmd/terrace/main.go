@@ -79,6 +79,7 @@ func main() {
 	if err != nil {
 		// The parser has set no flag, but whoever asked for JSON gets this error in it too.
 		logs.Setup(file.Peek("log-format"), slog.LevelInfo, role)
+		file.LogUnused()
 		exitOn(parser, role, exit.With(exit.Usage, file.Locate(err)))
 	}
 	name := command.Selected().Path()

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -101,6 +102,8 @@ func parseDocument(text string) (*node, *problem) {
 	}
 }
 
+var controlCharacter = regexp.MustCompile(`[^\t\x{85}\P{Cc}]`)
+
 // syntaxProblem words the library's error, and names the usual causes.
 func syntaxProblem(err error, text string) *problem {
 	cause, ok := errors.AsType[*yaml.LoadError](err)
@@ -123,13 +126,18 @@ func syntaxProblem(err error, text string) *problem {
 		line = lines[p.line-1]
 	}
 	fence := slices.IndexFunc(lines, func(line string) bool { return strings.HasPrefix(line, "```") })
+	control := slices.IndexFunc(lines, controlCharacter.MatchString)
 	switch {
 	case strings.Contains(text, "\x00"):
 		return problemAt(0, "this is not text in UTF-8, or in UTF-16 with a byte order mark")
+	case control >= 0:
+		return problemAt(control+1, "this line has a control character")
 	case fence >= 0:
 		return problemAt(fence+1, "this is Markdown's code fence; take it out")
 	case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
 		p.message = "this line is indented with a tab, and YAML takes only spaces"
+	case strings.HasPrefix(cause.Message, "mapping values are not allowed"):
+		p.message += "; check the indentation and the line before, and put quotes round a value that has a colon and a space"
 	case strings.Contains(cause.Message, "anchor") || strings.Contains(cause.ContextMsg, "alias"):
 		// The library would quote what follows the star, which may be a secret.
 		p.message = "no anchor has this name; put quotes round a value that starts with *"

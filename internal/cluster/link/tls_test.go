@@ -1,13 +1,17 @@
 package link
 
 import (
+	"crypto/rand"
 	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
 	"io"
 	"net"
 	"os"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
@@ -120,8 +124,12 @@ func TestAServerKeepsItsCertificateUntilTheNextIsWhole(t *testing.T) {
 	}
 	chain := string(must(os.ReadFile(next.Cert))) + string(must(os.ReadFile(next.CA)))
 	key := string(must(os.ReadFile(next.Key)))
+	pair := must(tls.LoadX509KeyPair(next.Cert, next.Key))
+	past := &x509.Certificate{NotAfter: time.Now().Add(-time.Hour)}
+	der := must(x509.CreateCertificate(rand.Reader, past, past, pair.Leaf.PublicKey, pair.PrivateKey))
 	for cause, contents := range map[string][2]string{
 		"does not match": {chain, string(must(os.ReadFile(files.Key)))},
+		"valid only":     {string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})), key},
 		"cut off":        {chain[:len(chain)-100], key},
 		"no certificate": {"", key},
 		"key input":      {chain, key[:100]},

@@ -41,6 +41,7 @@ type cli struct {
 	Cache    cacheCmd    `cmd:"" help:"Inspect and manage the cache."`
 	Report   reportCmd   `cmd:"" help:"Report on a period's traffic: hit rates, misses by reason, and latency."`
 	Requests requestsCmd `cmd:"" help:"List the last requests, with their ids and miss reasons."`
+	Trace    traceCmd    `cmd:"" help:"Write a period's requests as a trace for replay, with opaque ids and no text."`
 	Nodes    nodesCmd    `cmd:"" help:"Show the pool's nodes and stores, with their health, load and GPUs."`
 	Drain    drainCmd    `cmd:"" help:"Take a node out of service, and wait until it is empty."`
 	Bench    struct {

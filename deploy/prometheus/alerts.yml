@@ -15,6 +15,13 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "Gateway {{ $labels.instance }} has no decode node that is ready."}
 
+      # The series exists only with several models.
+      - alert: TerraceModelHasNoDecodeNode
+        expr: terrace_gateway_model_ready_nodes{role="decode"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "Gateway {{ $labels.instance }} has no decode node that is ready for {{ $labels.model }}."}
+
       # Generation routes only: probes would dilute the ratio, and their 503s would raise it.
       - alert: TerraceRequestsFail
         expr: |

@@ -22,6 +22,7 @@ var examples = map[string][]example{
 		{"serve --model HuggingFaceTB/SmolLM2-135M-Instruct", ""},
 		{"serve --model ./my-model --ram-cache 64GiB --disk-cache 1TB --port 9000", ""},
 		{"serve --model ./my-model --config terrace.yaml --log-format json", ""},
+		{"serve --model org/large --extra-model org/small,model-alias=fast", ""},
 		{"serve --engine sglang --model org/large --data-dir /nvme/terrace -- --tp-size 4", ""},
 	},
 	"store":   {{"store --port 7000 --data-dir /nvme/terrace --ram-cache 256GiB", ""}},
@@ -80,6 +81,7 @@ var examples = map[string][]example{
 	},
 	"requests": {{"requests --misses", "then: terrace cache explain ID"}},
 	"nodes":    {{"nodes --addr http://gateway:8000", ""}},
+	"trace":    {{"trace --since 24h > trace.jsonl", "then: terrace replay trace.jsonl"}},
 	"drain": {
 		{"drain decode-1 --timeout 2m", ""},
 		{"drain decode-1 --undo", ""},

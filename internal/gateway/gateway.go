@@ -22,7 +22,6 @@ import (
 	"github.com/terrace-kv/terrace/internal/gateway/api/responses"
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
 	"github.com/terrace-kv/terrace/internal/gateway/nodepool"
-	"github.com/terrace-kv/terrace/internal/gateway/ui"
 )
 
 // Config describes a gateway.
@@ -101,7 +100,7 @@ func New(cfg Config) http.Handler {
 	}, func() float64 { return float64(s.budget.Used()) })
 
 	mux := http.NewServeMux()
-	for _, r := range slices.Concat(s.clientRoutes(), responsesAPI{s, memory}.routes(), s.managementRoutes()) {
+	for _, r := range slices.Concat(s.clientRoutes(), responsesAPI{s, memory}.routes(), s.managementRoutes(), s.pageRoutes()) {
 		label := strings.Replace(r.path, "...", "", 1)
 		mux.Handle(r.path, s.handler(label, r))
 	}
@@ -127,7 +126,6 @@ func (s *server) clientRoutes() []route {
 		{method: http.MethodGet, path: "/ready", serve: s.ready, access: anyone},
 		{method: http.MethodGet, path: "/live", serve: live, access: anyone},
 		{method: http.MethodGet, path: "/metrics/engines", serve: s.engineMetrics, access: anyone, unlogged: true},
-		{method: http.MethodGet, path: "/ui", serve: s.statusPage, access: anyone, unlogged: true},
 	}
 }
 
@@ -140,18 +138,4 @@ func (s *server) caller(x *exchange) infer.Caller {
 		ID:      x.id.Hex(),
 		Reserve: reserve,
 	}
-}
-
-// statusPage serves the page to anyone, since the page itself holds no data. Without an
-// admin's key the status is 401, and the page asks for the key.
-func (s *server) statusPage(x *exchange) error {
-	status := http.StatusOK
-	if _, err := s.keys.admit(x.req, admins); err != nil {
-		status = infer.AsError(err).Status
-		x.w.Header().Set("WWW-Authenticate", "Bearer")
-	}
-	ui.SetHeaders(x.w.Header())
-	x.begin(status, "text/html; charset=utf-8")
-	x.write(ui.Page())
-	return nil
 }

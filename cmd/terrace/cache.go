@@ -16,6 +16,7 @@ type cacheCmd struct {
 	Ls      cacheLsCmd      `cmd:"" help:"List pages."`
 	Show    cacheShowCmd    `cmd:"" help:"Show where a prefix's pages are."`
 	Pin     cachePinCmd     `cmd:"" help:"Keep a prefix from eviction for a time."`
+	Pins    cachePinsCmd    `cmd:"" help:"List the pinned prefixes."`
 	Unpin   cacheUnpinCmd   `cmd:"" help:"End pins."`
 	Evict   cacheEvictCmd   `cmd:"" help:"Drop pages from every tier, by prefix, tenant or model."`
 	Verify  cacheVerifyCmd  `cmd:"" help:"Check the stores' pages against their checksums."`
@@ -128,6 +129,16 @@ type cachePinCmd struct {
 
 func (c *cachePinCmd) Run(ctx context.Context) error {
 	return manage.Pin(ctx, c.Source.config(), c.Prompt.prefix(c.Prefix), time.Duration(c.For))
+}
+
+type cachePinsCmd struct {
+	Filter filterFlags `embed:""`
+	Paging pagingFlags `embed:""`
+	Source sourceFlags `embed:""`
+}
+
+func (c *cachePinsCmd) Run(ctx context.Context) error {
+	return manage.Pins(ctx, c.Source.config(), c.Filter.config(groupFlag{}), manage.Paging(c.Paging))
 }
 
 type (

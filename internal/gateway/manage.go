@@ -26,6 +26,7 @@ func (s *server) managementRoutes() []route {
 	return []route{
 		get(s, "/v1/cache/stats", inspect.Pool.Stats),
 		get(s, "/v1/cache/pages", inspect.Pool.List),
+		get(s, "/v1/cache/pins", inspect.Pool.Pins),
 		get(s, "/v1/cache/tree", afterFlush(s, inspect.Pool.Tree)),
 		get(s, "/v1/report", afterFlush(s, inspect.Pool.Report)),
 		get(s, "/v1/requests", afterFlush(s, inspect.Pool.Requests)),

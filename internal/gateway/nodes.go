@@ -16,12 +16,61 @@ type Nodes struct {
 	Nodes []nodepool.Status `json:"nodes"`
 	// Warnings are about DNS and etcd.
 	Warnings []string `json:"warnings"`
+	// Time is the gateway's own, against which the other times are to be read.
+	Time    time.Time       `json:"time"`
+	Gateway nodepool.Uptime `json:"gateway"`
+	// Models has the default model first.
+	Models []ModelStatus        `json:"models"`
+	Left   []nodepool.Departure `json:"left"`
+}
+
+// ModelStatus is the health of one model.
+type ModelStatus struct {
+	Name    string   `json:"name"`
+	Aliases []string `json:"aliases"`
+	// Ready says that one of its decode nodes takes work.
+	Ready bool `json:"ready"`
+	// Nodes counts those that serve under its name, or last did. The two counts after it are of those that are ready.
+	Nodes        int `json:"nodes"`
+	DecodeNodes  int `json:"ready_decode_nodes"`
+	PrefillNodes int `json:"ready_prefill_nodes"`
 }
 
 func (s *server) nodes(x *exchange) error {
 	all := s.Pool.Statuses()
 	nodepool.ReadGPUs(x.req.Context(), all)
-	return x.respond(http.StatusOK, Nodes{all, s.Pool.Warnings()})
+	out := Nodes{
+		Nodes:    all,
+		Warnings: s.Pool.Warnings(),
+		Time:     time.Now().Truncate(time.Millisecond),
+		Gateway:  nodepool.NewUptime(s.started),
+		Left:     s.Pool.Departures(),
+	}
+	for _, m := range s.models.all {
+		out.Models = append(out.Models, m.status(all))
+	}
+	x.w.Header().Set("Cache-Control", "no-store")
+	return x.respond(http.StatusOK, out)
+}
+
+// status counts the model's nodes among the pool's members.
+func (m *servedModel) status(members []nodepool.Status) ModelStatus {
+	out := ModelStatus{Name: m.model.Name, Aliases: append([]string{}, m.model.Aliases...)}
+	for _, node := range members {
+		if node.Pool() != m.pool {
+			continue
+		}
+		out.Nodes++
+		switch {
+		case node.State != nodepool.Ready:
+		case node.Role == nodepool.Decode:
+			out.DecodeNodes++
+		default:
+			out.PrefillNodes++
+		}
+	}
+	out.Ready = out.DecodeNodes > 0
+	return out
 }
 
 // DrainRequest is the body of POST /v1/nodes/drain.

@@ -102,9 +102,17 @@ func (s *Service) List(ctx context.Context, req *pb.ListRequest) (*pb.ListRespon
 	if err := checkPaging(req.GetFrom(), req.GetLimit()); err != nil {
 		return nil, err
 	}
+	if req.GetPins() {
+		return s.listPins(ctx, req)
+	}
+	return s.listWhere(ctx, req, func(*Entry) bool { return true })
+}
+
+// listWhere lists the wanted pages that pass the request's filter.
+func (s *Service) listWhere(ctx context.Context, req *pb.ListRequest, wanted func(*Entry) bool) (*pb.ListResponse, error) {
 	out := new(pb.ListResponse)
 	next, err := s.scan(ctx, int(req.GetFrom()), func(p *Entry) bool {
-		if !passes(req.GetFilter(), p.Kind, p.Tiers, p.PinnedUntil) {
+		if !passes(req.GetFilter(), p.Kind, p.Tiers, p.PinnedUntil) || !wanted(p) {
 			return true
 		}
 		if len(out.Pages) == int(req.GetLimit()) {

@@ -29,6 +29,14 @@ type branch struct {
 type subtree struct {
 	bytes  int64
 	leaves uint32
+	// pinned counts full pages.
+	pinned uint32
+}
+
+func (t *subtree) add(other subtree) {
+	t.bytes += other.bytes
+	t.leaves += other.leaves
+	t.pinned += other.pinned
 }
 
 // listing is a tree in the order in which it is shown.
@@ -88,8 +96,10 @@ func (v *view) weigh() []subtree {
 		if r.child == 0 && v.inChain(i) {
 			t.leaves++
 		}
-		totals[r.parent].bytes += t.bytes
-		totals[r.parent].leaves += t.leaves
+		if r.pinnedUntil != 0 && v.inChain(i) {
+			t.pinned++
+		}
+		totals[r.parent].add(*t)
 	}
 	return totals
 }
@@ -145,7 +155,7 @@ func (v *view) branches(req *pb.TreeRequest, ids []kvstore.ID) (all []branch) {
 		if len(firsts) > width {
 			rest := branch{level: level, omitted: uint32(len(firsts) - width)}
 			for _, i := range firsts[width:] {
-				rest.total = subtree{rest.total.bytes + totals[i].bytes, rest.total.leaves + totals[i].leaves}
+				rest.total.add(totals[i])
 			}
 			firsts = firsts[:width]
 			stack = append(stack, rest)
@@ -171,7 +181,7 @@ func (v *view) branches(req *pb.TreeRequest, ids []kvstore.ID) (all []branch) {
 
 func (l listing) describe(b branch) *pb.Branch {
 	v := l.view
-	out := &pb.Branch{Level: b.level, Omitted: b.omitted, TotalBytes: uint64(b.total.bytes), Leaves: b.total.leaves}
+	out := &pb.Branch{Level: b.level, Omitted: b.omitted, TotalBytes: uint64(b.total.bytes), Leaves: b.total.leaves, TotalPinnedPages: b.total.pinned}
 	if b.omitted > 0 {
 		return out
 	}
@@ -194,6 +204,7 @@ func (l listing) describe(b branch) *pb.Branch {
 		}
 		if r.pinnedUntil != 0 {
 			out.PinnedPages++
+			out.LastPinned = r.id[:]
 		}
 		if l.whole[i] {
 			out.Windows++

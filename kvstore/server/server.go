@@ -84,6 +84,7 @@ type Server struct {
 	log        *disk.Log
 	connectors connectorService
 	epoch      uint64
+	started    time.Time
 	link       link.Credentials
 	rpc        *grpc.Server
 	tcp        net.Listener
@@ -104,7 +105,7 @@ func open(c Config, files disk.FS) (_ *Server, err error) {
 	if c.RAMBytes < space.Block {
 		return nil, fmt.Errorf("the RAM tier needs at least %d bytes, not %d", space.Block, c.RAMBytes)
 	}
-	s := &Server{epoch: rand.Uint64() | 1, link: link.Credentials{Token: c.Token, TLS: c.TLS}}
+	s := &Server{epoch: rand.Uint64() | 1, started: time.Now(), link: link.Credentials{Token: c.Token, TLS: c.TLS}}
 	s.connectors.watchers = map[chan *pb.WatchResponse]*pb.WatchRequest{}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	if s.folders, err = disk.Lock(files, seal.NewSecret(c.DiskSecret), c.DataDir, c.StripeDirs...); err != nil {

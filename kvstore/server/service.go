@@ -124,5 +124,9 @@ func (s *service) Demote(_ context.Context, req *pb.DemoteRequest) (*pb.DemoteRe
 
 func (s *service) Stats(context.Context, *pb.StatsRequest) (*pb.StatsResponse, error) {
 	t := s.server.tiers
-	return &pb.StatsResponse{Epoch: s.server.epoch, Tiers: inspection.Store{Lock: t.update, Tiers: t.names()}.Stats()}, nil
+	return &pb.StatsResponse{
+		Epoch:             s.server.epoch,
+		StartedUnixMillis: s.server.started.UnixMilli(),
+		Tiers:             inspection.Store{Lock: t.update, Tiers: t.names()}.Stats(),
+	}, nil
 }

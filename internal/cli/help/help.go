@@ -60,7 +60,8 @@ var examples = map[string][]example{
 		{"cache show 3fa9c2d17b04", ""},
 		{"cache show request.json --tenant alice", ""},
 	},
-	"cache pin": {{"cache pin request.json --for 7d", ""}},
+	"cache pin":  {{"cache pin request.json --for 7d", ""}},
+	"cache pins": {{"cache pins --tenant alice", ""}},
 	"cache unpin": {
 		{"cache unpin request.json", ""},
 		{"cache unpin --all", ""},

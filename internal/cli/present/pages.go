@@ -71,6 +71,18 @@ func (p *Printer) Pages(asJSON bool) *Listing[inspect.Page] {
 	}
 }
 
+// Pins starts a list of pins, each given by its last page.
+func (p *Printer) Pins(asJSON bool) *Listing[inspect.Page] {
+	return &Listing[inspect.Page]{
+		Printer: p, AsJSON: asJSON, field: "pins",
+		header: []string{"PREFIX", "PROCESS", "TOKENS", "TENANT", "MODEL", "PINNED UNTIL"},
+		rows: func(last inspect.Page) [][]string {
+			tokens := span(0, last.Depth+1, last.PageTokens)
+			return [][]string{{short(last.Key), last.Process, tokens, orNone(last.Tenant), orNone(last.Model), until(last.PinnedUntil)}}
+		},
+	}
+}
+
 // maxIndent keeps a line short, where a conversation has forked at hundreds of turns.
 const maxIndent = 16
 
@@ -90,7 +102,11 @@ func branchRows(b inspect.Branch) [][]string {
 		indent = strings.Repeat("  ", b.Level-1) + "└ "
 	}
 	if b.Omitted > 0 {
-		return [][]string{{indent + comma(b.Omitted) + " more", "", "", size(b.TotalBytes), comma(b.Leaves), "", "", "", ""}}
+		var note string
+		if b.TotalPinnedPages > 0 {
+			note = count(b.TotalPinnedPages, "pinned page") + ", see terrace cache pins"
+		}
+		return [][]string{{indent + comma(b.Omitted) + " more", "", "", size(b.TotalBytes), comma(b.Leaves), "", "", "", note}}
 	}
 	var notes []string
 	if b.Level == 0 {
@@ -105,8 +121,10 @@ func branchRows(b inspect.Branch) [][]string {
 	if b.After != "" {
 		notes = append(notes, "after "+short(b.After))
 	}
-	if b.PinnedPages > 0 {
+	if b.PinnedPages == b.Pages {
 		notes = append(notes, comma(b.PinnedPages)+" pinned")
+	} else if b.PinnedPages > 0 {
+		notes = append(notes, fmt.Sprintf("%s of %s pinned, up to %s", comma(b.PinnedPages), count(b.Pages, "page"), short(b.PinnedKey)))
 	}
 	return [][]string{{
 		indent + short(b.Key), span(b.Depth, b.Pages, b.PageTokens), size(b.Bytes), size(b.TotalBytes), comma(b.Leaves), tiers(b.Tiers),
@@ -192,7 +210,7 @@ func (p *Printer) Removed(x inspect.Removed, verb, pastTense string) {
 	p.Line("%s %s (%s).", did, count(total.Pages, "page"), size(total.Bytes))
 	switch {
 	case len(rows) == 0 && verb == "unpin":
-		p.Line("No pin of its own fits; terrace cache ls --pinned lists what is pinned.")
+		p.Line("No pin of its own fits; terrace cache pins lists what is pinned.")
 	case x.Shared > 0:
 		p.Line("Tokens %s stay, since others share them.", span(0, x.Shared, x.PageTokens))
 	case len(rows) == 0:

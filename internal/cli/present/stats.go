@@ -33,10 +33,12 @@ func (p *Printer) Stats(stats inspect.Stats) {
 	var rows [][]string
 	for _, t := range stats.Tiers {
 		rows = append(rows, []string{
-			t.Process, t.Tier, size(t.CapacityBytes), size(t.CachedBytes), size(t.InUseBytes), size(t.FreeBytes), comma(t.Pages), comma(t.Hits), comma(t.Evictions),
+			t.Process, t.Tier, size(t.CapacityBytes), size(t.CachedBytes), size(t.PinnedBytes), size(t.InUseBytes - t.PinnedBytes), size(t.FreeBytes),
+			comma(t.Pages), comma(t.Hits), comma(t.Evictions),
 		})
 	}
-	p.Table([]string{"PROCESS", "TIER", "CAPACITY", "CACHED", "IN USE", "FREE", "PAGES", "HITS", "EVICTIONS"}, rows)
+	// What JSON calls hits includes the reads of hand-offs, which are a hit for no request.
+	p.Table([]string{"PROCESS", "TIER", "CAPACITY", "CACHED", "PINNED", "IN USE", "FREE", "PAGES", "READS", "EVICTIONS"}, rows)
 	for _, by := range []string{"group", "host", "tenant", "model"} {
 		if len(stats.Usage) > 0 {
 			p.Line("")
@@ -74,7 +76,7 @@ func (p *Printer) Usage(stats inspect.Stats, by ...string) {
 	sorted := slices.SortedFunc(maps.Values(sums), func(a, b *sum) int {
 		return cmp.Or(slices.Compare(a.names, b.names), slices.Index(order, a.Tier)-slices.Index(order, b.Tier))
 	})
-	header := append(strings.Fields(strings.ToUpper(strings.Join(by, " "))), "TIER", "BYTES", "PAGES", "HITS", "EVICTIONS", "NO WINDOW")
+	header := append(strings.Fields(strings.ToUpper(strings.Join(by, " "))), "TIER", "BYTES", "PAGES", "READS", "EVICTIONS", "NO WINDOW")
 	hinted := slices.ContainsFunc(stats.Usage, func(u inspect.Usage) bool { return u.HintedBytes > 0 })
 	if hinted {
 		header = append(header, "HINTED")

@@ -2,12 +2,9 @@ package local
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"slices"
 	"sync"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/terrace-kv/terrace/internal/cluster/member"
 )
@@ -23,12 +20,8 @@ const expectedFD = member.MainFD + 1
 type expectedNodes struct{ file *os.File }
 
 func newExpectedNodes() (expectedNodes, error) {
-	const name = "terrace-expected-nodes"
-	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC)
-	if err != nil {
-		return expectedNodes{}, fmt.Errorf("make a file in memory: %w", err)
-	}
-	return expectedNodes{os.NewFile(uintptr(fd), name)}, nil
+	file, err := memoryFile("terrace-expected-nodes")
+	return expectedNodes{file}, err
 }
 
 // follow returns the OnStart of the decode node with this number.

@@ -96,6 +96,11 @@ func (c Config) stages() ([][]supervise.Process, string, error) {
 	if err != nil {
 		return nil, "", err
 	}
+	restarts, err := newHistories()
+	if err != nil {
+		return nil, "", err
+	}
+	store.OnHistory = restarts.follow(store.address)
 
 	var front []supervise.Process
 	pool := []string{"--store=" + store.address}
@@ -112,6 +117,7 @@ func (c Config) stages() ([][]supervise.Process, string, error) {
 		if role == "decode" {
 			node.OnStart = expected.follow(number, c.MaxFailedLoads, node.Ready)
 		}
+		node.OnHistory = restarts.follow(node.address)
 		front = append(front, node.Process)
 		pool = append(pool, "--"+role+"="+node.address)
 	}
@@ -119,7 +125,8 @@ func (c Config) stages() ([][]supervise.Process, string, error) {
 	if err != nil {
 		return nil, "", err
 	}
-	gateway.Files = append(gateway.Files, expected.file)
+	gateway.Files = append(gateway.Files, expected.file, restarts.file)
+	gateway.OnHistory = restarts.follow("")
 	front = append(front, gateway.Process)
 	for i := range front {
 		front[i].StopShare = DrainShare

@@ -23,6 +23,7 @@ type child struct {
 	Process
 	frozenAfter time.Duration
 	out         *output
+	history     History            // Only run's goroutine uses it.
 	stop        chan time.Duration // Takes one value: the time allowed before SIGKILL.
 	done        chan struct{}      // Closed when the process is gone for good.
 }
@@ -39,6 +40,8 @@ func (c *child) run(ctx context.Context, ready chan<- error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 
+	c.history.Since = time.Now()
+	c.publishHistory()
 	p, err := c.firstStart(ctx)
 	ready <- err
 	if p == nil {
@@ -98,7 +101,7 @@ func (c *child) firstStart(ctx context.Context) (*process, error) {
 		if err == nil || ctx.Err() != nil || !p.frozen.Load() {
 			return p, err
 		}
-		p.reap()
+		c.noteRestart(p)
 	}
 }
 
@@ -136,6 +139,7 @@ func (c *child) awaitReady(ctx context.Context, p *process) error {
 // restart replaces a dead process. It returns nil if ctx ends first.
 func (c *child) restart(ctx context.Context, dead *process, delays *backoff) *process {
 	c.out.log(slog.LevelWarn, "process died", "name", c.Name, "pid", dead.pid(), "status", dead.reap().String())
+	c.noteRestart(dead)
 	for uptime := time.Since(dead.started); ; uptime = 0 {
 		select {
 		case <-ctx.Done():

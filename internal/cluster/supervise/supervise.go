@@ -29,6 +29,8 @@ type Process struct {
 	// OnStart, if set, is called after each start, with a context that ends when that process does.
 	// It must not block.
 	OnStart func(running context.Context)
+	// OnHistory, if set, is called before the first start and before each restart. It must not block.
+	OnHistory func(History)
 	// StopShare is the fraction of the shutdown timeout that the child gets between
 	// SIGTERM and SIGKILL. Zero means an equal share for each stage.
 	StopShare float64

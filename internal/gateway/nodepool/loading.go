@@ -50,6 +50,8 @@ func (r *roster) onLoading(m *member, loading *pb.Loading) {
 	}
 	m.loads.last = loading
 	m.loads.seenAt = now
+	m.history.onLoading(loading.GetAttempt(), now)
+	r.noteReturn(m)
 	m.suspect = false
 
 	mismatch := p.checkModel(loading.GetEngine(), loading.GetServedModelName())

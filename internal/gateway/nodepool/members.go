@@ -47,7 +47,8 @@ type member struct {
 	// epoch grows each time that the member comes up, so that an earlier failure is not held against it.
 	epoch int
 	// loads follows a node's attempts to load its model.
-	loads loads
+	loads   loads
+	history history
 
 	// about is a node's last answer to a heartbeat.
 	about *pb.DescribeResponse
@@ -79,6 +80,7 @@ type member struct {
 // join adds a member and starts watching it. The caller holds r.mu.
 func (r *roster) join(id identity, name string, static bool) error {
 	m := &member{identity: id, static: static, name: name, down: errors.New("not reached yet")}
+	m.history.since = time.Now()
 	if _, _, err := splitAddress(id.address); err != nil && (!static || !strings.HasPrefix(id.address, "unix:")) {
 		return err
 	}
@@ -129,6 +131,7 @@ func (r *roster) removeIfGone(m *member, silent bool) bool {
 	}
 	r.all = slices.DeleteFunc(r.all, func(other *member) bool { return other == m })
 	m.down = errors.New("it has left")
+	r.noteDeparture(m)
 	r.notifyChange()
 	return true
 }

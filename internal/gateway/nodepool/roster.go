@@ -22,7 +22,8 @@ type roster struct {
 
 	// mu also guards the fields of every pool and member.
 	mu            sync.Mutex
-	all           []*member // in order of roles, and then of joining
+	all           []*member   // in order of roles, and then of joining
+	departures    []Departure // oldest first
 	sources       []*source
 	router        *route.Router
 	quickAnswerAt time.Time // when the last heartbeat that was answered promptly was sent

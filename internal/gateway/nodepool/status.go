@@ -36,6 +36,7 @@ type Status struct {
 	State   State  `json:"state"`
 	// Reason says why the process is not ready, or what a ready one lacks.
 	Reason string `json:"reason"`
+	Uptime
 	// The rest describes a node. Store is the name of its own, if the pool lists that.
 	Fingerprint   string `json:"fingerprint"`
 	ContextLength uint32 `json:"context_length"`
@@ -105,6 +106,7 @@ func (r *roster) Statuses() []Status {
 		}
 		var why error
 		s.State, why = r.poolOf(m).state(m)
+		s.Uptime = m.history.uptime(s.State != Down)
 		if why != nil {
 			s.Reason = why.Error()
 		}

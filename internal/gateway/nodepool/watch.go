@@ -149,6 +149,8 @@ func (r *roster) onHeartbeat(m *member, b beat) {
 	m.storeEpoch = b.stats.GetEpoch()
 	m.about = b.about
 	m.name = cmp.Or(b.about.GetName(), m.name)
+	m.history.onAnswer(cmp.Or(b.about.GetLife(), b.stats.GetEpoch()), cmp.Or(b.about.GetStartedUnixMillis(), b.stats.GetStartedUnixMillis()), time.Now())
+	r.noteReturn(m)
 	m.tiers = b.stats.GetTiers()
 	if b.about.GetDevice() != nil {
 		m.tiers = []*pb.TierStats{b.about.GetDevice()}

@@ -2,6 +2,7 @@
 package ui
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"embed"
 	"encoding/base64"
@@ -21,6 +22,8 @@ var (
 		"<!-- style -->", "<style>"+style+"</style>",
 		"<!-- script -->", `<script type="module">`+script+"</script>",
 	).Replace(join("index.html")))
+	// A proxy's prefix may end in anything, so the script cannot tell from its address which route it came by.
+	rootPage = bytes.Replace(page, []byte("<body>"), []byte("<body data-at-root>"), 1)
 
 	// With trusted types required and none allowed, the browser refuses to parse any string as HTML.
 	policy = "default-src 'none'; script-src " + hash(script) + "; style-src " + hash(style) + "; connect-src 'self'; img-src data:; " +
@@ -44,8 +47,11 @@ func hash(text string) string {
 	return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
 }
 
-// Page returns the whole page, which the caller must not change.
+// Page returns the whole page for /ui and /ui/. The caller must not change it.
 func Page() []byte { return page }
+
+// RootPage is Page for the route /.
+func RootPage() []byte { return rootPage }
 
 // SetHeaders adds the headers that go with it.
 func SetHeaders(h http.Header) {

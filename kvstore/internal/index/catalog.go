@@ -70,13 +70,8 @@ func (x *Index) Scan(pages []catalog.Entry, from, n int) (_ []catalog.Entry, nex
 
 func (x *Index) page(e *entry) catalog.Entry {
 	p := catalog.Entry{
-		ID: e.id, Slot: int32(e.ref), Size: e.size, Depth: e.depth, Used: e.used,
+		ID: e.id, Slot: int32(e.ref), Size: e.size, Depth: e.depth, Used: e.used, Tiers: e.tiers(),
 		Kind: catalog.Kind{Tenant: x.tenants.all[e.tenant].name, Model: x.models.all[e.model], Window: e.window},
-	}
-	for t, in := range e.in {
-		if in {
-			p.Tiers |= catalog.In(kvstore.RAM + kvstore.Tier(t))
-		}
 	}
 	if e.pinned {
 		p.PinnedUntil = x.pins.byRef[e.ref].until

@@ -2,6 +2,7 @@ package index
 
 import (
 	"github.com/terrace-kv/terrace/kvstore"
+	"github.com/terrace-kv/terrace/kvstore/catalog"
 	"github.com/terrace-kv/terrace/kvstore/internal/space"
 )
 
@@ -43,9 +44,9 @@ type entry struct {
 
 	in, cached        [2]bool
 	window, transient bool
-	// pinnedInRAM says that it is counted as a pinned page that the disk lacks.
-	pinned, pinnedInRAM bool
-	touched             bool
+	pinned, touched   bool
+	// countedAsPinned has the tiers whose counts of pinned bytes include it.
+	countedAsPinned catalog.Tiers
 	// countedAsHinted says that a tier's count of hinted bytes includes it.
 	countedAsHinted [2]bool
 	// endsHint marks the window page at which a hinted prefix ends.
@@ -72,6 +73,16 @@ func (e *entry) fastest() kvstore.Tier {
 		return kvstore.Disk
 	}
 	return kvstore.None
+}
+
+// tiers returns those that have a copy.
+func (e *entry) tiers() (set catalog.Tiers) {
+	for t, in := range e.in {
+		if in {
+			set |= catalog.In(kvstore.RAM + kvstore.Tier(t))
+		}
+	}
+	return set
 }
 
 func (e *entry) queued() bool { return e.ticket != 0 }
@@ -200,14 +211,7 @@ func (x *Index) refile(e *entry) {
 		x.detach(e, ram)
 		return
 	}
-	if now := e.pinned && e.in[ram] && !e.in[disk]; now != e.pinnedInRAM {
-		e.pinnedInRAM = now
-		if now {
-			x.pins.inRAM += e.bytes()
-		} else {
-			x.pins.inRAM -= e.bytes()
-		}
-	}
+	x.countPinned(e)
 	for t := range x.tiers {
 		tier := &x.tiers[t]
 		if cached := e.in[t] && !held; cached != e.cached[t] {

@@ -27,6 +27,8 @@ type Page struct {
 type Stats struct {
 	Capacity, Cached, InUse int64
 	Pages, Hits, Evictions  int64
+	// Pinned is the part of InUse that pinned pages hold.
+	Pinned int64
 	// DisplacedHints counts the hints that gave way to later ones of their tenant.
 	DisplacedHints int64
 }

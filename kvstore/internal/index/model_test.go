@@ -229,7 +229,7 @@ func (w *world) restart() {
 
 // check recounts the totals from the entries.
 func (w *world) check() {
-	var used [2]int64
+	var used, pinned [2]int64
 	tenants, children := map[string][2]int64{}, map[ref][2]int32{}
 	for i := ref(1); i <= w.entries.last; i++ {
 		e := w.entries.at(i)
@@ -249,6 +249,7 @@ func (w *world) check() {
 				bytes, count := tenants[name], children[e.parent]
 				bytes[t], count[t], used[t] = bytes[t]+e.bytes(), count[t]+1, used[t]+e.bytes()
 				tenants[name], children[e.parent] = bytes, count
+				pinned[t] += w.pins.byRef[i].bytes
 			}
 		}
 	}
@@ -264,7 +265,7 @@ func (w *world) check() {
 		}
 	}
 	for t, capacity := range []int64{w.budgets.RAM, w.budgets.Stripes[0] + w.budgets.Stripes[1]} {
-		if s := w.Stats(kvstore.RAM + kvstore.Tier(t)); s.Capacity != capacity || len(w.open) == 0 && s.Cached+s.InUse != used[t] {
+		if s := w.Stats(kvstore.RAM + kvstore.Tier(t)); s.Capacity != capacity || s.Pinned != pinned[t] || len(w.open) == 0 && s.Cached+s.InUse != used[t] {
 			w.Fatalf("tier %d holds %d of %d bytes, and says %+v", t, used[t], capacity, s)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/google/btree"
 
 	"github.com/terrace-kv/terrace/kvstore"
+	"github.com/terrace-kv/terrace/kvstore/catalog"
 )
 
 // pin is a lease that ends by the clock, and that the disk remembers.
@@ -108,6 +109,28 @@ func (x *Index) unpin(e *entry) {
 	e.pinned, e.leases = false, e.leases-1
 	x.changed(e)
 	x.refile(e)
+}
+
+// countPinned brings the counts of pinned bytes up to date with an entry.
+func (x *Index) countPinned(e *entry) {
+	var now catalog.Tiers
+	if e.pinned {
+		now = e.tiers()
+	}
+	if now != e.countedAsPinned {
+		x.addPinned(e.countedAsPinned, -e.bytes())
+		x.addPinned(now, e.bytes())
+		e.countedAsPinned = now
+	}
+}
+
+func (x *Index) addPinned(tiers catalog.Tiers, bytes int64) {
+	for tier := range tiers.All() {
+		x.tiers[tier-kvstore.RAM].stats.Pinned += bytes
+	}
+	if tiers == catalog.In(kvstore.RAM) {
+		x.pins.inRAM += bytes
+	}
 }
 
 func (ps *pins) remove(i ref) bool {

@@ -52,7 +52,7 @@ func (s Store) Stats() (all []*pb.TierStats) {
 			}
 			all = append(all, &pb.TierStats{
 				Tier: pb.Tier(tier), CapacityBytes: uint64(t.Capacity), CachedBytes: uint64(t.Cached), InUseBytes: uint64(t.InUse),
-				Pages: uint64(t.Pages), Hits: uint64(t.Hits), Evictions: uint64(t.Evictions), Quotas: quotas,
+				PinnedBytes: uint64(t.Pinned), Pages: uint64(t.Pages), Hits: uint64(t.Hits), Evictions: uint64(t.Evictions), Quotas: quotas,
 			})
 		}
 	})

@@ -493,7 +493,9 @@ type ListRequest struct {
 	Filter *PageFilter            `protobuf:"bytes,1,opt,name=filter,proto3" json:"filter,omitempty"`
 	From   uint64                 `protobuf:"varint,2,opt,name=from,proto3" json:"from,omitempty"`
 	// From 1 to 10,000.
-	Limit         uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	// Only the full pages at which a pin ends.
+	Pins          bool `protobuf:"varint,4,opt,name=pins,proto3" json:"pins,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -547,6 +549,13 @@ func (x *ListRequest) GetLimit() uint32 {
 		return x.Limit
 	}
 	return 0
+}
+
+func (x *ListRequest) GetPins() bool {
+	if x != nil {
+		return x.Pins
+	}
+	return false
 }
 
 type ListResponse struct {
@@ -1081,10 +1090,14 @@ type Branch struct {
 	// The chains that end in it or after it.
 	Leaves uint32 `protobuf:"varint,12,opt,name=leaves,proto3" json:"leaves,omitempty"`
 	// How many whole windows end in it, and the lengths in pages at which the last eight do.
-	Windows       uint32   `protobuf:"varint,13,opt,name=windows,proto3" json:"windows,omitempty"`
-	WindowEnds    []uint32 `protobuf:"varint,14,rep,packed,name=window_ends,json=windowEnds,proto3" json:"window_ends,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Windows    uint32   `protobuf:"varint,13,opt,name=windows,proto3" json:"windows,omitempty"`
+	WindowEnds []uint32 `protobuf:"varint,14,rep,packed,name=window_ends,json=windowEnds,proto3" json:"window_ends,omitempty"`
+	// The last of its pinned pages, which come first in it.
+	LastPinned []byte `protobuf:"bytes,15,opt,name=last_pinned,json=lastPinned,proto3" json:"last_pinned,omitempty"`
+	// The pinned full pages in it and in all branches after it.
+	TotalPinnedPages uint32 `protobuf:"varint,16,opt,name=total_pinned_pages,json=totalPinnedPages,proto3" json:"total_pinned_pages,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Branch) Reset() {
@@ -1213,6 +1226,20 @@ func (x *Branch) GetWindowEnds() []uint32 {
 		return x.WindowEnds
 	}
 	return nil
+}
+
+func (x *Branch) GetLastPinned() []byte {
+	if x != nil {
+		return x.LastPinned
+	}
+	return nil
+}
+
+func (x *Branch) GetTotalPinnedPages() uint32 {
+	if x != nil {
+		return x.TotalPinnedPages
+	}
+	return 0
 }
 
 type RemoveRequest struct {
@@ -1573,11 +1600,12 @@ const file_terrace_v1_inspect_proto_rawDesc = "" +
 	"\tevictions\x18\x06 \x01(\x04R\tevictions\x12+\n" +
 	"\x11unreachable_pages\x18\a \x01(\x04R\x10unreachablePages\x12+\n" +
 	"\x11unreachable_bytes\x18\b \x01(\x04R\x10unreachableBytes\x12!\n" +
-	"\fhinted_bytes\x18\t \x01(\x04R\vhintedBytes\"g\n" +
+	"\fhinted_bytes\x18\t \x01(\x04R\vhintedBytes\"{\n" +
 	"\vListRequest\x12.\n" +
 	"\x06filter\x18\x01 \x01(\v2\x16.terrace.v1.PageFilterR\x06filter\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x04R\x04from\x12\x14\n" +
-	"\x05limit\x18\x03 \x01(\rR\x05limit\"N\n" +
+	"\x05limit\x18\x03 \x01(\rR\x05limit\x12\x12\n" +
+	"\x04pins\x18\x04 \x01(\bR\x04pins\"N\n" +
 	"\fListResponse\x12*\n" +
 	"\x05pages\x18\x01 \x03(\v2\x14.terrace.v1.PageInfoR\x05pages\x12\x12\n" +
 	"\x04next\x18\x02 \x01(\x04R\x04next\"!\n" +
@@ -1611,7 +1639,7 @@ const file_terrace_v1_inspect_proto_rawDesc = "" +
 	"\fTreeResponse\x12.\n" +
 	"\bbranches\x18\x01 \x03(\v2\x12.terrace.v1.BranchR\bbranches\x12\x18\n" +
 	"\alisting\x18\x02 \x01(\x06R\alisting\x12\x12\n" +
-	"\x04next\x18\x03 \x01(\x04R\x04next\"\x9a\x03\n" +
+	"\x04next\x18\x03 \x01(\x04R\x04next\"\xe9\x03\n" +
 	"\x06Branch\x12\x14\n" +
 	"\x05level\x18\x01 \x01(\rR\x05level\x12(\n" +
 	"\x04last\x18\x02 \x01(\v2\x14.terrace.v1.PageInfoR\x04last\x12\x18\n" +
@@ -1630,7 +1658,10 @@ const file_terrace_v1_inspect_proto_rawDesc = "" +
 	"\x06leaves\x18\f \x01(\rR\x06leaves\x12\x18\n" +
 	"\awindows\x18\r \x01(\rR\awindows\x12\x1f\n" +
 	"\vwindow_ends\x18\x0e \x03(\rR\n" +
-	"windowEnds\"\xdb\x01\n" +
+	"windowEnds\x12\x1f\n" +
+	"\vlast_pinned\x18\x0f \x01(\fR\n" +
+	"lastPinned\x12,\n" +
+	"\x12total_pinned_pages\x18\x10 \x01(\rR\x10totalPinnedPages\"\xdb\x01\n" +
 	"\rRemoveRequest\x12\x12\n" +
 	"\x04view\x18\x01 \x01(\x06R\x04view\x12.\n" +
 	"\x06filter\x18\x02 \x01(\v2\x16.terrace.v1.PageFilterR\x06filter\x12\x10\n" +

@@ -772,9 +772,10 @@ type StatsResponse struct {
 	// RAM, then disk if there is one.
 	Tiers []*TierStats `protobuf:"bytes,1,rep,name=tiers,proto3" json:"tiers,omitempty"`
 	// As in AttachResponse.
-	Epoch         uint64 `protobuf:"fixed64,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Epoch             uint64 `protobuf:"fixed64,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	StartedUnixMillis int64  `protobuf:"varint,3,opt,name=started_unix_millis,json=startedUnixMillis,proto3" json:"started_unix_millis,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *StatsResponse) Reset() {
@@ -817,6 +818,13 @@ func (x *StatsResponse) GetTiers() []*TierStats {
 func (x *StatsResponse) GetEpoch() uint64 {
 	if x != nil {
 		return x.Epoch
+	}
+	return 0
+}
+
+func (x *StatsResponse) GetStartedUnixMillis() int64 {
+	if x != nil {
+		return x.StartedUnixMillis
 	}
 	return 0
 }
@@ -1441,10 +1449,11 @@ const file_terrace_v1_store_proto_rawDesc = "" +
 	"\rDemoteRequest\x12\x12\n" +
 	"\x04keys\x18\x01 \x01(\fR\x04keys\"\x10\n" +
 	"\x0eDemoteResponse\"\x0e\n" +
-	"\fStatsRequest\"R\n" +
+	"\fStatsRequest\"\x82\x01\n" +
 	"\rStatsResponse\x12+\n" +
 	"\x05tiers\x18\x01 \x03(\v2\x15.terrace.v1.TierStatsR\x05tiers\x12\x14\n" +
-	"\x05epoch\x18\x02 \x01(\x06R\x05epoch\"\xd0\x01\n" +
+	"\x05epoch\x18\x02 \x01(\x06R\x05epoch\x12.\n" +
+	"\x13started_unix_millis\x18\x03 \x01(\x03R\x11startedUnixMillis\"\xd0\x01\n" +
 	"\vPageRequest\x12*\n" +
 	"\x04open\x18\x01 \x01(\v2\x14.terrace.v1.PageOpenH\x00R\x04open\x12+\n" +
 	"\x04read\x18\x02 \x01(\v2\x15.terrace.v1.PageBatchH\x00R\x04read\x12-\n" +

@@ -87,15 +87,17 @@ type TierStats struct {
 	CapacityBytes uint64                 `protobuf:"varint,2,opt,name=capacity_bytes,json=capacityBytes,proto3" json:"capacity_bytes,omitempty"`
 	// Held by pages that may be evicted.
 	CachedBytes uint64 `protobuf:"varint,3,opt,name=cached_bytes,json=cachedBytes,proto3" json:"cached_bytes,omitempty"`
-	// Held by pages that are being read, written or computed on.
+	// Held by pages that are being read, written or computed on, or that are pinned.
 	InUseBytes uint64 `protobuf:"varint,4,opt,name=in_use_bytes,json=inUseBytes,proto3" json:"in_use_bytes,omitempty"`
 	Pages      uint64 `protobuf:"varint,5,opt,name=pages,proto3" json:"pages,omitempty"`
-	// Pages served from this tier.
+	// Pages read from this tier, for a cache hit or for a hand-off.
 	Hits uint64 `protobuf:"varint,6,opt,name=hits,proto3" json:"hits,omitempty"`
 	// Pages dropped from this tier to make room.
 	Evictions uint64 `protobuf:"varint,7,opt,name=evictions,proto3" json:"evictions,omitempty"`
 	// A store's quotas in bytes, by tenant. "*" is for each tenant that has none of its own.
-	Quotas        map[string]uint64 `protobuf:"bytes,8,rep,name=quotas,proto3" json:"quotas,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Quotas map[string]uint64 `protobuf:"bytes,8,rep,name=quotas,proto3" json:"quotas,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The part of `in_use_bytes` that pinned pages hold.
+	PinnedBytes   uint64 `protobuf:"varint,9,opt,name=pinned_bytes,json=pinnedBytes,proto3" json:"pinned_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -184,6 +186,13 @@ func (x *TierStats) GetQuotas() map[string]uint64 {
 		return x.Quotas
 	}
 	return nil
+}
+
+func (x *TierStats) GetPinnedBytes() uint64 {
+	if x != nil {
+		return x.PinnedBytes
+	}
+	return 0
 }
 
 // PageModel says what computed a page, for those who inspect the cache.
@@ -288,7 +297,7 @@ var File_terrace_v1_tier_proto protoreflect.FileDescriptor
 const file_terrace_v1_tier_proto_rawDesc = "" +
 	"\n" +
 	"\x15terrace/v1/tier.proto\x12\n" +
-	"terrace.v1\"\xdb\x02\n" +
+	"terrace.v1\"\xfe\x02\n" +
 	"\tTierStats\x12$\n" +
 	"\x04tier\x18\x01 \x01(\x0e2\x10.terrace.v1.TierR\x04tier\x12%\n" +
 	"\x0ecapacity_bytes\x18\x02 \x01(\x04R\rcapacityBytes\x12!\n" +
@@ -298,7 +307,8 @@ const file_terrace_v1_tier_proto_rawDesc = "" +
 	"\x05pages\x18\x05 \x01(\x04R\x05pages\x12\x12\n" +
 	"\x04hits\x18\x06 \x01(\x04R\x04hits\x12\x1c\n" +
 	"\tevictions\x18\a \x01(\x04R\tevictions\x129\n" +
-	"\x06quotas\x18\b \x03(\v2!.terrace.v1.TierStats.QuotasEntryR\x06quotas\x1a9\n" +
+	"\x06quotas\x18\b \x03(\v2!.terrace.v1.TierStats.QuotasEntryR\x06quotas\x12!\n" +
+	"\fpinned_bytes\x18\t \x01(\x04R\vpinnedBytes\x1a9\n" +
 	"\vQuotasEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xe4\x01\n" +

@@ -32,14 +32,22 @@ func (pool Pool) List(ctx context.Context, q ListRequest) (List, error) {
 	if q.Tier != "" && (filter.Tier < pb.Tier_TIER_DEVICE || filter.Tier > pb.Tier_TIER_DISK) {
 		return List{}, invalid("the tier must be device, ram or disk, not %.40q", q.Tier)
 	}
-	out := List{Pages: []Page{}}
-	out.More, err = append(pool.stores(), pool.nodes()...).paginate(ctx, q.Paging, func(ctx context.Context, p *Process, at *cursor, limit uint32) (int, error) {
-		r, err := p.client().List(ctx, &pb.ListRequest{Filter: filter, From: at.From, Limit: limit})
+	pages, more, err := append(pool.stores(), pool.nodes()...).listPages(ctx, q.Paging, &pb.ListRequest{Filter: filter})
+	return List{pages, more}, err
+}
+
+// listPages sends a request to the processes in turn, and sets its From and Limit.
+func (pool Pool) listPages(ctx context.Context, paging Paging, request *pb.ListRequest) ([]Page, More, error) {
+	pages := []Page{}
+	more, err := pool.paginate(ctx, paging, func(ctx context.Context, p *Process, at *cursor, limit uint32) (int, error) {
+		request.From = at.From
+		request.Limit = limit
+		r, err := p.client().List(ctx, request)
 		for _, page := range r.GetPages() {
-			out.Pages = append(out.Pages, newPage(p.Name, page))
+			pages = append(pages, newPage(p.Name, page))
 		}
 		at.From = r.GetNext()
 		return len(r.GetPages()), err
 	})
-	return out, err
+	return pages, more, err
 }

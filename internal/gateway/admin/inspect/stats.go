@@ -26,8 +26,11 @@ type TierStats struct {
 	InUseBytes    uint64 `json:"in_use_bytes"`
 	FreeBytes     uint64 `json:"free_bytes"`
 	Pages         uint64 `json:"pages"`
-	Hits          uint64 `json:"hits"`
-	Evictions     uint64 `json:"evictions"`
+	// Hits counts the pages that were read, also for a hand-off.
+	Hits      uint64 `json:"hits"`
+	Evictions uint64 `json:"evictions"`
+	// PinnedBytes is the part of InUseBytes that pinned pages hold.
+	PinnedBytes uint64 `json:"pinned_bytes,omitempty"`
 }
 
 // Usage describes the pages of one kind in one tier of one process.
@@ -68,6 +71,7 @@ func (pool Pool) Stats(ctx context.Context, _ struct{}) (Stats, error) {
 				Pages:         t.Pages,
 				Hits:          t.Hits,
 				Evictions:     t.Evictions,
+				PinnedBytes:   t.PinnedBytes,
 			})
 		}
 		slices.SortFunc(a.GetKinds(), func(a, b *pb.KindUsage) int {

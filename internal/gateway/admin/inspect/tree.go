@@ -32,9 +32,10 @@ type Tree struct {
 type Branch struct {
 	Process string `json:"process"`
 	Level   int    `json:"level"`
-	// TotalBytes and Leaves take in all that follows it.
-	TotalBytes uint64 `json:"total_bytes"`
-	Leaves     int    `json:"leaves"`
+	// TotalBytes, TotalPinnedPages and Leaves take in all that follows it.
+	TotalBytes       uint64 `json:"total_bytes"`
+	TotalPinnedPages int    `json:"total_pinned_pages"`
+	Leaves           int    `json:"leaves"`
 	// If Omitted is not zero, it stands for so many smaller branches, and the rest is empty.
 	Omitted int `json:"omitted"`
 	// Key is the id of its last page. After is the page before a branch that starts a tree in mid-chain.
@@ -42,11 +43,13 @@ type Branch struct {
 	After string `json:"after"`
 	Kind
 	// It has Pages pages, from this Depth on. Tiers counts them by the fastest that has them.
-	Depth       int           `json:"depth"`
-	Pages       int           `json:"pages"`
-	Tiers       report.Cached `json:"tiers"`
-	PinnedPages int           `json:"pinned_pages"`
-	Bytes       uint64        `json:"bytes"`
+	Depth int           `json:"depth"`
+	Pages int           `json:"pages"`
+	Tiers report.Cached `json:"tiers"`
+	Bytes uint64        `json:"bytes"`
+	// Its first PinnedPages are pinned, and PinnedKey is the id of the last of those.
+	PinnedPages int    `json:"pinned_pages"`
+	PinnedKey   string `json:"pinned_key"`
 	// Windows counts the whole ones that end in it, and WindowEnds has the lengths in pages at which the last eight do.
 	Windows    int        `json:"windows"`
 	WindowEnds []uint32   `json:"window_ends"`
@@ -96,12 +99,13 @@ func (pool Pool) Tree(ctx context.Context, q TreeRequest) (Tree, error) {
 
 func newBranch(process string, b *pb.Branch) Branch {
 	out := Branch{
-		Process:    process,
-		Level:      int(b.Level),
-		TotalBytes: b.TotalBytes,
-		Leaves:     int(b.Leaves),
-		Omitted:    int(b.Omitted),
-		WindowEnds: append([]uint32{}, b.WindowEnds...),
+		Process:          process,
+		Level:            int(b.Level),
+		TotalBytes:       b.TotalBytes,
+		TotalPinnedPages: int(b.TotalPinnedPages),
+		Leaves:           int(b.Leaves),
+		Omitted:          int(b.Omitted),
+		WindowEnds:       append([]uint32{}, b.WindowEnds...),
 	}
 	if last := b.GetLast(); last != nil {
 		out.Key = hex.EncodeToString(last.Id)
@@ -111,6 +115,7 @@ func newBranch(process string, b *pb.Branch) Branch {
 		out.Depth = max(int(last.Depth)+1-int(b.Pages), 0)
 		out.Pages = int(b.Pages)
 		out.PinnedPages = int(b.PinnedPages)
+		out.PinnedKey = hex.EncodeToString(b.LastPinned)
 		out.Bytes = b.Bytes
 		out.Windows = int(b.Windows)
 		out.Tiers = report.Cached{Device: int64(b.DevicePages), RAM: int64(b.RamPages), Disk: int64(b.DiskPages)}

@@ -3,6 +3,9 @@
 const keyItem = "terrace-key";
 const callSeconds = 120;
 
+/** Where the gateway's routes start, after any prefix that a proxy has added. */
+const base = new URL("atRoot" in document.body.dataset ? "." : "..", location.origin + location.pathname.replace(/\/*$/, "/"));
+
 let apiKey = "";
 try {
   apiKey = sessionStorage.getItem(keyItem) ?? "";
@@ -32,7 +35,7 @@ async function call(path, signal, body) {
   if (apiKey) headers.set("X-Api-Key", String.fromCharCode(...new TextEncoder().encode(apiKey)));
   const timeout = AbortSignal.timeout(1000 * callSeconds);
   const options = { method: body ? "POST" : "GET", headers, body: JSON.stringify(body), signal: AbortSignal.any([signal, timeout]) };
-  const response = await fetch(path, options).catch(() => {
+  const response = await fetch(new URL(path, base), options).catch(() => {
     throw new Error(timeout.aborted ? `The gateway has not answered in ${callSeconds} seconds` : "The gateway cannot be reached");
   });
   const answer = await response.json().catch(() => null);

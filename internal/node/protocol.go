@@ -13,7 +13,15 @@ import (
 
 // Job returns the job that computes a prompt.
 func Job(p *pb.Prompt) batch.Job {
-	job := batch.Job{Prompt: p.GetTokens().GetIds(), Tenant: p.GetTenant(), Salt: p.GetCacheSalt(), PeerStores: p.GetPeerStores(), Marks: p.GetMarks()}
+	job := batch.Job{
+		Prompt:     p.GetTokens().GetIds(),
+		Tenant:     p.GetTenant(),
+		Salt:       p.GetCacheSalt(),
+		Weight:     p.GetWeight(),
+		Priority:   p.GetPriority(),
+		PeerStores: p.GetPeerStores(),
+		Marks:      p.GetMarks(),
+	}
 	for _, keep := range p.GetKeep() {
 		job.Keep = append(job.Keep, batch.Keep{Tokens: int(keep.GetTokens()), For: time.Duration(keep.GetSeconds()) * time.Second})
 	}

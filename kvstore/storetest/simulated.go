@@ -17,9 +17,9 @@ type Simulated struct {
 	*index.Index
 }
 
-// NewSimulated returns an empty store of this size.
-func NewSimulated(ramBytes int64) *Simulated {
-	return &Simulated{Index: index.New(index.Budgets{RAM: ramBytes})}
+// NewSimulated returns an empty store of this size. The quotas, which may be nil, are by tenant.
+func NewSimulated(ramBytes int64, quotas map[string]int64) *Simulated {
+	return &Simulated{Index: index.New(index.Budgets{RAM: ramBytes, RAMQuotas: quotas})}
 }
 
 // Capacity returns its size.
@@ -88,7 +88,7 @@ func (s Link) Put(_ context.Context, pages []kvstore.Page) ([]bool, error) {
 	bytes := int64(0)
 	s.with(func() {
 		for i, p := range pages {
-			page := index.Page{ID: kvstore.ID(p.Key), Parent: kvstore.ID(p.Parent), Size: s.PageBytes(p.Data), Depth: uint32(p.Depth), Window: p.Window, Transient: p.Transient}
+			page := index.Page{ID: kvstore.ID(p.Key), Parent: kvstore.ID(p.Parent), Size: s.PageBytes(p.Data), Depth: uint32(p.Depth), Window: p.Window, Transient: p.Transient, Tenant: p.Tenant}
 			stored[i] = s.Offered(page.ID) != kvstore.None
 			if stored[i] {
 				continue

@@ -6,7 +6,6 @@ import (
 
 	"github.com/terrace-kv/terrace/internal/engine/sample"
 	"github.com/terrace-kv/terrace/kvstore"
-	"github.com/terrace-kv/terrace/kvstore/devicetier"
 )
 
 // prefiller drives a scheduler as a prefill node's requests do, with nothing in the store.
@@ -16,7 +15,7 @@ type prefiller struct {
 }
 
 func newPrefiller(t *testing.T, blocks int) *prefiller {
-	return &prefiller{scheduler{layout: new(shape(0)), limits: Limits{Chunk: 32, SharedChunk: 32, Running: 1000, Queued: 1000}, pool: devicetier.New(blocks)}, t}
+	return &prefiller{newScheduler(new(shape(0)), Limits{Chunk: 32, SharedChunk: 32, Running: 1000, Queued: 1000}, blocks), t}
 }
 
 func (p *prefiller) add(tokens int, theme int32) *seq {

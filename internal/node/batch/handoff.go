@@ -2,6 +2,7 @@ package batch
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/terrace-kv/terrace/kvstore/miss"
 )
@@ -15,7 +16,8 @@ type Prefiller interface {
 	// Begin asks for a prefill.
 	Begin(Need) error
 	// Next waits for its progress, and names the store that it writes to. Empty is this
-	// host's. A prefill that has failed is simply Done.
+	// host's. A prefill that has failed is simply Done. If the request ends
+	// meanwhile, Generate returns without waiting for Next.
 	Next() (progress Progress, store string, err error)
 }
 
@@ -95,7 +97,7 @@ func (r *request) followPrefill(ctx context.Context, prefiller Prefiller, cached
 	stored := cached
 	for {
 		r.prefetch(ctx, stored)
-		progress, store, err := prefiller.Next()
+		progress, store, err := r.awaitProgress(ctx, prefiller)
 		if err != nil {
 			return Progress{}, err
 		}
@@ -107,6 +109,23 @@ func (r *request) followPrefill(ctx context.Context, prefiller Prefiller, cached
 		}
 		stored = progress.StoredTokens
 	}
+}
+
+// awaitProgress is Prefiller.Next, for a request that may lose its place in the queue meanwhile.
+func (r *request) awaitProgress(ctx context.Context, prefiller Prefiller) (Progress, string, error) {
+	var progress Progress
+	var store string
+	var failure error
+	var answered atomic.Bool
+	go func() {
+		progress, store, failure = prefiller.Next()
+		answered.Store(true)
+		signal(r.seq.wake)
+	}()
+	if err := r.wait(ctx, answered.Load); err != nil {
+		return Progress{}, "", err
+	}
+	return progress, store, failure
 }
 
 // prefetch loads the full pages of this many leading tokens, while the prefill

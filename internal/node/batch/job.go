@@ -19,7 +19,9 @@ var ErrInvalid = errors.New("invalid request")
 type Job struct {
 	Prompt       []int32
 	Tenant, Salt string
-	// PeerStores and Marks are those of pb.Prompt.
+	// Weight, Priority, PeerStores and Marks are those of pb.Prompt.
+	Weight     float64
+	Priority   int64
 	PeerStores []string
 	Marks      []uint64
 	// Keep has the client's hints.

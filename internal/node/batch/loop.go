@@ -8,6 +8,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/terrace-kv/terrace/internal/cluster/share"
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/prompt/grammar"
 	"github.com/terrace-kv/terrace/internal/prompt/tokenizer"
@@ -23,7 +24,7 @@ const warmBytes = 512 << 20
 
 // Errors that a caller may retry elsewhere.
 var (
-	ErrBusy   = errors.New("the node's queue is full")
+	ErrBusy   = share.ErrFull
 	ErrClosed = errors.New("the node is stopping")
 )
 
@@ -78,7 +79,6 @@ type Loop struct {
 	}
 
 	stepWake, writeWake chan struct{}
-	fetchers            chan struct{} // a value for each request that fetches ahead
 	closing             chan struct{}
 	drained             chan struct{} // closed when no more writes can be queued
 	failed              chan error
@@ -112,7 +112,6 @@ func New(c Config) (*Loop, error) {
 		model:     c.Model(),
 		stepWake:  make(chan struct{}, 1),
 		writeWake: make(chan struct{}, 1),
-		fetchers:  make(chan struct{}, fetchers),
 		closing:   make(chan struct{}),
 		drained:   make(chan struct{}),
 		failed:    make(chan error, 1),
@@ -139,7 +138,8 @@ func New(c Config) (*Loop, error) {
 	// first hit that wait.
 	host := l.kv.Host()
 	clear(host[:min(len(host), warmBytes, Blocks(&c.Layout, c.Context, c.Limits.Chunk)*c.Layout.BlockBytes())])
-	l.mu.sched = scheduler{layout: &l.config.Layout, limits: c.Limits, pool: devicetier.New(c.Blocks), unshared: c.Unshared}
+	l.mu.sched = newScheduler(&l.config.Layout, c.Limits, c.Blocks)
+	l.mu.sched.unshared = c.Unshared
 	l.mu.sched.drafts.Speculation = c.Speculation
 	_, l.mu.sched.drafts.pipelined = c.pipeline()
 	l.metrics = newMetrics(c.Metrics, l)

@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/terrace-kv/terrace/internal/cluster/share"
 	"github.com/terrace-kv/terrace/kvstore"
 	"github.com/terrace-kv/terrace/kvstore/devicetier"
 )
@@ -21,6 +22,8 @@ type Stats struct {
 	QueuedTokens int
 	// Preempted counts the times that a request gave up its pages to another.
 	Preempted int
+	// PreemptedForShare counts those of them that admitted another tenant's request.
+	PreemptedForShare int
 	// Dropped counts the pages that were needed back before the store had them.
 	Dropped int
 }
@@ -30,17 +33,33 @@ func (l *Loop) Stats() Stats {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	sc := &l.mu.sched
+	tokens := 0
+	for _, q := range sc.tenants {
+		tokens += int(q.tokensAhead()[aheadSizes-1])
+	}
 	return Stats{
-		Device:       sc.pool.Stats(),
-		Running:      len(sc.active),
-		Queued:       len(sc.waiting),
-		QueuedTokens: int(sc.tokensAhead()[aheadSizes-1]),
-		Preempted:    sc.preemptions,
-		Dropped:      sc.droppedWrites,
+		Device:            sc.pool.Stats(),
+		Running:           len(sc.active),
+		Queued:            sc.queued,
+		QueuedTokens:      tokens,
+		Preempted:         sc.preemptions,
+		PreemptedForShare: sc.sharePreemptions,
+		Dropped:           sc.droppedWrites,
 	}
 }
 
+func (l *Loop) tenantLoads() (loads []share.Load) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, q := range l.mu.sched.tenants {
+		loads = append(loads, q.load())
+	}
+	return loads
+}
+
 type metrics struct {
+	tenants *share.Metrics
+
 	computed, sampled, storeErrors, fetchedAhead prometheus.Counter
 	loads, writes                                *prometheus.CounterVec
 	steps                                        prometheus.Histogram
@@ -78,8 +97,10 @@ func newMetrics(registry prometheus.Registerer, l *Loop) *metrics {
 	counter("device_hits", "Pages reused from the device tier.", func(s Stats) int { return s.Device.Hits })
 	counter("device_evictions", "Pages evicted from the device tier.", func(s Stats) int { return s.Device.Evictions })
 	counter("parked", "Times that a request gave up its pages to another.", func(s Stats) int { return s.Preempted })
+	counter("share_preemptions", "Times that a request gave up its pages to admit another tenant's.", func(s Stats) int { return s.PreemptedForShare })
 	counter("dropped_writes", "Pages that were needed back before the store had them.", func(s Stats) int { return s.Dropped })
 	return &metrics{
+		tenants:      share.NewMetrics(registry, l.tenantLoads),
 		computed:     factory.NewCounter(opts("computed_tokens", "Tokens whose KV the engine computed.")),
 		sampled:      factory.NewCounter(opts("sampled_tokens", "Reply tokens sampled.")),
 		storeErrors:  factory.NewCounter(opts("store_errors", "Calls to the store that failed.")),

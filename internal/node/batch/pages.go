@@ -162,11 +162,13 @@ func (s *seq) put(group, i int, page *devicetier.Page) *devicetier.Page {
 	if old != nil {
 		s.kv.held -= n
 		c.held--
+		s.queue.letGo(old, n)
 	}
 	c.pages[i] = page
 	if page != nil {
 		s.kv.held += n
 		c.held++
+		s.queue.hold(page, n)
 		c.first = min(c.first, i)
 		copy(c.blocks[i*n:], page.Blocks())
 	} else if old != nil && s.isState(group) {

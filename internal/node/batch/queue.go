@@ -8,9 +8,6 @@ import (
 	"github.com/terrace-kv/terrace/kvstore"
 )
 
-// fetchers is how many of a node's waiting requests fetch ahead at a time.
-const fetchers = 2
-
 // awaitLeader waits for as long as another request is making pages that this one will share.
 func (r *request) awaitLeader(ctx context.Context) error {
 	return r.waitInQueue(ctx, func() bool { return !r.seq.place.following })
@@ -26,16 +23,13 @@ func (r *request) waitInQueue(ctx context.Context, ready func() bool) error {
 // awaitAdmission follows a lookUp, and waits until the request's pages fit on the
 // device. If they don't at once, it fetches them ahead meanwhile, and looks again after.
 func (r *request) awaitAdmission(ctx context.Context) error {
-	admitted := func() bool { return r.seq.state != waiting }
 	var atOnce bool
-	r.loop.read(func() { atOnce = admitted() })
-	stop := func() {}
+	r.loop.read(func() { atOnce = r.seq.state != waiting })
+	var distant []kvstore.Key
 	if !atOnce {
-		stop = r.fetchAhead(ctx)
+		distant = r.distantPages()
 	}
-	err := r.waitInQueue(ctx, admitted)
-	stop()
-	if err != nil {
+	if err := r.waitForRoom(ctx, distant); err != nil {
 		return err
 	}
 	r.admittedAt = time.Now()
@@ -45,33 +39,54 @@ func (r *request) awaitAdmission(ctx context.Context) error {
 	return nil
 }
 
-// fetchAhead brings the usable full pages into the RAM of this host's store, in
-// the background, and returns a function that stops that.
-func (r *request) fetchAhead(ctx context.Context) (stop func()) {
-	l, s := r.loop, r.seq
-	var keys []kvstore.Key
+// distantPages names the usable full pages that are on a disk or on another host.
+func (r *request) distantPages() (keys []kvstore.Key) {
 	_, usable := r.match()
 	for i, tier := range r.tiers[fullGroup][:usable] {
 		if tier == kvstore.Disk || tier == kvstore.Peer {
-			keys = append(keys, s.kv.chains[fullGroup].keys[i])
+			keys = append(keys, r.seq.kv.chains[fullGroup].keys[i])
 		}
 	}
-	if len(keys) == 0 {
-		return func() {}
+	return keys
+}
+
+// waitForRoom waits until the request is admitted. It fetches pages ahead whenever the scheduler lets it.
+func (r *request) waitForRoom(ctx context.Context, keys []kvstore.Key) error {
+	l, s := r.loop, r.seq
+	if len(keys) > 0 {
+		l.apply(func() { s.place.wantsFetch = s.state == waiting })
 	}
+	stop := func() {}
+	for fetching := false; ; fetching = !fetching {
+		var admitted bool
+		err := r.waitInQueue(ctx, func() bool {
+			admitted = s.state != waiting
+			return admitted || l.mu.sched.fetches(s) != fetching
+		})
+		stop()
+		switch {
+		case err != nil || admitted:
+			return err
+		case fetching:
+			r.dropCopies()
+		default:
+			stop = r.fetchAhead(ctx, keys)
+		}
+	}
+}
+
+// fetchAhead brings pages into the RAM of this host's store, in the background,
+// and returns a function that stops that.
+func (r *request) fetchAhead(ctx context.Context, keys []kvstore.Key) (stop func()) {
+	s := r.seq
 	r.dropCopies()
 	keep, drop := context.WithCancel(ctx)
 	r.dropCopies = drop
 	ctx, cancel := context.WithCancel(ctx)
 	var fetcher sync.WaitGroup
 	fetcher.Go(func() {
-		select {
-		case l.fetchers <- struct{}{}:
-			l.metrics.fetchedAhead.Add(float64(s.stores.FetchAhead(ctx, keep, keys, s.layout.PageBytes(fullGroup), s.tenant)))
-			<-ctx.Done() // its pages take room until it is admitted
-			<-l.fetchers
-		case <-ctx.Done():
-		}
+		fetched := s.stores.FetchAhead(ctx, keep, keys, s.layout.PageBytes(fullGroup), s.tenant)
+		r.loop.metrics.fetchedAhead.Add(float64(fetched))
 	})
 	return func() {
 		cancel()

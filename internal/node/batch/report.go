@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/cluster/share"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
@@ -62,16 +63,20 @@ func (l *Loop) Load(known uint64) *pb.Load {
 	now := time.Now()
 	news := min(sc.servedCount-min(known, sc.servedCount), uint64(len(sc.served)))
 	load := &pb.Load{
-		Running: uint32(len(sc.active)), Queued: uint32(len(sc.waiting)), TokensAhead: sc.tokensAhead(),
+		Running: uint32(len(sc.active)), Queued: uint32(sc.queued), TokensAhead: make([]uint64, aheadSizes),
 		Served: slices.Clone(sc.served[len(sc.served)-int(news):]), ServedCount: sc.servedCount,
 		Costs: &pb.Costs{Compute: c.compute.each(now), Load: c.load.each(now), PeerLoad: c.peerLoad.each(now), Stream: c.stream.each(now), Request: c.request.each(now)},
 	}
 	load.Clock, load.EvictedBefore = sc.pool.Clock()
-	for _, s := range sc.waiting {
-		if !s.inHandOff() && !s.place.following {
-			load.Blocked++
+	for _, q := range sc.tenants {
+		own := q.report()
+		load.Tenants = append(load.Tenants, own)
+		load.Blocked += own.Blocked
+		for k, tokens := range own.TokensAhead {
+			load.TokensAhead[k] += tokens
 		}
 	}
+	load.Tenants = share.Busiest(load.Tenants)
 	room := sc.room()
 	places := sc.limits.Running - len(sc.active)
 	for _, s := range sc.active {
@@ -86,16 +91,32 @@ func (l *Loop) Load(known uint64) *pb.Load {
 	return load
 }
 
-// tokensAhead is pb.Load's TokensAhead.
-func (sc *scheduler) tokensAhead() []uint64 {
+func (q *tenantQueue) report() *pb.TenantLoad {
+	load := &pb.TenantLoad{
+		Tenant:      q.Name,
+		Weight:      q.Weight,
+		Running:     uint32(len(q.active)),
+		Queued:      uint32(len(q.waiting)),
+		TokensAhead: q.tokensAhead(),
+	}
+	for _, s := range q.waiting {
+		if !s.inHandOff() && !s.place.following {
+			load.Blocked++
+		}
+	}
+	return load
+}
+
+// tokensAhead is pb.TenantLoad's TokensAhead.
+func (q *tenantQueue) tokensAhead() []uint64 {
 	ahead := make([]uint64, aheadSizes)
-	for _, s := range slices.Concat(sc.active, sc.waiting) {
+	for _, s := range slices.Concat(q.active, q.waiting) {
 		tokens := s.place.missing
 		if s.state == running {
 			tokens = s.pending()
 		}
 		if s.state != ended && !s.inHandOff() && s.place.deadline != unknown && tokens > 1 {
-			ahead[min(bits.Len(uint(max(s.place.deadline-sc.prefilled, 1)-1)), aheadSizes-1)] += uint64(tokens)
+			ahead[min(bits.Len(uint(max(s.place.deadline-q.prefilled, 1)-1)), aheadSizes-1)] += uint64(tokens)
 		}
 	}
 	for k := 1; k < aheadSizes; k++ {

@@ -2,6 +2,7 @@ package batch
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -64,6 +65,7 @@ func (l *Loop) submit(job Job) (*request, error) {
 		job.PeerStores = nil
 	}
 	r.seq.stores = peers.NewView(l.config.Store, l.config.Peer, job.PeerStores)
+	r.seq.tenantTokens = l.metrics.tenants.Computed(job.Tenant)
 	if job.Sampling != nil {
 		r.restrict(job)
 	}
@@ -82,6 +84,9 @@ func (l *Loop) submit(job Job) (*request, error) {
 			l.requests.Add(1)
 		}
 	})
+	if errors.Is(err, ErrBusy) {
+		l.metrics.tenants.Refused(job.Tenant)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -93,6 +98,9 @@ func (r *request) close() {
 	l := r.loop
 	r.dropCopies()
 	l.update(func() {
+		if r.seq.state == refused {
+			l.metrics.tenants.Refused(r.seq.tenant)
+		}
 		l.mu.sched.leave(r.seq)
 		if !r.admittedAt.IsZero() {
 			l.mu.costs.request.add(time.Since(r.admittedAt), 1)
@@ -153,13 +161,20 @@ func (r *request) awaitNews(ctx context.Context, news func() bool) error {
 	}
 }
 
-// wait returns once ready, which runs under the lock, is true.
+// wait returns once ready, which runs under the lock, is true. It fails if the request has lost its place in the queue.
 func (r *request) wait(ctx context.Context, ready func() bool) error {
 	for ctx.Err() == nil {
 		var ok bool
-		r.loop.read(func() { ok = ready() })
-		if ok {
-			return nil
+		var refusal error
+		r.loop.read(func() {
+			if r.seq.state == refused {
+				refusal = r.seq.err
+			} else {
+				ok = ready()
+			}
+		})
+		if ok || refusal != nil {
+			return refusal
 		}
 		select {
 		case <-r.seq.wake:

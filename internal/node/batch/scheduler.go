@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/terrace-kv/terrace/internal/cluster/share"
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/engine/sample"
 	"github.com/terrace-kv/terrace/internal/node/speculate"
@@ -29,28 +30,36 @@ var errNotANumber = errors.New("the model's logits are not numbers; the checkpoi
 // goroutine, I/O or clock: Loop supplies those.
 //
 // Nothing is set aside for a reply, since most are far shorter than max_tokens.
-// If replies outgrow the pool, the newest sequence is preempted: its pages become
-// ordinary cached ones, and it queues again. So some stream always advances, given
-// that one longest sequence fits. Admission can preempt too, but never a stream (admit.go).
+// If replies outgrow the pool, a sequence is preempted: its pages become ordinary
+// cached ones, and it queues again. So some stream always advances, given that one longest
+// sequence fits. Admission can preempt too (admit.go), but a stream only for another tenant (shares.go).
 type scheduler struct {
 	layout *engine.Layout
 	limits Limits
 	pool   *devicetier.Pool
+	// blocks is the pool's size.
+	blocks int
 	drafts speculator
 	// unshared turns shared-prefix attention off.
 	unshared bool
 
-	waiting []*seq // in order of turn
-	active  []*seq // in order of arrival
+	// tenants has the waiting sequences, which queued counts, and ledger the order of those tenants.
+	tenants []*tenantQueue
+	queued  int
+	ledger  share.Ledger
+	// active has every tenant's active sequences, in order of arrival.
+	active []*seq
+	// fetching has the waiting sequences that may fetch ahead.
+	fetching []*seq
+	// awaitsStepEnd is set while admission wants to preempt a sequence that is in a step.
+	awaitsStepEnd bool
 	// woken have news for their requests.
 	woken []*seq
 
 	// arrivals counts the sequences that were ever submitted.
 	arrivals int
-	// prefilled counts the prompt tokens of all steps. It is the clock of deadlines.
-	prefilled int
-	// admitted counts the tokens that admitted sequences lacked. It is the clock of turns.
-	admitted int
+	// computed counts the tokens that tenants were charged for.
+	computed int
 
 	// writes wait for the writer, oldest first.
 	writes []*write
@@ -60,8 +69,18 @@ type scheduler struct {
 	// served has the latest prompts, for routers, and servedCount counts all.
 	served      []*pb.Served
 	servedCount uint64
-	// preemptions and droppedWrites are for metrics.
-	preemptions, droppedWrites int
+	// These are for metrics. sharePreemptions counts those of the preemptions that admitted another tenant.
+	preemptions, sharePreemptions, droppedWrites int
+}
+
+func newScheduler(layout *engine.Layout, limits Limits, blocks int) scheduler {
+	return scheduler{
+		layout: layout,
+		limits: limits,
+		pool:   devicetier.New(blocks),
+		blocks: blocks,
+		ledger: share.Ledger{Loan: loanSteps * limits.Chunk},
+	}
 }
 
 func (sc *scheduler) wake(s *seq) { sc.woken = append(sc.woken, s) }
@@ -76,42 +95,42 @@ type part struct {
 	// proposed has the draft tokens on offer. The step verifies the first drafts of them.
 	proposed []speculate.Draft
 	drafts   int
+	// computed is set by commit: the tokens that were kept.
+	computed int
 }
 
-// plan returns the next step: a token for every stream, and then prompt tokens by
-// deadline. So short prompts go first, and a long prompt waits for at most as many
-// of their tokens as it still has to compute.
+// plan returns the next step: a token for every stream, and then prompt tokens, by tenant,
+// priority and deadline. So a tenant's short prompts go first, and its long prompt waits for
+// at most as many of their tokens as it still has to compute.
 func (sc *scheduler) plan() []part {
 	parts, starved := sc.tryPlan()
 	for starved {
-		sc.preemptNewest()
+		sc.preemptForPages()
 		parts, starved = sc.tryPlan()
 	}
 	for _, p := range parts {
 		p.seq.stepping = true
 		if p.seq.pending() > 1 {
-			sc.prefilled += p.tokens
+			p.seq.queue.prefilled += p.tokens
 		}
 	}
 	return sc.byPrefix(parts)
 }
 
-func (sc *scheduler) preemptNewest() {
-	for _, s := range slices.Backward(sc.active) {
-		if s.state == running {
-			sc.preempt(s)
-			return
-		}
-	}
-}
-
-// due orders a step. Streams are all due at once, so they stay in order of arrival,
+// compareDue orders a step. Streams are all due at once, so they stay in order of arrival,
 // and the oldest gets the last free page.
-func (s *seq) due() int {
-	if s.pending() <= 1 {
+func (sc *scheduler) compareDue(a, b *seq) int {
+	switch {
+	case a.pending() <= 1 && b.pending() <= 1:
 		return 0
+	case a.pending() <= 1 || b.pending() <= 1:
+		return cmp.Compare(a.pending(), b.pending())
+	case a.queue != b.queue:
+		rank := func(q *tenantQueue) share.Rank { return q.Rank(min(q.Tokens, sc.limits.Chunk)) }
+		return cmp.Or(rank(a.queue).Compare(rank(b.queue)), cmp.Compare(a.queue.opened, b.queue.opened))
 	}
-	return min(s.place.deadline, s.place.inherited)
+	due := func(s *seq) int { return min(s.place.deadline, s.place.inherited) }
+	return cmp.Or(cmp.Compare(a.place.urgency, b.place.urgency), cmp.Compare(due(a), due(b)))
 }
 
 // tryPlan is starved if a sequence needs a page, and none will come free by itself.
@@ -123,7 +142,7 @@ func (sc *scheduler) tryPlan() (parts []part, starved bool) {
 	}
 	scoreBudget := sc.limits.Scored
 	order := slices.Clone(sc.active)
-	slices.SortStableFunc(order, func(a, b *seq) int { return cmp.Compare(a.due(), b.due()) })
+	slices.SortStableFunc(order, sc.compareDue)
 	for _, s := range order {
 		if s.state != running || s.awaitsMask() {
 			continue
@@ -197,7 +216,7 @@ func (sc *scheduler) canRepeat(parts []part) bool {
 			runnable++
 		}
 	}
-	if runnable != len(parts) {
+	if runnable != len(parts) || sc.awaitsStepEnd {
 		return false
 	}
 	for _, p := range parts {
@@ -231,6 +250,7 @@ func (sc *scheduler) commit(parts []part, sampled []sample.Token, err error, rep
 		s := p.seq
 		s.stepping = repeated
 		parts[i].proposed = nil
+		parts[i].computed = 0
 		var own []sample.Token
 		if err == nil && p.samples {
 			own = sampled[:1+p.drafts]
@@ -247,6 +267,8 @@ func (sc *scheduler) commit(parts []part, sampled []sample.Token, err error, rep
 			from := s.kv.computed
 			s.kv.computed += p.tokens
 			sc.verify(p, own)
+			parts[i].computed = s.kv.computed - from
+			sc.charge(s, parts[i].computed)
 			sc.publishComputed(s, from)
 			sc.endIfPrefilled(s)
 		}
@@ -255,4 +277,5 @@ func (sc *scheduler) commit(parts []part, sampled []sample.Token, err error, rep
 			sc.leave(s)
 		}
 	}
+	sc.ledger.Settle()
 }

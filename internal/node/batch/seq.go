@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/kvstore"
 	"github.com/terrace-kv/terrace/kvstore/peers"
@@ -16,7 +18,7 @@ type seq struct {
 
 	state   state
 	handOff handOffState
-	// err is why it ended, if it failed. Its partial pages are then not to be trusted.
+	// err is why it ended, if it failed, or why it was refused. Its partial pages are then not to be trusted.
 	err error
 	// stepping is set while the engine uses its pages.
 	stepping bool
@@ -26,7 +28,9 @@ type seq struct {
 	// tokens is the prompt, and then the reply so far.
 	tokens []int32
 	kv     pageTable
-	place  place
+	// queue is its tenant's, from when it is submitted.
+	queue *tenantQueue
+	place place
 	// reply is nil for a prefill.
 	reply *reply
 	// scoring is nil unless the prompt's logprobs are wanted.
@@ -40,22 +44,33 @@ type seq struct {
 
 // identity is the part of a sequence that is fixed once it is submitted.
 type identity struct {
-	layout *engine.Layout
-	tenant string
-	marks  []uint64
+	layout   *engine.Layout
+	tenant   string
+	weight   float64
+	priority int64
+	marks    []uint64
 	// hinted has the prefixes that the client will use again.
 	hinted []kvstore.HintedPrefix
 	// wake tells its request to look at it again.
 	wake chan struct{}
 	// stores is used by its request, and by the writer once it has left.
 	stores *peers.View
+	// tenantTokens counts its tenant's computed tokens.
+	tenantTokens prometheus.Counter
 }
 
 func newSeq(layout *engine.Layout, namespace kvstore.Namespace, job Job) *seq {
 	s := &seq{
-		identity: identity{layout: layout, tenant: job.Tenant, marks: job.Marks, wake: make(chan struct{}, 1)},
-		tokens:   slices.Concat(job.Prompt, job.Emitted),
-		outbox:   outbox{firstNeeded: job.HeldTokens / layout.PageSize},
+		identity: identity{
+			layout:   layout,
+			tenant:   job.Tenant,
+			weight:   job.Weight,
+			priority: job.Priority,
+			marks:    job.Marks,
+			wake:     make(chan struct{}, 1),
+		},
+		tokens: slices.Concat(job.Prompt, job.Emitted),
+		outbox: outbox{firstNeeded: job.HeldTokens / layout.PageSize},
 	}
 	if job.Sampling != nil {
 		s.reply = newReply(job)

@@ -20,7 +20,13 @@ import (
 const simRemoteMin = 512
 
 // policy is how a simulated pool differs from a real one.
-type policy struct{ oneStore, roundRobin, firstCome bool }
+type policy struct {
+	oneStore, roundRobin, firstCome bool
+	// unshared hides the tenants from routers and nodes, so that all wait in one queue.
+	unshared bool
+	// quota, unless it is zero, is the part of each store that one tenant may fill.
+	quota float64
+}
 
 // simPool is real loops and real routers, two as if in two gateways, in virtual time.
 // Half of each host's nodes prefill.
@@ -58,7 +64,12 @@ func newSimPool(t *testing.T, nodes int, how policy) *simPool {
 		stores = stores[:1]
 	}
 	for i := range stores {
-		stores[i] = storetest.NewSimulated(int64(nodes/len(stores)) * simRAM)
+		ram := int64(nodes/len(stores)) * simRAM
+		var quotas map[string]int64
+		if how.quota > 0 {
+			quotas = map[string]int64{"*": int64(how.quota * float64(ram))}
+		}
+		stores[i] = storetest.NewSimulated(ram, quotas)
 	}
 	p.stores = stores
 	for i := range nodes {
@@ -106,9 +117,9 @@ func (p *simPool) heartbeats(ctx context.Context) {
 			served, c := load.Served, load.Costs
 			known[i], load.RoomTokens = load.ServedCount, scale*load.RoomTokens
 			c.Compute, c.Load, c.PeerLoad, c.Stream = c.Compute/scale, c.Load/scale, c.PeerLoad/scale, c.Stream/scale
-			load.TokensAhead = slices.Insert(load.TokensAhead, 0, slices.Repeat(load.TokensAhead[:1], 4)...)
-			for k := range load.TokensAhead {
-				load.TokensAhead[k] *= scale
+			load.TokensAhead = realTokensAhead(load.TokensAhead)
+			for _, tenant := range load.Tenants {
+				tenant.TokensAhead = realTokensAhead(tenant.TokensAhead)
 			}
 			for _, g := range p.gateways {
 				load.Served = served
@@ -121,6 +132,15 @@ func (p *simPool) heartbeats(ctx context.Context) {
 		case <-time.After(250 * time.Millisecond):
 		}
 	}
+}
+
+// realTokensAhead converts a TokensAhead from simulated tokens.
+func realTokensAhead(ahead []uint64) []uint64 {
+	ahead = slices.Insert(ahead, 0, slices.Repeat(ahead[:1], 4)...)
+	for k := range ahead {
+		ahead[k] *= scale
+	}
+	return ahead
 }
 
 // place runs a router's choice, or takes the next of nodes, and returns a request there.
@@ -161,7 +181,7 @@ func (p *simPool) place(g *simGateway, role int, job Job, choose func() (route.T
 		s.stores = stores
 		s.kv.checkpoints = retention.New(scale*pageSize, retention.Shape{WindowPages: 1}, scale*len(job.Prompt))
 		if p.firstCome {
-			s.place.deadline, s.place.joined, s.place.arrivedAt = s.place.arrival, s.place.arrival<<32, 1<<60
+			s.place.deadline, s.place.joined, s.place.arrivedAt = s.place.arrival-1<<32, s.place.arrival<<32, 1<<60
 		}
 	})
 	return r, n, at, func() {
@@ -172,13 +192,23 @@ func (p *simPool) place(g *simGateway, role int, job Job, choose func() (route.T
 	}
 }
 
+// served has a request's time to its first token, its prompt's tokens, the cached ones, and those that came from other hosts.
+type served struct {
+	first                     time.Duration
+	prompt, cached, fromPeers int
+}
+
 // serve does with a request what a gateway and the nodes' services do, and returns
-// the time to its first token and the tokens that came from other hosts.
-func (p *simPool) serve(gateway int, salt string, req traced) (first time.Duration, fromPeers int) {
+// what became of it.
+func (p *simPool) serve(gateway int, salt string, req traced) (out served) {
 	begun, g := time.Now(), &p.gateways[gateway]
 	leases, endLeases := context.WithCancel(p.t.Context())
 	defer endLeases()
 	job := Job{Prompt: make([]int32, max(req.Input/scale, 1)), Salt: salt}
+	out.prompt = len(job.Prompt)
+	if !p.unshared {
+		job.Tenant = req.tenant
+	}
 	for i := range job.Prompt {
 		job.Prompt[i] = req.Blocks[min(i/pageSize, len(req.Blocks)-1)] + 1
 	}
@@ -186,7 +216,7 @@ func (p *simPool) serve(gateway int, salt string, req traced) (first time.Durati
 	for i, id := range req.Blocks {
 		p.ids[i*scale*pageSize] = id
 	}
-	prompt := route.NewPrompt("", salt, p.ids[:scale*len(job.Prompt)])
+	prompt := route.NewPrompt(job.Tenant, salt, p.ids[:scale*len(job.Prompt)])
 	p.mu.Unlock()
 	job.Marks = prompt.Marks()
 	reply := job
@@ -212,20 +242,22 @@ func (p *simPool) serve(gateway int, salt string, req traced) (first time.Durati
 	p.check(r.generate(p.t.Context(), Caller{
 		Prefiller:        prefiller,
 		RemotePrefillMin: simRemoteMin / scale,
-		Started: func(Hit) error {
+		Started: func(hit Hit) error {
+			out.cached = len(hit.Tiers)*pageSize + hit.TailTokens
 			endLeases()
 			return nil
 		},
 		Tokens: func([]Token, Delays) error {
-			if first == 0 {
-				first = time.Since(begun)
+			if out.first == 0 {
+				out.first = time.Since(begun)
 			}
 			return nil
 		},
 	}))
 	p.check(prefiller.wait())
 	decode.update(func() { r.seq.reply.endedTurn = req.Stop == "end_turn" })
-	return first, pageSize * len(slices.DeleteFunc(r.origin.tiers, func(tier kvstore.Tier) bool { return tier != kvstore.Peer }))
+	out.fromPeers = pageSize * len(slices.DeleteFunc(r.origin.tiers, func(tier kvstore.Tier) bool { return tier != kvstore.Peer }))
+	return out
 }
 
 func (*simPool) check(err error) {

@@ -25,11 +25,15 @@ type traced struct {
 	Blocks  []int32 `json:"hash_ids"`
 	Session int
 	Stop    string
+
+	tenant string
 }
 
 type outcome struct {
 	hitRate, peerShare float64
 	p50, p95, p99      time.Duration
+	// byTenant has what became of each tenant's requests.
+	byTenant map[string][]served
 }
 
 // simulate plays copies of a trace that share nothing. Their conversations start at
@@ -60,27 +64,34 @@ func simulate(t *testing.T, trace []traced, nodes, copies, part int, how policy)
 
 	synctest.Test(t, func(t *testing.T) {
 		p, begun := newSimPool(t, nodes, how), time.Now()
-		firsts, fromPeers := make([]time.Duration, len(arrivals)), make([]int, len(arrivals))
+		results := make([]served, len(arrivals))
 		var requests sync.WaitGroup
 		for i, a := range arrivals {
 			time.Sleep(time.Until(begun.Add(time.Duration(a.at) * time.Millisecond)))
 			gateway := random.IntN(len(p.gateways))
-			requests.Go(func() { firsts[i], fromPeers[i] = p.serve(gateway, strconv.Itoa(a.copy), a.traced) })
+			requests.Go(func() { results[i] = p.serve(gateway, strconv.Itoa(a.copy), a.traced) })
 		}
 		requests.Wait()
 		// Whatever an engine computed, other than replies, was a miss.
 		var prompts, computed, peers float64
+		byTenant := map[string][]served{}
 		for i, a := range arrivals {
-			prompts, computed, peers = prompts+float64(max(a.Input/scale, 1)), computed+1, peers+float64(fromPeers[i])
+			prompts, computed, peers = prompts+float64(max(a.Input/scale, 1)), computed+1, peers+float64(results[i].fromPeers)
+			byTenant[a.tenant] = append(byTenant[a.tenant], results[i])
 		}
 		for _, n := range p.nodes {
 			computed += float64(n.engine.tokens.Load() - n.engine.sampled.Load())
 		}
-		slices.Sort(firsts)
-		at := func(percent int) time.Duration { return firsts[len(firsts)*percent/100] }
-		o = outcome{1 - computed/prompts, peers / prompts, at(50), at(95), at(99)}
+		at := func(percent int) time.Duration { return firstToken(results, percent) }
+		o = outcome{1 - computed/prompts, peers / prompts, at(50), at(95), at(99), byTenant}
 	})
 	return o
+}
+
+// firstToken returns a percentile of the time to the first token. It sorts the results.
+func firstToken(results []served, percent int) time.Duration {
+	slices.SortFunc(results, func(a, b served) int { return cmp.Compare(a.first, b.first) })
+	return results[len(results)*percent/100].first
 }
 
 // comparePolicies tries round-robin with first come, first served, and with apart also each alone.
@@ -125,7 +136,7 @@ func TestSimulatedPoolOnMadeUpAgents(t *testing.T) {
 	comparePolicies(t, trace, 4, 1, 1, false)
 }
 
-func TestSimulatedPoolsOnATrace(t *testing.T) {
+func readTrace(t *testing.T) []traced {
 	path := os.Getenv("TERRACE_TEST_TRACE")
 	if path == "" {
 		t.Skip("needs TERRACE_TEST_TRACE, a trace of 256-token blocks in an .xz file")
@@ -144,6 +155,11 @@ func TestSimulatedPoolsOnATrace(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	return trace
+}
+
+func TestSimulatedPoolsOnATrace(t *testing.T) {
+	trace := readTrace(t)
 	// Conversations begin at the same rate for each node.
 	for _, c := range []struct{ nodes, copies, part int }{{4, 1, 1}, {32, 2, 4}, {256, 4, 16}} {
 		t.Run(fmt.Sprint(c.nodes, "-nodes"), func(t *testing.T) { comparePolicies(t, trace, c.nodes, c.copies, c.part, true) })

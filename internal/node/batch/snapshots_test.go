@@ -12,7 +12,6 @@ import (
 	"github.com/terrace-kv/terrace/internal/testutil/testproc"
 	"github.com/terrace-kv/terrace/internal/testutil/teststore"
 	"github.com/terrace-kv/terrace/kvstore"
-	"github.com/terrace-kv/terrace/kvstore/devicetier"
 	"github.com/terrace-kv/terrace/kvstore/miss"
 	"github.com/terrace-kv/terrace/kvstore/server"
 )
@@ -164,7 +163,7 @@ func TestABurstComputesItsSharedPrefixAtMostTwice(t *testing.T) {
 		testproc.Eventually(t, "the request waits for the first step", func() (ready bool) {
 			l.read(func() {
 				sc := &l.mu.sched
-				ready = len(sc.active) == 1 && sc.active[0].stepping && len(sc.waiting) == int(theme)
+				ready = len(sc.active) == 1 && sc.active[0].stepping && sc.queued == int(theme)
 			})
 			return ready
 		})
@@ -178,7 +177,7 @@ func TestABurstComputesItsSharedPrefixAtMostTwice(t *testing.T) {
 
 // newRecurrent returns a scheduler for a test to step by hand, with one sequence running.
 func newRecurrent(t *testing.T, blocks int, job Job) (*prefiller, *seq) {
-	p := &prefiller{scheduler{layout: new(shape(recurrent)), limits: wholePrompts, pool: devicetier.New(blocks)}, t}
+	p := &prefiller{newScheduler(new(shape(recurrent)), wholePrompts, blocks), t}
 	s := newSeq(p.layout, kvstore.Namespace{}, job)
 	if err := p.submit(s); err != nil {
 		t.Fatal(err)

@@ -9,14 +9,16 @@ import (
 //
 //	submit        admit          start           end
 //	-----> waiting ----> loading -----> running -----> ended
-//	          ^             |              |
-//	          +-------------+--------------+      any state ------> left
-//	                    preempt                              leave
+//	        | ^             |              |
+//	 refuse | +-------------+--------------+      any state ------> left
+//	        v           preempt                              leave
+//	     refused
 //
 // These invariants hold whenever Loop.mu is free. The tests check them after every change.
 //
-//  1. scheduler.waiting has the waiting sequences, in order of turn. scheduler.active has the
-//     loading, running and ended ones, in order of arrival, and at most Limits.Running.
+//  1. A tenant's queue has its waiting sequences, in order of priority and turn, and scheduler.queued counts
+//     them all. scheduler.active has the loading, running and ended ones, in order of arrival, and
+//     at most Limits.Running. Each of those is in its tenant's active list too, and no queue is empty.
 //  2. A waiting sequence holds no pages and has nothing computed. Only it can be a follower.
 //  3. A sequence's held count is the blocks of its pages, plus those of a load under way.
 //     The pool has no other blocks in use.
@@ -31,6 +33,8 @@ import (
 //  10. A sequence with a state group holds the snapshot at its last whole page. That group's
 //     block table has engine.NoPage wherever it holds no page.
 //  11. A sequence that scores its prompt has computed no position that has yet to give its score.
+//  12. A tenant's blocks are those of the pages that its sequences hold, counted once each.
+//  13. At most two sequences fetch ahead, and they are waiting.
 type state int
 
 const (
@@ -42,12 +46,14 @@ const (
 	running
 	// ended has finished or failed. It keeps its pages until its request closes.
 	ended
+	// refused has lost its place in a full queue, before it ever ran. Its request has yet to close.
+	refused
 	// left is out of the scheduler. Its last pages may still be on their way to the store.
 	left
 )
 
 func (s state) String() string {
-	return [...]string{"waiting", "loading", "running", "ended", "left"}[s]
+	return [...]string{"waiting", "loading", "running", "ended", "refused", "left"}[s]
 }
 
 // handOffState is where a sequence is in a hand-off from a prefill node.
@@ -77,14 +83,17 @@ func transition[S state | handOffState](current *S, to S, from ...S) {
 
 // submit puts a new sequence in the queue.
 func (sc *scheduler) submit(s *seq) error {
-	if len(sc.waiting) >= sc.limits.Queued {
-		return ErrBusy
+	if sc.queued >= sc.limits.Queued {
+		if err := sc.pushOutFor(s); err != nil {
+			return err
+		}
 	}
 	sc.arrivals++
+	s.queue = sc.queueFor(s)
 	s.place = place{
 		arrival:   sc.arrivals,
-		joined:    sc.admitted,
-		arrivedAt: sc.prefilled,
+		joined:    s.queue.admitted,
+		arrivedAt: s.queue.prefilled,
 		deadline:  unknown,
 		following: true, // until admitWaiting has looked for a leader
 	}
@@ -94,13 +103,27 @@ func (sc *scheduler) submit(s *seq) error {
 	return nil
 }
 
+// refuse pushes a sequence out of the queue.
+func (sc *scheduler) refuse(s *seq, why error) {
+	transition(&s.state, refused, waiting)
+	s.err = why
+	sc.dequeue(s)
+	sc.closeIfEmpty(s.queue)
+	sc.wake(s)
+}
+
 // admit sets room aside for a sequence, and gives it the leading pages that the device has.
 func (sc *scheduler) admit(s *seq) {
 	transition(&s.state, loading, waiting)
-	sc.waiting = without(sc.waiting, s)
+	q := s.queue
+	sc.dequeue(s)
 	sc.active = insertByArrival(sc.active, s)
-	s.place.inherited = unknown
-	sc.admitted += s.place.missing + sc.layout.PageSize
+	q.active = insertByArrival(q.active, s)
+	q.admitted += s.place.missing + sc.layout.PageSize
+	q.shutOutAt = sc.computed
+	s.forgetFollowers()
+	s.place.promised = false
+	s.place.wantsFetch = false
 	for page, key := range s.reusableKeys(fullGroup) {
 		if !sc.pool.Has(key) {
 			break
@@ -116,13 +139,16 @@ func (sc *scheduler) start(s *seq) {
 	// Pages past the usable prefix are shared and immutable, so the recompute
 	// gets pages of its own.
 	sc.releaseFrom(s, sc.layout.Pages(s.kv.computed))
-	s.place.deadline = min(s.place.deadline, sc.prefilled+s.pending())
+	s.place.deadline = min(s.place.deadline, s.queue.prefilled+s.pending())
+	s.place.started = true
+	s.place.furthest = max(s.place.furthest, s.kv.computed)
 	sc.endIfPrefilled(s)
 }
 
 // preempt sends a sequence back to the queue. Its pages become ordinary cached ones.
 func (sc *scheduler) preempt(s *seq) {
 	transition(&s.state, waiting, loading, running)
+	s.place.furthest = max(s.place.furthest, s.kv.computed)
 	sc.vacate(s)
 	s.place.onDevice = 0
 	sc.enqueue(s)
@@ -151,15 +177,20 @@ func (sc *scheduler) leave(s *seq) {
 	if s.leaving {
 		return
 	}
-	if s.state == waiting {
-		sc.waiting = without(sc.waiting, s)
-	} else {
+	switch s.state {
+	case refused:
+		transition(&s.state, left, refused)
+		return
+	case waiting:
+		sc.dequeue(s)
+	default:
 		sc.noteServed(s)
 	}
 	transition(&s.state, left, waiting, loading, running, ended)
 	s.handOff = noHandOff
 	s.place.following = false
 	sc.vacate(s)
+	sc.closeIfEmpty(s.queue)
 	if !s.isPrefill() && s.reply.endedTurn {
 		sc.endedTurns = append(sc.endedTurns, s)
 	}
@@ -173,6 +204,7 @@ func (sc *scheduler) vacate(s *seq) {
 	sc.retainWindows(s)
 	s.kv.computed = 0
 	sc.active = without(sc.active, s)
+	s.queue.active = without(s.queue.active, s)
 }
 
 func (s *seq) beginHandOff() { transition(&s.handOff, awaitingPages, noHandOff) }

@@ -35,35 +35,49 @@ func (b broken) err() (err error) {
 // every change, so it avoids maps and closures, which are slow under the race detector.
 func (sc *scheduler) checkInvariants() error {
 	var b broken
-	b = b.unless(1, slices.IsSortedFunc(sc.waiting, func(a, b *seq) int { return cmp.Compare(a.turn(), b.turn()) }))
 	b = b.unless(1, slices.IsSortedFunc(sc.active, func(a, b *seq) int { return cmp.Compare(a.place.arrival, b.place.arrival) }))
 	b = b.unless(1, len(sc.active) <= sc.limits.Running)
-	for _, s := range sc.waiting {
-		b = b.unless(1, s.state == waiting)
-		b = b.unless(2, s.kv.held == 0 && s.kv.computed == 0)
+	b = b.unless(13, len(sc.fetching) <= fetchers)
+	for _, s := range sc.fetching {
+		b = b.unless(13, s.state == waiting)
 	}
 	for _, s := range sc.active {
-		b = b.unless(1, s.state != waiting && s.state != left)
+		b = b.unless(1, s.state == loading || s.state == running || s.state == ended)
+		b = b.unless(1, slices.Contains(s.queue.active, s))
 		b = b.unless(2, !s.place.following)
 	}
 
 	stats := sc.pool.Stats()
 	// inUse has each page that a sequence holds, at the number of its first block.
 	inUse := make([]*devicetier.Page, stats.Free+stats.Cached+stats.Used+stats.Draining)
-	used := 0
-	for _, list := range [][]*seq{sc.waiting, sc.active} {
-		for _, s := range list {
-			blocks, brokenByPages := s.checkPages(inUse)
-			used += blocks
-			b |= brokenByPages | s.checkState()
+	used, queued, active := 0, 0, 0
+	for _, q := range sc.tenants {
+		queued += len(q.waiting)
+		active += len(q.active)
+		b = b.unless(1, len(q.waiting)+len(q.active) > 0 && slices.IsSortedFunc(q.waiting, compareTurns))
+		for _, s := range q.waiting {
+			b = b.unless(1, s.state == waiting)
+			b = b.unless(2, s.kv.held == 0 && s.kv.computed == 0)
 		}
+		held := 0
+		for _, list := range [][]*seq{q.waiting, q.active} {
+			for _, s := range list {
+				blocks, inFlight, brokenByPages := s.checkPages(inUse)
+				held += blocks
+				used += blocks + inFlight
+				b |= brokenByPages | s.checkState()
+				b = b.unless(1, s.queue == q && s.tenant == q.Name)
+			}
+		}
+		b = b.unless(12, held == q.blocks)
 	}
+	b = b.unless(1, queued == sc.queued && active == len(sc.active))
 	return b.unless(3, used == stats.Used).err()
 }
 
-// checkPages adds the sequence's pages to those in use, and returns the blocks that this adds.
-func (s *seq) checkPages(inUse []*devicetier.Page) (added int, b broken) {
-	inFlight := s.kv.held
+// checkPages adds the sequence's pages to those in use, and returns the blocks that this adds and those being loaded.
+func (s *seq) checkPages(inUse []*devicetier.Page) (added, inFlight int, b broken) {
+	inFlight = s.kv.held
 	for g := range s.kv.chains {
 		c := &s.kv.chains[g]
 		b = b.unless(8, len(c.keys) == len(s.tokens)/s.layout.PageSize)
@@ -81,7 +95,7 @@ func (s *seq) checkPages(inUse []*devicetier.Page) (added int, b broken) {
 			added += len(blocks)
 		}
 	}
-	return added + inFlight, b.unless(3, inFlight == 0 || inFlight > 0 && s.state == loading)
+	return added, inFlight, b.unless(3, inFlight == 0 || inFlight > 0 && s.state == loading)
 }
 
 func (s *seq) checkState() (b broken) {

@@ -145,6 +145,9 @@ func (l *Loop) finish(parts []part, sampled []sample.Token, took time.Duration, 
 		d := &l.mu.sched.drafts
 		before := d.accepted
 		l.mu.sched.commit(parts, sampled, err, repeated)
+		for _, p := range parts {
+			p.seq.tenantTokens.Add(float64(p.computed))
+		}
 		accepted := d.accepted - before
 		whole := took + d.pass
 		d.pass = 0

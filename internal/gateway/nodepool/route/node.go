@@ -3,7 +3,6 @@ package route
 import (
 	"cmp"
 	"math"
-	"math/bits"
 
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
@@ -30,6 +29,8 @@ type Node struct {
 	// toCompute and toHold count the tokens sent to the node since its last report:
 	// those it must compute, and those it must find room for.
 	toCompute, toHold int
+	// toComputeFor has each tenant's part of toCompute.
+	toComputeFor map[string]int
 	// lastPick is the value of Router.picks when the node was last picked.
 	lastPick uint64
 
@@ -75,30 +76,8 @@ func setCosts(groups ...[]*Node) {
 	}
 }
 
-func (n *Node) requests() int { return n.own + n.others }
-
 // cached is how many tokens of the prompt being routed the node need not compute.
 func (n *Node) cached() int { return max(n.onDevice, n.anywhere) }
-
-// computeTokens is the cost, in tokens, of computing a prompt of this length here. It adds the
-// queued tokens that go first, and those that the prompt delays, up to its own length.
-func (n *Node) computeTokens(tokens int) float64 {
-	ahead, all := 0, 0
-	if sizes := n.load.GetTokensAhead(); len(sizes) > 0 {
-		ahead = int(sizes[min(bits.Len(uint(tokens)), len(sizes)-1)])
-		all = int(sizes[len(sizes)-1])
-	}
-	return float64(n.toCompute + ahead + tokens + min(all-ahead, tokens))
-}
-
-// admissionTime is the time until a prompt is admitted.
-func (n *Node) admissionTime(p Prompt) float64 {
-	blocked := int(n.load.GetBlocked())
-	if n.load == nil || blocked == 0 && n.toHold+p.tokens-n.onDevice <= int(n.load.GetRoomTokens()) {
-		return 0
-	}
-	return float64(blocked+1) * n.costs.request / float64(max(n.load.GetRunning(), 1))
-}
 
 // loadTime is the time to load a cached prefix of so many tokens.
 func (n *Node) loadTime(cached int) float64 {

@@ -6,6 +6,8 @@ import (
 	"unsafe"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/terrace-kv/terrace/internal/cluster/share"
 )
 
 const blockTokens = 256
@@ -13,6 +15,7 @@ const blockTokens = 256
 // Prompt is a prompt as the router sees it: a hash of each prefix that ends a block.
 // A collision costs only a worse route.
 type Prompt struct {
+	tenant share.Tenant
 	tokens int
 	hashes []uint64
 	// root is the hash that the first block's extends.
@@ -23,11 +26,17 @@ type Prompt struct {
 // NewPrompt hashes a prompt. Tenants and salts share no prefix. It keeps ids, which must not change.
 func NewPrompt(tenant, salt string, ids []int32) Prompt {
 	hash := xxh3.HashStringSeed(salt, xxh3.HashString(tenant))
-	p := Prompt{tokens: len(ids), hashes: make([]uint64, len(ids)/blockTokens), root: hash, ids: ids}
+	p := Prompt{tenant: share.Tenant{Name: tenant}, tokens: len(ids), hashes: make([]uint64, len(ids)/blockTokens), root: hash, ids: ids}
 	for i := range p.hashes {
 		hash = xxh3.HashSeed(unsafe.Slice((*byte)(unsafe.Pointer(&ids[i*blockTokens])), 4*blockTokens), hash)
 		p.hashes[i] = hash
 	}
+	return p
+}
+
+// WithWeight returns the prompt with its tenant's weight, which is otherwise 1.
+func (p Prompt) WithWeight(weight float64) Prompt {
+	p.tenant.Weight = weight
 	return p
 }
 

@@ -2,7 +2,7 @@
 // token. It has no goroutine, I/O or clock, and is not safe for concurrent use.
 //
 // An estimate adds up the wait for room, loading what is cached, and computing the
-// rest behind the work that is queued, all at the rates that the node has measured.
+// rest behind the queued work that would go first, all at the rates that the node has measured.
 // What the router knows of pages is an estimate. A wrong one costs time but never a whole
 // page, since a node looks in every store.
 package route
@@ -54,6 +54,7 @@ func (r *Router) Report(n *Node, load *pb.Load) {
 	n.others = max(int(load.GetRunning()+load.GetQueued())-n.own, 0)
 	n.reports++
 	n.toCompute = 0
+	clear(n.toComputeFor)
 	n.toHold = 0
 }
 
@@ -65,6 +66,7 @@ type Ticket struct {
 
 	// report is Node.reports when the ticket was issued. A later report includes its tokens.
 	report            int
+	tenant            string
 	toCompute, toHold int
 }
 
@@ -73,7 +75,7 @@ func (t Ticket) Done() {
 	n := t.Node
 	n.own--
 	if n.reports == t.report {
-		n.toCompute -= t.toCompute
+		n.expect(t.tenant, -t.toCompute)
 		n.toHold -= t.toHold
 	}
 }
@@ -93,16 +95,16 @@ func (r *Router) Decode(p Prompt, decode, prefill []*Node, remoteMin int) Ticket
 	remoteFor := func(d *Node) (float64, bool) {
 		t, ok := remote[d.Fingerprint]
 		missing := p.tokens - d.cached()
-		return t, ok && missing >= remoteMin && !soonerLocally(d, d.requests(), missing, t)
+		return t, ok && missing >= remoteMin && !soonerLocally(p, d, d.requests(p), missing, t)
 	}
 	d, _ := r.soonest(decode, func(d *Node) float64 {
 		c := d.costs
 		t := d.admissionTime(p) + d.loadTime(d.anywhere)
-		sharing := steps * float64(d.requests()) * c.stream
+		sharing := steps * float64(d.requests(p)) * c.stream
 		if prefilling, ok := remoteFor(d); ok {
 			return t + prefilling + sharing
 		}
-		return t + d.computeTokens(p.tokens-d.cached())*c.compute + sharing
+		return t + d.computeTokens(p, p.tokens-d.cached())*c.compute + sharing
 	})
 	if _, ok := remoteFor(d); ok {
 		return r.send(p, d, 0)
@@ -126,8 +128,8 @@ func (r *Router) Prefill(p Prompt, cached int, d *Node, prefill []*Node) (Ticket
 		}
 		return prefillTime(p, n, cached) + float64(missing)*c.load
 	})
-	if soonerLocally(d, max(d.requests()-1, 0), missing, t) {
-		d.toCompute += missing
+	if soonerLocally(p, d, max(d.requests(p)-1, 0), missing, t) {
+		d.expect(p.tenant.Name, missing)
 		return Ticket{}, false
 	}
 	return r.send(p, n, p.tokens-max(cached, n.onDevice)), true
@@ -135,13 +137,13 @@ func (r *Router) Prefill(p Prompt, cached int, d *Node, prefill []*Node) (Ticket
 
 // prefillTime allows for a node that has, or is making, more than the stores have.
 func prefillTime(p Prompt, n *Node, cached int) float64 {
-	return n.admissionTime(p) + n.loadTime(cached) + n.computeTokens(p.tokens-max(cached, n.onDevice))*n.costs.compute
+	return n.admissionTime(p) + n.loadTime(cached) + n.computeTokens(p, p.tokens-max(cached, n.onDevice))*n.costs.compute
 }
 
 // soonerLocally counts a decode node's time once for the prompt, once for each of
 // the other requests that it slows there, and once for those that may yet come.
-func soonerLocally(d *Node, others, missing int, remote float64) bool {
-	return remote > float64(2+others)*d.computeTokens(missing)*d.costs.compute+localSeconds
+func soonerLocally(p Prompt, d *Node, others, missing int, remote float64) bool {
+	return remote > float64(2+others)*d.computeTokens(p, missing)*d.costs.compute+localSeconds
 }
 
 // soonest returns the node with the least estimate, and that estimate. Nodes that tie
@@ -170,12 +172,13 @@ func (r *Router) send(p Prompt, n *Node, toCompute int) Ticket {
 		Node:      n,
 		Cached:    n.anywhere,
 		report:    n.reports,
+		tenant:    p.tenant.Name,
 		toCompute: toCompute,
 		toHold:    p.tokens - n.onDevice,
 	}
 	r.picks++
 	n.own++
-	n.toCompute += t.toCompute
+	n.expect(t.tenant, t.toCompute)
 	n.toHold += t.toHold
 	n.lastPick = r.picks
 	r.index.add(n, p.Marks(), n.load.GetClock())

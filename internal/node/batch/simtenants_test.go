@@ -78,9 +78,9 @@ func withoutHeavy(trace []traced) []traced {
 
 func TestSimulatedHeavyTenantOnATrace(t *testing.T) {
 	whole := dealToTenants(readTrace(t))
-	for _, times := range []int{1, 2, 4} {
+	for _, times := range []int{2, 4, 8} {
 		t.Run(strconv.Itoa(times)+"x", func(t *testing.T) {
-			trace := crowd(whole, times, 45*time.Minute)
+			trace := crowd(whole, times, 30*time.Minute)
 			lightP95(t, "alone", withoutHeavy(trace), policy{})
 			lightP95(t, "shared", trace, policy{})
 			lightP95(t, "quota", trace, policy{quota: 0.5})

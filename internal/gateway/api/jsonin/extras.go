@@ -17,7 +17,7 @@ type Extras struct {
 	thinkingExtras
 	Priority *json.RawMessage `json:"priority"`
 	// Others has the request's fields that no struct names.
-	Others map[string]json.RawMessage `json:",embed"`
+	Others map[string]json.RawMessage `json:",embed"` //nolint:staticcheck // this JSON library's name for what others call inline
 }
 
 // Apply adds the extras to a request whose prompt, format and limit of tokens are set, and refuses

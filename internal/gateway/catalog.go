@@ -22,8 +22,8 @@ type servedModel struct {
 	service *infer.Service
 
 	mu sync.Mutex
-	// claims are those of its requests in flight. They are kept only if there are several models.
-	claims map[*admission.Claim]struct{}
+	// claims are those of its requests in flight, with their tenants. They are kept only if there are several models.
+	claims map[*admission.Claim]string
 }
 
 // catalog has the gateway's models, and what they share.
@@ -56,7 +56,7 @@ func newCatalog(cfg Config) *catalog {
 			service.Causes = c.all[0].service.Causes
 		}
 		c.caches.Add(model.Template)
-		c.all = append(c.all, &servedModel{model: model, pool: pool, service: service, claims: map[*admission.Claim]struct{}{}})
+		c.all = append(c.all, &servedModel{model: model, pool: pool, service: service, claims: map[*admission.Claim]string{}})
 	}
 	return c
 }
@@ -67,17 +67,18 @@ func (c *catalog) several() bool { return len(c.all) > 1 }
 
 // enter counts a request's memory against its model until leave is called. Requests pile up while a
 // model has no decode node, so past a share of the budget it refuses them, to leave room for the others'.
-func (c *catalog) enter(m *servedModel, claim *admission.Claim) (leave func(), err error) {
+// Tenants that hold little of that share get a quarter more, so that one tenant cannot have them refused.
+func (c *catalog) enter(m *servedModel, claim *admission.Claim, tenant string) (leave func(), err error) {
 	if !c.several() {
 		return func() {}, nil
 	}
 	ready := m.pool.Ready()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !ready && m.heldBytes() >= c.waitingBytes {
+	if !ready && m.isFullFor(tenant, c.waitingBytes) {
 		return nil, fmt.Errorf("%w: the requests that wait for one hold their model's share of the gateway's memory", nodepool.ErrUnavailable)
 	}
-	m.claims[claim] = struct{}{}
+	m.claims[claim] = tenant
 	return func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
@@ -85,12 +86,20 @@ func (c *catalog) enter(m *servedModel, claim *admission.Claim) (leave func(), e
 	}, nil
 }
 
-// heldBytes is the memory of the model's requests. The caller holds m.mu.
-func (m *servedModel) heldBytes() (bytes int64) {
-	for claim := range m.claims {
-		bytes += claim.Held()
+// isFullFor compares the memory of the model's requests with its share. The caller holds m.mu.
+func (m *servedModel) isFullFor(tenant string, share int64) bool {
+	var all, own int64
+	for claim, holder := range m.claims {
+		held := claim.Held()
+		all += held
+		if holder == tenant {
+			own += held
+		}
 	}
-	return bytes
+	if own < share/8 {
+		share += share / 4
+	}
+	return all >= share
 }
 
 // count adds a finished request to its model's metric.

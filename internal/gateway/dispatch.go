@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/cluster/share"
 	"github.com/terrace-kv/terrace/internal/gateway/admin/reqlog"
 	"github.com/terrace-kv/terrace/internal/gateway/admission"
 	"github.com/terrace-kv/terrace/internal/gateway/api/anthropic"
@@ -150,7 +151,7 @@ func (s *server) dispatch(x *exchange, r route) error {
 	if r.access == tenants { // a management route's own field "model" is a filter
 		x.served = s.models.forBody(body)
 		x.model = x.served.model.Name
-		leave, err := s.models.enter(x.served, x.claim)
+		leave, err := s.models.enter(x.served, x.claim, x.tenant)
 		if err != nil {
 			return err
 		}
@@ -161,7 +162,7 @@ func (s *server) dispatch(x *exchange, r route) error {
 
 // openClaim lets an exchange take memory from the budget, until the returned function is called.
 func (s *server) openClaim(x *exchange) (closeClaim func()) {
-	ctx, claim := s.budget.Open(x.req.Context())
+	ctx, claim := s.budget.Open(share.NewContext(x.req.Context(), share.Tenant{Name: x.tenant}))
 	x.req = x.req.WithContext(ctx)
 	x.claim = claim
 	return func() {

@@ -49,13 +49,19 @@ func TestTheEnginesConstraintsHoldInEveryAPI(t *testing.T) {
 		} {
 			s.Post(path, hello[path], field).Expect(text, want)
 		}
-		for _, field := range []string{`"lora_path": "sql"`, `"bad_words": ["a"]`, `"guided_choice": []`, `"regex": "a", "ebnf": "root ::= \"a\""`} {
+		for _, field := range []string{
+			`"lora_path": "sql"`, `"bad_words": ["a"]`, `"guided_choice": []`, `"regex": "a", "ebnf": "root ::= \"a\""`,
+			`"priority": 1.5`, `"priority": "high"`, `"priority": 9223372036854775808`,
+		} {
 			name := strings.Split(field, `"`)[1]
 			if a := s.Post(path, hello[path], field); a.Status != http.StatusBadRequest || !strings.Contains(a.At("error.message"), name) {
 				t.Errorf("%s in %s: got %d %s", field, path, a.Status, a.Body)
 			}
 		}
 		s.Post(path, hello[path], `"lora_path": null, "bad_words": [ ], "use_beam_search": false, "n": 1.0, "priority": 1`).Expect(text, "maybe")
+		for _, priority := range []string{"null", "-2.0", "-9223372036854775808"} {
+			s.Post(path, hello[path], `"priority": `+priority).Expect(text, "maybe")
+		}
 	}
 	s.Post(chatPath, hello[chatPath], `"response_format": {"type": "json_object", "schema": {"const": 7}}`).Expect(chatContent, "7")
 }

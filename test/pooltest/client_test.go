@@ -2,6 +2,7 @@ package pooltest_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -32,6 +33,9 @@ type request struct {
 	FrequencyPenalty  float64 `json:"frequency_penalty"`
 	RepetitionPenalty float64 `json:"repetition_penalty,omitempty"`
 	Salt              string  `json:"cache_salt"`
+	Priority          int     `json:"priority"`
+	// Key, unless it is empty, replaces the pool's API key.
+	Key string `json:"-"`
 }
 
 // sampling makes the reply depend on the seed and on all its earlier tokens,
@@ -75,9 +79,13 @@ type stream struct {
 }
 
 func (m *member) post(ctx context.Context, route string, body any) (*http.Response, error) {
+	return m.postAs(ctx, apiKey, route, body)
+}
+
+func (m *member) postAs(ctx context.Context, key, route string, body any) (*http.Response, error) {
 	encoded, _ := json.Marshal(body)
 	request, _ := http.NewRequestWithContext(ctx, http.MethodPost, m.url()+route, bytes.NewReader(encoded))
-	request.Header.Set("Authorization", "Bearer "+apiKey)
+	request.Header.Set("Authorization", "Bearer "+key)
 	request.Header.Set("Content-Type", "application/json")
 	return transport.RoundTrip(request)
 }
@@ -89,7 +97,7 @@ func (m *member) send(ctx context.Context, r request) *stream {
 	go func() {
 		defer close(s.done)
 		defer s.disconnect()
-		response, err := m.post(ctx, "/v1/completions", struct {
+		response, err := m.postAs(ctx, cmp.Or(r.Key, apiKey), "/v1/completions", struct {
 			request
 			Stream    bool            `json:"stream"`
 			Options   map[string]bool `json:"stream_options"`

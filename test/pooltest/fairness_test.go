@@ -1,6 +1,10 @@
 package pooltest_test
 
 import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 )
 
@@ -57,4 +61,50 @@ func TestShortRequestsPassAHugePrefillWhichStillFinishes(t *testing.T) {
 			p.awaitIdle()
 		})
 	}
+}
+
+func TestATenantThatKeepsTheQueueFullShutsNoOtherOut(t *testing.T) {
+	const running, queue = 2, 3
+	keys := filepath.Join(t.TempDir(), "keys")
+	if err := os.WriteFile(keys, []byte("batch batch-key\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	p := newPool(t, endless(t, "gemma3"), "store-a", "decode-a", "gateway").
+		with("decode", "--max-running-requests=2", "--max-queued-requests=3").with("gateway", "--api-key-file="+keys).start()
+	short := request{Prompt: tokens(20, 99), MaxTokens: 4}
+	want := p.ask(short)
+
+	var batch []*stream
+	for i := range running + queue {
+		// The first in the queue is the least urgent.
+		r := request{Prompt: tokens(10, i), MaxTokens: forever, Key: "batch-key", Priority: -i}
+		batch = append(batch, p.send(r))
+		if i < running {
+			p.awaitToken(batch[i])
+		}
+		eventually(t, "the request is on the node", func() bool { return p.sum(queued, "decode") == max(i+1-running, 0) })
+	}
+	expectRefusal := func(s *stream, why string) {
+		t.Helper()
+		eventually(t, "the request ends", func() bool { return closed(s.done) })
+		// A stream that has had a keep-alive gets the error as an event.
+		if got := fmt.Sprint(s.err); !strings.Contains(got, `"overloaded"`) || !strings.Contains(got, why) {
+			t.Errorf("got %s", got)
+		}
+	}
+	expectRefusal(p.send(request{Prompt: tokens(10, 50), MaxTokens: 1, Key: "batch-key"}), "this tenant has the most requests waiting")
+
+	if got := p.ask(short); got.answer != want.answer {
+		t.Errorf("got %v, want %v", got.answer, want.answer)
+	}
+	expectRefusal(batch[running], "gave way to a tenant with fewer waiting")
+	if n := p.sum("terrace_node_share_preemptions_total", "decode"); n != 1 {
+		t.Errorf("%d replies were preempted for it", n)
+	}
+	// The free slot goes to the batch's most urgent request.
+	p.awaitToken(batch[len(batch)-1])
+	for _, s := range batch {
+		s.disconnect()
+	}
+	p.awaitIdle()
 }

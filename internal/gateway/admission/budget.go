@@ -8,6 +8,10 @@
 //   - A claim whose client is slow gives way to one that waits.
 //   - Where claims wait for memory that only they hold, the youngest give way.
 //
+// Tenants share the budget by weight (tenants.go). The one that would hold the least gets memory first, and
+// takes it from the requests of those that hold more, unless their replies have begun. No claim
+// gives way to a tenant that holds more than its own.
+//
 // The gateway's caches never give way, or a large request could cost another tenant its stored
 // responses. The budget shrinks instead, as they grow past an allowance.
 package admission
@@ -42,12 +46,15 @@ type Budget struct {
 	claims  list.List // of *Claim, oldest first
 	waiting []*Claim  // oldest first
 	opened  uint64
+	holders map[string]*holder
+	// shared is set once a named tenant has opened a claim.
+	shared bool
 }
 
 // New returns a budget of size bytes, for which a request waits at most wait.
 // cached returns the bytes that the caches hold, and must not block.
 func New(size int64, wait time.Duration, cached func() int64) *Budget {
-	return &Budget{size: size, wait: wait, cached: cached}
+	return &Budget{size: size, wait: wait, cached: cached, holders: map[string]*holder{}}
 }
 
 // Used returns the bytes that all claims hold.
@@ -63,8 +70,16 @@ func (b *Budget) capacity() int64 { return b.size - min(max(b.cached()-cacheAllo
 // largest is the most that one claim may hold.
 func (b *Budget) largest() int64 { return min(b.size/4*3, b.capacity()-b.size/16) }
 
-// room returns how much a claim of its size may add to the budget. It may be negative.
+// room returns how much a claim of its size and tenant may add to the budget. It may be negative.
 func (b *Budget) room(c *Claim) int64 {
+	room := b.roomForSize(c)
+	if b.shared && c.holder.held+c.needs() > b.size/smallShare {
+		return min(room, max(b.capacity()-b.size/reserveShare, b.largest())-b.used)
+	}
+	return room
+}
+
+func (b *Budget) roomForSize(c *Claim) int64 {
 	switch size := max(c.held+c.want, c.expected); {
 	case size <= b.size/256:
 		return b.capacity() - b.used
@@ -75,27 +90,35 @@ func (b *Budget) room(c *Claim) int64 {
 }
 
 // fits reports whether a claim may have what it wants now.
-func (b *Budget) fits(c *Claim) bool {
+func (b *Budget) fits(c *Claim, first precedence) bool {
 	room := b.room(c)
-	return c.want <= room && (c.eager || c.expected-c.held <= room)
+	return first.allows(c) && c.want <= room && (c.eager || c.expected-c.held <= room)
 }
 
 func (b *Budget) add(c *Claim, n int64) {
 	c.held += n
+	c.holder.held += n
 	b.used += n
 }
 
 // grant wakes the waiting claims that now fit.
 func (b *Budget) grant() {
-	b.waiting = slices.DeleteFunc(b.waiting, func(c *Claim) bool {
-		if !b.fits(c) {
-			return false
+	for first := b.precedence(); ; {
+		b.waiting = slices.DeleteFunc(b.waiting, func(c *Claim) bool {
+			if !b.fits(c, first) {
+				return false
+			}
+			b.add(c, c.want)
+			c.want = 0
+			c.answer <- nil
+			return true
+		})
+		next := b.precedence()
+		if next == first {
+			return
 		}
-		b.add(c, c.want)
-		c.want = 0
-		c.answer <- nil
-		return true
-	})
+		first = next
+	}
 }
 
 func (b *Budget) enqueue(c *Claim) {
@@ -117,7 +140,8 @@ func (b *Budget) refuse(c *Claim, err error) {
 }
 
 // makeRoom helps a claim for which waiting alone will not free enough memory. It first stops
-// asking for room for the claim's expected size, and then refuses slow and younger claims.
+// asking for room for the claim's expected size, and then refuses slow claims, those of tenants that
+// hold more, and younger ones.
 func (b *Budget) makeRoom(waiter *Claim) {
 	var slow, younger []*Claim
 	// leaving is held by refused claims, and working by those that should shrink soon.
@@ -125,11 +149,11 @@ func (b *Budget) makeRoom(waiter *Claim) {
 	for e := b.claims.Back(); e != nil; e = e.Prev() {
 		switch c := e.Value.(*Claim); {
 		case c.held == 0:
-		case c.err != nil:
+		case c.leaving():
 			leaving += c.held
-		case c.want > 0 && c.serial > waiter.serial:
+		case c.want > 0 && c.serial > waiter.serial && c.mayGiveWayTo(waiter):
 			younger = append(younger, c)
-		case c.interrupt != nil && time.Since(c.clientWaitBegan) > b.wait/5:
+		case c.interrupt != nil && time.Since(c.clientWaitBegan) > b.wait/5 && c.mayGiveWayTo(waiter):
 			slow = append(slow, c)
 		case c.want == 0 && !c.longLived:
 			working += c.held
@@ -140,25 +164,31 @@ func (b *Budget) makeRoom(waiter *Claim) {
 		younger = nil
 	} else {
 		waiter.eager = true
-		if b.fits(waiter) {
+		if b.fits(waiter, b.precedence()) {
 			b.grant()
 			return
 		}
 	}
 	shortfall := waiter.want - b.room(waiter) - leaving - working
-	var reclaimable int64
-	for _, c := range slices.Concat(slow, younger) {
-		reclaimable += c.held
-	}
-	if reclaimable < shortfall {
+	if !b.precedence().allows(waiter) { // it would not get what others gave up
 		return
 	}
 	slices.SortFunc(slow, func(x, y *Claim) int { return cmp.Compare(y.held, x.held) })
-	for _, c := range append(slow, younger...) {
-		if shortfall <= 0 {
-			return
+	chosen := map[*Claim]bool{}
+	for _, c := range slices.Concat(slow, b.overShare(waiter), younger) {
+		if shortfall > 0 && !chosen[c] {
+			chosen[c] = true
+			shortfall -= c.held
 		}
-		shortfall -= c.held
-		b.refuse(c, ErrBusy)
+	}
+	if shortfall > 0 {
+		return
+	}
+	for c := range chosen {
+		if c.want > 0 || slices.Contains(slow, c) {
+			b.refuse(c, ErrBusy)
+		} else {
+			c.giveWay(errGaveWay)
+		}
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/terrace-kv/terrace/internal/cluster/share"
 )
 
 // Claim is one request's part of a budget, for that request's goroutine to use. A nil Claim grants everything.
@@ -16,6 +18,10 @@ type Claim struct {
 	serial  uint64 // larger is younger
 	waited  time.Duration
 	answer  chan error // gets one value for each wait
+	holder  *holder
+	// queued ends, through giveWay, if the request loses its memory while it waits for a node.
+	queued  context.Context
+	giveWay context.CancelCauseFunc
 
 	// The fields below are guarded by the budget's mutex.
 
@@ -29,6 +35,8 @@ type Claim struct {
 	eager bool
 	// longLived says that the claim will not give memory back soon.
 	longLived bool
+	// replying says that a reply to the request has begun.
+	replying bool
 	// interrupt is set while the request waits for its client, which it has done since clientWaitBegan.
 	interrupt       func()
 	clientWaitBegan time.Time
@@ -39,11 +47,13 @@ type Claim struct {
 type claimKey struct{}
 
 // Open returns an empty claim, which the caller must close, and a context that carries it.
+// The claim is of the tenant that share.FromContext finds.
 func (b *Budget) Open(ctx context.Context) (context.Context, *Claim) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.opened++
-	c := &Claim{budget: b, serial: b.opened, answer: make(chan error, 1)}
+	c := &Claim{budget: b, serial: b.opened, answer: make(chan error, 1), holder: b.join(share.FromContext(ctx))}
+	c.queued, c.giveWay = context.WithCancelCause(context.Background())
 	c.element = b.claims.PushBack(c)
 	return context.WithValue(ctx, claimKey{}, c), c
 }
@@ -93,7 +103,7 @@ func (c *Claim) Grow(ctx context.Context, n int64) error {
 			return
 		}
 		c.want = n
-		queued = !b.fits(c)
+		queued = !b.fits(c, b.precedence())
 		if queued {
 			b.enqueue(c)
 			return
@@ -179,6 +189,7 @@ func (c *Claim) Close() {
 	c.change(func(b *Budget) {
 		b.claims.Remove(c.element)
 		b.add(c, -c.held)
+		b.part(c.holder)
 		b.grant()
 	})
 }

@@ -81,6 +81,11 @@ func (g *generation) attempt(ctx context.Context, at placement) error {
 			if g.origin == nil {
 				return errors.New("it sent a token before starting")
 			}
+			if len(g.emitted) == 0 {
+				if err := g.claim.BeginReply(); err != nil {
+					return err
+				}
+			}
 			if err := g.req.Scores.end(len(g.req.Route)); err != nil {
 				return err
 			}

@@ -1,6 +1,7 @@
 package nodepool
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/terrace-kv/terrace/internal/cluster/share"
+	"github.com/terrace-kv/terrace/internal/gateway/admission"
 	"github.com/terrace-kv/terrace/internal/gateway/nodepool/route"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
@@ -67,14 +70,25 @@ type Origin struct {
 // node that sent the first. The result is nil only if the last token had a finish
 // reason or yield returned false. On return, the work is cancelled everywhere.
 func (p *Pool) Generate(ctx context.Context, req Request, yield func(*Origin, *pb.Token) bool) error {
+	tenant := share.Tenant{Name: req.Prompt.GetTenant(), Weight: req.Prompt.GetWeight()}
 	g := &generation{
 		pool:   p,
 		req:    req,
 		yield:  yield,
-		prompt: route.NewPrompt(req.Prompt.GetTenant(), req.Prompt.GetCacheSalt(), req.Route),
+		claim:  admission.From(ctx),
+		prompt: route.NewPrompt(tenant.Name, req.Prompt.GetCacheSalt(), req.Route).WithWeight(tenant.Weight),
 		full:   map[*member]bool{},
 		failed: map[*member]failure{},
 	}
+	ctx, cancel := g.claim.WhileQueued(share.NewContext(ctx, tenant))
+	defer cancel()
+	err := g.run(ctx)
+	return cmp.Or(g.claim.GaveWay(), err)
+}
+
+// run tries one node after another.
+func (g *generation) run(ctx context.Context) error {
+	p := g.pool
 	for failures, tries := 0, 0; ; {
 		begun := time.Now()
 		at, err := g.place(ctx)
@@ -105,6 +119,7 @@ func (p *Pool) Generate(ctx context.Context, req Request, yield func(*Origin, *p
 			return fmt.Errorf("%w: %s failed, and an external engine's reply cannot go on from another: %w", ErrUnavailable, at.name, at.cause(err))
 		case code == codes.ResourceExhausted && g.origin == nil:
 			g.full[at.node] = true
+			g.refusal = statusMessage(err)
 			continue
 		case code == codes.Unavailable, code == codes.Canceled, isRefusal(code), at.work.Err() != nil:
 			// The node is gone or going, or has no room yet for a reply that is under way.
@@ -134,13 +149,15 @@ type generation struct {
 	pool   *Pool
 	req    Request
 	yield  func(*Origin, *pb.Token) bool
+	claim  *admission.Claim
 	prompt route.Prompt
 
 	origin  *Origin // nil until a node has started
 	emitted []int32
-	// full has the nodes that had no room for the request.
-	full   map[*member]bool
-	failed map[*member]failure
+	// full has the nodes that had no room for the request, and refusal is what the last of them said.
+	full    map[*member]bool
+	refusal error
+	failed  map[*member]failure
 	// queued (in nanoseconds) and preemptions are atomic, since a handoff's relay adds to them too.
 	queued, preemptions atomic.Int64
 }
@@ -184,7 +201,7 @@ func (g *generation) place(ctx context.Context) (placement, error) {
 		case ok:
 			return at, nil
 		case g.origin == nil && len(g.full) > 0:
-			return at, ErrOverloaded
+			return at, fmt.Errorf("%w: %w", ErrOverloaded, g.refusal)
 		case !now.Before(deadline):
 			return at, p.unavailable(fmt.Sprintf("none became ready within %v", wait))
 		}

@@ -81,7 +81,7 @@ type Pool struct {
 	members       []*member
 	changed       chan struct{} // closed and replaced when a member comes or goes
 	contextLength int
-	waiting       int // new requests that have no node yet
+	waiting       waitingRoom
 	lostLoads     int // loads that left the pool unfinished, since a decode node was last ready
 }
 
@@ -145,34 +145,6 @@ func (p *Pool) AwaitContextLength(ctx context.Context) (int, error) {
 			return 0, err
 		}
 	}
-}
-
-// maxWaiting bounds the new requests that wait for one model's decode node to be ready.
-const maxWaiting = 1024
-
-// await waits for a change in who is ready, or until a time.
-func (p *Pool) await(ctx context.Context, changed <-chan struct{}, until time.Time, isNew bool) error {
-	if isNew {
-		count := func(more int) int {
-			p.mu.Lock()
-			defer p.mu.Unlock()
-			p.waiting += more
-			return p.waiting
-		}
-		defer count(-1)
-		if count(1) > maxWaiting {
-			return fmt.Errorf("%w: %d requests are waiting for one already", ErrUnavailable, maxWaiting)
-		}
-	}
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-p.ctx.Done():
-		return fmt.Errorf("%w: the gateway is stopping", ErrUnavailable)
-	case <-changed:
-	case <-time.After(time.Until(until)):
-	}
-	return nil
 }
 
 // updateContextLength follows a change in which members are ready. The caller holds p.mu.

@@ -2,10 +2,12 @@ package nodepool
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/cluster/share"
 	"github.com/terrace-kv/terrace/internal/testutil/testproc"
 )
 
@@ -32,15 +34,31 @@ func TestOnlySoManyRequestsWaitForANode(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer p.Close()
+	ended := make(chan error, maxWaiting+1)
+	wait := func(tenant string) {
+		_, err := p.AwaitContextLength(share.NewContext(t.Context(), share.Tenant{Name: tenant}))
+		ended <- fmt.Errorf("tenant %q: %w", tenant, err)
+	}
 	for range maxWaiting {
-		go func() { _, _ = p.AwaitContextLength(t.Context()) }()
+		go wait("")
 	}
 	testproc.Eventually(t, "all are waiting", func() bool {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		return p.waiting == maxWaiting
+		return p.waiting.count == maxWaiting
 	})
 	if _, err := p.AwaitContextLength(t.Context()); !errors.Is(err, ErrUnavailable) {
 		t.Errorf("got %v", err)
+	}
+
+	// Another tenant takes a place from the one that has them all.
+	go wait("light")
+	if err := <-ended; !errors.Is(err, errTooManyWaiting) || !strings.HasPrefix(err.Error(), `tenant "":`) {
+		t.Errorf("got %v", err)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.waiting.count != maxWaiting || len(p.waiting.tenants["light"].seats) != 1 {
+		t.Errorf("%d requests are waiting", p.waiting.count)
 	}
 }

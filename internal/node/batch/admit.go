@@ -77,7 +77,7 @@ func (sc *scheduler) admitWaiting() {
 	for _, q := range sc.tenants {
 		sc.findNext(q, 0)
 		if len(q.active) > 0 || q.head() == nil {
-			q.shutOutAt = sc.computed
+			q.shutOutAt = sc.stepped
 		}
 	}
 	sc.reviewTenants()

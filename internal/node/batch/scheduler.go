@@ -58,8 +58,8 @@ type scheduler struct {
 
 	// arrivals counts the sequences that were ever submitted.
 	arrivals int
-	// computed counts the tokens that tenants were charged for.
-	computed int
+	// stepped counts the parts of all steps.
+	stepped int
 
 	// writes wait for the writer, oldest first.
 	writes []*write
@@ -268,7 +268,7 @@ func (sc *scheduler) commit(parts []part, sampled []sample.Token, err error, rep
 			s.kv.computed += p.tokens
 			sc.verify(p, own)
 			parts[i].computed = s.kv.computed - from
-			sc.charge(s, parts[i].computed)
+			sc.ledger.Charge(s.queue.Account, parts[i].computed)
 			sc.publishComputed(s, from)
 			sc.endIfPrefilled(s)
 		}
@@ -277,5 +277,6 @@ func (sc *scheduler) commit(parts []part, sampled []sample.Token, err error, rep
 			sc.leave(s)
 		}
 	}
+	sc.stepped += len(parts)
 	sc.ledger.Settle()
 }

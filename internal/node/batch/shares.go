@@ -15,12 +15,13 @@ import (
 // Between tenants that have no such claim, room goes in the ledger's order.
 //
 // Levels cannot divide one slot, or a device that one sequence fills. So a tenant that has been
-// shut out for a turn goes before all others, and may preempt any sequence that has had a turn.
+// shut out for turnSteps, and for as many more as its prompt would take, goes before all others.
+// It may preempt any sequence that has had a turn.
 
-// A stream's turn is turnTokens of its reply, and one more for every turnPerReloaded tokens that it
-// would load again. A prompt's turn makes it longer by a promptTurn-th. Both take far longer than that load.
+// A stream's turn is turnSteps tokens of its reply, and one more for every turnPerReloaded tokens that it
+// would load again. A prompt's turn makes it longer by a promptTurn-th. Both take longer than that load.
 const (
-	turnTokens      = 64
+	turnSteps       = 64
 	turnPerReloaded = 256
 	promptTurn      = 16
 )
@@ -31,7 +32,7 @@ type standing int
 const (
 	// promised has preempted for its sequence, and waits for those pages to reach the store.
 	promised standing = iota
-	// overdue has been shut out for a turn.
+	// overdue has been shut out for too long.
 	overdue
 	// below would be at or below the highest level.
 	below
@@ -76,12 +77,12 @@ func (sc *scheduler) bestClaim() (best claim) {
 			continue
 		}
 		c := claim{seq: s, standing: above, level: sc.level(q, 1, sc.need(s)), rank: q.Rank(q.activeTokens())}
-		// This is what the tenant would have had of the tokens that the others had without it.
-		missed := float64(sc.computed-q.shutOutAt) * q.Share() / (weights - q.Share())
+		// These are the steps that the tenant would have had, to keep pace with the others.
+		missed := float64(sc.stepped-q.shutOutAt) * q.Share() / (weights - q.Share())
 		switch {
 		case s.place.promised:
 			c.standing = promised
-		case missed >= float64(s.toCompute()+s.streamTurn()):
+		case missed >= float64(s.toCompute()/sc.limits.Chunk+turnSteps):
 			c.standing = overdue
 		case c.level <= highest:
 			c.standing = below
@@ -201,14 +202,12 @@ func (s *seq) yieldsBefore(other *seq) bool {
 	return s.place.deadline > other.place.deadline
 }
 
-func (s *seq) streamTurn() int { return turnTokens + len(s.tokens)/turnPerReloaded }
-
 // hadTurn reports whether a running sequence has come far enough since it last started. Only
 // new tokens count, so two that take turns both advance even if no store keeps their pages.
 func (s *seq) hadTurn() bool {
 	from := s.place.furthest
 	if s.replying() {
-		return s.kv.computed >= max(from, s.kv.promptTokens)+s.streamTurn()
+		return s.kv.computed >= max(from, s.kv.promptTokens)+turnSteps+len(s.tokens)/turnPerReloaded
 	}
 	return s.kv.computed > from+from/promptTurn
 }

@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 	"testing"
@@ -72,19 +73,28 @@ func lightP95(t *testing.T, name string, trace []traced, how policy) (p95 time.D
 	return p95
 }
 
-func withoutHeavy(trace []traced) []traced {
-	return slices.DeleteFunc(slices.Clone(trace), func(req traced) bool { return req.tenant == heavy })
+// compareSharing runs the other tenants alone, and then beside the heavy one under each policy.
+// Under the one named target, their p95 may rise by at most half.
+func compareSharing(t *testing.T, trace []traced, policies map[string]policy, target string) {
+	others := slices.DeleteFunc(slices.Clone(trace), func(req traced) bool { return req.tenant == heavy })
+	alone := lightP95(t, "alone", others, policy{})
+	for _, name := range slices.Sorted(maps.Keys(policies)) {
+		if p95 := lightP95(t, name, trace, policies[name]); name == target && alone > 0 && p95 > alone*3/2 {
+			t.Errorf("the heavy tenant raises the others' p95 from %v to %v", alone, p95)
+		}
+	}
+}
+
+// The heavy tenant's cold prompts are more than the prefill nodes can compute.
+func TestSimulatedHeavyTenantOnMadeUpAgents(t *testing.T) {
+	trace := dealToTenants(madeUpAgents(65, 3, 100*time.Second))
+	compareSharing(t, trace, map[string]policy{"shared": {}, "one-queue": {unshared: true}}, "shared")
 }
 
 func TestSimulatedHeavyTenantOnATrace(t *testing.T) {
 	whole := dealToTenants(readTrace(t))
-	for _, times := range []int{2, 4, 8} {
-		t.Run(strconv.Itoa(times)+"x", func(t *testing.T) {
-			trace := crowd(whole, times, 30*time.Minute)
-			lightP95(t, "alone", withoutHeavy(trace), policy{})
-			lightP95(t, "shared", trace, policy{})
-			lightP95(t, "quota", trace, policy{quota: 0.5})
-			lightP95(t, "one-queue", trace, policy{unshared: true})
-		})
-	}
+	policies := map[string]policy{"shared": {}, "quota": {quota: 0.5}, "one-queue": {unshared: true}}
+	t.Run("2x", func(t *testing.T) { compareSharing(t, crowd(whole, 2, 45*time.Minute), policies, "shared") })
+	// Here the heavy tenant pushes the others' pages out of the stores, unless it has a quota.
+	t.Run("4x", func(t *testing.T) { compareSharing(t, crowd(whole, 4, 30*time.Minute), policies, "quota") })
 }

@@ -118,13 +118,12 @@ func comparePolicies(t *testing.T, trace []traced, nodes, copies, part int, apar
 	}
 }
 
-// Time is virtual, so these compare policies and not machines.
-func TestSimulatedPoolOnMadeUpAgents(t *testing.T) {
-	var trace []traced
+// madeUpAgents returns conversations that start within a span, each with a cold prompt and then short turns.
+func madeUpAgents(sessions, turns int, span time.Duration) (trace []traced) {
 	random, next := rand.New(rand.NewPCG(3, 4)), int32(0)
-	for session := range 24 {
-		req := traced{At: random.IntN(200_000), Output: 100, Session: session}
-		for grow := 20 + random.IntN(300); len(trace) < 16*(session+1); grow = 2 + random.IntN(12) {
+	for session := range sessions {
+		req := traced{At: random.IntN(int(span.Milliseconds())), Output: 100, Session: session}
+		for grow := 20 + random.IntN(300); len(trace) < turns*(session+1); grow = 2 + random.IntN(12) {
 			for range grow {
 				req.Blocks, next = append(req.Blocks, next), next+1
 			}
@@ -133,7 +132,12 @@ func TestSimulatedPoolOnMadeUpAgents(t *testing.T) {
 		}
 	}
 	slices.SortFunc(trace, func(a, b traced) int { return cmp.Compare(a.At, b.At) })
-	comparePolicies(t, trace, 4, 1, 1, false)
+	return trace
+}
+
+// Time is virtual, so these compare policies and not machines.
+func TestSimulatedPoolOnMadeUpAgents(t *testing.T) {
+	comparePolicies(t, madeUpAgents(24, 16, 200*time.Second), 4, 1, 1, false)
 }
 
 func readTrace(t *testing.T) []traced {

@@ -120,7 +120,7 @@ func (sc *scheduler) admit(s *seq) {
 	sc.active = insertByArrival(sc.active, s)
 	q.active = insertByArrival(q.active, s)
 	q.admitted += s.place.missing + sc.layout.PageSize
-	q.shutOutAt = sc.computed
+	q.shutOutAt = sc.stepped
 	s.forgetFollowers()
 	s.place.promised = false
 	s.place.wantsFetch = false

@@ -34,7 +34,7 @@ type tenantQueue struct {
 	// next is the index of the waiting sequence that it would admit next, or len(waiting).
 	// It is valid only within admitWaiting.
 	next int
-	// shutOutAt is scheduler.computed when it last had an active sequence, or none to admit.
+	// shutOutAt is scheduler.stepped when it last had an active sequence, or none to admit.
 	shutOutAt int
 }
 
@@ -48,7 +48,7 @@ func (sc *scheduler) queueFor(s *seq) *tenantQueue {
 		Account:   sc.ledger.Open(share.Tenant{Name: s.tenant, Weight: s.weight}),
 		opened:    sc.arrivals,
 		holders:   map[*devicetier.Page]int{},
-		shutOutAt: sc.computed,
+		shutOutAt: sc.stepped,
 	}
 	sc.tenants = append(sc.tenants, q)
 	return q
@@ -145,12 +145,6 @@ func (sc *scheduler) reviewTenants() {
 		}
 	}
 	sc.ledger.Review()
-}
-
-// charge counts tokens that a step has computed for a sequence.
-func (sc *scheduler) charge(s *seq, tokens int) {
-	sc.computed += tokens
-	sc.ledger.Charge(s.queue.Account, tokens)
 }
 
 // pushOutFor frees a place in the full queue for a new sequence, or returns why that is refused.

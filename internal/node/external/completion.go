@@ -20,6 +20,10 @@ type job struct {
 	maxTokens int // zero leaves it to the engine
 	// prefill says that only the prompt's pages are wanted.
 	prefill bool
+	// shared says that the engine has other tenants' requests, which no priority of a client's may pass.
+	shared bool
+	// begin is called once the engine has begun to answer, or at once if it will answer in one piece.
+	begin func() error
 }
 
 var (
@@ -45,6 +49,11 @@ func (c *client) generate(ctx context.Context, m model, j job, each func(*chunk)
 	if j.prompt.GetEngine().GetChat() {
 		path = "/v1/chat/completions"
 	}
+	if fields["stream"] != true && !j.prefill {
+		if err := j.begin(); err != nil {
+			return err
+		}
+	}
 	begun := false
 	try := func(maxTokens int) error {
 		if maxTokens > 0 {
@@ -60,7 +69,12 @@ func (c *client) generate(ctx context.Context, m model, j job, each func(*chunk)
 			read = readChunks
 		}
 		return read(ctx, body, func(ch *chunk) error {
-			begun = true
+			if !begun {
+				begun = true
+				if err := j.begin(); err != nil {
+					return err
+				}
+			}
 			return each(ch)
 		})
 	}
@@ -118,6 +132,9 @@ func (c *client) jobFields(ctx context.Context, m model, j job) (map[string]any,
 	}
 	if j.prefill {
 		delete(fields, "min_tokens") // which engines refuse above max_tokens
+	}
+	if j.shared {
+		delete(fields, "priority")
 	}
 	if fields["stream"] == nil { // the gateway may ask for the reply in one piece
 		fields["stream"] = true

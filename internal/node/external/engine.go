@@ -27,7 +27,7 @@ type Options struct {
 	Launch Launch
 	// URL, if not empty, is that of a running engine, and none is started.
 	URL, APIKey string
-	// Only Running and Queued count, and only their sum.
+	// Only Running and Queued count.
 	Limits batch.Limits
 }
 
@@ -105,6 +105,7 @@ func (e *Engine) Serve(ctx context.Context, n *node.Node) error {
 		Model:       n.Config.ServedName,
 		PageSize:    o.Launch.PageSize,
 		MaxRequests: cmp.Or(o.Limits.Running, 128) + cmp.Or(o.Limits.Queued, 1024),
+		MaxGiven:    o.Limits.Running,
 		Store:       store,
 		Metrics:     n.Member.Registry,
 	}, n.Server)

@@ -1,6 +1,7 @@
 package external
 
 import (
+	"context"
 	"crypto/rand"
 	"time"
 
@@ -17,21 +18,24 @@ type prefillService struct {
 }
 
 // Prefill asks the engine for one token, and waits until the prompt's pages have reached the store.
-func (s prefillService) Prefill(req *pb.PrefillRequest, stream pb.PrefillService_PrefillServer) error {
-	m, visit, err := s.enter(req.GetPrompt())
+func (s prefillService) Prefill(req *pb.PrefillRequest, stream pb.PrefillService_PrefillServer) (err error) {
+	visit, err := s.enter(stream.Context(), req.GetPrompt())
 	if err != nil {
 		return err
 	}
-	defer visit.end()
+	defer func() { err = visit.end(err) }()
 	if s.storeEpoch.Load() == 0 {
 		return errNoStore
 	}
-	ctx, cancel := visit.context(stream.Context())
-	defer cancel()
-	j := job{id: rand.Text(), prompt: req.GetPrompt(), maxTokens: 1, prefill: true}
+	shared, err := visit.awaitTurn()
+	if err != nil {
+		return err
+	}
+	ctx := visit.ctx
+	j := job{id: rand.Text(), prompt: req.GetPrompt(), maxTokens: 1, prefill: true, shared: shared, begin: visit.begin}
 	r := new(reply)
 	w := s.watch(ctx, j, true)
-	err = s.engine.generate(ctx, m, j, func(c *chunk) error {
+	err = s.engine.generate(ctx, visit.model, j, func(c *chunk) error {
 		r.take(c)
 		return nil
 	})
@@ -52,7 +56,8 @@ func (s prefillService) Prefill(req *pb.PrefillRequest, stream pb.PrefillService
 	})
 	found := s.origin(w, r)
 	visit.computed(r.prompt - min(total(found), r.prompt))
-	return stream.Send(&pb.PrefillResponse{StoredTokens: needed, Done: true, Found: found})
+	delays := &pb.Delays{QueueMicros: uint64(visit.waited.Microseconds())}
+	return stream.Send(&pb.PrefillResponse{StoredTokens: needed, Done: true, Found: found, Delays: delays})
 }
 
 type decodeService struct {
@@ -62,7 +67,7 @@ type decodeService struct {
 
 // Generate passes the engine's reply on. Only the gateway can estimate what is cached, so
 // any remote_prefill_min asks for a prefill.
-func (s decodeService) Generate(stream pb.DecodeService_GenerateServer) error {
+func (s decodeService) Generate(stream pb.DecodeService_GenerateServer) (err error) {
 	first, err := stream.Recv()
 	if err != nil {
 		return err
@@ -71,22 +76,25 @@ func (s decodeService) Generate(stream pb.DecodeService_GenerateServer) error {
 	if len(start.GetEmitted()) > 0 {
 		return status.Error(codes.InvalidArgument, "an external engine cannot go on with another's reply")
 	}
-	m, visit, err := s.enter(start.GetPrompt())
+	visit, err := s.enter(stream.Context(), start.GetPrompt())
 	if err != nil {
 		return err
 	}
-	defer visit.end()
+	defer func() { err = visit.end(err) }()
+	ctx := visit.ctx
 	var prefilled *pb.Started
 	if start.GetRemotePrefillMin() > 0 {
 		visit.computed(0)
-		prefilled, err = awaitPrefill(stream)
+		prefilled, err = awaitPrefill(ctx, stream)
 		if err != nil {
 			return err
 		}
 	}
-	ctx, cancel := visit.context(stream.Context())
-	defer cancel()
-	j := job{id: rand.Text(), prompt: start.GetPrompt(), maxTokens: int(start.GetMaxTokens())}
+	shared, err := visit.awaitTurn()
+	if err != nil {
+		return err
+	}
+	j := job{id: rand.Text(), prompt: start.GetPrompt(), maxTokens: int(start.GetMaxTokens()), shared: shared, begin: visit.begin}
 	r := new(reply)
 	w := s.watch(ctx, j, false)
 	var told *pb.Started
@@ -97,6 +105,7 @@ func (s decodeService) Generate(stream pb.DecodeService_GenerateServer) error {
 		if told == nil || token.GetFinish() != pb.FinishReason_FINISH_REASON_UNSPECIFIED {
 			found := afterHandOff(s.origin(w, r), prefilled)
 			if told == nil {
+				token.Delays = &pb.Delays{QueueMicros: uint64(visit.waited.Microseconds())}
 				visit.computed(r.prompt - min(total(found), r.prompt))
 				if err := stream.Send(&pb.GenerateResponse{Event: &pb.GenerateResponse_Started{Started: found}}); err != nil {
 					return err
@@ -109,11 +118,14 @@ func (s decodeService) Generate(stream pb.DecodeService_GenerateServer) error {
 		return stream.Send(&pb.GenerateResponse{Event: &pb.GenerateResponse_Token{Token: token}})
 	}
 	var queued <-chan time.Duration
-	err = s.engine.generate(ctx, m, j, func(c *chunk) error {
+	err = s.engine.generate(ctx, visit.model, j, func(c *chunk) error {
 		if queued == nil {
-			queued = visit.queue.measure(ctx)
+			queued = visit.meter.measure(ctx)
 		}
-		if piece := r.take(c); piece != nil {
+		before := r.completion
+		piece := r.take(c)
+		visit.charge(max(r.completion, before) - before)
+		if piece != nil {
 			return send(&pb.Token{Piece: piece})
 		}
 		return nil
@@ -134,14 +146,29 @@ func (s decodeService) Generate(stream pb.DecodeService_GenerateServer) error {
 }
 
 // awaitPrefill returns what the prefill node found, or nil if none took part.
-func awaitPrefill(stream pb.DecodeService_GenerateServer) (*pb.Started, error) {
+func awaitPrefill(ctx context.Context, stream pb.DecodeService_GenerateServer) (*pb.Started, error) {
 	if err := stream.Send(&pb.GenerateResponse{Event: &pb.GenerateResponse_NeedPrefill{NeedPrefill: &pb.NeedPrefill{}}}); err != nil {
 		return nil, err
 	}
-	for {
-		message, err := stream.Recv()
-		if err != nil || message.GetPrefill().GetDone() {
-			return message.GetPrefill().GetFound(), err
+	type answer struct {
+		found *pb.Started
+		err   error
+	}
+	// Only the call's end interrupts Recv, and the request may lose its place before that.
+	answered := make(chan answer, 1)
+	go func() {
+		for {
+			message, err := stream.Recv()
+			if err != nil || message.GetPrefill().GetDone() {
+				answered <- answer{message.GetPrefill().GetFound(), err}
+				return
+			}
 		}
+	}()
+	select {
+	case a := <-answered:
+		return a.found, a.err
+	case <-ctx.Done():
+		return nil, status.FromContextError(ctx.Err()).Err()
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"math"
 	"slices"
 	"sync"
@@ -19,6 +20,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/terrace-kv/terrace/internal/cluster/share"
 	"github.com/terrace-kv/terrace/internal/node"
 	"github.com/terrace-kv/terrace/kvstore/catalog"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
@@ -43,8 +45,10 @@ type Config struct {
 	// Revision only tells nodes apart that should not be paired.
 	Revision string
 	// Model is the name under which an engine that the node starts will serve.
-	Model                 string
-	PageSize, MaxRequests int
+	Model    string
+	PageSize int
+	// MaxRequests bounds the node's requests. MaxGiven, unless it is zero, bounds those that wait inside a shared engine.
+	MaxRequests, MaxGiven int
 	Store                 grpc.ClientConnInterface
 	// Metrics may be nil.
 	Metrics prometheus.Registerer
@@ -58,6 +62,7 @@ type Node struct {
 	connectors pb.ConnectorServiceClient
 	storeEpoch atomic.Uint64
 	scrapes    scrapeCache
+	tenants    *share.Metrics
 
 	// mu guards the fields below it.
 	mu sync.Mutex
@@ -70,12 +75,10 @@ type Node struct {
 	loading error
 	// lost ends when the engine stops answering.
 	lost context.Context
-	// queue is nil unless the engine's metrics tell its queue time.
-	queue *queueMeter
+	// meter is nil unless the engine's metrics tell its queue time.
+	meter *queueMeter
 
-	// running counts the requests that the engine has, and ahead their tokens that it has yet to compute.
-	running int
-	ahead   uint64
+	queue queue
 	// computeSeconds is the last measured time for one prompt token.
 	computeSeconds float32
 	// served has the latest prompts, for routers, and servedCount counts all.
@@ -90,6 +93,7 @@ func New(c Config, server *node.Server) *Node {
 		base:       server.Base(),
 		engine:     newClient(c.Kind, c.URL, c.APIKey),
 		connectors: pb.NewConnectorServiceClient(c.Store),
+		queue:      newQueue(c.MaxRequests, c.MaxGiven),
 		down:       status.Error(codes.Unavailable, "its engine is starting"),
 	}
 	pb.RegisterNodeServiceServer(server, nodeService{server.Base(), n})
@@ -99,12 +103,25 @@ func New(c Config, server *node.Server) *Node {
 	} else {
 		pb.RegisterDecodeServiceServer(server, decodeService{Node: n})
 	}
-	promauto.With(c.Metrics).NewGaugeFunc(prometheus.GaugeOpts{Name: "terrace_node_running_requests", Help: "Requests that the engine has."}, func() float64 {
+	n.registerMetrics()
+	return n
+}
+
+func (n *Node) registerMetrics() {
+	gauge := func(name, help string, read func(*pb.Load) uint32) {
+		promauto.With(n.config.Metrics).NewGaugeFunc(prometheus.GaugeOpts{Name: "terrace_node_" + name, Help: help}, func() float64 {
+			n.mu.Lock()
+			defer n.mu.Unlock()
+			return float64(read(n.queue.report()))
+		})
+	}
+	gauge("running_requests", "Requests that the engine has.", (*pb.Load).GetRunning)
+	gauge("queued_requests", "Requests that wait for their tenant's turn.", (*pb.Load).GetQueued)
+	n.tenants = share.NewMetrics(n.config.Metrics, func() []share.Load {
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		return float64(n.running)
+		return slices.Collect(maps.Values(n.queue.loads(given)))
 	})
-	return n
 }
 
 // Ready reports whether the engine answers.
@@ -184,12 +201,12 @@ func (n *Node) followEngine(ctx context.Context) {
 	var waiting reminder
 	poll(ctx, healthTimeout, func(limited context.Context) {
 		var m model
-		var queue *queueMeter
+		var meter *queueMeter
 		wasUp := n.Ready()
 		err := health.check(limited, wasUp)
 		if err == nil && !wasUp {
 			m, err = n.engine.model(limited)
-			queue = newQueueMeter(limited, n.engine, scrapeInterval)
+			meter = newQueueMeter(limited, n.engine, scrapeInterval)
 		}
 		n.mu.Lock()
 		defer n.mu.Unlock()
@@ -207,7 +224,7 @@ func (n *Node) followEngine(ctx context.Context) {
 			n.down = nil
 			n.loading = nil
 			n.model = m
-			n.queue = queue
+			n.meter = meter
 			waiting = reminder{}
 			n.life = n.base.NewLife()
 			n.started = time.Now()
@@ -234,15 +251,17 @@ func (s nodeService) Describe(_ context.Context, req *pb.DescribeRequest) (*pb.D
 	if req.GetLife() == s.life {
 		unseen -= min(req.GetServedCount(), unseen)
 	}
+	load := s.queue.report()
+	load.RoomTokens = math.MaxInt32
+	load.Costs = &pb.Costs{Compute: s.computeSeconds}
+	load.Served = slices.Clone(s.served[len(s.served)-int(min(unseen, uint64(len(s.served)))):])
+	load.ServedCount = s.servedCount
 	return &pb.DescribeResponse{
 		Role: c.Role, Name: c.Name, Life: s.life, StartedUnixMillis: s.started.UnixMilli(), StoreEpoch: s.storeEpoch.Load(), Draining: s.Draining(),
 		Engine: string(c.Kind), ServedModelName: s.model.ID, ContextLength: uint32(s.model.Context), Model: &pb.PageModel{Name: s.model.ID, PageTokens: uint32(c.PageSize)},
 		Adapters:    s.model.adapters,
 		Fingerprint: fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q %d", c.Kind, s.model.ID, c.Revision, c.PageSize))),
-		Load: &pb.Load{
-			Running: uint32(s.running), RoomTokens: math.MaxInt32, TokensAhead: []uint64{s.ahead}, Costs: &pb.Costs{Compute: s.computeSeconds},
-			Served: slices.Clone(s.served[len(s.served)-int(min(unseen, uint64(len(s.served)))):]), ServedCount: s.servedCount,
-		},
+		Load:        load,
 	}, nil
 }
 

@@ -2,22 +2,43 @@ package external
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/terrace-kv/terrace/internal/cluster/share"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
 // visit is a request's time on the node.
 type visit struct {
-	node   *Node
-	lost   context.Context
-	queue  *queueMeter
-	tokens uint64 // that it has yet to have computed, by the gateway's estimate
-	begun  time.Time
-	alone  bool // no other prompt was ahead of it
+	node  *Node
+	model model
+	meter *queueMeter
+	// ctx ends with the call, when the visit loses its place, and when the engine stops
+	// answering, as a frozen one closes nothing.
+	ctx       context.Context
+	refuse    context.CancelCauseFunc
+	stopWatch func() bool
+	priority  int64
+	// turn is closed when the visit may go to the engine.
+	turn chan struct{}
+	// tenantTokens counts its tenant's computed tokens.
+	tenantTokens prometheus.Counter
+	// waited is how long it was held, and sent when that ended.
+	waited time.Duration
+	sent   time.Time
+
+	// Node.mu guards the fields below.
+
+	account *share.Account
+	stage   stage
+	tokens  int  // that it has yet to have computed, by the gateway's estimate
+	alone   bool // no other prompt was ahead of it
 }
 
 const (
@@ -26,50 +47,113 @@ const (
 	recentPrompts    = 256
 )
 
-// enter counts a request in, unless the engine is down or has too many.
-func (n *Node) enter(p *pb.Prompt) (model, *visit, error) {
+// enter counts a request in, unless the engine is down or has too many. The visit must be ended.
+func (n *Node) enter(ctx context.Context, p *pb.Prompt) (*visit, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	switch {
-	case n.down != nil:
-		return model{}, nil, n.down
-	case n.running >= n.config.MaxRequests:
-		return model{}, nil, status.Error(codes.ResourceExhausted, "the node's queue is full")
+	if n.down != nil {
+		return nil, n.down
 	}
-	v := &visit{node: n, lost: n.lost, queue: n.queue, tokens: uint64(p.GetEngine().GetEstimatedTokens()), begun: time.Now(), alone: n.ahead == 0}
-	n.running++
-	n.ahead += v.tokens
+	v := &visit{
+		node:         n,
+		model:        n.model,
+		meter:        n.meter,
+		priority:     p.GetPriority(),
+		turn:         make(chan struct{}),
+		tenantTokens: n.tenants.Computed(p.GetTenant()),
+		tokens:       int(p.GetEngine().GetEstimatedTokens()),
+		alone:        !slices.ContainsFunc(n.queue.visits, func(other *visit) bool { return other.tokens > 0 }),
+	}
+	if err := n.queue.add(v, share.Tenant{Name: p.GetTenant(), Weight: p.GetWeight()}); err != nil {
+		n.tenants.Refused(p.GetTenant())
+		return nil, status.Error(codes.ResourceExhausted, err.Error())
+	}
+	v.ctx, v.refuse = context.WithCancelCause(ctx)
+	v.stopWatch = context.AfterFunc(n.lost, func() { v.refuse(nil) })
 	n.servedCount++
 	n.served = append(n.served[max(len(n.served)-recentPrompts+1, 0):], &pb.Served{Marks: p.GetMarks()})
-	return n.model, v, nil
+	return v, nil
 }
 
-// context also ends when the engine stops answering, as a frozen one closes nothing.
-func (v *visit) context(parent context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(parent)
-	stop := context.AfterFunc(v.lost, cancel)
-	return ctx, func() {
-		stop()
-		cancel()
+// awaitTurn waits until the request may go to the engine, and reports whether tenants share that.
+func (v *visit) awaitTurn() (shared bool, err error) {
+	q := &v.node.queue
+	since := time.Now()
+	v.change(func() {
+		v.stage = held
+		q.giveTurns()
+	})
+	select {
+	case <-v.turn:
+	case <-v.ctx.Done():
+		return false, status.FromContextError(v.ctx.Err()).Err()
 	}
+	v.sent = time.Now()
+	v.change(func() { shared = q.shared })
+	if shared {
+		v.waited = v.sent.Sub(since)
+	}
+	return shared, nil
+}
+
+// begin says that the request has left the engine's queue. It fails if the request has lost its place.
+func (v *visit) begin() (err error) {
+	v.change(func() {
+		err = v.refusal()
+		if err == nil && v.stage != begun {
+			v.stage = begun
+			v.node.queue.giveTurns()
+		}
+	})
+	return err
+}
+
+// refusal is not nil once the visit has lost its place.
+func (v *visit) refusal() error {
+	if cause := context.Cause(v.ctx); errors.Is(cause, share.ErrFull) {
+		return status.Error(codes.ResourceExhausted, cause.Error())
+	}
+	return nil
 }
 
 // computed says that the prompt is no longer ahead of others, and how many of its tokens the engine has just computed.
 func (v *visit) computed(tokens uint32) {
-	n := v.node
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.ahead -= v.tokens
-	if v.alone && tokens >= measurableTokens {
-		n.computeSeconds = float32(time.Since(v.begun).Seconds() / float64(tokens))
-	}
-	v.tokens = 0
-	v.alone = false
+	v.change(func() {
+		if v.alone && tokens >= measurableTokens {
+			v.node.computeSeconds = float32(time.Since(v.sent).Seconds() / float64(tokens))
+		}
+		v.tokens = 0
+		v.alone = false
+	})
+	v.charge(tokens)
 }
 
-func (v *visit) end() {
-	v.computed(0)
+// charge counts tokens that the engine has computed against the tenant's share.
+func (v *visit) charge(tokens uint32) {
+	v.tenantTokens.Add(float64(tokens))
+	v.change(func() {
+		v.node.queue.ledger.Charge(v.account, int(tokens))
+		v.node.queue.ledger.Settle()
+	})
+}
+
+// end takes the error that the call ended with, and returns the one for its caller.
+func (v *visit) end(err error) error {
+	v.change(func() {
+		v.node.queue.remove(v)
+		v.node.queue.giveTurns()
+		if refusal := v.refusal(); refusal != nil {
+			v.node.tenants.Refused(v.account.Name)
+			err = refusal
+		}
+	})
+	v.stopWatch()
+	v.refuse(nil)
+	return err
+}
+
+func (v *visit) change(f func()) {
 	v.node.mu.Lock()
 	defer v.node.mu.Unlock()
-	v.node.running--
+	f()
 }

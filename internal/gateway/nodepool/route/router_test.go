@@ -209,3 +209,44 @@ func BenchmarkRoute(b *testing.B) {
 		})
 	}
 }
+
+// floodedBy has only one tenant's work: a long queue, behind running requests.
+func floodedBy(tenant string, tokens uint64, blocked uint32) *pb.Load {
+	load := busy(tokens, 0)
+	load.Running = 8
+	load.Queued = blocked
+	load.Blocked = blocked
+	load.Tenants = []*pb.TenantLoad{{Tenant: tenant, Running: 8, Queued: blocked, Blocked: blocked, TokensAhead: load.TokensAhead}}
+	return load
+}
+
+func TestATenantWaitsForItsOwnQueueAndItsShareOfOthers(t *testing.T) {
+	r := New()
+	all := nodes(r, "a", "b")
+	report := func(loads ...*pb.Load) {
+		for i, load := range loads {
+			r.Report(all[i], load)
+		}
+	}
+	of := func(tenant string) Prompt { return NewPrompt(tenant, "", make([]int32, 200)) }
+	report(floodedBy("heavy", 5_000_000, 500), floodedBy("light", 20_000, 2))
+	expect(t, r, of("light"), all, 0, "it passes another tenant's flood, but not its own queue")
+	expect(t, r, of("heavy"), all, 1, "the flood is its own")
+	report(floodedBy("heavy", 5_000_000, 500), idle())
+	expect(t, r, of("new"), all, 1, "an idle node is better still")
+
+	report(floodedBy("heavy", 5_000_000, 500))
+	if _, remote := r.Prefill(of("light"), 0, all[1], all[:1]); !remote {
+		t.Error("a light tenant does without the prefill node")
+	}
+	if _, remote := r.Prefill(of("heavy"), 0, all[1], all[:1]); remote {
+		t.Error("the heavy tenant waits for the prefill node")
+	}
+
+	// Beside as many tokens of another tenant's, a prompt takes up to twice as long, and less with more weight.
+	report(floodedBy("heavy", 3000, 0))
+	delays := func(weight float64) float64 { return all[0].computeTokens(of("light").WithWeight(weight), 1000) - 1000 }
+	if delays(1) != 2000 || delays(4) != 1250 {
+		t.Errorf("it counts %g and %g more tokens", delays(1), delays(4))
+	}
+}

@@ -20,10 +20,12 @@ import (
 
 // A stream's turn is turnSteps tokens of its reply, and one more for every turnPerReloaded tokens that it
 // would load again. A prompt's turn makes it longer by a promptTurn-th. Both take longer than that load.
+// A prompt that is within lastSteps of its end may finish.
 const (
 	turnSteps       = 64
 	turnPerReloaded = 256
 	promptTurn      = 16
+	lastSteps       = 4
 )
 
 // standing is the strength of a tenant's claim to room. The lowest goes first.
@@ -163,7 +165,7 @@ func (sc *scheduler) victimFor(c claim) (victim *seq) {
 			case v.state != running:
 				yields = v.handOff == awaitingPages && level >= own
 			case c.standing == above:
-			case v.hadTurn() && (c.standing == overdue || len(q.active) == 1 && level > c.level):
+			case sc.hadTurn(v) && (c.standing == overdue || len(q.active) == 1 && level > c.level):
 				yields = true
 			default:
 				yields = sc.levelOf(q, len(q.active)-1, blocks-sc.owed(v)-v.unsharedBlocks()) >= c.level
@@ -204,12 +206,12 @@ func (s *seq) yieldsBefore(other *seq) bool {
 
 // hadTurn reports whether a running sequence has come far enough since it last started. Only
 // new tokens count, so two that take turns both advance even if no store keeps their pages.
-func (s *seq) hadTurn() bool {
+func (sc *scheduler) hadTurn(s *seq) bool {
 	from := s.place.furthest
 	if s.replying() {
 		return s.kv.computed >= max(from, s.kv.promptTokens)+turnSteps+len(s.tokens)/turnPerReloaded
 	}
-	return s.kv.computed > from+from/promptTurn
+	return s.kv.computed > from+from/promptTurn && s.pending() > lastSteps*sc.limits.Chunk
 }
 
 // preemptForPages frees pages when replies have outgrown the device. It takes the tenant that

@@ -28,6 +28,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/cluster/hangup"
 	"github.com/terrace-kv/terrace/internal/cluster/logs"
 	"github.com/terrace-kv/terrace/internal/cluster/setting"
+	"github.com/terrace-kv/terrace/internal/cluster/tracing/export"
 )
 
 const prefixHelp = "A page's key (8 digits or more), a request's id, or a file with a request's body."
@@ -58,6 +59,7 @@ type cli struct {
 	Config    homePath         `placeholder:"FILE" predictor:"file" help:"A YAML file whose keys are flags' names. Flags and TERRACE_ variables override it."`
 	LogLevel  slog.Level       `default:"info" placeholder:"LEVEL" help:"One of debug, info, warn and error."`
 	LogFormat string           `enum:"text,json" default:"text" help:"text, or json for one object a line."`
+	Collector export.Endpoint  `name:"otlp-traces-endpoint" placeholder:"URL" help:"An OpenTelemetry collector, such as localhost:4317, to which servers send each request's spans."`
 	Version   kong.VersionFlag `env:"-" help:"Print the version."`
 }
 
@@ -100,7 +102,13 @@ func main() {
 		})
 	}
 	command.BindTo(ctx, (*context.Context)(nil))
-	exitOn(parser, role, file.Locate(command.Run(c.LogLevel)))
+	flushSpans := func() {}
+	if role != "" && role != "serve" { // serve itself has no part in a request
+		flushSpans = export.Start(c.Collector, export.Process{Role: role, Name: nodeNames[name], Version: version()})
+	}
+	err = command.Run(c.LogLevel, c.Collector)
+	flushSpans()
+	exitOn(parser, role, file.Locate(err))
 }
 
 // parse reads the command line, the variables and the config file. The parser was built with settings.
@@ -177,15 +185,19 @@ func exitOn(parser *kong.Kong, role string, err error) {
 	os.Exit(exit.Code(err))
 }
 
+func version() string {
+	info, _ := debug.ReadBuildInfo()
+	return info.Main.Version
+}
+
 func options() []kong.Option {
 	cache, _ := os.UserCacheDir() // without a home, the folder is relative
-	info, _ := debug.ReadBuildInfo()
 	return []kong.Option{
 		kong.Name("terrace"), kong.DefaultEnvars(setting.EnvPrefix),
 		kong.Description("Terrace serves language models to coding agents, and computes each prefix once."),
 		kong.Help(help.Print), kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 		kong.Vars{
-			"prefix": prefixHelp, "data_dir": filepath.Join(cache, "terrace"), "version": "terrace " + info.Main.Version,
+			"prefix": prefixHelp, "data_dir": filepath.Join(cache, "terrace"), "version": "terrace " + version(),
 			"mem_fraction": fmt.Sprint(serve.DefaultMemFraction),
 		},
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/terrace-kv/terrace/internal/cli/exit"
 	"github.com/terrace-kv/terrace/internal/cli/serve"
+	"github.com/terrace-kv/terrace/internal/cluster/tracing/export"
 )
 
 type serveCmd struct {
@@ -39,7 +40,7 @@ func (c *serveCmd) defaultModel() serveModel {
 	}
 }
 
-func (c *serveCmd) Run(ctx context.Context, level slog.Level) error {
+func (c *serveCmd) Run(ctx context.Context, level slog.Level, collector export.Endpoint) error {
 	flags, models, err := c.models()
 	if err != nil {
 		return exit.With(exit.Usage, err)
@@ -51,7 +52,7 @@ func (c *serveCmd) Run(ctx context.Context, level slog.Level) error {
 		Listen: hostFlags{Host: c.Host, Open: c.Open}.config(), Port: c.Port, Gateway: c.Gateway.options(),
 		Models: models, RAMCache: c.Store.RAMCache,
 		LogLevel: level, ShutdownTimeout: c.Stop.ShutdownTimeout,
-		Arguments: func(plan serve.Plan) serve.Arguments { return c.childArguments(flags, plan) },
+		Arguments: func(plan serve.Plan) serve.Arguments { return withCollector(c.childArguments(flags, plan), collector) },
 	}))
 }
 
@@ -106,6 +107,22 @@ func (c serveCmd) childArguments(models []serveModel, plan serve.Plan) serve.Arg
 		}
 		for _, at := range plan.Models[i].Nodes {
 			args.Nodes[i] = append(args.Nodes[i], m.nodeArguments(at, drain))
+		}
+	}
+	return args
+}
+
+// withCollector has every child send its spans to a collector, if there is one.
+func withCollector(args serve.Arguments, collector export.Endpoint) serve.Arguments {
+	if collector == "" {
+		return args
+	}
+	flag := "--otlp-traces-endpoint=" + string(collector)
+	args.Store = append(args.Store, flag)
+	args.Gateway = append(args.Gateway, flag)
+	for _, nodes := range args.Nodes {
+		for i := range nodes {
+			nodes[i] = append(nodes[i], flag)
 		}
 	}
 	return args

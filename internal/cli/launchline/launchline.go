@@ -31,6 +31,7 @@ func Adapt(args []string, engine string, newParser func() *kong.Kong) ([]string,
 	for _, o := range line.options {
 		switch {
 		case o.known:
+		case o.name == "--enable-trace" && !external && line.has("--otlp-traces-endpoint"):
 		case external:
 			problems = append(problems, o.name+suggestion(o, newParser()))
 		default:

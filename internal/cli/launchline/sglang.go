@@ -36,6 +36,8 @@ var sglangFlags = map[string]meaning{
 
 	"--dtype": {[]string{"auto", "bfloat16"}, "the built-in engine holds weights as bfloat16"},
 
+	"--enable-trace": {nil, "give --otlp-traces-endpoint, which is all that spans need"},
+
 	"--enable-metrics":            alwaysOn,
 	"--enable-cache-report":       alwaysOn,
 	"--enable-hierarchical-cache": alwaysOn,

@@ -57,10 +57,23 @@ func (c Credentials) transport() credentials.TransportCredentials {
 	return credentials.NewTLS(c.TLS)
 }
 
+// observers are set once, before the process starts any work.
+var observers struct {
+	server []grpc.ServerOption
+	dial   []grpc.DialOption
+}
+
+// Observe adds options to every server and connection that is made from now on. Tracing
+// comes in this way, so that the store's client does not depend on it.
+func Observe(server []grpc.ServerOption, dial []grpc.DialOption) {
+	observers.server = server
+	observers.dial = dial
+}
+
 // NewServer returns a gRPC server that refuses a stranger's call before reading it.
 func (c Credentials) NewServer(options ...grpc.ServerOption) *grpc.Server {
 	// Of two options the later counts, and a caller may set another timeout.
-	options = slices.Concat([]grpc.ServerOption{grpc.ConnectionTimeout(StallTimeout)}, options)
+	options = slices.Concat([]grpc.ServerOption{grpc.ConnectionTimeout(StallTimeout)}, observers.server, options)
 	return grpc.NewServer(append(options,
 		grpc.Creds(c.transport()),
 		grpc.InTapHandle(func(ctx context.Context, call *tap.Info) (context.Context, error) {
@@ -77,6 +90,7 @@ func (c Credentials) NewServer(options ...grpc.ServerOption) *grpc.Server {
 
 // Dial returns a gRPC connection, which connects in the background.
 func (c Credentials) Dial(address string, options ...grpc.DialOption) (*grpc.ClientConn, error) {
+	options = slices.Concat(observers.dial, options)
 	if c.Token != "" {
 		options = append(options, grpc.WithPerRPCCredentials(bearer(c.Token)))
 	}

@@ -1,0 +1,76 @@
+// Package redact gives an error a second message that is fit for logs and spans. An error's own
+// message may quote a request. The redacted one is made only of the program's format strings, of
+// numbers, and of names that were marked as Safe. All else is left out, so a new error is private by default.
+package redact
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+)
+
+// Hidden stands in for what is left out.
+const Hidden = "…"
+
+// Safe is text that no user wrote, such as a node's name.
+type Safe string
+
+// Redacter is an error that has a redacted message.
+type Redacter interface {
+	error
+	Redacted() string
+}
+
+// Sprintf formats its arguments with all but the safe ones left out. The format must be a constant.
+func Sprintf(format string, args ...any) string {
+	kept := make([]any, len(args))
+	for i, arg := range args {
+		switch arg := arg.(type) {
+		// Token ids and runes are int32, which is not among these.
+		case Safe, bool, int, int64, uint, uint32, uint64, float32, float64, time.Duration:
+			kept[i] = arg
+		case error:
+			kept[i] = verbatim(Hidden)
+			if r, ok := errors.AsType[Redacter](arg); ok {
+				kept[i] = verbatim(r.Redacted())
+			}
+		default:
+			kept[i] = verbatim(Hidden)
+		}
+	}
+	return fmt.Errorf(format, kept...).Error() // which takes %w
+}
+
+// verbatim is printed as it is, whatever the verb.
+type verbatim string
+
+func (v verbatim) Error() string              { return string(v) }
+func (v verbatim) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, string(v)) }
+
+type redacted struct {
+	error
+	message string
+}
+
+func (r *redacted) Redacted() string { return r.message }
+func (r *redacted) Unwrap() error    { return r.error }
+
+// Errorf is fmt.Errorf for an error that has a redacted message. The format must be a constant.
+func Errorf(format string, args ...any) error {
+	return &redacted{fmt.Errorf(format, args...), Sprintf(format, args...)}
+}
+
+// Of returns the redacted message of the first error in a chain that has one.
+func Of(err error) string {
+	if r, ok := errors.AsType[Redacter](err); ok {
+		return r.Redacted()
+	}
+	for _, known := range []error{context.Canceled, context.DeadlineExceeded, io.ErrUnexpectedEOF} {
+		if errors.Is(err, known) {
+			return known.Error()
+		}
+	}
+	return fmt.Sprintf("an error of type %T", err)
+}

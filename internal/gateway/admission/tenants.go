@@ -73,7 +73,8 @@ func (p precedence) allows(c *Claim) bool {
 func (c *Claim) mayGiveWayTo(waiter *Claim) bool { return c.holder.level(0) >= waiter.holder.level(0) }
 
 // overShare lists the claims that tenants which hold more than a waiter's would give up for it, youngest first.
-// Those are claims that wait for memory, and requests that wait for a node. No tenant falls below the waiter's.
+// Those are claims that wait for memory, and requests that wait for a node. A tenant falls below the waiter's
+// only if it held twice as much, or two that hold alike would push each other's requests out.
 func (b *Budget) overShare(waiter *Claim) (claims []*Claim) {
 	if len(b.holders) == 1 {
 		return nil
@@ -87,7 +88,7 @@ func (b *Budget) overShare(waiter *Claim) (claims []*Claim) {
 		case c.leaving():
 			given[c.holder] += c.held
 		case c.want == 0 && (!c.longLived || c.replying):
-		case c.holder.level(-given[c.holder]-c.held) >= floor:
+		case c.holder.level(-given[c.holder]-c.held) >= floor, c.holder.level(-given[c.holder]) >= 2*floor:
 			given[c.holder] += c.held
 			claims = append(claims, c)
 		}

@@ -60,6 +60,7 @@ func (n *Node) enter(ctx context.Context, p *pb.Prompt) (*visit, error) {
 		meter:        n.meter,
 		priority:     p.GetPriority(),
 		turn:         make(chan struct{}),
+		stage:        arriving,
 		tenantTokens: n.tenants.Computed(p.GetTenant()),
 		tokens:       int(p.GetEngine().GetEstimatedTokens()),
 		alone:        !slices.ContainsFunc(n.queue.visits, func(other *visit) bool { return other.tokens > 0 }),

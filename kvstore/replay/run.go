@@ -2,6 +2,7 @@ package replay
 
 import (
 	"context"
+	"math"
 	"math/bits"
 	"runtime"
 
@@ -78,20 +79,21 @@ func (t *Trace) Run(ctx context.Context, sizes Sizes) (Outcome, error) {
 
 // The limits by which QuickStep chooses.
 const (
-	// quickLookups is the pages that a run looks up, unless its prompts would keep fewer than leastPromptPages on average.
-	quickLookups     = 1 << 20
+	// The step grows with the square root of the pages that are looked up, counted in units of quickLookups.
+	quickLookups = 120_000
+	// leastPromptPages is how many a prompt keeps on average, unless mostPages allows fewer.
 	leastPromptPages = 32
 	// mostPages bounds the distinct pages that a run plays, and so its memory.
 	mostPages = 1 << 18
 )
 
-// QuickStep returns a Sizes.Step with which a run takes a fraction of a second for each 20,000 requests.
+// QuickStep returns a Sizes.Step that makes a long trace's run short, and its result a little less exact.
 func (t *Trace) QuickStep() int {
 	lookups := 0
 	for i := range t.requests {
 		lookups += t.requests[i].Pages
 	}
-	step := min(1+lookups/quickLookups, lookups/max(len(t.requests), 1)/leastPromptPages)
+	step := min(int(math.Sqrt(float64(lookups)/quickLookups)), lookups/max(len(t.requests), 1)/leastPromptPages)
 	return max(step, 1+t.pages/mostPages)
 }
 

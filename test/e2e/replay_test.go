@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"encoding/json"
 	"fmt"
+	"iter"
 	"math"
 	"math/rand/v2"
 	"os"
@@ -22,6 +23,14 @@ import (
 type tracedPrompt struct {
 	blocks []int
 	tail   int
+}
+
+func (p tracedPrompt) spell(pageSize int) (prompt []int) {
+	for _, block := range p.blocks {
+		prompt = append(prompt, 10+block/300, 10+block%300)
+		prompt = append(prompt, tokens(pageSize-2, 1)...)
+	}
+	return append(prompt, slices.Repeat([]int{5}, p.tail)...)
 }
 
 // conversations grow a few blocks a turn, and now and then go back. Their tails are the given ones, in turn.
@@ -63,34 +72,46 @@ func TestReplayPredictsARealStack(t *testing.T) {
 }
 
 func TestReplayPredictsARealStackOnATrace(t *testing.T) {
+	stack := replayedStack{model: "qwen35", pageSize: 64, ramCache: "10MiB", deviceCache: "2560KiB"}
+	stack.compare(t, scaledDown(t, stack.pageSize))
+}
+
+// traceLine is a request of a trace with blocks of 256 tokens.
+type traceLine struct {
+	Timestamp int64
+	Stop      string
+	Tokens    int     `json:"input_length"`
+	Blocks    []int32 `json:"hash_ids"`
+}
+
+// traceLines reads TERRACE_TEST_TRACE.
+func traceLines(t testing.TB) iter.Seq[traceLine] {
 	path := os.Getenv("TERRACE_TEST_TRACE")
 	if path == "" {
 		t.Skip("set TERRACE_TEST_TRACE to an .xz trace with blocks of 256 tokens")
 	}
-	stack := replayedStack{model: "qwen35", pageSize: 64, ramCache: "10MiB", deviceCache: "2560KiB"}
-	stack.compare(t, scaledDown(t, path, stack.pageSize))
+	return func(yield func(traceLine) bool) {
+		file := must(os.Open(path))
+		defer func() { _ = file.Close() }()
+		for lines := json.NewDecoder(must(xz.NewReader(bufio.NewReader(file)))); lines.More(); {
+			var line traceLine
+			if err := lines.Decode(&line); err != nil {
+				t.Fatal(err)
+			}
+			if !yield(line) {
+				return
+			}
+		}
+	}
 }
 
 // scaledDown returns a trace's first prompts that fit a small checkpoint, with a page for every 2,048 tokens.
-func scaledDown(t *testing.T, path string, pageSize int) (prompts []tracedPrompt) {
+func scaledDown(t *testing.T, pageSize int) (prompts []tracedPrompt) {
 	const wanted, blockTokens, blocksInPage, contextTokens = 1000, 256, 8, 8192
-	file, err := os.Open(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer func() { _ = file.Close() }()
-	text, err := xz.NewReader(bufio.NewReader(file))
-	if err != nil {
-		t.Fatal(err)
-	}
-	numbers := map[int64]int{}
-	for lines := json.NewDecoder(text); len(prompts) < wanted && lines.More(); {
-		var request struct {
-			Tokens int     `json:"input_length"`
-			Blocks []int64 `json:"hash_ids"`
-		}
-		if err := lines.Decode(&request); err != nil {
-			t.Fatal(err)
+	numbers := map[int32]int{}
+	for request := range traceLines(t) {
+		if len(prompts) == wanted {
+			break
 		}
 		scaled := request.Tokens * pageSize / (blockTokens * blocksInPage)
 		if scaled >= contextTokens-1 {
@@ -126,12 +147,7 @@ func (s replayedStack) compare(t *testing.T, prompts []tracedPrompt) {
 	var cached, total int
 	begun := time.Now()
 	for _, traced := range prompts {
-		var prompt []int
-		for _, block := range traced.blocks {
-			prompt = append(prompt, 10+block/300, 10+block%300)
-			prompt = append(prompt, tokens(s.pageSize-2, 1)...)
-		}
-		prompt = append(prompt, slices.Repeat([]int{5}, traced.tail)...)
+		prompt := traced.spell(s.pageSize)
 		line := map[string]any{"timestamp": time.Since(begun).Milliseconds(), "input_length": len(prompt), "hash_ids": traced.blocks}
 		_ = json.NewEncoder(&trace).Encode(line)
 		got := p.complete(prompt, `"max_tokens": 1`).Terrace
@@ -154,4 +170,5 @@ func (s replayedStack) compare(t *testing.T, prompts []tracedPrompt) {
 	if math.Abs(hitRate-predicted.HitRate) > 0.01 || predicted.HitRate > predicted.Ceiling-0.05 {
 		t.Error("the prediction is off, or the cache was never short of room")
 	}
+	near(t, "the replay of its own trace", replayed(t, p.exportTrace()).HitRate, hitRate)
 }

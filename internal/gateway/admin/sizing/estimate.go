@@ -3,12 +3,16 @@ package sizing
 import (
 	"context"
 	"fmt"
+	"runtime"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/terrace-kv/terrace/kvstore"
 	"github.com/terrace-kv/terrace/kvstore/replay"
 )
 
-// Factors are the sizes at which each tier is tried, as multiples of its own.
+// Factors are the sizes at which each tier is tried, as multiples of its own, in rising order.
 var Factors = []float64{0.5, 2, 4}
 
 // Tiers are those that are tried.
@@ -72,7 +76,7 @@ func (t *prefillTimes) add(p *prompt) {
 
 func (t prefillTimes) secondsPerToken() float64 { return t.products / max(t.squares, 1) }
 
-// Estimate plays the trace at each size, one after the other.
+// Estimate plays the trace at each size, on at most half of the cores.
 func (r Recording) Estimate(ctx context.Context) (Sizing, error) {
 	totals := r.Totals()
 	s := Sizing{
@@ -100,28 +104,42 @@ func (r Recording) Estimate(ctx context.Context) (Sizing, error) {
 	}
 	s.Infinite = &Infinite{totals.Ceiling(), r.saved(current.Hits, everything)}
 
-	for _, tier := range Tiers {
-		// The factors rise, and a tier that never fills does as well as any larger one.
-		last := current
-		for _, factor := range Factors {
-			changed, bytes := r.resize(sizes, tier, factor)
-			if bytes == 0 {
-				continue
-			}
-			outcome := last
-			if factor < 1 || last.Filled[tier] {
-				outcome, err = r.Run(ctx, changed)
-			}
-			if err != nil {
-				return s, err
-			}
-			if factor > 1 {
-				last = outcome
-			}
-			s.Changes = append(s.Changes, Change{tier.String(), factor, bytes, estimateOf(outcome), r.saved(current.Hits, outcome.Hits)})
-		}
+	changes := make([][]Change, len(Tiers))
+	var runs errgroup.Group
+	runs.SetLimit(max(runtime.GOMAXPROCS(0)/2, 1)) // a gateway has requests to serve meanwhile
+	for i, tier := range Tiers {
+		runs.Go(func() (err error) {
+			changes[i], err = r.tryTier(ctx, tier, sizes, current)
+			return err
+		})
 	}
-	return s, nil
+	err = runs.Wait()
+	s.Changes = append(s.Changes, slices.Concat(changes...)...)
+	return s, err
+}
+
+// tryTier plays a tier at each of Factors, unless the pool lacks it.
+func (r Recording) tryTier(ctx context.Context, tier kvstore.Tier, sizes replay.Sizes, current replay.Outcome) (changes []Change, err error) {
+	largest := current
+	for _, factor := range Factors {
+		changed, bytes := r.resize(sizes, tier, factor)
+		if bytes == 0 {
+			return nil, nil
+		}
+		// A tier that never fills does as well as any larger one.
+		outcome := largest
+		if factor < 1 || largest.Filled[tier] {
+			outcome, err = r.Run(ctx, changed)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if factor > 1 {
+			largest = outcome
+		}
+		changes = append(changes, Change{tier.String(), factor, bytes, estimateOf(outcome), r.saved(current.Hits, outcome.Hits)})
+	}
+	return changes, nil
 }
 
 func estimateOf(o replay.Outcome) Estimate {

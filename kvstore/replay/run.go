@@ -84,7 +84,7 @@ const (
 	// leastPromptPages is how many a prompt keeps on average, unless mostPages allows fewer.
 	leastPromptPages = 32
 	// mostPages bounds the distinct pages that a run plays, and so its memory.
-	mostPages = 1 << 18
+	mostPages = 1 << 17
 )
 
 // QuickStep returns a Sizes.Step that makes a long trace's run short, and its result a little less exact.

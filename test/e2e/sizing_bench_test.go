@@ -56,7 +56,7 @@ func logOf(lines []traceLine, tenants int) (entries []*pb.LogEntry) {
 		entries = append(entries, &pb.LogEntry{Id: id, Record: must(proto.Marshal(record)), Marks: marks})
 	}
 	stores := uint64(tenants)
-	add(0, &pb.LogRecord{Sample: &pb.Sample{
+	sample := &pb.LogRecord{Sample: &pb.Sample{
 		Stores: uint32(stores),
 		Tiers:  []*pb.TierStats{{Tier: pb.Tier_TIER_RAM, CapacityBytes: stores * 64 * gibibyte}, {Tier: pb.Tier_TIER_DISK, CapacityBytes: stores * 256 * gibibyte}},
 		Models: []*pb.ModelSample{{
@@ -64,7 +64,10 @@ func logOf(lines []traceLine, tenants int) (entries []*pb.LogEntry) {
 			Pages:             &pb.PageModel{PageTokens: blockTokens, PageBytes: 5 * mebibyte, WindowPages: 1, WindowPageBytes: 62 * mebibyte},
 			DecodeDeviceBytes: 16 * gibibyte,
 		}},
-	}}, nil)
+	}}
+	for at := int64(0); at <= lines[len(lines)-1].Timestamp; at += time.Minute.Milliseconds() {
+		add(at, sample, nil)
+	}
 
 	marker := reqlog.NewMarker()
 	for _, line := range lines {

@@ -298,18 +298,28 @@ func (l *Log) addLandmarks(db *pebble.DB, entries []*pb.LogEntry) error {
 	return nil
 }
 
-// eachValue visits the entries that have a value under a prefix. The value is valid only during the visit.
+// eachValue visits the entries that have a value under a prefix. They are a run of the
+// log, in either order. The value is valid only during the visit.
 func eachValue(db *pebble.DB, prefix byte, entries []*pb.LogEntry, visit func(*pb.LogEntry, []byte)) error {
-	it, err := db.NewIter(&pebble.IterOptions{LowerBound: []byte{prefix}, UpperBound: []byte{prefix + 1}})
+	if len(entries) == 0 {
+		return nil
+	}
+	if bytes.Compare(entries[0].Id, entries[len(entries)-1].Id) > 0 {
+		entries = slices.Clone(entries)
+		slices.Reverse(entries)
+	}
+	last := logKey(prefix, entries[len(entries)-1].Id)
+	it, err := db.NewIter(&pebble.IterOptions{LowerBound: logKey(prefix, entries[0].Id), UpperBound: append(last, 0)})
 	if err != nil {
 		return err
 	}
-	for _, e := range entries {
-		key := logKey(prefix, e.Id)
-		if it.SeekGE(key) && bytes.Equal(it.Key(), key) {
-			visit(e, it.Value())
-		} else if it.Error() != nil { // which the next seek would clear
-			break
+	for ok := it.First(); ok; ok = it.Next() {
+		id := it.Key()[1:]
+		for bytes.Compare(entries[0].Id, id) < 0 {
+			entries = entries[1:]
+		}
+		if bytes.Equal(entries[0].Id, id) {
+			visit(entries[0], it.Value())
 		}
 	}
 	return it.Close()

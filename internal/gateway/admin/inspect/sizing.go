@@ -15,7 +15,7 @@ const (
 	// warmUp is how far before its period a sizing starts to play requests.
 	warmUp = 24 * time.Hour
 	// A sizing plays the newest mostPlayed prompts, of which at most mostSized count. That bounds its time and memory.
-	mostPlayed, mostSized = 100_000, 75_000
+	mostPlayed, mostSized = 60_000, 50_000
 )
 
 // Sizing says what caches of other sizes would have hit.

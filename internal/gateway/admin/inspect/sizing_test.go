@@ -70,7 +70,7 @@ func TestASizerAnswersAgainFromMemory(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	first := must(sizer.Sizing(s.pool(), t.Context(), inspect.Period{}))
-	if first.Requests != 2 || first.Infinite.HitRate != 9.0/20 {
+	if first.Requests != 2 || first.Infinite.HitRate != 9.0/20 || first.Current != nil {
 		t.Errorf("got %+v", first)
 	}
 	s.logPrompts(0, 1, func(*pb.LogRecord) {})

@@ -30,6 +30,7 @@ type Sizing struct {
 	// ActualHitRate is what the pool did hit. The rest is nil or empty without requests.
 	ActualHitRate *float64 `json:"actual_hit_rate"`
 	// Current is the model's figure for the pool's own sizes, against which prefill time is saved.
+	// It is also nil if no page's size is known.
 	Current  *Estimate `json:"current"`
 	Infinite *Infinite `json:"infinite"`
 	// Changes has each tier that the pool has, at each of Factors.
@@ -90,14 +91,21 @@ func (r Recording) Estimate(ctx context.Context) (Sizing, error) {
 	if totals.Tokens == 0 {
 		return s, nil
 	}
+	s.ActualHitRate = new(totals.Share(totals.Cached))
+	s.PrefillTokensPerSecond = r.prefillRate()
+	if r.Unsized == totals.Requests { // no size can be tried, so time is saved against what really happened
+		s.Infinite = &Infinite{HitRate: totals.Ceiling()}
+		if rate := s.PrefillTokensPerSecond; rate != nil {
+			s.Infinite.PrefillSecondsSaved = (totals.Ceiling() - *s.ActualHitRate) * float64(totals.Tokens) / *rate
+		}
+		return s, nil
+	}
 	sizes := replay.Sizes{RAMBytes: r.Stores.RAMBytes, DiskBytes: r.Stores.DiskBytes, DeviceScale: 1, Step: s.Step}
 	current, err := r.Run(ctx, sizes)
 	if err != nil {
 		return s, err
 	}
-	s.ActualHitRate = new(totals.Share(totals.Cached))
 	s.Current = new(estimateOf(current))
-	s.PrefillTokensPerSecond = r.prefillRate()
 	everything := make([]float64, len(totals.Repeated))
 	for model, tokens := range totals.Repeated {
 		everything[model] = float64(tokens)
@@ -187,10 +195,10 @@ func (r Recording) prefillRate() *float64 {
 // Gaps says, in sentences, what the trace lacks.
 func (r Recording) Gaps() (notes []string) {
 	if r.Unrecorded > 0 {
-		notes = append(notes, fmt.Sprintf("The log does not say which pages %d of the generations had, as an earlier release did not record that. They are left out.", r.Unrecorded))
+		notes = append(notes, fmt.Sprintf("The log does not name the pages of %d of the generations, so they are left out. An earlier release did not record them.", r.Unrecorded))
 	}
 	if r.Unsized > 0 {
-		notes = append(notes, fmt.Sprintf("The log has no page size for the model of %d of the requests, so their pages take almost no room.", r.Unsized))
+		notes = append(notes, fmt.Sprintf("The log has no page size for the model of %d of the requests, as when an engine has stored no page. Their pages take no room in the model.", r.Unsized))
 	}
 	return notes
 }

@@ -40,7 +40,7 @@ func TestEveryRouteChecksItsKey(t *testing.T) {
 			"GET /v1/models/x": c.client, "GET /v1/cache/stats": c.manage, "GET /v1/nodes": c.manage, "POST /v1/nodes/drain": change,
 			"GET /v1/cache/pages": c.manage, "GET /v1/cache/tree": c.manage, "POST /v1/cache/show": c.manage, "POST /v1/cache/explain": c.manage,
 			"POST /v1/cache/pin": change, "POST /v1/cache/unpin": change, "POST /v1/cache/evict": change, "POST /v1/cache/verify": change,
-			"GET /v1/report": c.manage, "GET /v1/requests": c.manage, "GET /ui": c.manage,
+			"GET /v1/report": c.manage, "GET /v1/requests": c.manage, "GET /v1/sizing": c.manage, "GET /v1/footprints": c.manage, "GET /ui": c.manage,
 			"GET /health": {}, "GET /ready": {}, "GET /live": {}, "GET /metrics": {},
 		} {
 			method, path, _ := strings.Cut(route, " ")

@@ -89,13 +89,14 @@ func (s *Set) Keeps(page int) bool {
 // case. A longer rewrite is rare, so a snapshot for it must save much.
 func (s *Set) guardsLongRewrite() bool { return s.shape.repays(s.end-1-s.lastFork, 1) }
 
-// Checkpoints returns, in no order, all those whose windows have any of a sequence's first pages.
+// Checkpoints returns, in no order, those of a sequence of so many pages. One may lie past its end.
 func (s *Set) Checkpoints(pages int) []int {
 	all := slices.Clone(s.ends)
 	if s.guardsLongRewrite() {
 		all = append(all, s.end-1)
 	}
-	for end := s.spacedAfter(0); end-s.shape.WindowPages < pages; end = s.spacedAfter(end) {
+	for end := 0; end < pages; {
+		end = s.spacedAfter(end)
 		all = append(all, end)
 	}
 	return all

@@ -85,7 +85,7 @@ func BenchmarkReportOn300000Requests(b *testing.B) {
 		b.Fatalf("got %s", out)
 	}
 	for b.Loop() {
-		printed(b, "report", "--addr", url)
+		printed(b, "report", "--addr", url, "--no-sizing")
 	}
 }
 

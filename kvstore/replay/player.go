@@ -25,6 +25,8 @@ type player struct {
 
 	// turn is the request that is being played. Its slices are used again.
 	turn turn
+	// running has the requests that overlap later ones, in the order of their next steps.
+	running []*running
 }
 
 type node struct{ model, number int }
@@ -95,6 +97,7 @@ func (p *player) device(model, number int, bytes int64) *device {
 func (p *player) play(i int) {
 	t := &p.turn
 	t.Request = p.trace.At(i)
+	p.catchUp(t.Request)
 	t.Shape = p.shapes[t.Model]
 	t.chain = p.trace.chain(i, p.step, t.chain)
 	model := p.trace.Models[t.Model]
@@ -108,12 +111,17 @@ func (p *player) play(i int) {
 	matched := p.lookUp(decode, prefill)
 	p.count()
 	p.chooseWindows(model, matched)
-	p.store.serve(t)
+	p.store.read(t)
 	if prefill != nil {
-		prefill.serve(t, t.played(t.Reusable))
+		prefill.serve(t, t.played(t.Reusable), 0)
 	}
+	if t.Duration > 0 && i+1 < p.trace.Len() && p.trace.At(i+1).At < t.At+t.Duration {
+		p.begin(i, decode)
+		return
+	}
+	p.store.write(t)
 	if decode != nil {
-		decode.serve(t, len(t.chain))
+		decode.serve(t, len(t.chain), 0)
 	}
 }
 

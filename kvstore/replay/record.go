@@ -25,6 +25,8 @@ const (
 // model and the stores in full, so that any selection of lines is a trace.
 type record struct {
 	ReplyIDs      []blockID `json:"reply_ids,omitempty"`
+	DurationMS    int64     `json:"duration_ms"`
+	PrefillMS     int64     `json:"prefill_ms"`
 	ReusablePages int       `json:"reusable_pages"`
 	CachedPages   int       `json:"cached_pages"`
 	EarlierPages  int       `json:"earlier_pages,omitempty"`
@@ -69,6 +71,8 @@ func (c *record) check(tokens int) error {
 	}
 	pages := tokens / c.PageSize
 	problems := []error{
+		within("duration_ms", c.DurationMS, 0, 1000*maxKeepSeconds),
+		within("prefill_ms", c.PrefillMS, 0, c.DurationMS),
 		within("reusable_pages", c.ReusablePages, 0, pages),
 		within("cached_pages", c.CachedPages, 0, pages),
 		within("earlier_pages", c.EarlierPages, 0, pages),
@@ -105,6 +109,8 @@ func (c *record) model() Model {
 
 // apply gives a request and its trace what the record says of them, apart from the model.
 func (c *record) apply(t *Trace, r *Request) {
+	r.Duration = time.Duration(c.DurationMS) * time.Millisecond
+	r.Prefill = time.Duration(c.PrefillMS) * time.Millisecond
 	r.Reusable = c.ReusablePages
 	r.Cached = c.CachedPages
 	r.Earlier = c.EarlierPages
@@ -125,6 +131,7 @@ func (t *Trace) recordOf(r *Request) *record {
 	m := t.Models[r.Model]
 	c := &record{
 		ReusablePages: r.Reusable, CachedPages: r.Cached, EarlierPages: r.Earlier, DevicePages: r.OnDevice, WarmUp: r.WarmUp,
+		DurationMS: r.Duration.Milliseconds(), PrefillMS: r.Prefill.Milliseconds(),
 		Tenant: r.Tenant, Node: r.Node, PrefillNode: r.PrefillNode,
 		PageSize: m.PageSize, PageBytes: m.PageBytes, WindowPages: m.WindowPages, WindowPageBytes: m.WindowPageBytes,
 		DeviceBytes: m.DeviceBytes, PrefillDeviceBytes: m.PrefillDeviceBytes,

@@ -49,8 +49,20 @@ func TestWhatARecordAddsToAReplay(t *testing.T) {
 		"but not after a page that was evicted": {
 			recording(Model{}, Request{Reusable: 2}, Request{Reusable: 4}, Request{Reusable: 4, Shared: 2, Earlier: 4}), 4, [3]int{},
 		},
-		"a device has what RAM has lost":      {recording(Model{DeviceBytes: 5 * block}, Request{Reusable: 4}, again), 1, [3]int{4, 0, 0}},
-		"a tail takes a page of a device":     {recording(Model{DeviceBytes: 8 * block}, Request{Reusable: 4}, Request{Reusable: 4}, again), 0, [3]int{3, 0, 0}},
+		"a device has what RAM has lost":  {recording(Model{DeviceBytes: 5 * block}, Request{Reusable: 4}, again), 1, [3]int{4, 0, 0}},
+		"a tail takes a page of a device": {recording(Model{DeviceBytes: 8 * block}, Request{Reusable: 4}, Request{Reusable: 4}, again), 0, [3]int{3, 0, 0}},
+		"a reply that ends later keeps its pages longer": {
+			recording(Model{DeviceBytes: 8 * block}, Request{Reusable: 4, Duration: 2 * time.Second}, Request{Reusable: 4}, again), 0, [3]int{4, 0, 0},
+		},
+		"new pages evict nothing until they are computed": {
+			recording(Model{}, Request{Reusable: 4}, Request{Reusable: 4, Prefill: 4 * time.Second, Duration: 4 * time.Second}, again), 4, [3]int{0, 4, 0},
+		},
+		"but a request that shares them waits for them": {
+			recording(Model{}, Request{Reusable: 4, Prefill: 4 * time.Second, Duration: 4 * time.Second}, again), 4, [3]int{0, 4, 0},
+		},
+		"a reply that has ended lets go of its pages": {
+			recording(Model{DeviceBytes: 8 * block}, Request{Reusable: 4, Duration: 2 * time.Second}, Request{Reusable: 1}, Request{Reusable: 7}, again), 0, [3]int{},
+		},
 		"another node's device is of no use":  {recording(Model{DeviceBytes: 5 * block}, Request{Reusable: 4, Node: 2}, again), 1, [3]int{0, 1, 0}},
 		"an external engine's own hits stand": {recording(Model{}, Request{Reusable: 4}, Request{Reusable: 4, Shared: 4, OnDevice: 3}), 1, [3]int{3, 0, 0}},
 		"a prefill node's device serves a hand-off": {
@@ -81,7 +93,7 @@ func TestStoresAddUpAndAQuotaProtectsOtherTenants(t *testing.T) {
 func TestAWrittenTraceReadsBack(t *testing.T) {
 	trace := recording(Model{Shape: Shape{WindowPages: 1, WindowPageBytes: 9}, DeviceBytes: 7, PrefillDeviceBytes: 8},
 		Request{Reusable: 0, Tenant: 1, WarmUp: true},
-		Request{Reusable: 3, Pages: 5, Output: 1, EndsTurn: true, Tenant: 1, Node: 1, Cached: 2, Earlier: 2},
+		Request{Reusable: 3, Pages: 5, Output: 1, Duration: time.Second, Prefill: time.Millisecond, EndsTurn: true, Tenant: 1, Node: 1, Cached: 2, Earlier: 2},
 		Request{Reusable: 6, Shared: 5, From: 1, Tenant: 1, Node: 1, PrefillNode: 2, OnDevice: 1, Hints: []kvstore.HintedPrefix{{Pages: 2, For: time.Hour}}},
 		Request{Reusable: 3, Shared: 2, From: 2, Tenant: 1},
 	)

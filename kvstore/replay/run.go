@@ -43,7 +43,7 @@ type Outcome struct {
 	Filled map[kvstore.Tier]bool
 }
 
-// Run plays the requests one at a time, against a disk that keeps up. Several stores count as one of their joint size.
+// Run plays the requests against a disk that keeps up. Several stores count as one of their joint size.
 func (t *Trace) Run(ctx context.Context, sizes Sizes) (Outcome, error) {
 	p := newPlayer(t, sizes)
 	for i := range t.requests {

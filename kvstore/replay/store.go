@@ -67,8 +67,8 @@ func (s *store) advance(now time.Duration) {
 	s.index.Advance(s.now)
 }
 
-// lookUp sets the tiers of a turn's reusable pages.
-func (s *store) lookUp(t *turn) {
+// name sets the ids to those of a turn.
+func (s *store) name(t *turn) {
 	s.full = s.full[:0]
 	s.window = s.window[:0]
 	for _, p := range t.chain {
@@ -80,6 +80,11 @@ func (s *store) lookUp(t *turn) {
 			s.window = append(s.window, id)
 		}
 	}
+}
+
+// lookUp sets the tiers of a turn's reusable pages.
+func (s *store) lookUp(t *turn) {
+	s.name(t)
 	reusable := t.played(t.Reusable)
 	found := s.index.Match(s.full[:reusable], s.window[:min(reusable, len(s.window))], t.WindowPages)
 	t.full = appendTiers(t.full[:0], found[:reusable])
@@ -93,10 +98,9 @@ func appendTiers(tiers []kvstore.Tier, found []kvstore.Presence) []kvstore.Tier 
 	return tiers
 }
 
-// serve reads the pages that a turn hits, and writes the others.
-func (s *store) serve(t *turn) {
+// read follows lookUp, and loads the pages that the turn hits.
+func (s *store) read(t *turn) {
 	shape := s.shapes[t.Model]
-	tenant := strconv.Itoa(t.Tenant)
 	for i := range t.usable {
 		if t.full[i] == kvstore.Disk {
 			s.load(s.full[i], shape.PageBytes)
@@ -105,6 +109,13 @@ func (s *store) serve(t *turn) {
 			s.load(s.window[i], shape.WindowPageBytes)
 		}
 	}
+}
+
+// write stores the pages that a turn computes.
+func (s *store) write(t *turn) {
+	s.name(t)
+	shape := s.shapes[t.Model]
+	tenant := strconv.Itoa(t.Tenant)
 	for i := t.stored; i < len(s.full); i++ {
 		page := index.Page{ID: s.full[i], Size: shape.PageBytes, Depth: uint32(i), Tenant: tenant}
 		if i > 0 {

@@ -47,8 +47,9 @@ type Quota struct{ RAMBytes, DiskBytes *int64 }
 
 // Request is a prompt and its reply.
 type Request struct {
-	At             time.Duration
-	Tokens, Output int
+	// It is served from At for Duration, of which Prefill comes before its first token. Those two may be unknown.
+	At, Duration, Prefill time.Duration
+	Tokens, Output        int
 	// Model is an index into the trace's. The others are any numbers, and PrefillNode is zero for none.
 	Model, Tenant, Node, PrefillNode int
 	// Session is empty if the trace names no conversations.

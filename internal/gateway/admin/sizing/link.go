@@ -101,7 +101,7 @@ func nextCommonDepth(a, b []reqlog.Mark, after uint32) (depth uint32, found bool
 	return 0, false
 }
 
-// creditOvertaker handles a request that computed pages for one that arrived before it. That
+// creditOvertaker handles a request that computed pages for one that began before it. That
 // one hit them, but they were not cached before the trace, so only one of the two may hit them.
 func (l *linker) creditOvertaker(index int) {
 	r := l.trace.At(index)
@@ -109,7 +109,7 @@ func (l *linker) creditOvertaker(index int) {
 		return
 	}
 	owner := l.trace.At(r.From)
-	if r.At <= owner.At+l.prompts[r.From].firstToken {
+	if r.At <= owner.At+l.prompts[r.From].firstToken-l.prompts[r.From].queue {
 		owner.Earlier = min(owner.Earlier, r.Cached)
 	}
 }

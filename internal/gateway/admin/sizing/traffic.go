@@ -35,11 +35,15 @@ type prompt struct {
 
 	tenant, decodeNode, prefillNode unique.Handle[string]
 	output                          uint32
-	firstToken, total               time.Duration
+	// These are from its arrival.
+	queue, firstToken, total time.Duration
 	// prefill is the time in which computed tokens were computed. Only a request's first prompt has them.
 	prefill  time.Duration
 	computed uint32
 }
+
+// begun is when its wait ended, to the millisecond.
+func (p *prompt) begun() time.Time { return p.id.Time().Add(p.queue.Truncate(time.Millisecond)) }
 
 // Len returns the number of prompts so far.
 func (t *Traffic) Len() int { return len(t.prompts) }
@@ -70,11 +74,12 @@ func (t *Traffic) Add(e reqlog.Entry) {
 			decodeNode:  unique.Make(e.DecodeNode),
 			prefillNode: unique.Make(e.PrefillNode),
 			output:      e.OutputTokens / uint32(len(marks)),
+			queue:       micros(min(e.QueueMicros, e.FirstTokenMicros)),
 			firstToken:  micros(e.FirstTokenMicros),
 			total:       micros(e.TotalMicros),
 		}
 		if p.PromptTokens == e.PromptTokens { // the times of several prompts cannot be told apart
-			p.prefill = micros(e.FirstTokenMicros - min(e.QueueMicros, e.FirstTokenMicros))
+			p.prefill = p.firstToken - p.queue
 			p.computed = e.PromptTokens - min(e.DeviceTokens+e.RamTokens+e.DiskTokens+e.PeerTokens, e.PromptTokens)
 		}
 		t.prompts = append(t.prompts, p)
@@ -98,12 +103,12 @@ type Recording struct {
 
 // Recording builds the trace. The Traffic must not be used afterwards.
 func (t *Traffic) Recording() Recording {
-	slices.SortStableFunc(t.prompts, func(a, b *prompt) int { return bytes.Compare(a.id[:], b.id[:]) })
+	slices.SortStableFunc(t.prompts, func(a, b *prompt) int { return cmp.Or(a.begun().Compare(b.begun()), bytes.Compare(a.id[:], b.id[:])) })
 	out := Recording{Trace: &replay.Trace{Quotas: map[int]replay.Quota{}}, Unrecorded: t.unrecorded}
 	if len(t.prompts) == 0 {
 		return out
 	}
-	start := t.prompts[0].id.Time()
+	start := t.prompts[0].begun()
 	last := t.prompts[len(t.prompts)-1]
 	end := last.id.Time().Add(last.total)
 	pool := t.pool.at(end)
@@ -122,7 +127,7 @@ func (t *Traffic) Recording() Recording {
 			out.prefills = append(out.prefills, prefillTimes{})
 		}
 		r := p.request()
-		r.At = p.id.Time().Sub(start)
+		r.At = p.begun().Sub(start)
 		r.Model = models[key]
 		r.Tenant = tenants.of(p.tenant)
 		r.Node = nodes.of(p.decodeNode)
@@ -166,6 +171,8 @@ func (p *prompt) request() replay.Request {
 	size := int(p.PageTokens)
 	tokens := int(p.PromptTokens)
 	r := replay.Request{
+		Duration: max(p.total-p.queue, 0).Truncate(time.Millisecond),
+		Prefill:  max(min(p.firstToken, p.total)-p.queue, 0).Truncate(time.Millisecond),
 		Tokens:   tokens,
 		Output:   int(p.output),
 		Pages:    tokens/size + int(p.ReplyPages),

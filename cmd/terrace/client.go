@@ -1,17 +1,39 @@
 package main
 
 import (
+	"fmt"
 	"os"
 
 	"github.com/terrace-kv/terrace/internal/cli/manage"
+	"github.com/terrace-kv/terrace/internal/cluster/reload"
+	"github.com/terrace-kv/terrace/internal/cluster/setting"
 )
 
 // clientFlags belong to the commands that ask a gateway.
 type clientFlags struct {
-	Addr        string `default:"http://127.0.0.1:8000" help:"The gateway's URL."`
-	APIKey      string `name:"api-key" placeholder:"KEY" help:"The gateway's key."`
-	AdminAPIKey string `name:"admin-api-key" placeholder:"KEY" help:"Its admin key, if it has one."`
-	JSON        bool   `name:"json" help:"Print JSON."`
+	Addr            string   `default:"http://127.0.0.1:8000" help:"The gateway's URL."`
+	APIKey          string   `name:"api-key" placeholder:"KEY" help:"The gateway's key."`
+	AdminAPIKey     string   `name:"admin-api-key" placeholder:"KEY" help:"Its admin key, if it has one."`
+	AdminAPIKeyFile homePath `name:"admin-api-key-file" placeholder:"FILE" predictor:"file" help:"Or its file of admin keys, of which the first is sent."`
+	JSON            bool     `name:"json" help:"Print JSON."`
+}
+
+// AfterApply takes the admin key from its file, unless the key itself was given.
+func (f *clientFlags) AfterApply() error {
+	if f.AdminAPIKey != "" || f.AdminAPIKeyFile == "" {
+		return nil
+	}
+	files := reload.Files{Paths: []string{string(f.AdminAPIKeyFile)}, Apply: func(contents [][]byte) error {
+		keys, err := setting.ParseKeys(contents[0])
+		if err == nil {
+			f.AdminAPIKey = keys[0]
+		}
+		return err
+	}}
+	if err := files.Load(); err != nil {
+		return fmt.Errorf("--admin-api-key-file %s: %w", f.AdminAPIKeyFile, err)
+	}
+	return nil
 }
 
 func (f clientFlags) config() manage.Client {

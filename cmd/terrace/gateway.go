@@ -44,17 +44,19 @@ func (k *apiKey) UnmarshalText(text []byte) error {
 
 // securityFlags say who may use a gateway.
 type securityFlags struct {
-	APIKey       apiKey   `name:"api-key" secret:"" placeholder:"KEY" help:"A key that clients must send."`
-	APIKeyFile   homePath `name:"api-key-file" placeholder:"FILE" help:"Keys for clients, with a tenant and a key on each line. Tenants share no cache."`
-	AdminAPIKey  apiKey   `name:"admin-api-key" secret:"" placeholder:"KEY" help:"The key of the routes that manage the pool. Without it, --api-key may inspect but not drain."`
-	AllowedHosts []string `placeholder:"NAME" help:"More names to answer to, such as a proxy's, or * for all. Without a client's key, a server on loopback answers only to loopback's."`
-	SSLCertfile  homePath `name:"ssl-certfile" placeholder:"FILE" help:"A certificate chain in PEM, to serve HTTPS."`
-	SSLKeyfile   homePath `name:"ssl-keyfile" placeholder:"FILE" help:"Its private key."`
+	APIKey          apiKey   `name:"api-key" secret:"" placeholder:"KEY" help:"A key that clients must send."`
+	APIKeyFile      homePath `name:"api-key-file" placeholder:"FILE" help:"Keys for clients, with a tenant and a key on each line, and tenants' weights and rate limits. Tenants share no cache. Changes need no restart."`
+	AdminAPIKey     apiKey   `name:"admin-api-key" secret:"" placeholder:"KEY" help:"The key of the routes that manage the pool. Without it, --api-key may inspect but not drain."`
+	AdminAPIKeyFile homePath `name:"admin-api-key-file" placeholder:"FILE" help:"Admin keys, one on each line. Changes need no restart."`
+	AllowedHosts    []string `placeholder:"NAME" help:"More names to answer to, such as a proxy's, or * for all. Without a client's key, a server on loopback answers only to loopback's."`
+	SSLCertfile     homePath `name:"ssl-certfile" placeholder:"FILE" help:"A certificate chain in PEM, to serve HTTPS."`
+	SSLKeyfile      homePath `name:"ssl-keyfile" placeholder:"FILE" help:"Its private key."`
 }
 
 func (f securityFlags) config() service.Security {
 	return service.Security{
-		APIKey: string(f.APIKey), APIKeyFile: string(f.APIKeyFile), AdminAPIKey: string(f.AdminAPIKey),
+		APIKey: string(f.APIKey), APIKeyFile: string(f.APIKeyFile),
+		AdminAPIKey: string(f.AdminAPIKey), AdminAPIKeyFile: string(f.AdminAPIKeyFile),
 		AllowedHosts: f.AllowedHosts, SSLCertfile: string(f.SSLCertfile), SSLKeyfile: string(f.SSLKeyfile),
 	}
 }

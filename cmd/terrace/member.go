@@ -14,14 +14,15 @@ type rpcFlags struct {
 	MetricsPort   uint16       `placeholder:"N" help:"The port of /metrics, /live and /ready (default: any, which is logged)."`
 	Cluster       clusterFlags `embed:"" group:"Pool"`
 	AdvertiseHost string       `group:"Pool" placeholder:"HOST" help:"The address to register in etcd (default: --host)."`
-	// MetricsKey stands in for the cluster token at /metrics, since serve tells nobody its token.
-	MetricsKey string `hidden:"" secret:""`
+	// MetricsKey and the keys in MetricsKeyFile stand in for the cluster token at /metrics, since serve tells nobody its token.
+	MetricsKey     string `hidden:"" secret:""`
+	MetricsKeyFile string `hidden:""`
 }
 
 func (f rpcFlags) config(stop stopFlags) member.Config {
 	return member.Config{
 		Listen: f.Listen.config(), Port: f.Port, MetricsPort: f.MetricsPort, Cluster: f.Cluster.config(),
-		AdvertiseHost: f.AdvertiseHost, MetricsKey: f.MetricsKey, ShutdownTimeout: stop.timeout(),
+		AdvertiseHost: f.AdvertiseHost, MetricsKey: f.MetricsKey, MetricsKeyFile: f.MetricsKeyFile, ShutdownTimeout: stop.timeout(),
 	}
 }
 

@@ -11,7 +11,6 @@ import (
 
 	"github.com/terrace-kv/terrace/internal/cluster/share"
 	"github.com/terrace-kv/terrace/internal/gateway/admin/reqlog"
-	"github.com/terrace-kv/terrace/internal/gateway/admission"
 	"github.com/terrace-kv/terrace/internal/gateway/api/anthropic"
 	"github.com/terrace-kv/terrace/internal/gateway/api/openai"
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
@@ -44,7 +43,7 @@ func (s *server) guard(mux http.Handler) http.HandlerFunc {
 
 // checkCaller stops web pages on other sites from calling a gateway that needs no key.
 func (s *server) checkCaller(req *http.Request) error {
-	open := s.keys.keyless.may[tenants]
+	open := s.keys.open()
 	if open || len(s.AllowedHosts) > 0 {
 		if err := s.AllowedHosts.CheckHost(req); err != nil {
 			return fmt.Errorf("%w, or add the name to --allowed-hosts", err)
@@ -62,6 +61,8 @@ type route struct {
 	access access
 	// unlogged keeps the route out of the request log.
 	unlogged bool
+	// limited counts the route's requests against their tenant's rate limits.
+	limited bool
 	// serve answers the request, or returns an error before writing anything.
 	serve func(*exchange) error
 	// post is set instead of serve on a route that takes a body.
@@ -115,7 +116,7 @@ func (s *server) handler(label string, r route) http.HandlerFunc {
 		s.requests.WithLabelValues(label, strconv.Itoa(x.status)).Inc()
 		s.models.count(x)
 		s.record(x, label, r)
-		if errors.Is(err, admission.ErrBusy) && !x.bodyRead {
+		if x.status == http.StatusTooManyRequests && !x.bodyRead {
 			x.discardBody(s.MaxBodyBytes)
 		}
 	}
@@ -143,6 +144,13 @@ func (s *server) dispatch(x *exchange, r route) error {
 	case r.post == nil:
 		return r.serve(x)
 	}
+	if r.limited {
+		leave, err := s.limit(x)
+		if err != nil {
+			return err
+		}
+		defer leave()
+	}
 	defer s.openClaim(x)()
 	body, err := x.readBody(s.MaxBodyBytes)
 	if err != nil {
@@ -162,7 +170,7 @@ func (s *server) dispatch(x *exchange, r route) error {
 
 // openClaim lets an exchange take memory from the budget, until the returned function is called.
 func (s *server) openClaim(x *exchange) (closeClaim func()) {
-	ctx, claim := s.budget.Open(share.NewContext(x.req.Context(), share.Tenant{Name: x.tenant}))
+	ctx, claim := s.budget.Open(share.NewContext(x.req.Context(), share.Tenant{Name: x.tenant, Weight: s.keys.weight(x.tenant)}))
 	x.req = x.req.WithContext(ctx)
 	x.claim = claim
 	return func() {

@@ -97,7 +97,8 @@ func (x *exchange) fail(e *infer.Error) {
 	if e.Status == http.StatusUnauthorized {
 		x.w.Header().Set("WWW-Authenticate", "Bearer")
 	}
-	if e.Status == http.StatusTooManyRequests || e.Status == http.StatusServiceUnavailable {
+	transient := e.Status == http.StatusTooManyRequests || e.Status == http.StatusServiceUnavailable
+	if transient && x.w.Header().Get("Retry-After") == "" { // a rate limit has set its own
 		x.w.Header().Set("Retry-After", "1")
 	}
 	_ = x.respond(e.Status, x.errorBody(e)) // strings always encode

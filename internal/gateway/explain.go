@@ -40,7 +40,7 @@ func (s *server) explainerFor(body string, pool inspect.Pool) (explain.Explainer
 		return answered && !m.pool.Fits(p.Node)
 	}
 	explainer := explain.Explainer{
-		InspectorsGenerate: inspectorsGenerate(s.Config),
+		InspectorsGenerate: s.keys.current().inspectorsGenerate,
 		Model:              m.model,
 		Service:            m.service,
 		RemotePrefillMin:   m.pool.RemotePrefillMin(),

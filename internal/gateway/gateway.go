@@ -12,9 +12,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/terrace-kv/terrace/internal/cluster/link"
+	"github.com/terrace-kv/terrace/internal/cluster/supervise"
 	"github.com/terrace-kv/terrace/internal/gateway/admin/explain"
 	"github.com/terrace-kv/terrace/internal/gateway/admin/reqlog"
 	"github.com/terrace-kv/terrace/internal/gateway/admission"
@@ -38,6 +38,8 @@ type Config struct {
 	APIKey string
 	// AdminKey, or else APIKey, is needed to inspect the pool. Only AdminKey may change it.
 	AdminKey string
+	// Keys, unless it is nil, takes the place of the three above with keys that files may change.
+	Keys *Keys
 	// AllowedHosts are the host names that the gateway answers to, beside loopback's.
 	// If it is empty and clients need a key, any name is accepted.
 	AllowedHosts link.Hosts
@@ -45,6 +47,9 @@ type Config struct {
 	Metrics *prometheus.Registry
 	// Log may be nil.
 	Log *reqlog.Recorder
+	// Histories, unless it is nil, has the restarts that a supervisor has made, by each
+	// member's address. The gateway's own are under the empty address.
+	Histories func() map[string]supervise.History
 
 	// MaxBodyBytes limits a request body. Zero means 64 MiB.
 	MaxBodyBytes int64
@@ -62,13 +67,21 @@ type Config struct {
 // DefaultMemory returns a budget that has room for a few bodies of the largest size.
 func DefaultMemory(maxBodyBytes int64) int64 { return max(1<<30, 16*maxBodyBytes) }
 
+func (c Config) keys() *Keys {
+	if c.Keys != nil {
+		return c.Keys
+	}
+	return NewKeys(c.APIKey, c.AdminKey, c.Tenants)
+}
+
 type server struct {
 	Config
-	keys     keyring
+	keys     *Keys
 	budget   *admission.Budget
 	models   *catalog
 	parsers  map[string]explain.Parser
 	requests *prometheus.CounterVec
+	metrics  *tenantMetrics
 	started  time.Time
 }
 
@@ -84,10 +97,11 @@ func New(cfg Config) http.Handler {
 	cached := func() int64 { return int64(memory.Bytes() + models.caches.Bytes()) }
 	s := &server{
 		Config:  cfg,
-		keys:    newKeyring(cfg),
+		keys:    cfg.keys(),
 		budget:  admission.New(cfg.MemoryBytes, cmp.Or(cfg.MemoryWait, 10*time.Second), cached),
 		models:  models,
 		parsers: explainParsers(memory),
+		metrics: newTenantMetrics(cfg.Metrics),
 		started: time.Now(),
 		requests: promauto.With(cfg.Metrics).NewCounterVec(prometheus.CounterOpts{
 			Name: "terrace_gateway_requests_total",
@@ -101,10 +115,10 @@ func New(cfg Config) http.Handler {
 
 	mux := http.NewServeMux()
 	for _, r := range slices.Concat(s.clientRoutes(), responsesAPI{s, memory}.routes(), s.managementRoutes(), s.pageRoutes()) {
-		label := strings.Replace(r.path, "...", "", 1)
+		label := strings.NewReplacer("GET ", "", "{$}", "", "...", "").Replace(r.path)
 		mux.Handle(r.path, s.handler(label, r))
 	}
-	mux.Handle("GET /metrics", promhttp.HandlerFor(cfg.Metrics, promhttp.HandlerOpts{}))
+	mux.HandleFunc("GET /metrics", s.serveMetrics)
 	mux.Handle("/metrics", s.handler("/metrics", route{method: http.MethodGet, access: anyone, unlogged: true}))
 	mux.Handle("/", s.handler("other", route{}))
 	return s.guard(mux)
@@ -113,9 +127,9 @@ func New(cfg Config) http.Handler {
 // clientRoutes lists the probes, and the APIs other than Responses.
 func (s *server) clientRoutes() []route {
 	return []route{
-		{method: http.MethodPost, path: "/v1/chat/completions", post: generate(s, openai.ParseChat)},
-		{method: http.MethodPost, path: "/v1/completions", post: generate(s, openai.ParseCompletion)},
-		{method: http.MethodPost, path: "/v1/messages", post: s.messages},
+		{method: http.MethodPost, path: "/v1/chat/completions", post: generate(s, openai.ParseChat), limited: true},
+		{method: http.MethodPost, path: "/v1/completions", post: generate(s, openai.ParseCompletion), limited: true},
+		{method: http.MethodPost, path: "/v1/messages", post: s.messages, limited: true},
 		{method: http.MethodPost, path: "/v1/messages/count_tokens", post: s.countTokens},
 		{method: http.MethodPost, path: "/tokenize", post: s.tokenize},
 		{method: http.MethodPost, path: "/detokenize", post: s.detokenize},

@@ -30,15 +30,13 @@ func generate[E encoder](s *server, parse func([]byte, infer.Caller) (*infer.Req
 			return err
 		}
 		spent := req.Prompt.SpentBytes(len(body))
-		req.ID = x.id
-		req.Received = x.received
-		req.Tenant = x.tenant
+		s.stamp(x, req)
 		ctx, cancel := context.WithCancel(x.req.Context())
 		defer cancel()
 		if err := x.served.givePrompts(ctx, req, enc); err != nil {
 			return err
 		}
-		events, err := x.served.service.Start(ctx, req)
+		events, err := s.start(ctx, x, req, spent)
 		if ctx.Err() != nil {
 			x.abandon()
 			return nil
@@ -46,13 +44,35 @@ func generate[E encoder](s *server, parse func([]byte, infer.Caller) (*infer.Req
 		if err != nil {
 			return err
 		}
-		x.claim.Shrink(spent)
-		x.claim.MarkLongLived()
 		if enc.Streamed() {
 			return x.stream(enc, events, s.KeepAlive)
 		}
 		return x.collect(enc, events)
 	}
+}
+
+// stamp gives a request what comes from its exchange, and not from its body.
+func (s *server) stamp(x *exchange, req *infer.Request) {
+	req.ID = x.id
+	req.Received = x.received
+	req.Tenant = x.tenant
+	req.Weight = s.keys.weight(x.tenant)
+}
+
+// start begins a generation. Once its prompt is made, it gives back so many spent bytes of the claim.
+func (s *server) start(ctx context.Context, x *exchange, req *infer.Request, spent int64) (<-chan infer.Event, error) {
+	job, err := x.served.service.Prepare(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	x.claim.Shrink(spent)
+	if err := s.markLongLived(x); err != nil {
+		return nil, err
+	}
+	if err := s.meter(ctx, x, job); err != nil {
+		return nil, err
+	}
+	return job.Start(ctx), nil
 }
 
 // promptShower is an encoder whose response may show the tokens of its prompts.

@@ -1,9 +1,9 @@
 package gateway
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/terrace-kv/terrace/internal/cluster/setting"
@@ -26,18 +26,28 @@ type permissions struct {
 	may    [anyone]bool
 }
 
-// keyring finds keys by their digests, so that a lookup's timing reveals nothing about a key.
+// keyring is the keys at one time. It never changes.
 type keyring struct {
+	// byDigest finds keys by their digests, so that a lookup's timing reveals nothing about a key.
 	byDigest map[[sha256.Size]byte]permissions
 	// keyless is what a request may do with no key, or a wrong one.
 	keyless permissions
+	// terms has each tenant that has a key.
+	terms map[string]Terms
+	// inspectorsGenerate says that whoever may inspect may also generate as the tenant without a name.
+	inspectorsGenerate bool
 }
 
-// newKeyring lets APIKey inspect too, unless there is an admin key.
-func newKeyring(c Config) keyring {
-	k := keyring{byDigest: map[[sha256.Size]byte]permissions{}}
-	open := c.APIKey == "" && len(c.Tenants) == 0
-	k.keyless.may = [anyone]bool{tenants: open, admins: open && c.AdminKey == "", operators: open && c.AdminKey == ""}
+// newKeyring lets apiKey, which may be empty, inspect too, unless there is an admin key.
+func newKeyring(apiKey string, adminKeys []string, file TenantFile) *keyring {
+	open := apiKey == "" && len(file.Keys) == 0
+	unguarded := open && len(adminKeys) == 0
+	k := &keyring{
+		byDigest:           map[[sha256.Size]byte]permissions{},
+		keyless:            permissions{may: [anyone]bool{tenants: open, admins: unguarded, operators: unguarded}},
+		terms:              map[string]Terms{},
+		inspectorsGenerate: open || !slices.ContainsFunc(adminKeys, func(key string) bool { return key != apiKey }),
+	}
 	grant := func(key, tenant string, to access) {
 		if key == "" {
 			return
@@ -47,26 +57,26 @@ func newKeyring(c Config) keyring {
 		h.may[to] = true
 		if to == tenants {
 			h.tenant = tenant
+			k.terms[tenant] = file.Terms(tenant)
 		}
 		k.byDigest[digest] = h
 	}
-	grant(c.APIKey, "", tenants)
-	for key, tenant := range c.Tenants {
+	grant(apiKey, "", tenants)
+	for key, tenant := range file.Keys {
 		grant(key, tenant, tenants)
 	}
-	grant(cmp.Or(c.AdminKey, c.APIKey), "", admins)
-	grant(c.AdminKey, "", operators)
+	if len(adminKeys) == 0 {
+		grant(apiKey, "", admins)
+	}
+	for _, key := range adminKeys {
+		grant(key, "", admins)
+		grant(key, "", operators)
+	}
 	return k
 }
 
-// inspectorsGenerate reports whether whoever may inspect may also generate as the tenant without a name.
-func inspectorsGenerate(c Config) bool {
-	open := c.APIKey == "" && len(c.Tenants) == 0
-	return open || c.AdminKey == "" || c.AdminKey == c.APIKey
-}
-
 // admit returns the tenant of a request that may use a route.
-func (k keyring) admit(req *http.Request, needs access) (tenant string, err error) {
+func (k *keyring) admit(req *http.Request, needs access) (tenant string, err error) {
 	if needs == anyone || k.keyless.may[needs] {
 		return "", nil
 	}

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/cluster/supervise"
 	"github.com/terrace-kv/terrace/internal/gateway/api/jsonin"
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
 	"github.com/terrace-kv/terrace/internal/gateway/nodepool"
@@ -14,7 +15,7 @@ import (
 // Nodes is the body of GET /v1/nodes.
 type Nodes struct {
 	Nodes []nodepool.Status `json:"nodes"`
-	// Warnings are about DNS and etcd.
+	// Warnings are about DNS, etcd, and this gateway's key files and certificates.
 	Warnings []string `json:"warnings"`
 	// Time is the gateway's own, against which the other times are to be read.
 	Time    time.Time       `json:"time"`
@@ -41,16 +42,31 @@ func (s *server) nodes(x *exchange) error {
 	nodepool.ReadGPUs(x.req.Context(), all)
 	out := Nodes{
 		Nodes:    all,
-		Warnings: s.Pool.Warnings(),
+		Warnings: s.warnings(),
 		Time:     time.Now().Truncate(time.Millisecond),
 		Gateway:  nodepool.NewUptime(s.started),
 		Left:     s.Pool.Departures(),
+	}
+	if s.Histories != nil {
+		out.takeRestarts(s.Histories())
 	}
 	for _, m := range s.models.all {
 		out.Models = append(out.Models, m.status(all))
 	}
 	x.w.Header().Set("Cache-Control", "no-store")
 	return x.respond(http.StatusOK, out)
+}
+
+// takeRestarts prefers a supervisor's counts, which outlast the gateway's own restarts.
+func (n *Nodes) takeRestarts(histories map[string]supervise.History) {
+	if history, ok := histories[""]; ok {
+		n.Gateway.TakeRestarts(history)
+	}
+	for i, member := range n.Nodes {
+		if history, ok := histories[member.Address]; ok {
+			n.Nodes[i].TakeRestarts(history)
+		}
+	}
 }
 
 // status counts the model's nodes among the pool's members.

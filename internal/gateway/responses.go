@@ -18,8 +18,8 @@ type responsesAPI struct {
 
 func (a responsesAPI) routes() []route {
 	return []route{
-		{method: http.MethodPost, path: "/v1/responses", post: a.create},
-		{method: http.MethodPost, path: "/v1/responses/compact", post: a.compact},
+		{method: http.MethodPost, path: "/v1/responses", post: a.create, limited: true},
+		{method: http.MethodPost, path: "/v1/responses/compact", post: a.compact, limited: true},
 		{method: http.MethodPost, path: "/v1/responses/input_tokens", post: a.inputTokens},
 		{method: http.MethodGet, path: "/v1/responses/{id}", serve: a.byID(a.memory.Retrieve), remove: a.byID(a.memory.Delete)},
 		{method: http.MethodGet, path: "/v1/responses/{id}/input_items", serve: a.byID(a.memory.InputItems)},

@@ -72,14 +72,8 @@ func (s *server) runUnseen(x *exchange, req *infer.Request, take func(infer.Even
 }
 
 func (s *server) startSummary(ctx context.Context, x *exchange, req *infer.Request) (<-chan infer.Event, error) {
-	req.ID = x.id
-	req.Received = x.received
-	req.Tenant = x.tenant
-	events, err := x.served.service.Start(ctx, req)
-	if err == nil {
-		x.claim.MarkLongLived()
-	}
-	return events, err
+	s.stamp(x, req)
+	return s.start(ctx, x, req, 0) // the reply that follows needs the body again
 }
 
 // failStream ends a stream whose header has been sent.

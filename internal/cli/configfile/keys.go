@@ -197,7 +197,7 @@ func addGateway(top settings, sections map[string]settings) {
 	} else {
 		maps.Copy(server, sections["serve"])
 	}
-	for _, name := range []string{"api-key", "admin-api-key"} {
+	for _, name := range []string{"api-key", "admin-api-key", "admin-api-key-file"} {
 		if p, ok := server[name]; ok {
 			top[name] = p
 		}

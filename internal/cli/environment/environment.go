@@ -21,7 +21,7 @@ var hubVariable = regexp.MustCompile(`^(HF_|HUGGING_?FACE_|TRANSFORMERS_OFFLINE$
 // for its management routes, and for a store or a node.
 var (
 	clientCredentials = []string{"api-key", "api-key-file"}
-	adminCredentials  = []string{"admin-api-key", "api-key", "api-key-file"}
+	adminCredentials  = []string{"admin-api-key", "admin-api-key-file", "api-key", "api-key-file"}
 	memberCredentials = []string{"cluster-token", "cluster-ca"}
 )
 

@@ -75,7 +75,7 @@ func Run(ctx context.Context, c Config) error {
 		Gateway: local.Gateway{
 			Args: args.Gateway, Listener: api, Scheme: security.Scheme(),
 			APIKey: security.APIKey, AdminAPIKey: security.AdminAPIKey,
-			Guarded: security.HasClientKeys() || security.AdminAPIKey != "",
+			Guarded: security.HasClientKeys() || security.HasAdminKeys(),
 		},
 		LogLevel: c.LogLevel, ShutdownTimeout: c.ShutdownTimeout, MaxFailedLoads: nodepool.MaxFailedLoads,
 		OnReady: func(url string) { announce(url, c.served(), security.HasClientKeys()) },

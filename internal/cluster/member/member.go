@@ -30,9 +30,9 @@ type Config struct {
 	Cluster           Cluster
 	// AdvertiseHost is registered in etcd. The default is Listen.Host.
 	AdvertiseHost string
-	// MetricsKey stands in for the cluster token at /metrics, since serve tells nobody its token.
-	MetricsKey      string
-	ShutdownTimeout ShutdownTimeout
+	// MetricsKey and the keys in MetricsKeyFile stand in for the cluster token at /metrics, since serve tells nobody its token.
+	MetricsKey, MetricsKeyFile string
+	ShutdownTimeout            ShutdownTimeout
 }
 
 // Member is a store's or a node's place in a pool.
@@ -72,7 +72,7 @@ func Open(c Config) (*Member, error) {
 	if err != nil {
 		return nil, err
 	}
-	url := m.serveHTTP(metricsListener, c.MetricsKey)
+	url := m.serveHTTP(metricsListener, c.metricsKeys())
 	slog.Info("listening", "grpc", listener.Addr(), "metrics", url+"/metrics")
 	return m, nil
 }
@@ -94,7 +94,7 @@ func (m *Member) advertisedAddress(c Config) (string, error) {
 }
 
 // serveHTTP starts serving the metrics and probes on l, and returns their base URL.
-func (m *Member) serveHTTP(l net.Listener, metricsKey string) string {
+func (m *Member) serveHTTP(l net.Listener, metricsKeys func() []string) string {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /live", func(http.ResponseWriter, *http.Request) {})
 	mux.HandleFunc("GET /ready", func(w http.ResponseWriter, _ *http.Request) {
@@ -104,7 +104,7 @@ func (m *Member) serveHTTP(l net.Listener, metricsKey string) string {
 	})
 	scheme := "http"
 	if IsLoopback(m.Listener) {
-		mux.Handle("GET /metrics", loopbackMetrics(m.Registry, m.Credentials.Token, metricsKey))
+		mux.Handle("GET /metrics", loopbackMetrics(m.Registry, m.Credentials.Token, metricsKeys))
 	} else {
 		mux.Handle("GET /metrics", m.Credentials.Guard(promhttp.HandlerFor(m.Registry, promhttp.HandlerOpts{})))
 		l = m.Credentials.HTTPListener(l)

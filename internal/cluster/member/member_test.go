@@ -32,7 +32,7 @@ func TestAMemberIsReadyOnlyOnceItHasJoined(t *testing.T) {
 	}
 	defer func() { _ = listener.Close() }()
 	m := &Member{Listener: listener, Registry: NewRegistry()}
-	url := m.serveHTTP(listener, "")
+	url := m.serveHTTP(listener, Config{}.metricsKeys())
 	expect := func(path string, want int) {
 		t.Helper()
 		response, err := http.Get(url + path)

@@ -5,7 +5,10 @@ import (
 	"context"
 	"net"
 	"net/http"
+	"os"
 	"slices"
+	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -14,11 +17,12 @@ import (
 
 	"github.com/terrace-kv/terrace/internal/cluster/link"
 	"github.com/terrace-kv/terrace/internal/cluster/reload"
+	"github.com/terrace-kv/terrace/internal/cluster/setting"
 )
 
 // loopbackMetrics serves a store's or a node's metrics to every user of the machine. If there
-// is a cluster token, the series that name tenants need that, or else key, which may be empty.
-func loopbackMetrics(all prometheus.Gatherer, token, key string) http.HandlerFunc {
+// is a cluster token, the series that name tenants need that, or else one of the keys.
+func loopbackMetrics(all prometheus.Gatherer, token string, keys func() []string) http.HandlerFunc {
 	public := prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) {
 		families, err := all.Gather()
 		return slices.DeleteFunc(families, namesTenants), err
@@ -26,13 +30,34 @@ func loopbackMetrics(all prometheus.Gatherer, token, key string) http.HandlerFun
 	return func(w http.ResponseWriter, r *http.Request) {
 		shown := prometheus.Gatherer(public)
 		bears := func(secret string) bool {
-			return link.Credentials{Token: secret}.AdmitsHeader(r.Header.Values("Authorization"))
+			return secret != "" && link.Credentials{Token: secret}.AdmitsHeader(r.Header.Values("Authorization"))
 		}
-		if bears(token) || key != "" && bears(key) {
+		if token == "" || bears(token) || slices.ContainsFunc(keys(), bears) {
 			shown = all
 		}
 		promhttp.HandlerFor(shown, promhttp.HandlerOpts{}).ServeHTTP(w, r)
 	}
+}
+
+// metricsKeys returns a function that lists the keys of the time. It follows their file until the process exits.
+func (c Config) metricsKeys() func() []string {
+	_ = os.Unsetenv(setting.Variable("metrics-key")) // or a node's SGLang or vLLM would inherit the admin key
+	var keys atomic.Pointer[[]string]
+	keys.Store(&[]string{c.MetricsKey})
+	files := reload.Files{Name: "the keys of the metrics", Paths: []string{c.MetricsKeyFile}, Apply: func(contents [][]byte) error {
+		listed, err := setting.ParseKeys(contents[0])
+		if err == nil {
+			keys.Store(new(append(listed, c.MetricsKey)))
+		}
+		return err
+	}}
+	// A file that is bad at a restart is the gateway's to report, and must not keep a store or a node down.
+	go func() {
+		for c.MetricsKeyFile != "" && files.Watch(context.Background()) != nil {
+			time.Sleep(time.Second)
+		}
+	}()
+	return func() []string { return *keys.Load() }
 }
 
 // namesTenants looks at one series, since all of a family have the same labels.

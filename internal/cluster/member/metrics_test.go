@@ -26,7 +26,7 @@ func TestMetricsOnLoopbackNameTenantsOnlyToTheirOperator(t *testing.T) {
 	} {
 		req, w := httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/metrics", nil), httptest.NewRecorder()
 		req.Header.Set("Authorization", "Bearer "+c.sent)
-		loopbackMetrics(registry, c.token, c.key)(w, req)
+		loopbackMetrics(registry, c.token, Config{MetricsKey: c.key}.metricsKeys())(w, req)
 		if page := w.Body.String(); strings.Contains(page, "acme") != c.named || !strings.Contains(page, "go_goroutines") {
 			t.Errorf("%+v got %.200s", c, page)
 		}

@@ -5,10 +5,13 @@ package reload
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -36,6 +39,18 @@ var (
 // Metrics returns the metrics of all the files that this process watches.
 func Metrics() []prometheus.Collector { return []prometheus.Collector{failures, failing} }
 
+// warnings maps each watcher that is failing to what it last reported.
+var warnings sync.Map
+
+// Warnings says which of the files that this process watches are bad now, and why.
+func Warnings() (all []string) {
+	for _, warning := range warnings.Range {
+		all = append(all, warning.(string))
+	}
+	slices.Sort(all)
+	return all
+}
+
 // Files are files that are only good together, such as a certificate and its key.
 type Files struct {
 	// Name says in the log what they are, as in "the gateway's certificate".
@@ -44,6 +59,8 @@ type Files struct {
 	// Apply checks the content of each path, and puts it to use. If it returns an error, which is
 	// logged and so must quote no secret, it must have changed nothing. Calls do not overlap.
 	Apply func(contents [][]byte) error
+	// InUse, unless it is nil, is called whenever Watch has applied the files, to log what is odd in them.
+	InUse func()
 }
 
 // Load reads and applies the files once.
@@ -59,6 +76,7 @@ func (f Files) Watch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	w.noteInUse()
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	go func() {
@@ -147,7 +165,14 @@ func (w *watcher) take() error {
 	w.applied = w.seen
 	w.setFailing(false)
 	w.log.Info("reloaded " + w.Name)
+	w.noteInUse()
 	return nil
+}
+
+func (w *watcher) noteInUse() {
+	if w.InUse != nil {
+		w.InUse()
+	}
 }
 
 func (w *watcher) apply(s snapshot) error {
@@ -161,6 +186,7 @@ func (w *watcher) report(err error) {
 	w.reported = true
 	w.setFailing(true)
 	failures.Inc()
+	warnings.Store(w, fmt.Sprintf("cannot reload %s from %s, so keeping the old: %v", w.Name, strings.Join(w.Paths, ", "), err))
 	w.log.Error("cannot reload "+w.Name+", so keeping the old", "cause", err)
 }
 
@@ -170,6 +196,7 @@ func (w *watcher) setFailing(now bool) {
 		failing.Inc()
 	case !now && w.failing:
 		failing.Dec()
+		warnings.Delete(w)
 	}
 	w.failing = now
 }

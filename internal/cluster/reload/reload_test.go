@@ -112,11 +112,14 @@ func TestABadChangeIsReportedOnceAndKeepsTheOld(t *testing.T) {
 	if counted, now := valueOf(failures)-before, valueOf(failing); counted != 3 || now != 1 {
 		t.Errorf("%v failures were counted, and %v sets are failing", counted, now)
 	}
+	if got := Warnings(); len(got) != 1 || !strings.Contains(got[0], "the pair") || !strings.Contains(got[0], "no longer a plain file") {
+		t.Errorf("the warnings are %q", got)
+	}
 
 	p.must(os.Remove(p.path("a")))
 	p.write("one", "a")
 	p.expect(settlePolls+1, "one", 1, 3)
-	if valueOf(failing) != 0 {
+	if valueOf(failing) != 0 || len(Warnings()) != 0 {
 		t.Error("the files still count as failing")
 	}
 }

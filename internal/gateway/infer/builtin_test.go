@@ -39,12 +39,12 @@ func barePrompt(text string) infer.Prompt {
 func (b builtin) run(t *testing.T, req infer.Request) (events []infer.Event, texts map[int]string) {
 	t.Helper()
 	req.Received = time.Now()
-	stream, err := b.service.Start(t.Context(), &req)
+	job, err := b.service.Prepare(t.Context(), &req)
 	if err != nil {
 		t.Fatal(err)
 	}
 	texts = map[int]string{}
-	for event := range stream {
+	for event := range job.Start(t.Context()) {
 		if event.Err != nil {
 			t.Fatal(event.Err)
 		}
@@ -154,7 +154,7 @@ func TestBadParamsAreRefusedByName(t *testing.T) {
 		"maximum context length is 64":             {MorePrompts: []infer.Prompt{barePrompt(strings.Repeat("x", 64))}},
 	} {
 		req.Prompt = barePrompt("hi")
-		_, err := b.service.Start(t.Context(), &req)
+		_, err := b.service.Prepare(t.Context(), &req)
 		if err == nil || infer.AsError(err).Status != http.StatusBadRequest || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
@@ -169,7 +169,7 @@ func TestPromptLogprobsAreClaimedFromTheMemoryBudget(t *testing.T) {
 	ctx, claim := admission.New(16<<20, time.Second, func() int64 { return 0 }).Open(t.Context())
 	defer claim.Close()
 	req := &infer.Request{Prompt: barePrompt(strings.Repeat("x", 4000)), Params: infer.Params{PromptLogprobs: new(20)}}
-	_, err := b.service.Start(ctx, req)
+	_, err := b.service.Prepare(ctx, req)
 	if err == nil || infer.AsError(err).Status != http.StatusRequestEntityTooLarge {
 		t.Errorf("got %v", err)
 	}

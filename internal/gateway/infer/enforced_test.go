@@ -65,12 +65,12 @@ func (m scriptedModel) runAfter(history []chat.Message, req infer.Request, says 
 			req.Prompt.Chat.Tools = append(req.Prompt.Chat.Tools, tool.JSON())
 		}
 	}
-	events, err := m.service.Start(m.t.Context(), &req)
+	job, err := m.service.Prepare(m.t.Context(), &req)
 	if err != nil {
 		return outcome{err: err}
 	}
 	var all []infer.Event
-	for event := range events {
+	for event := range job.Start(m.t.Context()) {
 		if event.Err != nil {
 			m.t.Fatal(event.Err)
 		}

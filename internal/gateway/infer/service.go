@@ -38,7 +38,7 @@ func NewService(model *Model, pool *nodepool.Pool, reg prometheus.Registerer) *S
 	}
 }
 
-// Tokens returns the prompt that Start would send. It needs a node only with an external engine.
+// Tokens returns the prompt that Prepare would make. It needs a node only with an external engine.
 func (s *Service) Tokens(ctx context.Context, req *Request) ([]int32, error) {
 	if err := req.Tools.validate(); err != nil {
 		return nil, err
@@ -46,7 +46,7 @@ func (s *Service) Tokens(ctx context.Context, req *Request) ([]int32, error) {
 	return s.Engine.tokens(ctx, req)
 }
 
-// Sketch checks a request as Start does, and returns the hashes by which Causes would remember it.
+// Sketch checks a request as Prepare does, and returns the hashes by which Causes would remember it.
 func (s *Service) Sketch(ctx context.Context, req *Request) (cause.Sketch, error) {
 	g, err := s.prepare(ctx, req)
 	if err != nil {
@@ -55,23 +55,40 @@ func (s *Service) Sketch(ctx context.Context, req *Request) (cause.Sketch, error
 	return g.newSketch(), nil
 }
 
-// Start checks a request and begins its reply. The caller reads until the
-// channel closes, or ends ctx, which stops the work on every node.
-func (s *Service) Start(ctx context.Context, req *Request) (<-chan Event, error) {
+// Job is a request that has passed its checks, and that no node has yet.
+type Job struct {
+	service *Service
+	set     *promptSet
+	// bills has one for each prompt, if the job is metered.
+	bills []*bill
+}
+
+// Prepare checks a request and makes its prompts.
+func (s *Service) Prepare(ctx context.Context, req *Request) (*Job, error) {
 	set, err := s.preparePrompts(ctx, req)
 	if err != nil {
 		return nil, err
 	}
-	go s.run(ctx, set)
-	return set.events, nil
+	return &Job{service: s, set: set}, nil
 }
 
-func (s *Service) run(ctx context.Context, set *promptSet) {
+// Start begins the reply. The caller reads until the channel closes,
+// or ends ctx, which stops the work on every node.
+func (j *Job) Start(ctx context.Context) <-chan Event {
+	go j.run(ctx)
+	return j.set.events
+}
+
+func (j *Job) run(ctx context.Context) {
+	set, inFlight := j.set, j.service.metrics.inFlight
 	defer close(set.events)
-	s.metrics.inFlight.Inc()
-	defer s.metrics.inFlight.Dec()
+	inFlight.Inc()
+	defer inFlight.Dec()
 
 	err := set.run(ctx)
+	for _, b := range j.bills {
+		b.close(ctx.Err() != nil)
+	}
 	if err == nil || ctx.Err() != nil {
 		return
 	}

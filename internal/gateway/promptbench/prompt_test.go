@@ -111,9 +111,9 @@ func (g *gateway) parse(b *testing.B, api api, body []byte, tenant string) (req 
 
 // serve takes a body as far as the node's answer, and returns the size of its prompt.
 func (g *gateway) serve(b *testing.B, api api, body []byte, tenant string) (tokens int) {
-	events, err := g.Start(b.Context(), g.parse(b, api, body, tenant))
+	job, err := g.Prepare(b.Context(), g.parse(b, api, body, tenant))
 	check(b, err)
-	for event := range events {
+	for event := range job.Start(b.Context()) {
 		if event.Err != nil {
 			b.Fatal(event.Err)
 		}

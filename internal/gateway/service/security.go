@@ -17,15 +17,15 @@ import (
 
 // Security says who may use a gateway. Each field is the flag of the same name.
 type Security struct {
-	APIKey, AdminAPIKey     string
-	APIKeyFile              string
-	AllowedHosts            []string
-	SSLCertfile, SSLKeyfile string
+	APIKey, AdminAPIKey         string
+	APIKeyFile, AdminAPIKeyFile string
+	AllowedHosts                []string
+	SSLCertfile, SSLKeyfile     string
 }
 
 // Validate checks the keys and reads the files.
 func (s Security) Validate() error {
-	_, errTenants := s.tenants()
+	_, errKeys := s.keys(reload.Files.Load)
 	_, errTLS := s.tls(reload.Files.Load)
 	_, errHosts := link.ParseHosts(s.AllowedHosts)
 	if errHosts != nil {
@@ -34,7 +34,7 @@ func (s Security) Validate() error {
 	if strings.ContainsFunc(s.APIKey+s.AdminAPIKey, unicode.IsControl) {
 		return errors.New("--api-key and --admin-api-key must each be one line of text, or no client could send them")
 	}
-	return errors.Join(errTenants, errTLS, errHosts)
+	return errors.Join(errKeys, errTLS, errHosts)
 }
 
 // HostNames returns --allowed-hosts for a server that listens on l, which host named.
@@ -50,21 +50,24 @@ func (s Security) HostNames(host string, l net.Listener) []string {
 	return s.AllowedHosts
 }
 
-func (s Security) tenants() (map[string]string, error) {
-	if s.APIKeyFile == "" {
-		return nil, nil
-	}
-	tenants, err := gateway.ReadTenants(s.APIKeyFile)
-	if err != nil {
-		return nil, fmt.Errorf("--api-key-file %s: %w", s.APIKeyFile, err)
-	}
-	for _, key := range []string{s.APIKey, s.AdminAPIKey} {
-		if tenant, ok := tenants[key]; ok {
-			return nil, fmt.Errorf("--api-key-file %s gives %s the --api-key or the --admin-api-key, which would let it manage the cache", s.APIKeyFile, tenant)
+// keys reads the key files with read, which may go on to watch them.
+func (s Security) keys(read func(reload.Files) error) (*gateway.Keys, error) {
+	keys := gateway.NewKeys(s.APIKey, s.AdminAPIKey, nil)
+	if s.AdminAPIKeyFile != "" {
+		if err := read(keys.AdminFile(s.AdminAPIKeyFile)); err != nil {
+			return nil, fmt.Errorf("--admin-api-key-file %s: %w", s.AdminAPIKeyFile, err)
 		}
 	}
-	return tenants, nil
+	if s.APIKeyFile != "" {
+		if err := read(keys.TenantFile(s.APIKeyFile)); err != nil {
+			return nil, fmt.Errorf("--api-key-file %s: %w", s.APIKeyFile, err)
+		}
+	}
+	return keys, nil
 }
+
+// HasAdminKeys reports whether the pool's management has keys of its own.
+func (s Security) HasAdminKeys() bool { return s.AdminAPIKey != "" || s.AdminAPIKeyFile != "" }
 
 // HasClientKeys reports whether a client needs a key to generate.
 func (s Security) HasClientKeys() bool { return s.APIKey != "" || s.APIKeyFile != "" }

@@ -12,6 +12,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/cluster/local"
 	"github.com/terrace-kv/terrace/internal/cluster/member"
 	"github.com/terrace-kv/terrace/internal/cluster/reload"
+	"github.com/terrace-kv/terrace/internal/cluster/supervise"
 	"github.com/terrace-kv/terrace/internal/gateway"
 	"github.com/terrace-kv/terrace/internal/gateway/admin/reqlog"
 	"github.com/terrace-kv/terrace/internal/gateway/nodepool"
@@ -61,14 +62,17 @@ func Run(ctx context.Context, c Config) error {
 		Model: needs[0].Name, Vocab: needs[0].Vocab, Engine: needs[0].Engine, Extra: needs[1:],
 		RemotePrefillMin: c.Options.RemotePrefillMin, RestartWait: c.Options.RestartWait, Metrics: registry,
 	}
+	var histories func() map[string]supervise.History
 	if c.Listen.Inherit {
+		histories = local.Histories()
 		poolConfig.Supervised = local.Expected(c.Decode)
 	}
 	pool, err := nodepool.New(poolConfig)
 	if err != nil {
 		return err
 	}
-	tenants, err := security.tenants()
+	watch := func(files reload.Files) error { return files.Watch(ctx) }
+	keys, err := security.keys(watch)
 	if err != nil {
 		return err
 	}
@@ -82,10 +86,10 @@ func Run(ctx context.Context, c Config) error {
 	handler := gateway.New(gateway.Config{
 		Model: models[0], ExtraModels: models[1:], Pool: pool,
 		Log: log, Metrics: registry, MaxBodyBytes: int64(c.Options.MaxBodySize), MemoryBytes: memory,
-		APIKey: security.APIKey, Tenants: tenants, AdminKey: security.AdminAPIKey, AllowedHosts: hosts,
+		Keys: keys, AllowedHosts: hosts, Histories: histories,
 	})
 	server := link.NewHTTPServer(handler, link.StallTimeout)
-	server.TLSConfig, err = security.tls(func(files reload.Files) error { return files.Watch(ctx) })
+	server.TLSConfig, err = security.tls(watch)
 	if err != nil {
 		return err
 	}

@@ -51,7 +51,7 @@ func newBuiltinRequest(ctx context.Context, g *generation, prompt chat.Prompt) (
 	if req.Format != nil || req.Tools.Required {
 		err = b.constrain(ctx)
 	} else {
-		b.tools, err = req.Tools.settleStrict(ctx, parsing.Format.Layout.Notation)
+		b.tools, err = req.Tools.settleStrict(ctx, req.Tenant, parsing.Format.Layout.Notation)
 	}
 	if err != nil {
 		return nil, err

@@ -110,26 +110,34 @@ func takeEnforced(budget *grammar.Budget, tools []Tool, notation parse.Notation)
 
 // settleStrict is for a reply that starts without a grammar. It refuses the tools to which a second try
 // could not hold a call, and returns a copy in which each tool that is StrictIfPossible is Strict or not.
-func (t Tools) settleStrict(ctx context.Context, notation parse.Notation) (Tools, error) {
-	callable := t.callable()
-	if !slices.ContainsFunc(callable, func(tool Tool) bool { return tool.enforced() || tool.StrictIfPossible }) {
+func (t Tools) settleStrict(ctx context.Context, tenant string, notation parse.Notation) (Tools, error) {
+	if !slices.ContainsFunc(t.callable(), func(tool Tool) bool { return tool.enforced() || tool.StrictIfPossible }) {
 		return t, nil
 	}
+	key := newVerdictKey("settleStrict", t, notation, nil)
+	strict, err := remembered(ctx, tenant, key, func() ([]bool, error) { return t.findStrict(notation) })
 	t.All = slices.Clone(t.All)
-	err := whileCompiling(ctx, func() error {
-		var budget grammar.Budget
-		if _, err := takeEnforced(&budget, callable, notation); err != nil {
-			return err
-		}
-		for i, tool := range t.All {
-			if tool.StrictIfPossible && !tool.enforced() && t.mayCall(tool.Name) && len(tool.Schema) <= maxSchemaBytes {
-				_, refusal := tool.takeInFull(&budget, notation)
-				t.All[i].Strict = refusal == nil
-			}
-		}
-		return nil
-	})
+	for i := range strict {
+		t.All[i].Strict = strict[i]
+	}
 	return t, err
+}
+
+// findStrict says of each tool whether it is to be Strict.
+func (t Tools) findStrict(notation parse.Notation) ([]bool, error) {
+	var budget grammar.Budget
+	if _, err := takeEnforced(&budget, t.callable(), notation); err != nil {
+		return nil, err
+	}
+	strict := make([]bool, len(t.All))
+	for i, tool := range t.All {
+		strict[i] = tool.Strict
+		if tool.StrictIfPossible && !tool.enforced() && t.mayCall(tool.Name) && len(tool.Schema) <= maxSchemaBytes {
+			_, refusal := tool.takeInFull(&budget, notation)
+			strict[i] = refusal == nil
+		}
+	}
+	return strict, nil
 }
 
 // strictFormat returns the JSON schema that the reply's text must satisfy in full, or nil.
@@ -147,14 +155,16 @@ func checkStrict(ctx context.Context, req *Request) error {
 	if format == nil && !slices.ContainsFunc(tools, Tool.enforced) {
 		return nil
 	}
-	return whileCompiling(ctx, func() error {
+	key := newVerdictKey("checkStrict", req.Tools, parse.SpacedJSON, format)
+	_, err := remembered(ctx, req.Tenant, key, func() ([]bool, error) {
 		var budget grammar.Budget
-		if _, err := takeEnforced(&budget, tools, parse.SpacedJSON); err != nil || format == nil {
-			return err
+		_, err := takeEnforced(&budget, tools, parse.SpacedJSON)
+		if err == nil && format != nil {
+			_, err = format.take(&budget, nil)
 		}
-		_, err := format.take(&budget, nil)
-		return err
+		return nil, err
 	})
+	return err
 }
 
 func allowsObjects(schema json.RawMessage) bool {

@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"unicode"
@@ -98,14 +97,4 @@ func (p tenantParser) addKey(number int, tenant, key string) error {
 	p.Keys[key] = tenant
 	p.keyLines[key] = number
 	return nil
-}
-
-// ReadTenants returns the tenant of each key in a file.
-func ReadTenants(path string) (map[string]string, error) {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	file, err := ParseTenants(text)
-	return file.Keys, err
 }

@@ -3,8 +3,6 @@ package gateway_test
 import (
 	"maps"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -70,7 +68,6 @@ func TestATenantSeesNothingOfAnother(t *testing.T) {
 }
 
 func TestKeyFiles(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "keys")
 	for text, refusal := range map[string]string{
 		"alice key-a\nbob key-b": "",
 		"\ufeff# staff\r\n\r\n  alice\tkey-a \r\nbob key-b\r\nbob key-b\r\n":                          "",
@@ -87,10 +84,8 @@ func TestKeyFiles(t *testing.T) {
 		"alice key-a\n\nbob key-a":          "lines 1 and 3",
 		"\xff\xfea\x00 \x00k\x00e\x00y\x00": "in UTF-8",
 	} {
-		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		got, err := gateway.ReadTenants(path)
+		file, err := gateway.ParseTenants([]byte(text))
+		got := file.Keys
 		if refusal == "" && !maps.Equal(got, twoTenants) || refusal != "" && (err == nil || !strings.Contains(err.Error(), refusal) || strings.Contains(err.Error(), "key-")) {
 			t.Errorf("%q gave %v, %v", text, got, err)
 		}

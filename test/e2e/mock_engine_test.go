@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+	"time"
 )
 
 // mockEngineVariable makes this test binary run as an engine.
@@ -29,7 +30,8 @@ func mockEngineEnv(t *testing.T) []string {
 	return []string{"PATH=" + bin, mockEngineVariable + "=1"}
 }
 
-// runMockEngine prints how it was started, and answers every chat with "mocked".
+// runMockEngine prints how it was started, and answers every chat with "mocked". It answers
+// a completion with a stream that lasts while the file of --stream-while exists.
 func runMockEngine(args []string) {
 	if slices.Contains(args, "--fail") {
 		fmt.Fprintln(os.Stderr, "out of memory")
@@ -48,6 +50,18 @@ func runMockEngine(args []string) {
 		const usage = `"usage": {"prompt_tokens": 9, "completion_tokens": 1}`
 		_, _ = io.WriteString(w, `data: {"choices": [{"delta": {"content": "mocked"}, "finish_reason": "stop"}], `+usage+"}\n\n")
 		_, _ = io.WriteString(w, `data: {"choices": [], `+usage+"}\n\ndata: [DONE]\n\n")
+	})
+	mux.HandleFunc("POST /v1/completions", func(w http.ResponseWriter, _ *http.Request) {
+		for tokens, finish := 1, "null"; finish == "null"; tokens++ {
+			if _, err := os.Stat(flag("--stream-while")); err != nil {
+				finish = `"stop"`
+			}
+			const chunk = `data: {"choices": [{"text": "%d ", "finish_reason": %s}], "usage": {"prompt_tokens": 9, "completion_tokens": %[1]d}}`
+			_, _ = fmt.Fprintf(w, chunk+"\n\n", tokens, finish)
+			_ = http.NewResponseController(w).Flush()
+			time.Sleep(50 * time.Millisecond)
+		}
+		_, _ = io.WriteString(w, "data: [DONE]\n\n")
 	})
 	fmt.Fprintln(os.Stderr, http.ListenAndServe("127.0.0.1:"+flag("--port"), mux))
 	os.Exit(1)

@@ -74,7 +74,7 @@ func Run(ctx context.Context, c Config) error {
 		Store: args.Store, Decode: decode, Prefill: prefill,
 		Gateway: local.Gateway{
 			Args: args.Gateway, Listener: api, Scheme: security.Scheme(),
-			APIKey: security.APIKey, AdminAPIKey: security.AdminAPIKey,
+			APIKey: security.APIKey, AdminAPIKey: security.AdminAPIKey, AdminAPIKeyFile: security.AdminAPIKeyFile,
 			Guarded: security.HasClientKeys() || security.HasAdminKeys(),
 		},
 		LogLevel: c.LogLevel, ShutdownTimeout: c.ShutdownTimeout, MaxFailedLoads: nodepool.MaxFailedLoads,

@@ -53,9 +53,19 @@ type Gateway struct {
 	// Scheme is http or https.
 	Scheme              string
 	APIKey, AdminAPIKey string
+	// AdminAPIKeyFile is in Args too.
+	AdminAPIKeyFile string
 	// Guarded says that the gateway has a key of any kind. The other children then get
 	// a cluster token, or any user of this machine could go round that key.
 	Guarded bool
+}
+
+// metricsKeys returns the variables by which a store or a node names tenants to whoever may inspect the pool.
+func (g Gateway) metricsKeys() []string {
+	if g.AdminAPIKeyFile != "" {
+		return []string{variable("METRICS_KEY", g.AdminAPIKey), variable("METRICS_KEY_FILE", g.AdminAPIKeyFile)}
+	}
+	return []string{variable("METRICS_KEY", cmp.Or(g.AdminAPIKey, g.APIKey))}
 }
 
 // Run supervises the children until ctx ends, and then stops them, the store last.
@@ -91,7 +101,7 @@ func (c Config) stages() ([][]supervise.Process, string, error) {
 	if err != nil {
 		return nil, "", err
 	}
-	store.Env = append(store.Env, variable("METRICS_KEY", cmp.Or(c.Gateway.AdminAPIKey, c.Gateway.APIKey)))
+	store.Env = append(store.Env, c.Gateway.metricsKeys()...)
 	expected, err := newExpectedNodes()
 	if err != nil {
 		return nil, "", err
@@ -114,6 +124,7 @@ func (c Config) stages() ([][]supervise.Process, string, error) {
 		if err != nil {
 			return nil, "", err
 		}
+		node.Env = append(node.Env, c.Gateway.metricsKeys()...)
 		if role == "decode" {
 			node.OnStart = expected.follow(number, c.MaxFailedLoads, node.Ready)
 		}

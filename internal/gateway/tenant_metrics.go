@@ -2,30 +2,25 @@ package gateway
 
 import (
 	"net/http"
-	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/terrace-kv/terrace/internal/cluster/share"
 	"github.com/terrace-kv/terrace/internal/gateway/ratelimit"
 )
-
-// maxTenantLabels is how many tenants have series of their own. Later ones are summed under *.
-const maxTenantLabels = 256
 
 // tenantMetrics count the refusals of tenants' rate limits.
 type tenantMetrics struct {
 	// named has the series that name tenants, which not every scrape may see.
 	named             *prometheus.Registry
 	refused, byTenant *prometheus.CounterVec
-
-	mu       sync.Mutex
-	labelled map[string]bool
+	labels            share.Labels
 }
 
 func newTenantMetrics(public prometheus.Registerer) *tenantMetrics {
-	m := &tenantMetrics{named: prometheus.NewRegistry(), labelled: map[string]bool{}}
+	m := &tenantMetrics{named: prometheus.NewRegistry()}
 	m.refused = promauto.With(public).NewCounterVec(prometheus.CounterOpts{
 		Name: "terrace_gateway_rate_limited_total",
 		Help: "Requests that were refused for their tenant's rate limit.",
@@ -42,17 +37,7 @@ func newTenantMetrics(public prometheus.Registerer) *tenantMetrics {
 
 func (m *tenantMetrics) countRefusal(tenant, limit string) {
 	m.refused.WithLabelValues(limit).Inc()
-	m.byTenant.WithLabelValues(m.label(tenant), limit).Inc()
-}
-
-func (m *tenantMetrics) label(tenant string) string {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if !m.labelled[tenant] && len(m.labelled) == maxTenantLabels {
-		return everyTenant
-	}
-	m.labelled[tenant] = true
-	return tenant
+	m.byTenant.WithLabelValues(m.labels.Of(tenant), limit).Inc()
 }
 
 // serveMetrics answers anyone, but names tenants only to those who may inspect the pool.

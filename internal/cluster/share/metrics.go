@@ -1,24 +1,14 @@
 package share
 
 import (
-	"sync"
-
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-)
-
-// A node's first maxLabels tenants have series of their own. Later ones are summed under otherTenants.
-const (
-	maxLabels    = 256
-	otherTenants = "*"
 )
 
 // Metrics are a node's series for each tenant. They are safe for concurrent use.
 type Metrics struct {
 	computed, refused *prometheus.CounterVec
-
-	mu       sync.Mutex
-	labelled map[string]bool
+	labels            Labels
 }
 
 // NewMetrics registers the series, unless the registry is nil. Each scrape calls loads.
@@ -31,7 +21,6 @@ func NewMetrics(registry prometheus.Registerer, loads func() []Load) *Metrics {
 	m := &Metrics{
 		computed: counter("computed_tokens_total", "Prompt and reply tokens computed for a tenant."),
 		refused:  counter("refused_total", "A tenant's requests that the full queue refused or pushed out."),
-		labelled: map[string]bool{},
 	}
 	if registry == nil {
 		return m
@@ -49,26 +38,16 @@ func NewMetrics(registry prometheus.Registerer, loads func() []Load) *Metrics {
 
 // Computed returns the counter of a tenant's computed tokens.
 func (m *Metrics) Computed(tenant string) prometheus.Counter {
-	return m.computed.WithLabelValues(m.label(tenant))
+	return m.computed.WithLabelValues(m.labels.Of(tenant))
 }
 
 // Refused counts a request that found no place in the queue, or lost it.
-func (m *Metrics) Refused(tenant string) { m.refused.WithLabelValues(m.label(tenant)).Inc() }
-
-func (m *Metrics) label(tenant string) string {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if !m.labelled[tenant] && len(m.labelled) == maxLabels {
-		return otherTenants
-	}
-	m.labelled[tenant] = true
-	return tenant
-}
+func (m *Metrics) Refused(tenant string) { m.refused.WithLabelValues(m.labels.Of(tenant)).Inc() }
 
 func (m *Metrics) byLabel(loads []Load) map[string]Load {
 	sums := map[string]Load{}
 	for _, load := range loads {
-		label := m.label(load.Name)
+		label := m.labels.Of(load.Name)
 		sum := sums[label]
 		sum.Running += load.Running
 		sum.Waiting += load.Waiting

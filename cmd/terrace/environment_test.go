@@ -54,6 +54,7 @@ func TestAnEmptyCredentialNeverOpensAServer(t *testing.T) {
 		{"serve --model m", "TERRACE_API_KEY= \r\n", true},
 		{"serve --model m", `TERRACE_ADMIN_API_KEY=""`, true},
 		{"serve --model m", "TERRACE_API_KEY_FILE=", true},
+		{"serve --model m", "TERRACE_ADMIN_API_KEY_FILE=", true},
 		{"serve --model m --api-key=", "TERRACE_PORT=0", true},
 		{"gateway --model m --decode a:1 --admin-api-key k", "TERRACE_API_KEY=", true},
 		{"store --port 0", "TERRACE_CLUSTER_TOKEN=\n", true},

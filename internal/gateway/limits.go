@@ -40,7 +40,7 @@ func (s *server) meter(ctx context.Context, x *exchange, job *infer.Job) error {
 
 // refuse turns a limiter's refusal into a 429 with its headers. It returns any other error as it is.
 func (s *server) refuse(x *exchange, err error) error {
-	refusal, ok := errors.AsType[*ratelimit.Refusal](err)
+	refusal, ok := errors.AsType[*ratelimit.LimitError](err)
 	if !ok {
 		return err
 	}

@@ -43,10 +43,10 @@ func (a *account) idle() (idle bool) {
 }
 
 // retry runs try under the lock, and again whenever its refusal may have ended, for at most patience.
-func (a *account) retry(ctx context.Context, patience time.Duration, try func() (refusal *Refusal, final bool)) error {
+func (a *account) retry(ctx context.Context, patience time.Duration, try func() (refusal *LimitError, final bool)) error {
 	deadline := time.Now().Add(patience)
 	for {
-		var refusal *Refusal
+		var refusal *LimitError
 		var final bool
 		var changed chan struct{}
 		a.change(func() {
@@ -84,6 +84,6 @@ func (a *account) standing() Standing {
 	return Standing{Requests: a.requests.allowance(), Tokens: a.tokens.allowance()}
 }
 
-func (a *account) refusal(name string, limit int64, wait time.Duration) *Refusal {
-	return &Refusal{Standing: a.standing(), Name: name, Limit: limit, Wait: wait}
+func (a *account) refusal(name string, limit int64, wait time.Duration) *LimitError {
+	return &LimitError{Standing: a.standing(), Name: name, Limit: limit, Wait: wait}
 }

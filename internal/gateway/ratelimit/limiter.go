@@ -39,8 +39,8 @@ type Limits struct {
 // Standing is what a tenant has left.
 type Standing struct{ Requests, Tokens Allowance }
 
-// Refusal is the error of a request that is over a limit.
-type Refusal struct {
+// LimitError is the error of a request that is over a limit.
+type LimitError struct {
 	Standing
 	// Name and Limit are those of the limit that the tenant must wait for longest.
 	Name  string
@@ -50,14 +50,14 @@ type Refusal struct {
 }
 
 // Seconds returns Wait, rounded up.
-func (r *Refusal) Seconds() int64 { return int64((r.Wait + time.Second - 1) / time.Second) }
+func (r *LimitError) Seconds() int64 { return int64((r.Wait + time.Second - 1) / time.Second) }
 
-func (r *Refusal) Error() string {
+func (r *LimitError) Error() string {
 	return fmt.Sprintf("this tenant has reached its rate limit of %s=%d; try again in %ds", r.Name, r.Limit, r.Seconds())
 }
 
 // Redacted is Error, which has none of a request's text.
-func (r *Refusal) Redacted() string { return r.Error() }
+func (r *LimitError) Redacted() string { return r.Error() }
 
 // Limiter is safe for concurrent use.
 type Limiter struct {
@@ -91,14 +91,14 @@ func (l *Limiter) account(tenant string) *account {
 	return l.accounts[tenant]
 }
 
-// Enter counts a request, and returns a pass that the caller must close. Its error is a *Refusal or that of ctx.
+// Enter counts a request, and returns a pass that the caller must close. Its error is a *LimitError or that of ctx.
 func (l *Limiter) Enter(ctx context.Context, tenant string) (*Pass, error) {
 	l.mu.Lock()
 	a := l.account(tenant)
 	l.mu.Unlock()
 
 	pass := &Pass{account: a}
-	err := a.retry(ctx, slotWait, func() (refusal *Refusal, final bool) {
+	err := a.retry(ctx, slotWait, func() (refusal *LimitError, final bool) {
 		forRequest, forToken := a.requests.wait(1), a.tokens.wait(1)
 		switch {
 		case forToken > forRequest:
@@ -130,11 +130,11 @@ type Pass struct {
 
 // AwaitTokens lets the request start, if tokens are left beside those that its tenant's prompts
 // are expected to cost. Without it, any number of prompts could start before the first was charged.
-// It then expects so many more, until Settle has been given them. Its error is a *Refusal or that of ctx.
+// It then expects so many more, until Settle has been given them. Its error is a *LimitError or that of ctx.
 // A request's second generation, such as the reply after a summary, is never refused.
 func (p *Pass) AwaitTokens(ctx context.Context, expected int) error {
 	a := p.account
-	err := a.retry(ctx, promptWait, func() (refusal *Refusal, final bool) {
+	err := a.retry(ctx, promptWait, func() (refusal *LimitError, final bool) {
 		if wait := a.tokens.wait(1 + a.expected); wait > 0 && !p.started {
 			return a.refusal(TokensName, a.tokens.limit, wait), a.tokens.wait(1) > 0
 		}
@@ -142,7 +142,7 @@ func (p *Pass) AwaitTokens(ctx context.Context, expected int) error {
 		p.started = true
 		return nil, true
 	})
-	if _, refused := errors.AsType[*Refusal](err); refused {
+	if _, refused := errors.AsType[*LimitError](err); refused {
 		a.change(func() { a.requests.spend(-1) }) // a refusal costs nothing
 	}
 	return err

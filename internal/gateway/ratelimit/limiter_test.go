@@ -49,7 +49,7 @@ func (a tenant) refused(name string, wait time.Duration) {
 
 func (a tenant) check(err error, name string, wait time.Duration) {
 	a.t.Helper()
-	if r, ok := errors.AsType[*Refusal](err); !ok || r.Name != name || (r.Wait-wait).Abs() > time.Millisecond {
+	if r, ok := errors.AsType[*LimitError](err); !ok || r.Name != name || (r.Wait-wait).Abs() > time.Millisecond {
 		a.t.Fatalf("got %#v, want a wait of %v for %s", err, wait, name)
 	}
 }
@@ -153,7 +153,7 @@ func TestAClientThatObeysIsNeverRefusedTwiceAndGetsItsRate(t *testing.T) {
 			spent := 0
 			for range sent {
 				pass, err := a.Enter(a.t.Context(), "alice")
-				if refusal, ok := errors.AsType[*Refusal](err); ok {
+				if refusal, ok := errors.AsType[*LimitError](err); ok {
 					time.Sleep(refusal.Wait.Truncate(time.Millisecond) + time.Millisecond)
 					pass = a.enter()
 				}

@@ -62,6 +62,9 @@ func Errorf(format string, args ...any) error {
 	return &redacted{fmt.Errorf(format, args...), Sprintf(format, args...)}
 }
 
+// As returns err with another redacted message. The format must be a constant.
+func As(err error, format string, args ...any) error { return &redacted{err, Sprintf(format, args...)} }
+
 // Of returns the redacted message of the first error in a chain that has one.
 func Of(err error) string {
 	if r, ok := errors.AsType[Redacter](err); ok {

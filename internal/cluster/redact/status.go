@@ -20,6 +20,11 @@ func Status(code codes.Code, err error) error {
 	return s.Err()
 }
 
+// Statusf is Status for a new error. The format must be a constant.
+func Statusf(code codes.Code, format string, args ...any) error {
+	return Status(code, Errorf(format, args...))
+}
+
 // FromStatus returns the message of a gRPC error, without the "rpc error: code = ..." before it.
 // The redacted message is the one that Status sent, or else says what the code means.
 func FromStatus(err error) error {

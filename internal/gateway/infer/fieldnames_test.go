@@ -66,7 +66,8 @@ func isLiteral(e ast.Expr) bool {
 
 func TestNoFormatThatReachesTheLogIsComputed(t *testing.T) {
 	formatAt := map[string]int{
-		"Invalid": 1, "infer.Invalid": 1, "Errorf": 2, "infer.Errorf": 2, "malformed": 0, "redact.Errorf": 0, "redact.Sprintf": 0,
+		"Invalid": 1, "infer.Invalid": 1, "Errorf": 2, "infer.Errorf": 2, "malformed": 0,
+		"redact.Errorf": 0, "redact.Sprintf": 0, "redact.As": 1, "redact.Statusf": 1,
 	}
 	calls := 0
 	inspectSource(t, func(at token.Position, node ast.Node) {
@@ -84,7 +85,7 @@ func TestNoFormatThatReachesTheLogIsComputed(t *testing.T) {
 		if passesOn := isName && name.Name == "format" && call.Ellipsis.IsValid(); !passesOn && !isLiteral(call.Args[i]) {
 			t.Errorf("%s: the format is no literal", at)
 		}
-	}, "internal/gateway", "internal/node", "internal/cluster", "decode", "prefill")
+	}, "internal/gateway", "internal/node", "internal/cluster/share", "decode", "prefill")
 	if calls < 100 {
 		t.Errorf("found only %d calls", calls)
 	}

@@ -1,9 +1,9 @@
 package decode
 
 import (
-	"fmt"
 	"math"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	"github.com/terrace-kv/terrace/internal/engine/sample"
 	"github.com/terrace-kv/terrace/internal/node"
 	"github.com/terrace-kv/terrace/internal/node/batch"
@@ -44,14 +44,14 @@ func (s *service) generate(st stream) error {
 	if start != nil && start.PromptLogprobs != nil {
 		alternatives := int(start.GetPromptLogprobs())
 		if alternatives > maxAlternatives {
-			return fmt.Errorf("%w: prompt_logprobs is %d, outside 0 to %d", batch.ErrInvalid, alternatives, maxAlternatives)
+			return redact.Errorf("%w: prompt_logprobs is %d, outside 0 to %d", batch.ErrInvalid, alternatives, maxAlternatives)
 		}
 		job.PromptLogprobs = &alternatives
 	}
 	if start.GetGrammar() != nil {
 		job.Grammar, err = grammar.Compile(start.GetGrammar())
 		if err != nil {
-			return fmt.Errorf("%w: %w", batch.ErrInvalid, err)
+			return redact.Errorf("%w: %w", batch.ErrInvalid, err)
 		}
 	}
 	g := &gateway{stream: st, pageSize: s.loop.Config().Layout.PageSize, promptTokens: len(job.Prompt)}
@@ -81,7 +81,7 @@ func params(s *pb.Sampling) (*sample.Params, error) {
 		{"repetition_penalty", p.Repetition, 0, most}, {"top_logprobs", float32(p.Alternatives), 0, maxAlternatives},
 	} {
 		if !(f.low <= f.value && f.value <= f.high) {
-			return nil, fmt.Errorf("%w: %s is %g, outside %g to %g", batch.ErrInvalid, f.name, f.value, f.low, f.high)
+			return nil, redact.Errorf("%w: %s is %g, outside %g to %g", batch.ErrInvalid, redact.Safe(f.name), f.value, f.low, f.high)
 		}
 	}
 	return p, nil

@@ -9,6 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	"github.com/terrace-kv/terrace/internal/gateway/api/jsonin"
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
 	"github.com/terrace-kv/terrace/internal/gateway/jsonshape"
@@ -21,10 +22,8 @@ const (
 )
 
 func tooLarge(limit int64) error {
-	return &infer.Error{
-		Status: http.StatusRequestEntityTooLarge, Code: "request_too_large",
-		Message: "the request body is over the limit of " + humanize.IBytes(uint64(limit)),
-	}
+	return infer.Errorf(http.StatusRequestEntityTooLarge, "request_too_large",
+		"the request body is over the limit of %s", redact.Safe(humanize.IBytes(uint64(limit))))
 }
 
 // readBody returns the decoded body, once the claim covers it and its parsing.
@@ -61,9 +60,9 @@ func (x *exchange) readBody(limit int64) ([]byte, error) {
 	case int64(len(body)) > limit:
 		return nil, tooLarge(limit)
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return nil, &infer.Error{Status: http.StatusRequestTimeout, Message: "the request body stopped arriving"}
+		return nil, infer.Errorf(http.StatusRequestTimeout, "", "the request body stopped arriving")
 	case err != io.EOF:
-		return nil, &infer.Error{Status: http.StatusBadRequest, Message: "reading the request body: " + err.Error()}
+		return nil, infer.Errorf(http.StatusBadRequest, "", "reading the request body: %v", err)
 	}
 	_ = control.SetReadDeadline(time.Time{})
 	x.w.Header().Del("Connection")

@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"fmt"
 	"strconv"
 	"strings"
 	"sync"
@@ -9,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	"github.com/terrace-kv/terrace/internal/gateway/admission"
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
 	"github.com/terrace-kv/terrace/internal/gateway/nodepool"
@@ -76,7 +76,7 @@ func (c *catalog) enter(m *servedModel, claim *admission.Claim, tenant string) (
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if !ready && m.isFullFor(tenant, c.waitingBytes) {
-		return nil, fmt.Errorf("%w: the requests that wait for one hold their model's share of the gateway's memory", nodepool.ErrUnavailable)
+		return nil, redact.Errorf("%w: the requests that wait for one hold their model's share of the gateway's memory", nodepool.ErrUnavailable)
 	}
 	m.claims[claim] = tenant
 	return func() {

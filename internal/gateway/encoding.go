@@ -6,7 +6,6 @@ import (
 	"compress/gzip"
 	"compress/zlib"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"strings"
@@ -48,10 +47,7 @@ func (x *exchange) contentDecoder() (bodyDecoder, error) {
 		return decodeDeflate, nil
 	default:
 		x.w.Header().Set("Accept-Encoding", "zstd, gzip, deflate")
-		return nil, &infer.Error{
-			Status:  http.StatusUnsupportedMediaType,
-			Message: fmt.Sprintf("Content-Encoding must be one of zstd, gzip and deflate, not %.40q", encoding),
-		}
+		return nil, infer.Errorf(http.StatusUnsupportedMediaType, "", "Content-Encoding must be one of zstd, gzip and deflate, not %.40q", encoding)
 	}
 }
 
@@ -72,7 +68,7 @@ func (x *exchange) decodeBody(decode bodyDecoder, src []byte, limit int64) ([]by
 		case full || int64(len(body)) > limit:
 			return nil, tooLarge(limit)
 		case err != nil:
-			return nil, &infer.Error{Status: http.StatusBadRequest, Message: "the request body does not match its Content-Encoding: " + err.Error()}
+			return nil, infer.Errorf(http.StatusBadRequest, "", "the request body does not match its Content-Encoding: %v", err)
 		default:
 			x.claim.Shrink(work - int64(cap(body)) + int64(cap(src)))
 			return body, nil

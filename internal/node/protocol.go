@@ -7,6 +7,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	"github.com/terrace-kv/terrace/internal/node/batch"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
@@ -40,11 +41,11 @@ func Status(err error) error {
 	}
 	switch {
 	case errors.Is(err, batch.ErrInvalid):
-		return status.Error(codes.InvalidArgument, err.Error())
+		return redact.Status(codes.InvalidArgument, err)
 	case errors.Is(err, batch.ErrBusy):
-		return status.Error(codes.ResourceExhausted, err.Error())
+		return redact.Status(codes.ResourceExhausted, err)
 	case errors.Is(err, batch.ErrClosed), errors.As(err, new(batch.StoreError)):
-		return status.Error(codes.Unavailable, err.Error())
+		return redact.Status(codes.Unavailable, err)
 	}
-	return status.FromContextError(err).Err()
+	return redact.Status(status.FromContextError(err).Code(), err)
 }

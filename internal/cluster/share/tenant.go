@@ -5,8 +5,8 @@ package share
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
+
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 )
 
 // A weight outside these bounds counts as the nearest one.
@@ -14,10 +14,10 @@ const minWeight, maxWeight = 1e-6, 1e6
 
 // The ways in which a node's full queue refuses a request. All of them wrap ErrFull.
 var (
-	ErrFull        = errors.New("the node's queue is full")
-	ErrMostWaiting = fmt.Errorf("%w, and this tenant has the most requests waiting", ErrFull)
-	ErrGaveWay     = fmt.Errorf("%w, and the request gave way to a tenant with fewer waiting", ErrFull)
-	ErrOutranked   = fmt.Errorf("%w, and the request gave way to one of this tenant's with a lower priority value", ErrFull)
+	ErrFull        = redact.Errorf("the node's queue is full")
+	ErrMostWaiting = redact.Errorf("%w, and this tenant has the most requests waiting", ErrFull)
+	ErrGaveWay     = redact.Errorf("%w, and the request gave way to a tenant with fewer waiting", ErrFull)
+	ErrOutranked   = redact.Errorf("%w, and the request gave way to one of this tenant's with a lower priority value", ErrFull)
 )
 
 // Tenant is whom a request is for.

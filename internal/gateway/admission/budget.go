@@ -19,16 +19,17 @@ package admission
 import (
 	"cmp"
 	"container/list"
-	"errors"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 )
 
 // The ways in which a claim is refused.
 var (
-	ErrBusy     = errors.New("the gateway's memory for requests is full; try again")
-	ErrTooLarge = errors.New("the request is too large")
+	ErrBusy     = redact.Errorf("the gateway's memory for requests is full; try again")
+	ErrTooLarge = redact.Errorf("the request is too large")
 )
 
 // cacheAllowance is what the caches may hold beside the whole budget.

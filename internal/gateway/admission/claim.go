@@ -3,11 +3,11 @@ package admission
 import (
 	"container/list"
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	"github.com/terrace-kv/terrace/internal/cluster/share"
 )
 
@@ -83,8 +83,8 @@ func (c *Claim) Expect(n int64) {
 func (c *Claim) Check(n int64) (err error) {
 	c.change(func(b *Budget) {
 		if limit := b.largest(); c.held+n > limit {
-			err = fmt.Errorf("%w: it may need %s of the gateway's memory, and one request may now have %s of --request-memory",
-				ErrTooLarge, humanize.IBytes(uint64(c.held+n)), humanize.IBytes(uint64(limit)))
+			err = redact.Errorf("%w: it may need %s of the gateway's memory, and one request may now have %s of --request-memory",
+				ErrTooLarge, redact.Safe(humanize.IBytes(uint64(c.held+n))), redact.Safe(humanize.IBytes(uint64(limit))))
 		}
 	})
 	return err

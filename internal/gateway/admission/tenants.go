@@ -2,9 +2,9 @@ package admission
 
 import (
 	"context"
-	"fmt"
 	"math"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	"github.com/terrace-kv/terrace/internal/cluster/share"
 )
 
@@ -12,7 +12,7 @@ import (
 // the last reserveShare-th free. Its replies may be under way, and those never give memory back early.
 const smallShare, reserveShare = 16, 8
 
-var errGaveWay = fmt.Errorf("%w: the request gave way to a tenant that holds less of it", ErrBusy)
+var errGaveWay = redact.Errorf("%w: the request gave way to a tenant that holds less of it", ErrBusy)
 
 // holder is a tenant that has open claims.
 type holder struct {

@@ -3,12 +3,12 @@ package infer
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"iter"
 	"net/http"
 	"slices"
 	"unicode/utf8"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	"github.com/terrace-kv/terrace/internal/gateway/admission"
 	"github.com/terrace-kv/terrace/internal/prompt/chat"
 )
@@ -88,15 +88,12 @@ func (m *Model) tokenize(ctx context.Context, req *Request) (out chat.Prompt, er
 	return out, err
 }
 
-func tooLong(p Prompt, about string, tokens, contextLength int) error {
-	return &Error{
-		Status:   http.StatusBadRequest,
-		Param:    p.Field,
-		Code:     "context_length_exceeded",
-		Overflow: &Overflow{tokens, contextLength},
-		Message: fmt.Sprintf("This model's maximum context length is %d tokens, and the prompt has %s%d tokens, which leaves no room for a reply",
-			contextLength, about, tokens),
-	}
+func tooLong(p Prompt, about redact.Safe, tokens, contextLength int) error {
+	e := Errorf(http.StatusBadRequest, "context_length_exceeded",
+		"This model's maximum context length is %d tokens, and the prompt has %s%d tokens, which leaves no room for a reply",
+		contextLength, about, tokens)
+	e.Overflow = &Overflow{tokens, contextLength}
+	return e.At(p.Field)
 }
 
 // estimateOverflow reports whether a prompt is far too long, and about how many tokens it has.

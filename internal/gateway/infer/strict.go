@@ -122,12 +122,11 @@ func newEngineGuard(req *Request) *engineGuard {
 // check holds back an event's parts as pass does, and fails if the reply breaks a strict schema.
 func (g *engineGuard) check(event *Event) error {
 	broke := func(what string) error {
-		return &Error{Status: http.StatusBadGateway, Code: "schema_not_satisfied", Message: "the engine's reply does not satisfy the strict schema of " + what}
+		return Errorf(http.StatusBadGateway, "schema_not_satisfied", "the engine's reply does not satisfy the strict schema of %s", what)
 	}
 	event.Parts = g.pass(event.Parts, event.Finish)
 	if g.rejected != "" && !g.tools.mayCall(g.rejected) {
-		message := fmt.Sprintf("the engine's reply calls %.80q, which tool_choice rules out", g.rejected)
-		return &Error{Status: http.StatusBadGateway, Code: "tool_not_allowed", Message: message}
+		return Errorf(http.StatusBadGateway, "tool_not_allowed", "the engine's reply calls %.80q, which tool_choice rules out", g.rejected)
 	}
 	if g.rejected != "" {
 		return broke(fmt.Sprintf("the tool %q", g.rejected))

@@ -6,6 +6,8 @@ import (
 	"io"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
+	"github.com/terrace-kv/terrace/internal/cluster/tracing"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
@@ -22,6 +24,17 @@ func (g *generation) promptFor(at placement) *pb.Prompt {
 		PeerStores: at.peers,
 		Marks:      g.prompt.Marks(),
 	}
+}
+
+// tracedAttempt is attempt with a span, which is all that a trace has of a node that died.
+func (g *generation) tracedAttempt(ctx context.Context, at placement) error {
+	ctx, span := at.startSpan(ctx, "attempt")
+	defer span.End()
+	err := g.attempt(ctx, at)
+	if err != nil && ctx.Err() == nil && !errors.Is(err, errOverruled) {
+		tracing.Fail(span, redact.Of(at.cause(err)))
+	}
+	return err
 }
 
 // attempt runs the Generate exchange with one node.
@@ -59,7 +72,7 @@ func (g *generation) attempt(ctx context.Context, at placement) error {
 	for {
 		resp, err := stream.Recv()
 		if errors.Is(err, io.EOF) {
-			return errors.New("the reply ended without a finish reason")
+			return redact.Errorf("the reply ended without a finish reason")
 		}
 		if err != nil {
 			return err
@@ -79,7 +92,7 @@ func (g *generation) attempt(ctx context.Context, at placement) error {
 			g.req.Scores.add(event.PromptLogprobs)
 		case *pb.GenerateResponse_Token:
 			if g.origin == nil {
-				return errors.New("it sent a token before starting")
+				return redact.Errorf("it sent a token before starting")
 			}
 			if len(g.emitted) == 0 {
 				if err := g.claim.BeginReply(); err != nil {

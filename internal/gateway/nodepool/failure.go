@@ -3,12 +3,12 @@ package nodepool
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
@@ -37,29 +37,30 @@ func isRefusal(code codes.Code) bool {
 // cause says why a call to the node failed.
 func (at placement) cause(err error) error {
 	if at.work.Err() != nil {
-		return context.Cause(at.work)
+		// This cause comes from heartbeats, so it quotes no request.
+		return redact.As(context.Cause(at.work), "%s", redact.Safe(context.Cause(at.work).Error()))
 	}
 	return statusMessage(err)
 }
 
 // unavailable is ErrUnavailable, with what the decode nodes that answer are doing instead.
 // Clients read it, so it names no node and no other model.
-func (p *Pool) unavailable(what string) error {
+func (p *Pool) unavailable(what redact.Safe) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, m := range p.members {
 		switch {
 		case m.role != Decode:
 		case p.crashLooping(m):
-			return fmt.Errorf("%w: %s, and one keeps failing to start", ErrUnavailable, what)
+			return redact.Errorf("%w: %s, and one keeps failing to start", ErrUnavailable, what)
 		case errors.Is(m.down, errLoading):
-			return fmt.Errorf("%w: %s, and one is loading its model", ErrUnavailable, what)
+			return redact.Errorf("%w: %s, and one is loading its model", ErrUnavailable, what)
 		case m.down == nil && !p.usable(m):
-			return fmt.Errorf("%w: %s, and one is unpaired; terrace nodes says why", ErrUnavailable, what)
+			return redact.Errorf("%w: %s, and one is unpaired; terrace nodes says why", ErrUnavailable, what)
 		}
 	}
-	return fmt.Errorf("%w: %s", ErrUnavailable, what)
+	return redact.Errorf("%w: %s", ErrUnavailable, what)
 }
 
 // statusMessage strips gRPC's "rpc error: code = ..." from an error that people will read.
-func statusMessage(err error) error { return errors.New(status.Convert(err).Message()) }
+func statusMessage(err error) error { return redact.FromStatus(err) }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync/atomic"
 	"time"
@@ -12,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	"github.com/terrace-kv/terrace/internal/cluster/share"
 	"github.com/terrace-kv/terrace/internal/gateway/admission"
 	"github.com/terrace-kv/terrace/internal/gateway/nodepool/route"
@@ -20,9 +20,9 @@ import (
 
 // Errors that Generate wraps, for callers to tell apart.
 var (
-	ErrUnavailable = errors.New("no decode node is available")
-	ErrOverloaded  = errors.New("every decode node is full")
-	ErrRejected    = errors.New("the decode node refused the request")
+	ErrUnavailable = redact.Errorf("no decode node is available")
+	ErrOverloaded  = redact.Errorf("every decode node is full")
+	ErrRejected    = redact.Errorf("the decode node refused the request")
 )
 
 // maxFailures bounds the nodes that a request may lose without gaining a token,
@@ -30,7 +30,7 @@ var (
 const maxFailures, maxTries = 4, 64
 
 // errOverruled ends an attempt whose stop token was replaced, so that the reply is resumed.
-var errOverruled = errors.New("the stop token was overruled")
+var errOverruled = redact.Errorf("the stop token was overruled")
 
 // Request is a prompt to continue. Most fields are those of pb.Start.
 type Request struct {
@@ -97,7 +97,7 @@ func (g *generation) run(ctx context.Context) error {
 			return err
 		}
 		before := len(g.emitted)
-		err = g.attempt(ctx, at)
+		err = g.tracedAttempt(ctx, at)
 		p.release(at)
 		if err == nil {
 			return nil
@@ -116,15 +116,15 @@ func (g *generation) run(ctx context.Context) error {
 			return rejection(err)
 		case len(g.emitted) > 0 && !p.engine.canResume():
 			p.metrics.failovers.Inc()
-			return fmt.Errorf("%w: %s failed, and an external engine's reply cannot go on from another: %w", ErrUnavailable, at.name, at.cause(err))
+			return redact.Errorf("%w: %s failed, and an external engine's reply cannot go on from another: %w", ErrUnavailable, redact.Safe(at.name), at.cause(err))
 		case code == codes.ResourceExhausted && g.origin == nil:
 			g.full[at.node] = true
-			g.refusal = statusMessage(err)
+			g.refusal = redact.As(statusMessage(err), "%s: %v", redact.Safe(at.name), statusMessage(err))
 			continue
 		case code == codes.Unavailable, code == codes.Canceled, isRefusal(code), at.work.Err() != nil:
 			// The node is gone or going, or has no room yet for a reply that is under way.
 		default:
-			return fmt.Errorf("%s failed: %w", at.name, statusMessage(err))
+			return redact.Errorf("%s failed: %w", redact.Safe(at.name), statusMessage(err))
 		}
 		if len(g.emitted) > before {
 			failures, tries = 0, 0
@@ -133,10 +133,10 @@ func (g *generation) run(ctx context.Context) error {
 		if at.lost(err) {
 			failures++
 			p.metrics.failovers.Inc()
-			slog.Warn("lost a decode node, resuming the request", "node", at.name, "emitted", len(g.emitted), "cause", at.cause(err))
+			slog.Warn("lost a decode node, resuming the request", "node", at.name, "emitted", len(g.emitted), "cause", redact.Of(at.cause(err)))
 		}
 		if failures == maxFailures || tries == maxTries {
-			return fmt.Errorf("%w: %d attempts failed, the last on %s: %w", ErrUnavailable, tries, at.name, at.cause(err))
+			return redact.Errorf("%w: %d attempts failed, the last on %s: %w", ErrUnavailable, tries, redact.Safe(at.name), at.cause(err))
 		}
 		// More patience for a restart must not slow the retry on a node that is up.
 		pause := min(p.config.RestartWait, defaultRestartWait) / (maxFailures - 1)
@@ -201,9 +201,9 @@ func (g *generation) place(ctx context.Context) (placement, error) {
 		case ok:
 			return at, nil
 		case g.origin == nil && len(g.full) > 0:
-			return at, fmt.Errorf("%w: %w", ErrOverloaded, g.refusal)
+			return at, redact.Errorf("%w: %w", ErrOverloaded, g.refusal)
 		case !now.Before(deadline):
-			return at, p.unavailable(fmt.Sprintf("none became ready within %v", wait))
+			return at, p.unavailable(redact.Safe("none became ready within " + wait.String()))
 		}
 		if err := p.await(ctx, changed, wake, g.origin == nil); err != nil {
 			return at, err

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
+	"github.com/terrace-kv/terrace/internal/cluster/tracing"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
@@ -66,7 +68,12 @@ func (h *handoff) prefill(need *pb.NeedPrefill, send func(*pb.PrefillResponse)) 
 			pool.metrics.local.Inc()
 			break
 		}
-		err := h.relay(at, need, send)
+		ctx, span := at.startSpan(h.leases, "handoff")
+		err := h.relay(ctx, at, need, send)
+		if err != nil && ctx.Err() == nil {
+			tracing.Fail(span, redact.Of(at.cause(err)))
+		}
+		span.End()
 		pool.release(at)
 		if err == nil {
 			pool.metrics.remote.Inc()
@@ -77,7 +84,7 @@ func (h *handoff) prefill(need *pb.NeedPrefill, send func(*pb.PrefillResponse)) 
 		h.failed[at.node] = at.epoch
 		if at.lost(err) {
 			pool.metrics.failovers.Inc()
-			slog.Warn("remote prefill failed", "node", at.name, "cause", at.cause(err))
+			slog.Warn("remote prefill failed", "node", at.name, "cause", redact.Of(at.cause(err)))
 			break
 		}
 	}
@@ -85,8 +92,8 @@ func (h *handoff) prefill(need *pb.NeedPrefill, send func(*pb.PrefillResponse)) 
 }
 
 // relay passes on a prefill node's responses up to `done`, and leaves its stream open.
-func (h *handoff) relay(at placement, need *pb.NeedPrefill, send func(*pb.PrefillResponse)) error {
-	ctx, cancel := at.call(h.leases)
+func (h *handoff) relay(ctx context.Context, at placement, need *pb.NeedPrefill, send func(*pb.PrefillResponse)) error {
+	ctx, cancel := at.call(ctx)
 	context.AfterFunc(ctx, cancel)
 	request := &pb.PrefillRequest{Prompt: h.gen.promptFor(at), HeldTokens: need.GetHeldTokens(), LentTokens: need.GetLentTokens()}
 	stream, err := pb.NewPrefillServiceClient(at.conn).Prefill(ctx, request)

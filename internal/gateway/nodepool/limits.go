@@ -1,9 +1,9 @@
 package nodepool
 
 import (
-	"errors"
 	"slices"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
@@ -16,10 +16,10 @@ func (g *generation) checkLimits(token *pb.Token) error {
 		return nil
 	}
 	if stops && len(req.Route)+len(g.emitted) < req.MinLength {
-		return errors.New("it ignored min_tokens, so it may be an older release")
+		return redact.Errorf("it ignored min_tokens, so it may be an older release")
 	}
 	if len(req.AllowedTokens) > 0 && !slices.Contains(req.AllowedTokens, token.GetId()) {
-		return errors.New("it ignored allowed_token_ids, so it may be an older release")
+		return redact.Errorf("it ignored allowed_token_ids, so it may be an older release")
 	}
 	return nil
 }

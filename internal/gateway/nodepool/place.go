@@ -8,9 +8,12 @@ import (
 	"strconv"
 	"time"
 
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/terrace-kv/terrace/internal/cluster/tracing"
 	"github.com/terrace-kv/terrace/internal/gateway/nodepool/route"
 	"github.com/terrace-kv/terrace/kvstore/peers"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
@@ -41,6 +44,11 @@ func (at placement) call(ctx context.Context) (context.Context, context.CancelFu
 		stop()
 		cancel()
 	}
+}
+
+// startSpan begins the span of a call to the node.
+func (at placement) startSpan(ctx context.Context, name string) (context.Context, trace.Span) {
+	return tracing.Start(ctx, name, attribute.String("terrace.node", at.name))
 }
 
 // forLife marks a call as meant for one life of a node. Between two heartbeats another

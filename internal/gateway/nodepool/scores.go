@@ -1,8 +1,7 @@
 package nodepool
 
 import (
-	"fmt"
-
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
@@ -42,7 +41,7 @@ func (s *Scores) end(promptTokens int) error {
 		return nil
 	}
 	if len(s.Tokens) != promptTokens-1 {
-		return fmt.Errorf("it sent %d logprobs for a prompt of %d tokens, so it may be an older release", len(s.Tokens), promptTokens)
+		return redact.Errorf("it sent %d logprobs for a prompt of %d tokens, so it may be an older release", len(s.Tokens), promptTokens)
 	}
 	s.complete = true
 	return nil

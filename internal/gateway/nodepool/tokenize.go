@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
@@ -32,7 +33,7 @@ func (p *Pool) Tokenize(ctx context.Context, req *pb.EngineRequest) ([]int32, er
 		case codes.InvalidArgument:
 			return nil, rejection(err)
 		}
-		failure = fmt.Errorf("%w: %s: %w", ErrUnavailable, nodes[i].Name, statusMessage(err))
+		failure = redact.Errorf("%w: %s: %w", ErrUnavailable, redact.Safe(nodes[i].Name), statusMessage(err))
 	}
 	return nil, failure
 }
@@ -44,12 +45,15 @@ func (e *TooLongError) Error() string {
 	return fmt.Sprintf("%d tokens leave no room in a context of %d", e.Tokens, e.Context)
 }
 
+// Redacted implements redact.Redacter.
+func (e *TooLongError) Redacted() string { return e.Error() }
+
 // rejection is the error for a node's INVALID_ARGUMENT.
 func rejection(err error) error {
 	for _, detail := range status.Convert(err).Details() {
 		if long, ok := detail.(*pb.TooLong); ok {
-			return fmt.Errorf("%w: %w", ErrRejected, &TooLongError{int(long.GetTokens()), int(long.GetContextLength())})
+			return redact.Errorf("%w: %w", ErrRejected, &TooLongError{int(long.GetTokens()), int(long.GetContextLength())})
 		}
 	}
-	return fmt.Errorf("%w: %w", ErrRejected, statusMessage(err))
+	return redact.Errorf("%w: %w", ErrRejected, statusMessage(err))
 }

@@ -2,17 +2,18 @@ package nodepool
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	"github.com/terrace-kv/terrace/internal/cluster/share"
+	"github.com/terrace-kv/terrace/internal/cluster/tracing"
 )
 
 // maxWaiting bounds the new requests that wait for one model's decode node to be ready.
 const maxWaiting = 1024
 
-var errTooManyWaiting = fmt.Errorf("%w: %d requests are waiting for one already, and this tenant has the most", ErrUnavailable, maxWaiting)
+var errTooManyWaiting = redact.Errorf("%w: %d requests are waiting for one already, and this tenant has the most", ErrUnavailable, maxWaiting)
 
 // waitingRoom has the new requests that have no node yet. Its zero value is empty.
 type waitingRoom struct {
@@ -77,6 +78,8 @@ func (w *waitingRoom) leave(tenant string, seat chan struct{}) {
 
 // await waits for a change in who is ready, or until a time. A new request needs a seat for that.
 func (p *Pool) await(ctx context.Context, changed <-chan struct{}, until time.Time, isNew bool) error {
+	_, span := tracing.Start(ctx, "queue", tracing.WaitsFor.String("node"))
+	defer span.End()
 	var seat chan struct{}
 	if isNew {
 		tenant := share.FromContext(ctx)
@@ -96,7 +99,7 @@ func (p *Pool) await(ctx context.Context, changed <-chan struct{}, until time.Ti
 	case <-ctx.Done():
 		return ctx.Err()
 	case <-p.ctx.Done():
-		return fmt.Errorf("%w: the gateway is stopping", ErrUnavailable)
+		return redact.Errorf("%w: the gateway is stopping", ErrUnavailable)
 	case <-seat:
 		return errTooManyWaiting
 	case <-changed:

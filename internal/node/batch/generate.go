@@ -2,6 +2,7 @@ package batch
 
 import (
 	"context"
+	"time"
 
 	"github.com/terrace-kv/terrace/internal/engine/sample"
 )
@@ -44,6 +45,8 @@ func (r *request) generate(ctx context.Context, caller Caller) error {
 		return err
 	}
 	hint := r.start()
+	var done run
+	defer r.traceRun(ctx, &done)
 	hit.RetainedTokens = r.sendHint(ctx, hint)
 	if err := caller.Started(hit); err != nil {
 		return err
@@ -58,6 +61,10 @@ func (r *request) generate(ctx context.Context, caller Caller) error {
 		if err != nil {
 			return err
 		}
+		if done.tokens == 0 {
+			done.prefilled = time.Now()
+		}
+		done.tokens += len(tokens)
 		if err := caller.Tokens(tokens, r.delays()); err != nil {
 			return err
 		}

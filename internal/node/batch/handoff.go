@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync/atomic"
 
+	"github.com/terrace-kv/terrace/internal/cluster/tracing"
 	"github.com/terrace-kv/terrace/kvstore/miss"
 )
 
@@ -84,6 +85,8 @@ func (r *request) gather(ctx context.Context, caller Caller) (Hit, error) {
 // followPrefill asks for a prefill, and loads its pages as they appear. It returns
 // the last report. With lend, it offers the prefill node the device's tail.
 func (r *request) followPrefill(ctx context.Context, prefiller Prefiller, cached int, lend bool) (Progress, error) {
+	ctx, span := tracing.Start(ctx, "queue", tracing.WaitsFor.String("prefill_node"))
+	defer span.End()
 	stores := r.seq.stores
 	need := Need{HeldTokens: r.heldTokens(), CachedTokens: cached, FailedStores: stores.Failed()}
 	if lend {

@@ -1,11 +1,10 @@
 package batch
 
 import (
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	"github.com/terrace-kv/terrace/internal/engine/sample"
 	"github.com/terrace-kv/terrace/internal/prompt/grammar"
 	"github.com/terrace-kv/terrace/kvstore/peers"
@@ -13,7 +12,7 @@ import (
 )
 
 // ErrInvalid marks a job that no node of this model could run.
-var ErrInvalid = errors.New("invalid request")
+var ErrInvalid = redact.Errorf("invalid request")
 
 // Job is the work of one request.
 type Job struct {
@@ -55,21 +54,21 @@ func (l *Loop) check(job Job) error {
 	length := len(job.Prompt) + len(job.Emitted)
 	switch {
 	case len(job.Prompt) == 0:
-		return errors.New("the prompt is empty")
+		return redact.Errorf("the prompt is empty")
 	case length >= l.config.Context:
-		return fmt.Errorf("%d tokens leave no room in a context of %d", length, l.config.Context)
+		return redact.Errorf("%d tokens leave no room in a context of %d", length, l.config.Context)
 	case len(job.Tenant) > wire.MaxTenantBytes:
-		return fmt.Errorf("the tenant's name is over %d bytes long", wire.MaxTenantBytes)
+		return redact.Errorf("the tenant's name is over %d bytes long", wire.MaxTenantBytes)
 	case len(job.PeerStores) > peers.Most || len(job.Marks) > maxMarks:
-		return fmt.Errorf("%d peer stores and %d marks are over the limits of %d and %d", len(job.PeerStores), len(job.Marks), peers.Most, maxMarks)
+		return redact.Errorf("%d peer stores and %d marks are over the limits of %d and %d", len(job.PeerStores), len(job.Marks), peers.Most, maxMarks)
 	case len(job.Keep) > MaxKeep:
-		return fmt.Errorf("%d cache hints are over the limit of %d", len(job.Keep), MaxKeep)
+		return redact.Errorf("%d cache hints are over the limit of %d", len(job.Keep), MaxKeep)
 	case job.Sampling != nil && job.MaxTokens <= len(job.Emitted):
-		return fmt.Errorf("max_tokens is %d, with %d emitted", job.MaxTokens, len(job.Emitted))
+		return redact.Errorf("max_tokens is %d, with %d emitted", job.MaxTokens, len(job.Emitted))
 	case job.PromptLogprobs != nil && (job.Sampling == nil || len(job.Emitted) > 0):
-		return errors.New("a prompt's logprobs come only before a reply's first token")
+		return redact.Errorf("a prompt's logprobs come only before a reply's first token")
 	case job.PromptLogprobs != nil && l.config.Limits.Scored == 0:
-		return errors.New("this node has no room for a prompt's logprobs")
+		return redact.Errorf("this node has no room for a prompt's logprobs")
 	}
 	lists := [][]int32{job.Prompt, job.Emitted, job.AllowedTokens}
 	if job.Sampling != nil {
@@ -78,7 +77,7 @@ func (l *Loop) check(job Job) error {
 	for _, ids := range lists {
 		for _, id := range ids {
 			if id < 0 || int(id) >= l.config.Vocab {
-				return fmt.Errorf("token %d is outside the vocabulary of %d", id, l.config.Vocab)
+				return redact.Errorf("token %d is outside the vocabulary of %d", id, l.config.Vocab)
 			}
 		}
 	}

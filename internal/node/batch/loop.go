@@ -2,12 +2,12 @@ package batch
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	"github.com/terrace-kv/terrace/internal/cluster/share"
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/prompt/grammar"
@@ -25,7 +25,7 @@ const warmBytes = 512 << 20
 // Errors that a caller may retry elsewhere.
 var (
 	ErrBusy   = share.ErrFull
-	ErrClosed = errors.New("the node is stopping")
+	ErrClosed = redact.Errorf("the node is stopping")
 )
 
 // Config describes a loop.

@@ -1,11 +1,10 @@
 package batch
 
 import (
-	"errors"
-	"fmt"
 	"slices"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	"github.com/terrace-kv/terrace/internal/prompt/grammar"
 )
 
@@ -16,14 +15,14 @@ const maskGrace = 2 * time.Millisecond
 // loadVocabulary builds the vocabulary at its first use. A failure is not remembered.
 func (l *Loop) loadVocabulary() (*grammar.Vocabulary, error) {
 	if l.config.Tokenizer == nil {
-		return nil, fmt.Errorf("%w: a grammar needs a tokenizer, and this node has none", ErrInvalid)
+		return nil, redact.Errorf("%w: a grammar needs a tokenizer, and this node has none", ErrInvalid)
 	}
 	l.vocabulary.Lock()
 	defer l.vocabulary.Unlock()
 	if l.vocabulary.loaded == nil {
 		t, err := l.config.Tokenizer()
 		if err != nil {
-			return nil, fmt.Errorf("load the tokenizer for a grammar: %w", err)
+			return nil, redact.Errorf("load the tokenizer for a grammar: %w", err)
 		}
 		l.vocabulary.loaded = grammar.NewVocabulary(t, l.config.Vocab)
 	}
@@ -39,16 +38,16 @@ func (r *request) constrain(job Job) error {
 	r.matcher = job.Grammar.Start(vocabulary, job.StopTokens)
 	for i, id := range job.Emitted {
 		if err := r.matcher.Accept(id); err != nil {
-			return fmt.Errorf("%w: emitted token %d: %w", ErrInvalid, i, err)
+			return redact.Errorf("%w: emitted token %d: %w", ErrInvalid, i, err)
 		}
 	}
 	if r.matcher.Done() {
-		err = errors.New("the grammar leaves nothing to generate")
+		err = redact.Errorf("the grammar leaves nothing to generate")
 	} else {
 		r.seq.reply.sample.Mask, err = r.nextMask()
 	}
 	if err != nil {
-		return fmt.Errorf("%w: %w", ErrInvalid, err)
+		return redact.Errorf("%w: %w", ErrInvalid, err)
 	}
 	r.seq.reply.hasGrammar = true
 	r.seq.updateStopBar()
@@ -82,7 +81,7 @@ func (r *request) advanceGrammar(t *Token) error {
 		}
 	})
 	if err != nil {
-		return fmt.Errorf("%w: %w", ErrInvalid, err)
+		return redact.Errorf("%w: %w", ErrInvalid, err)
 	}
 	return nil
 }

@@ -12,6 +12,9 @@ type StoreError string
 
 func (e StoreError) Error() string { return string(e) }
 
+// Redacted implements redact.Redacter.
+func (e StoreError) Redacted() string { return "its store does not answer" }
+
 // Progress is how far a prefill has come.
 type Progress struct {
 	// StoredTokens is the number of leading tokens whose pages are in the store.
@@ -55,6 +58,7 @@ func (r *request) prefill(ctx context.Context, report func(Progress) error) erro
 	loaded := r.load(ctx)
 	tail := r.loadLentTail(ctx, loaded)
 	r.start()
+	defer r.traceRun(ctx, new(run))
 
 	var p Progress
 	for !p.Done {

@@ -5,12 +5,22 @@ import (
 	"sync"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/cluster/tracing"
 	"github.com/terrace-kv/terrace/kvstore"
 )
 
 // awaitLeader waits for as long as another request is making pages that this one will share.
 func (r *request) awaitLeader(ctx context.Context) error {
-	return r.waitInQueue(ctx, func() bool { return !r.seq.place.following })
+	begun := time.Now()
+	followed := false
+	err := r.waitInQueue(ctx, func() bool {
+		followed = followed || r.seq.place.following
+		return !r.seq.place.following
+	})
+	if followed {
+		tracing.Record(ctx, "queue", begun, time.Now(), tracing.WaitsFor.String("shared_prefix"))
+	}
+	return err
 }
 
 func (r *request) waitInQueue(ctx context.Context, ready func() bool) error {
@@ -29,7 +39,10 @@ func (r *request) awaitAdmission(ctx context.Context) error {
 	if !atOnce {
 		distant = r.distantPages()
 	}
-	if err := r.waitForRoom(ctx, distant); err != nil {
+	waiting, span := tracing.Start(ctx, "queue", tracing.WaitsFor.String("room"))
+	err := r.waitForRoom(waiting, distant)
+	span.End()
+	if err != nil {
 		return err
 	}
 	r.admittedAt = time.Now()

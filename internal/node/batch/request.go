@@ -3,9 +3,9 @@ package batch
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	"github.com/terrace-kv/terrace/internal/node/speculate"
 	"github.com/terrace-kv/terrace/internal/prompt/grammar"
 	"github.com/terrace-kv/terrace/kvstore"
@@ -38,6 +38,8 @@ type request struct {
 
 	queued                time.Duration
 	admittedAt, startedAt time.Time
+	// uncached counts the tokens that were left to compute at the first start.
+	uncached int
 }
 
 // Delays is what has held a request up.
@@ -50,7 +52,7 @@ type Delays struct {
 // submit queues a job. The request must be closed.
 func (l *Loop) submit(job Job) (*request, error) {
 	if err := l.check(job); err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
+		return nil, redact.Errorf("%w: %w", ErrInvalid, err)
 	}
 	job.MaxTokens = min(job.MaxTokens, l.config.Context-len(job.Prompt))
 	r := &request{
@@ -130,6 +132,7 @@ func (r *request) start() (hint kvstore.Hint) {
 		l.mu.sched.storeAgain(s, r.inStore)
 		if first {
 			hint = l.mu.sched.planHint(s, r.inStore)
+			r.uncached = s.pending()
 		}
 		l.mu.sched.start(s)
 	})

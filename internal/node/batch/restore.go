@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/cluster/tracing"
 	"github.com/terrace-kv/terrace/kvstore"
 	"github.com/terrace-kv/terrace/kvstore/devicetier"
 	"github.com/terrace-kv/terrace/kvstore/miss"
@@ -14,6 +15,8 @@ import (
 // lookUp looks for the request's pages on the device and in the stores. It returns
 // the length of the usable prefix in tokens, with its tail, and whether this host's store answered.
 func (r *request) lookUp(ctx context.Context) (usable int, storeUp bool) {
+	ctx, span := tracing.Start(ctx, "lookup")
+	defer span.End()
 	l, s := r.loop, r.seq
 	n := s.reusable()
 	prefix := miss.Prefix{Pages: n, WindowPages: windowPages(s.layout)}
@@ -50,6 +53,12 @@ func (r *request) lookUp(ctx context.Context) (usable int, storeUp bool) {
 		l.mu.sched.found(s, usable)
 	})
 	r.origin.found(prefix, r.tiers[fullGroup])
+	if span.IsRecording() {
+		span.SetAttributes(r.foundAttributes(usable)...)
+	}
+	if !storeUp && ctx.Err() == nil {
+		tracing.Fail(span, "the store does not answer")
+	}
 	return usable, storeUp
 }
 
@@ -60,7 +69,12 @@ func (r *request) match() (matched, usable int) {
 // load brings the whole pages of the longest usable prefix that lookUp saw onto the
 // device, or fewer if some have gone. It returns the number of their tokens.
 func (r *request) load(ctx context.Context) int {
+	ctx, span := tracing.Start(ctx, "load")
+	defer span.End()
 	loaded := r.loadWholePages(ctx)
+	if span.IsRecording() {
+		span.SetAttributes(r.foundAttributes(loaded)...)
+	}
 	r.origin.lose(loaded/r.seq.layout.PageSize, pageGone)
 	return loaded
 }

@@ -1,18 +1,19 @@
 package batch
 
 import (
-	"errors"
 	"maps"
 	"math"
 	"math/bits"
 	"slices"
+
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 )
 
 // A job can narrow the tokens that are picked in two ways, beside a grammar. Its allowed tokens
 // are a mask. Its stop tokens are barred, until the reply is long enough, by a bias of minus
 // infinity. Unlike a mask, a bias leaves the stream its drafts and its queued steps.
 
-var errNoAllowedToken = errors.New("none of allowed_token_ids can continue the reply's format")
+var errNoAllowedToken = redact.Errorf("none of allowed_token_ids can continue the reply's format")
 
 // stopBar keeps a reply from stopping while it is too short.
 type stopBar struct {

@@ -2,9 +2,9 @@ package batch
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	"github.com/terrace-kv/terrace/internal/cluster/share"
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/engine/sample"
@@ -24,7 +24,7 @@ type Limits struct {
 	Running, Queued int
 }
 
-var errNotANumber = errors.New("the model's logits are not numbers; the checkpoint may be damaged")
+var errNotANumber = redact.Errorf("the model's logits are not numbers; the checkpoint may be damaged")
 
 // scheduler decides who holds pages and what each step computes. It has no
 // goroutine, I/O or clock: Loop supplies those.

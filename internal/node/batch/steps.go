@@ -2,9 +2,9 @@ package batch
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	"github.com/terrace-kv/terrace/internal/engine"
 	"github.com/terrace-kv/terrace/internal/engine/sample"
 )
@@ -115,13 +115,13 @@ func (l *Loop) runAhead(p engine.Pipeline, parts []part, batch []engine.Seq) {
 // watch times a call to the engine, under the watchdog.
 func (l *Loop) watch(call func() error) (time.Duration, error) {
 	if limit := l.config.Watchdog; limit > 0 {
-		defer time.AfterFunc(limit, func() { l.fail(fmt.Errorf("a step has hung for the --watchdog-timeout of %s", limit)) }).Stop()
+		defer time.AfterFunc(limit, func() { l.fail(redact.Errorf("a step has hung for the --watchdog-timeout of %s", limit)) }).Stop()
 	}
 	start := time.Now()
 	err := call()
 	if errors.Is(err, engine.ErrDevice) {
 		l.fail(err)
-		err = fmt.Errorf("%w: %w", ErrClosed, err) // so that another node takes the requests
+		err = redact.Errorf("%w: %w", ErrClosed, err) // so that another node takes the requests
 	}
 	return time.Since(start), err
 }

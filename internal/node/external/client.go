@@ -11,8 +11,12 @@ import (
 	"net/http"
 	"strings"
 
+	"go.opentelemetry.io/otel/propagation"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
+	"github.com/terrace-kv/terrace/internal/cluster/tracing"
 )
 
 // maxAnswerBytes holds the tokens of the longest prompt, as JSON.
@@ -43,15 +47,17 @@ func (f *failure) status(code int) error {
 		code = int(n)
 	}
 	message := fmt.Sprintf("%.1000s", strings.ToValidUTF8(cmp.Or(f.Message, fmt.Sprint("the engine answered with status ", code)), "?"))
+	// An engine's message may quote the request.
+	err := redact.As(errors.New(message), "its engine answered with status %d", code)
 	switch code {
 	case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity:
-		return status.Error(codes.InvalidArgument, message)
+		return redact.Status(codes.InvalidArgument, err)
 	case http.StatusTooManyRequests:
-		return status.Error(codes.ResourceExhausted, message)
+		return redact.Status(codes.ResourceExhausted, err)
 	case http.StatusUnauthorized, http.StatusForbidden:
-		return status.Error(codes.Unavailable, "the engine refuses the node's --engine-api-key")
+		return redact.Statusf(codes.Unavailable, "the engine refuses the node's --engine-api-key")
 	}
-	return status.Error(codes.Unavailable, message)
+	return redact.Status(codes.Unavailable, err)
 }
 
 // httpError is an answer other than 200.
@@ -73,7 +79,7 @@ func broken(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return status.FromContextError(ctx.Err()).Err()
 	}
-	return status.Errorf(codes.Unavailable, "its engine does not answer: %v", err)
+	return redact.Statusf(codes.Unavailable, "its engine does not answer: %v", err)
 }
 
 // open returns the body of a 200. Without fields the request is a GET.
@@ -89,6 +95,7 @@ func (c *client) open(ctx context.Context, path string, fields map[string]any) (
 		return nil, broken(ctx, err)
 	}
 	request.Header.Set("Content-Type", "application/json")
+	tracing.Pass(ctx, propagation.HeaderCarrier(request.Header))
 	if c.key != "" {
 		request.Header.Set("Authorization", "Bearer "+c.key)
 	}
@@ -141,7 +148,7 @@ func (c *client) model(ctx context.Context) (model, error) {
 		return model{}, err
 	}
 	if len(list.Data) == 0 || list.Data[0].Context < 1 {
-		return model{}, status.Error(codes.Unavailable, "its engine lists no model with a max_model_len")
+		return model{}, redact.Statusf(codes.Unavailable, "its engine lists no model with a max_model_len")
 	}
 	m := list.Data[0]
 	for _, other := range list.Data[1:] {

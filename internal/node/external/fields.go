@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
@@ -22,7 +23,7 @@ import (
 func (c *client) fields(ctx context.Context, m model, r *pb.EngineRequest) (map[string]any, error) {
 	var raw map[string]json.RawMessage
 	if r == nil || json.Unmarshal(r.GetBody(), &raw) != nil {
-		return nil, status.Errorf(codes.InvalidArgument, "this node runs %s, so its gateway needs --engine %[1]s", c.kind)
+		return nil, redact.Statusf(codes.InvalidArgument, "this node runs %s, so its gateway needs --engine %[1]s", redact.Safe(c.kind))
 	}
 	fields := map[string]any{"model": m.ID}
 	for name, value := range raw {
@@ -68,7 +69,7 @@ func (c *client) checkAdapter(ctx context.Context, m model, name string) error {
 	}
 	now, err := c.model(ctx) // it may have been loaded since the start
 	if err == nil && !slices.Contains(now.adapters, name) {
-		return status.Errorf(codes.InvalidArgument, "the engine has no LoRA adapter named %.80q", name)
+		return redact.Statusf(codes.InvalidArgument, "the engine has no LoRA adapter named %.80q", name)
 	}
 	return err
 }

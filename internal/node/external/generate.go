@@ -9,6 +9,8 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
+	"github.com/terrace-kv/terrace/internal/cluster/tracing"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
@@ -34,6 +36,7 @@ func (s prefillService) Prefill(req *pb.PrefillRequest, stream pb.PrefillService
 	ctx := visit.ctx
 	j := job{id: rand.Text(), prompt: req.GetPrompt(), maxTokens: 1, prefill: true, shared: shared, begin: visit.begin}
 	r := new(reply)
+	defer visit.traceRun(time.Time{}, r)
 	w := s.watch(ctx, j, true)
 	err = s.engine.generate(ctx, visit.model, j, func(c *chunk) error {
 		r.take(c)
@@ -74,7 +77,7 @@ func (s decodeService) Generate(stream pb.DecodeService_GenerateServer) (err err
 	}
 	start := first.GetStart()
 	if len(start.GetEmitted()) > 0 {
-		return status.Error(codes.InvalidArgument, "an external engine cannot go on with another's reply")
+		return redact.Statusf(codes.InvalidArgument, "an external engine cannot go on with another's reply")
 	}
 	visit, err := s.enter(stream.Context(), start.GetPrompt())
 	if err != nil {
@@ -118,8 +121,11 @@ func (s decodeService) Generate(stream pb.DecodeService_GenerateServer) (err err
 		return stream.Send(&pb.GenerateResponse{Event: &pb.GenerateResponse_Token{Token: token}})
 	}
 	var queued <-chan time.Duration
+	var firstChunk time.Time
+	defer func() { visit.traceRun(firstChunk, r) }()
 	err = s.engine.generate(ctx, visit.model, j, func(c *chunk) error {
 		if queued == nil {
+			firstChunk = time.Now()
 			queued = visit.meter.measure(ctx)
 		}
 		before := r.completion
@@ -147,6 +153,8 @@ func (s decodeService) Generate(stream pb.DecodeService_GenerateServer) (err err
 
 // awaitPrefill returns what the prefill node found, or nil if none took part.
 func awaitPrefill(ctx context.Context, stream pb.DecodeService_GenerateServer) (*pb.Started, error) {
+	_, span := tracing.Start(ctx, "queue", tracing.WaitsFor.String("prefill_node"))
+	defer span.End()
 	if err := stream.Send(&pb.GenerateResponse{Event: &pb.GenerateResponse_NeedPrefill{NeedPrefill: &pb.NeedPrefill{}}}); err != nil {
 		return nil, err
 	}

@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	"github.com/terrace-kv/terrace/internal/cluster/share"
 	"github.com/terrace-kv/terrace/internal/node"
 	"github.com/terrace-kv/terrace/kvstore/catalog"
@@ -33,7 +34,7 @@ const (
 	healthTimeout = 20 * time.Second
 )
 
-var errNoStore = status.Error(codes.Unavailable, "the store does not answer")
+var errNoStore = redact.Statusf(codes.Unavailable, "the store does not answer")
 
 // Config describes a node.
 type Config struct {
@@ -94,7 +95,7 @@ func New(c Config, server *node.Server) *Node {
 		engine:     newClient(c.Kind, c.URL, c.APIKey),
 		connectors: pb.NewConnectorServiceClient(c.Store),
 		queue:      newQueue(c.MaxRequests, c.MaxGiven),
-		down:       status.Error(codes.Unavailable, "its engine is starting"),
+		down:       redact.Statusf(codes.Unavailable, "its engine is starting"),
 	}
 	pb.RegisterNodeServiceServer(server, nodeService{server.Base(), n})
 	pb.RegisterInspectServiceServer(server, catalog.EmptyService())
@@ -214,7 +215,7 @@ func (n *Node) followEngine(ctx context.Context) {
 		case ctx.Err() != nil:
 		case err != nil:
 			cause := status.Convert(err).Message()
-			n.down = status.Error(codes.Unavailable, cause)
+			n.down = redact.Statusf(codes.Unavailable, "%s", redact.Safe(cause)) // from a probe, which has no request
 			waiting.failed(slog.Default(), time.Now(), cause)
 			if wasUp {
 				slog.Warn("the engine has stopped answering", "cause", cause)

@@ -10,8 +10,8 @@ import (
 
 	"github.com/tmaxmax/go-sse"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
@@ -90,7 +90,7 @@ func readChunks(ctx context.Context, body io.Reader, each func(*chunk) error) er
 		}
 		var c chunk
 		if err := json.Unmarshal([]byte(data), &c); err != nil {
-			return status.Errorf(codes.Internal, "the engine sent an event that is no chunk: %v", err)
+			return redact.Statusf(codes.Internal, "the engine sent an event that is no chunk: %v", err)
 		}
 		if c.Error != nil {
 			return c.Error.status(0)
@@ -241,7 +241,7 @@ func (r *reply) piece() *pb.Piece {
 // last returns the token that ends the reply, once the stream has.
 func (r *reply) last() (*pb.Token, error) {
 	if r.stop == "NaN happened" { // which SGLang reports as a stop string
-		return nil, status.Error(codes.Internal, "the model's logits are not numbers")
+		return nil, redact.Statusf(codes.Internal, "the model's logits are not numbers")
 	}
 	finish := pb.FinishReason_FINISH_REASON_LENGTH
 	switch r.finish {
@@ -250,7 +250,7 @@ func (r *reply) last() (*pb.Token, error) {
 		finish = pb.FinishReason_FINISH_REASON_STOP
 	case "length":
 	default:
-		return nil, status.Errorf(codes.Unavailable, "the engine ended the reply with the reason %.40q", r.finish)
+		return nil, redact.Statusf(codes.Unavailable, "the engine ended the reply with the reason %.40q", r.finish)
 	}
 	token := &pb.Token{Finish: finish, Piece: r.piece()}
 	token.Piece.Stop = r.stop

@@ -1,6 +1,7 @@
 package external
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -10,7 +11,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	"github.com/terrace-kv/terrace/internal/cluster/share"
+	"github.com/terrace-kv/terrace/internal/cluster/tracing"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
@@ -67,7 +70,7 @@ func (n *Node) enter(ctx context.Context, p *pb.Prompt) (*visit, error) {
 	}
 	if err := n.queue.add(v, share.Tenant{Name: p.GetTenant(), Weight: p.GetWeight()}); err != nil {
 		n.tenants.Refused(p.GetTenant())
-		return nil, status.Error(codes.ResourceExhausted, err.Error())
+		return nil, redact.Status(codes.ResourceExhausted, err)
 	}
 	v.ctx, v.refuse = context.WithCancelCause(ctx)
 	v.stopWatch = context.AfterFunc(n.lost, func() { v.refuse(nil) })
@@ -80,6 +83,8 @@ func (n *Node) enter(ctx context.Context, p *pb.Prompt) (*visit, error) {
 func (v *visit) awaitTurn() (shared bool, err error) {
 	q := &v.node.queue
 	since := time.Now()
+	_, span := tracing.Start(v.ctx, "queue", tracing.WaitsFor.String("engine"))
+	defer span.End()
 	v.change(func() {
 		v.stage = held
 		q.giveTurns()
@@ -112,7 +117,7 @@ func (v *visit) begin() (err error) {
 // refusal is not nil once the visit has lost its place.
 func (v *visit) refusal() error {
 	if cause := context.Cause(v.ctx); errors.Is(cause, share.ErrFull) {
-		return status.Error(codes.ResourceExhausted, cause.Error())
+		return redact.Status(codes.ResourceExhausted, cause)
 	}
 	return nil
 }
@@ -136,6 +141,16 @@ func (v *visit) charge(tokens uint32) {
 		v.node.queue.ledger.Charge(v.account, int(tokens))
 		v.node.queue.ledger.Settle()
 	})
+}
+
+// traceRun adds the spans of the engine's work, which a node sees only from outside.
+// firstChunk is zero if the engine has sent none.
+func (v *visit) traceRun(firstChunk time.Time, r *reply) {
+	now := time.Now()
+	tracing.Record(v.ctx, "prefill", v.sent, cmp.Or(firstChunk, now), tracing.InputTokens.Int(int(r.prompt)))
+	if !firstChunk.IsZero() {
+		tracing.Record(v.ctx, "decode", firstChunk, now, tracing.OutputTokens.Int(int(r.completion)))
+	}
 }
 
 // end takes the error that the call ended with, and returns the one for its caller.

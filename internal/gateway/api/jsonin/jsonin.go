@@ -20,6 +20,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	jsonv1 "github.com/go-json-experiment/json/v1"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	"github.com/terrace-kv/terrace/internal/gateway/admission"
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
 	"github.com/terrace-kv/terrace/internal/gateway/jsonshape"
@@ -89,20 +90,20 @@ func Reserve(ctx context.Context, body []byte, held int64) error {
 }
 
 func malformed(format string, args ...any) error {
-	return &infer.Error{Status: http.StatusBadRequest, Message: fmt.Sprintf(format, args...)}
+	return infer.Errorf(http.StatusBadRequest, "", format, args...)
 }
 
-func article(kind string) string {
+func article(kind string) redact.Safe {
 	switch kind {
 	case "bool":
 		return "a boolean"
 	case "array", "object":
-		return "an " + kind
+		return redact.Safe("an " + kind)
 	}
-	return "a " + kind
+	return redact.Safe("a " + kind)
 }
 
-func expected(t reflect.Type) string {
+func expected(t reflect.Type) redact.Safe {
 	switch t.Kind() {
 	case reflect.Bool:
 		return "true or false"

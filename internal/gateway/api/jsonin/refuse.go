@@ -26,14 +26,14 @@ func Refuse(param string, value json.RawMessage, advice string, harmless ...stri
 			return nil
 		}
 	}
-	message := "is not supported"
+	var more string
 	if len(harmless) > 0 {
-		message += " unless it is " + harmless[0]
+		more += " unless it is " + harmless[0]
 	}
 	if advice != "" {
-		message += "; " + advice
+		more += "; " + advice
 	}
-	return infer.Invalid(param, "%s", message)
+	return infer.Invalid(param, "is not supported%s", more)
 }
 
 // Absent reports whether a field was left out, or is null.

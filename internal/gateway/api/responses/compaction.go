@@ -12,10 +12,8 @@ import (
 )
 
 // errNoSummary keeps a client from replacing its history with nothing.
-var errNoSummary = &infer.Error{
-	Status: http.StatusBadRequest, Param: "input", Code: "compaction_failed",
-	Message: "input could not be compacted, since the model wrote no summary; leave it more of the context, or turn reasoning off",
-}
+var errNoSummary = infer.Errorf(http.StatusBadRequest, "compaction_failed",
+	"input could not be compacted, since the model wrote no summary; leave it more of the context, or turn reasoning off").At("input")
 
 // summaryItem returns a compaction item of the text that the model wrote, or nil if it wrote none.
 func summaryItem(id, kind string, blocks infer.Blocks) *item {

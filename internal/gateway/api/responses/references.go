@@ -26,10 +26,8 @@ func (m *Memory) resolve(t *turn) error {
 	if t.Previous != nil && *t.Previous != "" {
 		previous, ok := m.get(t.caller.Tenant, *t.Previous)
 		if !ok {
-			return &infer.Error{
-				Status: http.StatusBadRequest, Param: "previous_response_id", Code: "previous_response_not_found",
-				Message: fmt.Sprintf("Previous response with id '%.80s' not found. %s", *t.Previous, whyMissing),
-			}
+			return infer.Errorf(http.StatusBadRequest, "previous_response_not_found",
+				"Previous response with id '%.80s' not found. %s", *t.Previous, whyMissing).At("previous_response_id")
 		}
 		t.past = previous.last.history()
 		for _, stored := range t.past {
@@ -48,10 +46,9 @@ func (m *Memory) resolve(t *turn) error {
 		case it.kind() == "item_reference":
 			stored, ok := m.getItem(t.caller.Tenant, it.ID)
 			if !ok {
-				return &infer.Error{
-					Status: http.StatusBadRequest, Param: fmt.Sprintf("input[%d].id", i), Code: "item_not_found",
-					Message: fmt.Sprintf("Item with id '%.80s' not found. %s Set store to false, and send whole items in place of each item_reference.", it.ID, whyMissing),
-				}
+				return infer.Errorf(http.StatusBadRequest, "item_not_found",
+					"Item with id '%.80s' not found. %s Set store to false, and send whole items in place of each item_reference.",
+					it.ID, whyMissing).At(fmt.Sprintf("input[%d].id", i))
 			}
 			take(stored)
 			t.input = append(t.input, stored.item)

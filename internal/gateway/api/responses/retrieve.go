@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/hex"
 	"encoding/json"
-	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -19,10 +18,7 @@ import (
 const usualPage, largestPage = 20, 100
 
 func notFound(id string) error {
-	return &infer.Error{
-		Status: http.StatusNotFound, Code: "response_not_found",
-		Message: fmt.Sprintf("Response with id '%.80s' not found. %s", id, whyMissing),
-	}
+	return infer.Errorf(http.StatusNotFound, "response_not_found", "Response with id '%.80s' not found. %s", id, whyMissing)
 }
 
 // Retrieve answers GET /v1/responses/{id}.

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/alecthomas/kong"
 
@@ -102,12 +103,12 @@ func main() {
 		})
 	}
 	command.BindTo(ctx, (*context.Context)(nil))
-	flushSpans := func() {}
+	flushSpans := func(time.Duration) {}
 	if role != "" && role != "serve" { // serve itself has no part in a request
 		flushSpans = export.Start(c.Collector, export.Process{Role: role, Name: nodeNames[name], Version: version()})
 	}
 	err = command.Run(c.LogLevel, c.Collector)
-	flushSpans()
+	flushSpans(export.FlushTime)
 	exitOn(parser, role, file.Locate(err))
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 
 	"github.com/terrace-kv/terrace/internal/cli/manage"
 	"github.com/terrace-kv/terrace/internal/cli/present"
@@ -19,13 +20,32 @@ func (f periodFlags) query() manage.LogQuery {
 }
 
 type logFlags struct {
-	Period periodFlags    `embed:""`
-	Format present.Format `default:"table" placeholder:"NAME" predictor:"format" help:"table, markdown, csv or json."`
-	Source sourceFlags    `embed:""`
+	Period       periodFlags     `embed:""`
+	Model        manage.Selector `env:"-" placeholder:"NAME" help:"Only the requests of the model with this served name."`
+	Conversation manage.Selector `env:"-" placeholder:"ID" help:"Only one conversation's, by its hash or by the id that its client gave it."`
+	Failed       bool            `env:"-" help:"Only those that failed, or that their client left."`
+	Status       int             `env:"-" placeholder:"N" help:"Only those with this HTTP status."`
+	By           []string        `env:"-" placeholder:"NAME" help:"Add requests up by any of tenant, model and conversation."`
+	Limit        int             `env:"-" default:"20" help:"The most requests or groups to list, up to 10000."`
+	Format       present.Format  `default:"table" placeholder:"NAME" predictor:"format" help:"table, markdown, csv or json."`
+	Source       sourceFlags     `embed:""`
+}
+
+func (f logFlags) Validate() error {
+	if f.Status == 0 {
+		return setting.Within("limit", f.Limit, 1, 10_000)
+	}
+	return errors.Join(setting.Within("limit", f.Limit, 1, 10_000), setting.Within("status", f.Status, 100, 599))
 }
 
 func (f logFlags) query() manage.LogQuery {
 	q := f.Period.query()
+	q.Model = f.Model
+	q.Conversation = f.Conversation
+	q.Failed = f.Failed
+	q.Status = f.Status
+	q.By = f.By
+	q.Limit = f.Limit
 	q.Format = f.Format
 	return q
 }
@@ -51,13 +71,13 @@ func (c *traceCmd) Run(ctx context.Context) error {
 }
 
 type requestsCmd struct {
-	Misses bool     `env:"-" help:"Leave out those whose miss reason is none or new_suffix."`
-	Limit  int      `env:"-" default:"20" help:"The most requests, up to 10000."`
-	Log    logFlags `embed:""`
+	Misses bool            `env:"-" help:"Leave out those whose miss reason is none or new_suffix."`
+	ID     manage.Selector `name:"id" env:"-" placeholder:"ID" help:"Only the requests with this id: Terrace's, a response's, the client's or a trace's. It searches the whole log."`
+	Log    logFlags        `embed:""`
 }
 
-func (c *requestsCmd) Validate() error { return setting.Within("limit", c.Limit, 1, 10_000) }
-
 func (c *requestsCmd) Run(ctx context.Context) error {
-	return manage.Requests(ctx, c.Log.Source.config(), c.Log.query(), c.Limit, c.Misses)
+	q := c.Log.query()
+	q.ID = c.ID
+	return manage.Requests(ctx, c.Log.Source.config(), q, c.Misses)
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 	"github.com/terrace-kv/terrace/internal/cluster/share"
 	"github.com/terrace-kv/terrace/internal/gateway/admin/reqlog"
 	"github.com/terrace-kv/terrace/internal/gateway/api/anthropic"
@@ -129,18 +130,21 @@ func (s *server) dispatch(x *exchange, r route) error {
 	}
 	var err error
 	x.tenant, err = s.keys.admit(x.req, r.access)
+	if err == nil && r.access == tenants && r.method != "" {
+		s.observe(x, r)
+	}
 	switch {
 	case err != nil:
 		return err
 	case r.method == "":
-		return &infer.Error{Status: http.StatusNotFound, Message: fmt.Sprintf("there is no route %s %.200s", x.req.Method, x.req.URL.Path)}
+		return infer.Errorf(http.StatusNotFound, "", "there is no route %s %.200s", x.req.Method, x.req.URL.Path)
 	case method == http.MethodDelete && r.remove != nil:
 		return r.remove(x)
 	case r.method != method:
 		x.w.Header().Set("Allow", r.methods())
-		return &infer.Error{Status: http.StatusMethodNotAllowed, Message: fmt.Sprintf("%.200s takes %s, not %s", x.req.URL.Path, r.methods(), x.req.Method)}
+		return infer.Errorf(http.StatusMethodNotAllowed, "", "%.200s takes %s, not %s", x.req.URL.Path, redact.Safe(r.methods()), x.req.Method)
 	case r.access == operators && s.AllowedHosts.CheckSite(x.req) != nil:
-		return &infer.Error{Status: http.StatusForbidden, Code: "permission_denied", Message: "a page of another site may not change the pool"}
+		return infer.Errorf(http.StatusForbidden, "permission_denied", "a page of another site may not change the pool")
 	case r.post == nil:
 		return r.serve(x)
 	}
@@ -159,6 +163,7 @@ func (s *server) dispatch(x *exchange, r route) error {
 	if r.access == tenants { // a management route's own field "model" is a filter
 		x.served = s.models.forBody(body)
 		x.model = x.served.model.Name
+		s.identifyByBody(x, r.path, body)
 		leave, err := s.models.enter(x.served, x.claim, x.tenant)
 		if err != nil {
 			return err
@@ -166,6 +171,15 @@ func (s *server) dispatch(x *exchange, r route) error {
 		defer leave()
 	}
 	return r.post(x, body)
+}
+
+// observe notes what is known of a tenant's request before its body, and starts its span.
+func (s *server) observe(x *exchange, r route) {
+	x.identifyByHeaders()
+	x.startSpan(r)
+	if r.post != nil && !s.models.several() {
+		x.model = x.served.model.Name
+	}
 }
 
 // openClaim lets an exchange take memory from the budget, until the returned function is called.

@@ -3,11 +3,15 @@ package gateway
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"net/http"
+	"os"
 	"slices"
 	"strconv"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
+	"github.com/terrace-kv/terrace/internal/cluster/tracing"
 	"github.com/terrace-kv/terrace/internal/gateway/admin/reqlog"
 	"github.com/terrace-kv/terrace/internal/gateway/admission"
 	"github.com/terrace-kv/terrace/internal/gateway/infer"
@@ -22,6 +26,8 @@ const (
 
 // longAgo is a deadline that has passed.
 var longAgo = time.Unix(1, 0)
+
+var errStalled = redact.Errorf("it stopped reading")
 
 // exchange is one HTTP request and its response.
 type exchange struct {
@@ -44,6 +50,13 @@ type exchange struct {
 	status int
 	// lastEvent is the latest event that was not a failure, for the log.
 	lastEvent infer.Event
+	// failure is the error that the client was sent, if any. cutOff is why the gateway hung up on it, if it did.
+	failure *infer.Error
+	cutOff  error
+	identity
+	// span is nil unless the request is a tenant's. traceID is nil if it belongs to no trace.
+	span    *tracing.Call
+	traceID []byte
 }
 
 func (x *exchange) begin(status int, contentType string) {
@@ -60,8 +73,16 @@ func (x *exchange) write(data []byte) bool {
 		for piece := range slices.Chunk(data, paceBytes) {
 			// A writer without deadlines has no socket to block on.
 			_ = control.SetWriteDeadline(time.Now().Add(x.stallTimeout))
-			sent = x.claim.Err() == nil && x.writePiece(piece) == nil
+			err := x.claim.Err()
+			if err == nil {
+				err = x.writePiece(piece)
+			}
+			sent = err == nil
 			if !sent {
+				x.cutOff = x.claim.Err()
+				if x.cutOff == nil && errors.Is(err, os.ErrDeadlineExceeded) {
+					x.cutOff = errStalled
+				}
 				x.abandon()
 				return
 			}
@@ -94,6 +115,7 @@ func (x *exchange) respond(status int, body any) error {
 }
 
 func (x *exchange) fail(e *infer.Error) {
+	x.failure = e
 	if e.Status == http.StatusUnauthorized {
 		x.w.Header().Set("WWW-Authenticate", "Bearer")
 	}

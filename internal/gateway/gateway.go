@@ -79,6 +79,7 @@ type server struct {
 	keys     *Keys
 	budget   *admission.Budget
 	models   *catalog
+	chains   *chains
 	parsers  map[string]explain.Parser
 	requests *prometheus.CounterVec
 	metrics  *tenantMetrics
@@ -100,6 +101,7 @@ func New(cfg Config) http.Handler {
 		keys:    cfg.keys(),
 		budget:  admission.New(cfg.MemoryBytes, cmp.Or(cfg.MemoryWait, 10*time.Second), cached),
 		models:  models,
+		chains:  newChains(),
 		parsers: explainParsers(memory),
 		metrics: newTenantMetrics(cfg.Metrics),
 		started: time.Now(),

@@ -146,6 +146,7 @@ func (x *exchange) stream(enc encoder, events <-chan infer.Event, keepAlive time
 				return event.Err
 			}
 			out = enc.Stream(event)
+			x.failure = event.Err
 			if event.Err == nil {
 				x.lastEvent = event
 			}

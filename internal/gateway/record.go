@@ -2,33 +2,54 @@ package gateway
 
 import (
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/terrace-kv/terrace/internal/gateway/admin/reqlog"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
-// record adds a finished request to the log. Management routes are not logged, and
-// probes and refused callers are only counted.
+// maxFailureBytes keeps a failure's record small.
+const maxFailureBytes = 256
+
+// record adds a finished request to the request log, its trace and the process's log.
 func (s *server) record(x *exchange, route string, r route) {
-	switch {
-	case s.Log == nil || r.unlogged || r.access == admins || r.access == operators:
-		return
-	case r.access == anyone || r.method == "" || x.status == http.StatusUnauthorized || x.status == http.StatusForbidden:
-		s.Log.Count(route, x.status)
+	if r.unlogged {
 		return
 	}
+	record := x.newRecord(route)
+	x.endSpan(r.method, record)
+	if r.access != anyone {
+		x.logLine(record)
+	}
+	// Management routes are not in the request log, and probes and refused callers are only counted.
+	switch {
+	case s.Log == nil || r.access == admins || r.access == operators:
+	case r.access == anyone || r.method == "" || x.status == http.StatusUnauthorized || x.status == http.StatusForbidden:
+		s.Log.Count(route, x.status)
+	case x.lastEvent.Report == nil:
+		s.Log.Add(x.id, record, nil)
+	default:
+		s.Log.Add(x.id, record, x.lastEvent.Report.Started.GetLandmarks(), x.lastEvent.Sequences()...)
+	}
+}
+
+func (x *exchange) newRecord(route string) *pb.LogRecord {
+	failure := x.cause()
 	record := &pb.LogRecord{
-		Route:       route,
-		Status:      uint32(x.status),
-		Tenant:      x.tenant,
-		Model:       reqlog.Name(x.model),
-		TotalMicros: micros(time.Since(x.received)),
+		Route:           route,
+		Status:          uint32(x.status),
+		Tenant:          x.tenant,
+		Model:           reqlog.Name(x.model),
+		TotalMicros:     micros(time.Since(x.received)),
+		Failure:         strings.ToValidUTF8(failure[:min(len(failure), maxFailureBytes)], ""),
+		ClientRequestId: x.clientID,
+		Conversation:    uint64(x.conversation),
+		TraceId:         x.traceID,
 	}
 	report, usage := x.lastEvent.Report, x.lastEvent.Usage
 	if report == nil {
-		s.Log.Add(x.id, record, nil)
-		return
+		return record
 	}
 	record.FirstTokenMicros = micros(report.FirstToken)
 	record.QueueMicros = micros(min(report.Queued, report.FirstToken))
@@ -48,7 +69,7 @@ func (s *server) record(x *exchange, route string, r route) {
 	record.MatchedTokens = max(report.Started.GetMatchedTokens(), uint32(usage.Cached))
 	record.PrefillNode = reqlog.Name(report.PrefillNode)
 	record.DecodeNode = reqlog.Name(report.DecodeNode)
-	s.Log.Add(x.id, record, report.Started.GetLandmarks(), x.lastEvent.Sequences()...)
+	return record
 }
 
 func micros(d time.Duration) uint64 { return uint64(d.Microseconds()) }

@@ -78,6 +78,7 @@ func (s *server) startSummary(ctx context.Context, x *exchange, req *infer.Reque
 
 // failStream ends a stream whose header has been sent.
 func (x *exchange) failStream(enc encoder, failure *infer.Error) {
+	x.failure = failure
 	var buf bytes.Buffer
 	for _, event := range enc.Stream(infer.Event{Err: failure}) {
 		_ = event.Append(&buf) // an error's strings always encode

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 
@@ -48,6 +50,14 @@ func Explain(ctx context.Context, s Source, prefix Prefix, other string) error {
 	if other != "" {
 		names = append(names, other)
 	}
+	if other == "" && mayBeClientsID(prefix.Argument) {
+		request.ID = prefix.Argument
+		err := explainWith(ctx, s, request, names)
+		if err != nil && exit.Code(err) == exit.NotFound {
+			return exit.With(exit.Usage, fmt.Errorf("there is no file %s, and %w; for a page's id, use terrace cache show", prefix.Argument, err))
+		}
+		return err
+	}
 	for _, name := range names {
 		t, err := s.target(name, prefix.API)
 		_, isID := reqlog.ParseID(name)
@@ -64,6 +74,18 @@ func Explain(ctx context.Context, s Source, prefix Prefix, other string) error {
 			request.ID = t.Prefix
 		}
 	}
+	return explainWith(ctx, s, request, names)
+}
+
+// mayBeClientsID reports whether an argument is no file, does not look like one, and is no id of Terrace's own.
+func mayBeClientsID(argument string) bool {
+	_, isOwn := reqlog.ParseID(argument)
+	_, err := os.Stat(argument)
+	likeFile := argument == "-" || strings.Contains(argument, "/") || strings.HasSuffix(strings.ToLower(argument), ".json")
+	return argument != "" && !isOwn && !likeFile && errors.Is(err, fs.ErrNotExist)
+}
+
+func explainWith(ctx context.Context, s Source, request explain.Request, names []string) error {
 	direct := func(pool inspect.Pool, ctx context.Context, request explain.Request) (explain.Response, error) {
 		return explain.Past(ctx, pool, request)
 	}

@@ -22,7 +22,27 @@ type LogQuery struct {
 	// Since and Until are each a time ago, a date, or empty for the default.
 	Since, Until string
 	Tenant       Selector
-	Format       present.Format
+	// These five are those of report.Filter.
+	Model, Conversation, ID Selector
+	Failed                  bool
+	Status                  int
+	// By names what to group by. Limit is the most groups, or without By the most requests.
+	By     []string
+	Limit  int
+	Format present.Format
+}
+
+func (q LogQuery) selection() (inspect.Selection, report.By, error) {
+	s := inspect.Selection{
+		Filter: report.Filter{Model: string(q.Model), Conversation: string(q.Conversation), ID: string(q.ID), Failed: q.Failed, Status: q.Status},
+		By:     strings.Join(q.By, ","),
+		Limit:  q.Limit,
+	}
+	by, err := report.ParseBy(s.By)
+	if err != nil {
+		return s, by, exit.With(exit.Usage, fmt.Errorf("--by %w", err))
+	}
+	return s, by, nil
 }
 
 func (q LogQuery) period() (inspect.Period, error) {
@@ -59,16 +79,27 @@ func (r sizedReport) Missing() error {
 	return cmp.Or(r.Report.Missing(), r.Sizing.Missing())
 }
 
-func printReports(p *present.Printer, format present.Format, all ...sizedReport) {
+func printReports(p *present.Printer, format present.Format, by report.By, all ...sizedReport) {
+	groups := make([]present.PeriodGroups, len(all))
 	reports := make([]report.Report, len(all))
 	sizings := make([]*sizing.Sizing, len(all))
 	for i, r := range all {
 		reports[i] = r.Report.Report
+		groups[i] = present.PeriodGroups{From: r.From, To: r.To, Grouping: r.Grouping}
 		if r.Sizing != nil {
 			sizings[i] = &r.Sizing.Sizing
 		}
 	}
-	p.Reports(format, reports, sizings)
+	switch {
+	case by == report.By{}:
+		p.Reports(format, reports, sizings)
+	case format == "csv": // which holds one table
+		p.Groups(format, by, groups...)
+	default:
+		p.Reports(format, reports, sizings)
+		p.Line("")
+		p.Groups(format, by, groups...)
+	}
 }
 
 // comparison is what --compare prints as JSON.
@@ -87,6 +118,10 @@ func Report(ctx context.Context, s Source, q LogQuery, compare string, sized boo
 	if compare != "" && !isRange && !strings.EqualFold(compare, "previous") {
 		return exit.With(exit.Usage, errors.New("--compare takes previous, or a period such as 48h..24h or 2026-03-01..2026-03-08"))
 	}
+	_, by, err := q.selection()
+	if err != nil {
+		return err
+	}
 	closeAll, err := s.open(ctx, logOnly)
 	if err != nil {
 		return err
@@ -97,17 +132,18 @@ func Report(ctx context.Context, s Source, q LogQuery, compare string, sized boo
 		return err
 	}
 	if compare == "" {
-		return s.printPartial(r, func(p *present.Printer) { printReports(p, q.Format, r) })
+		return s.printPartial(r, func(p *present.Printer) { printReports(p, q.Format, by, r) })
 	}
 	if !isRange {
 		since = r.From.Add(-r.To.Sub(r.From)).Format(time.RFC3339Nano)
 		until = r.From.Add(-time.Millisecond).Format(time.RFC3339Nano)
 	}
-	other, err := fetchReport(ctx, &s, LogQuery{Since: since, Until: until, Tenant: q.Tenant}, sized)
+	q.Since, q.Until = since, until
+	other, err := fetchReport(ctx, &s, q, sized)
 	if err != nil {
 		return fmt.Errorf("--compare: %w", err)
 	}
-	return s.printPartial(comparison{r, other}, func(p *present.Printer) { printReports(p, q.Format, r, other) })
+	return s.printPartial(comparison{r, other}, func(p *present.Printer) { printReports(p, q.Format, by, r, other) })
 }
 
 func fetchReport(ctx context.Context, s *Source, q LogQuery, sized bool) (r sizedReport, err error) {
@@ -115,9 +151,17 @@ func fetchReport(ctx context.Context, s *Source, q LogQuery, sized bool) (r size
 	if err != nil {
 		return r, err
 	}
-	r.Report, err = ask(ctx, s, get("/v1/report"), inspect.Pool.Report, inspect.ReportRequest{Period: period})
+	selection, by, err := q.selection()
+	if err != nil {
+		return r, err
+	}
+	if by == (report.By{}) {
+		selection.Limit = 0 // which a gateway of an earlier release would refuse
+	}
+	r.Report, err = ask(ctx, s, get("/v1/report"), inspect.Pool.Report, inspect.ReportRequest{Period: period, Selection: selection})
 	warnOfDropped(r.LogStart)
-	if err != nil || !sized {
+	// A sizing is of the pool's traffic or a tenant's, so it would not go with the other figures of a narrower report.
+	if err != nil || !sized || selection.Filter != (report.Filter{}) {
 		return r, err
 	}
 	route := endpoint{method: http.MethodGet, path: "/v1/sizing", slow: true}
@@ -136,10 +180,14 @@ func warnOfDropped(logStart *time.Time) {
 	}
 }
 
-// Requests lists the last requests of a period, at most limit of them.
-func Requests(ctx context.Context, s Source, q LogQuery, limit int, onlyMisses bool) error {
+// Requests lists the last requests of a period, or their groups.
+func Requests(ctx context.Context, s Source, q LogQuery, onlyMisses bool) error {
 	s.JSON = s.JSON || q.Format == "json"
 	period, err := q.period()
+	if err != nil {
+		return err
+	}
+	selection, by, err := q.selection()
 	if err != nil {
 		return err
 	}
@@ -148,9 +196,15 @@ func Requests(ctx context.Context, s Source, q LogQuery, limit int, onlyMisses b
 		return err
 	}
 	defer closeAll()
-	r, err := ask(ctx, &s, get("/v1/requests"), inspect.Pool.Requests, inspect.RequestsRequest{Period: period, Limit: limit, Misses: onlyMisses})
+	r, err := ask(ctx, &s, get("/v1/requests"), inspect.Pool.Requests, inspect.RequestsRequest{Period: period, Selection: selection, Misses: onlyMisses})
 	if err != nil {
 		return err
 	}
-	return s.printPartial(r, func(p *present.Printer) { p.Requests(q.Format, r.Requests) })
+	return s.printPartial(r, func(p *present.Printer) {
+		if by == (report.By{}) {
+			p.Requests(q.Format, r.Requests)
+		} else {
+			p.Groups(q.Format, by, present.PeriodGroups{Grouping: r.Grouping})
+		}
+	})
 }

@@ -3,11 +3,13 @@ package present
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/terrace-kv/terrace/internal/cli/text"
 	"github.com/terrace-kv/terrace/internal/gateway/admin/explain"
+	"github.com/terrace-kv/terrace/internal/gateway/admin/report"
 	"github.com/terrace-kv/terrace/kvstore/devicetier"
 )
 
@@ -56,6 +58,7 @@ func (p *Printer) explanation(x explain.Explanation, name string, withText bool)
 		p.heading("%s (%s, %s, status %d)", r.ID, about, clock(r.Time), r.Status)
 		if x.MissReason == "" {
 			p.Line("%s", x.Why)
+			p.Table(nil, requestNames(*r))
 			return
 		}
 		facts = [][]string{
@@ -83,7 +86,19 @@ func (p *Printer) explanation(x explain.Explanation, name string, withText bool)
 		}
 		facts = append(facts, []string{"Now", now})
 	}
+	if r := x.Request; r != nil {
+		if r.Failure != "" {
+			facts = append(facts, []string{"Failure", r.Failure})
+		}
+		facts = append(facts, requestNames(*r)...)
+	}
 	p.Table(nil, facts)
+}
+
+// requestNames returns the other names that a request has.
+func requestNames(r report.Request) [][]string {
+	names := [][]string{{"Client's id", r.ClientRequestID}, {"Conversation", r.Conversation}, {"Trace", r.TraceID}}
+	return slices.DeleteFunc(names, func(fact []string) bool { return fact[1] == "" })
 }
 
 // inPart names the part of a prompt that a place is in, as the end of a sentence.

@@ -117,32 +117,3 @@ func (p *Printer) rows(format Format, header []string, rows [][]string) {
 		p.Table(header, rows)
 	}
 }
-
-// Requests prints requests of the log.
-func (p *Printer) Requests(format Format, requests []report.Request) {
-	header := []string{"ID", "TIME", "API", "STATUS", "TENANT", "PROMPT", "CACHED", "OUTPUT", "FIRST TOKEN, S", "TOTAL, S", "MISS REASON", "DIFFERENCE"}
-	when := clock
-	integer := comma[int64]
-	empty := none
-	if format == "csv" {
-		header = strings.Fields("id time api status tenant prompt_tokens cached_tokens output_tokens first_token_seconds total_seconds miss_reason difference")
-		when = func(t time.Time) string { return t.Format(time.RFC3339Nano) }
-		integer = func(n int64) string { return fmt.Sprint(n) }
-		empty = ""
-	}
-	var rows [][]string
-	for _, r := range requests {
-		first, difference := empty, empty
-		if r.OutputTokens > 0 {
-			first = fmt.Sprintf("%.3f", r.FirstTokenSeconds)
-		}
-		if r.Cause != nil {
-			difference = r.Cause.Difference
-		}
-		rows = append(rows, []string{
-			r.ID, when(r.Time), r.API, fmt.Sprint(r.Status), cmp.Or(r.Tenant, empty), integer(r.PromptTokens), integer(r.Cached.Total()), integer(r.OutputTokens),
-			first, fmt.Sprintf("%.3f", r.TotalSeconds), cmp.Or(r.MissReason, empty), difference,
-		})
-	}
-	p.rows(format, header, rows)
-}

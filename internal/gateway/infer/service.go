@@ -8,6 +8,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/terrace-kv/terrace/internal/cluster/tracing"
 	"github.com/terrace-kv/terrace/internal/gateway/admin/cause"
 	"github.com/terrace-kv/terrace/internal/gateway/nodepool"
 )
@@ -65,7 +66,9 @@ type Job struct {
 
 // Prepare checks a request and makes its prompts.
 func (s *Service) Prepare(ctx context.Context, req *Request) (*Job, error) {
-	set, err := s.preparePrompts(ctx, req)
+	preparing, span := tracing.Start(ctx, "prepare")
+	set, err := s.preparePrompts(preparing, req)
+	span.End()
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +97,7 @@ func (j *Job) run(ctx context.Context) {
 	}
 	failure := AsError(err)
 	if failure.Status >= http.StatusInternalServerError {
-		slog.Error("request failed", "cause", err)
+		slog.Error("request failed", "id", set.generations[0].req.ID.String(), "cause", failure.Redacted())
 	}
 	set.send(ctx, Event{Err: failure})
 }

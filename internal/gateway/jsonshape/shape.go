@@ -4,8 +4,9 @@ package jsonshape
 
 import (
 	"bytes"
-	"fmt"
 	"unicode/utf8"
+
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 )
 
 // The limits on a document.
@@ -59,10 +60,10 @@ func Measure(data []byte) (s Shape, err error) {
 			depth++
 			containers++
 			if depth > MaxDepth {
-				return s, fmt.Errorf("the JSON nests more than %d levels deep", MaxDepth)
+				return s, redact.Errorf("the JSON nests more than %d levels deep", MaxDepth)
 			}
 			if containers > maxContainers {
-				return s, fmt.Errorf("the JSON has more than %d objects and arrays", maxContainers)
+				return s, redact.Errorf("the JSON has more than %d objects and arrays", maxContainers)
 			}
 			members[depth] = 0
 			s.Parts += containerBytes
@@ -88,7 +89,7 @@ func Measure(data []byte) (s Shape, err error) {
 			i = end - 1
 			values += commas
 			if values >= maxValues {
-				return s, fmt.Errorf("the JSON has more than %d values", maxValues)
+				return s, redact.Errorf("the JSON has more than %d values", maxValues)
 			}
 			elements := commas
 			if last == '}' {

@@ -430,6 +430,14 @@ type LogRecord struct {
 	MatchedTokens uint32 `protobuf:"varint,25,opt,name=matched_tokens,json=matchedTokens,proto3" json:"matched_tokens,omitempty"`
 	// The served name of the request's model.
 	Model string `protobuf:"bytes,26,opt,name=model,proto3" json:"model,omitempty"`
+	// Why it failed, in the program's own words. What the error quoted of the request is left out.
+	Failure string `protobuf:"bytes,27,opt,name=failure,proto3" json:"failure,omitempty"`
+	// The client's id for it, or a hash of one that could be text.
+	ClientRequestId string `protobuf:"bytes,28,opt,name=client_request_id,json=clientRequestId,proto3" json:"client_request_id,omitempty"`
+	// A hash of the tenant and of the client's id for its conversation. Zero is none.
+	Conversation uint64 `protobuf:"fixed64,29,opt,name=conversation,proto3" json:"conversation,omitempty"`
+	// The 16 bytes that name its OpenTelemetry trace, if it has one.
+	TraceId []byte `protobuf:"bytes,30,opt,name=trace_id,json=traceId,proto3" json:"trace_id,omitempty"`
 	// One for each of its first prompts that got a token.
 	Footprints []*Footprint `protobuf:"bytes,40,rep,name=footprints,proto3" json:"footprints,omitempty"`
 	// The name of a node that started.
@@ -635,6 +643,34 @@ func (x *LogRecord) GetModel() string {
 		return x.Model
 	}
 	return ""
+}
+
+func (x *LogRecord) GetFailure() string {
+	if x != nil {
+		return x.Failure
+	}
+	return ""
+}
+
+func (x *LogRecord) GetClientRequestId() string {
+	if x != nil {
+		return x.ClientRequestId
+	}
+	return ""
+}
+
+func (x *LogRecord) GetConversation() uint64 {
+	if x != nil {
+		return x.Conversation
+	}
+	return 0
+}
+
+func (x *LogRecord) GetTraceId() []byte {
+	if x != nil {
+		return x.TraceId
+	}
+	return nil
 }
 
 func (x *LogRecord) GetFootprints() []*Footprint {
@@ -1031,7 +1067,7 @@ const file_terrace_v1_log_proto_rawDesc = "" +
 	"with_marks\x18\x05 \x01(\bR\twithMarks\"e\n" +
 	"\fReadResponse\x12.\n" +
 	"\aentries\x18\x01 \x03(\v2\x14.terrace.v1.LogEntryR\aentries\x12%\n" +
-	"\x0edropped_before\x18\x02 \x01(\fR\rdroppedBefore\"\xbd\a\n" +
+	"\x0edropped_before\x18\x02 \x01(\fR\rdroppedBefore\"\xc2\b\n" +
 	"\tLogRecord\x12\x14\n" +
 	"\x05route\x18\x01 \x01(\tR\x05route\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\rR\x06status\x12\x14\n" +
@@ -1063,7 +1099,11 @@ const file_terrace_v1_log_proto_rawDesc = "" +
 	"\x0edrafted_tokens\x18\x15 \x01(\rR\rdraftedTokens\x12'\n" +
 	"\x0faccepted_tokens\x18\x16 \x01(\rR\x0eacceptedTokens\x12%\n" +
 	"\x0ematched_tokens\x18\x19 \x01(\rR\rmatchedTokens\x12\x14\n" +
-	"\x05model\x18\x1a \x01(\tR\x05model\x125\n" +
+	"\x05model\x18\x1a \x01(\tR\x05model\x12\x18\n" +
+	"\afailure\x18\x1b \x01(\tR\afailure\x12*\n" +
+	"\x11client_request_id\x18\x1c \x01(\tR\x0fclientRequestId\x12\"\n" +
+	"\fconversation\x18\x1d \x01(\x06R\fconversation\x12\x19\n" +
+	"\btrace_id\x18\x1e \x01(\fR\atraceId\x125\n" +
 	"\n" +
 	"footprints\x18( \x03(\v2\x15.terrace.v1.FootprintR\n" +
 	"footprints\x12\x16\n" +

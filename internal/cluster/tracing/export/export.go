@@ -22,8 +22,8 @@ import (
 	"github.com/terrace-kv/terrace/internal/cluster/tracing"
 )
 
-// flushTime is how long a process that stops waits for the collector.
-const flushTime = 2 * time.Second
+// FlushTime is how long a process that stops should wait for the collector.
+const FlushTime = 2 * time.Second
 
 // Process describes the process whose spans these are.
 type Process struct {
@@ -35,10 +35,10 @@ type Process struct {
 // Start sends spans to the endpoint, or else to the one that the OTEL_ variables name. With neither
 // it does nothing. It must come before the process makes a gRPC server or connection.
 // Call flush before the process exits.
-func Start(endpoint Endpoint, p Process) (flush func()) {
+func Start(endpoint Endpoint, p Process) (flush func(limit time.Duration)) {
 	to, err := chooseTarget(endpoint, os.Getenv)
 	if err == nil && to.url == "" {
-		return func() {}
+		return func(time.Duration) {}
 	}
 	logRarely()
 	var exporter sdk.SpanExporter
@@ -48,15 +48,15 @@ func Start(endpoint Endpoint, p Process) (flush func()) {
 	if err != nil {
 		// The variables may be meant for other programs, so a fault in them stops nothing.
 		slog.Warn("sending no spans", "cause", err)
-		return func() {}
+		return func(time.Duration) {}
 	}
 	// A batcher drops spans when its queue is full, so no request waits for the collector.
 	provider := sdk.NewTracerProvider(sdk.WithBatcher(exporter), sdk.WithResource(p.resource()), sdk.WithoutPanicRecording())
 	tracing.Enable(provider)
 	link.Observe(serverOptions(), dialOptions())
 	slog.Info("sending spans", "collector", to.url, "protocol", to.protocol)
-	return func() {
-		ctx, cancel := context.WithTimeout(context.Background(), flushTime)
+	return func(limit time.Duration) {
+		ctx, cancel := context.WithTimeout(context.Background(), limit)
 		defer cancel()
 		if err := provider.Shutdown(ctx); err != nil {
 			slog.Warn("stopping with spans unsent", "cause", err)

@@ -248,9 +248,16 @@ func (e Explainer) explain(ctx context.Context, pool inspect.Pool, r reading) Ex
 
 // Past explains a past request. It needs no model, so it also serves a stopped store.
 func Past(ctx context.Context, pool inspect.Pool, q Request) (Response, error) {
-	id, ok := reqlog.ParseID(strings.TrimSpace(q.ID))
-	if !ok {
-		return Response{}, infer.Invalid("id", "must be that of a request or its response, such as req_… or chatcmpl-…, not %.80q", q.ID)
+	if strings.TrimSpace(q.ID) == "" {
+		return Response{}, infer.Invalid("id", "must be that of a request or its response, such as req_… or chatcmpl-…, or the client's own")
+	}
+	var tenant *string
+	if q.Tenant != "" {
+		tenant = &q.Tenant
+	}
+	id, err := pool.FindRequest(ctx, q.ID, tenant)
+	if err != nil {
+		return Response{}, err
 	}
 	x, err := past(ctx, pool, id, true)
 	return Response{Prompts: []Explanation{x}, Partial: pool.Partial()}, err

@@ -2,6 +2,7 @@ package explain
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/dustin/go-humanize"
 )
@@ -17,6 +18,9 @@ func (x Explanation) words() string {
 	var text string
 	switch x.MissReason {
 	case "":
+		if x.Request.Failure != "" {
+			return fmt.Sprintf("It got no token, and ended with status %d: %s.", x.Request.Status, strings.TrimSuffix(x.Request.Failure, "."))
+		}
 		return fmt.Sprintf("It got no token, and ended with status %d.", x.Request.Status)
 	case "none":
 		if x.Computed <= 1 {

@@ -13,10 +13,7 @@ import (
 
 	"github.com/terrace-kv/terrace/internal/gateway/admin/report"
 	"github.com/terrace-kv/terrace/internal/gateway/admin/reqlog"
-	"github.com/terrace-kv/terrace/kvstore/miss"
 )
-
-const maxPoints = 1000
 
 // read visits the entries of every store's log. It returns the time before which some
 // store has dropped entries, if any has.
@@ -115,74 +112,4 @@ func (p Period) parse() (from, to time.Time, err error) {
 		return from, to, invalid("the period starts at %s, which is not before its end at %s", from.Format(time.RFC3339), to.Format(time.RFC3339))
 	}
 	return from, to, nil
-}
-
-// ReportRequest asks for a traffic report, with so many Points in its series.
-type ReportRequest struct {
-	Period
-	Points int `json:"points,omitempty"`
-}
-
-// Report is a traffic report.
-type Report struct {
-	report.Report
-	// LogStart is set if entries of the period have been dropped: those before it.
-	LogStart *time.Time `json:"log_start"`
-	Partial
-}
-
-// Report reads the stores' logs.
-func (pool Pool) Report(ctx context.Context, q ReportRequest) (Report, error) {
-	from, to, err := q.parse()
-	if err != nil {
-		return Report{}, err
-	}
-	if q.Points < 0 || q.Points > maxPoints {
-		return Report{}, invalid("points must be from 0 to %d, not %d", maxPoints, q.Points)
-	}
-	b := report.NewBuilder(from, to, q.Tenant, q.Points)
-	since, err := pool.read(ctx, reqlog.Query{From: from.Add(-report.SampleLife), To: to}, func(e reqlog.Entry) bool {
-		b.Add(e)
-		return true
-	})
-	out := Report{Report: b.Report(), Partial: pool.stores().Partial()}
-	if since.After(from) {
-		out.LogStart = &since
-	}
-	return out, err
-}
-
-// RequestsRequest asks for the last requests of a period that asked for a generation.
-type RequestsRequest struct {
-	Period
-	Limit int `json:"limit,omitempty"`
-	// Misses leaves out those that hit all that they could have.
-	Misses bool `json:"misses,omitempty"`
-}
-
-// Requests has the newest first.
-type Requests struct {
-	Requests []report.Request `json:"requests"`
-	Partial
-}
-
-// Requests reads the stores' logs.
-func (pool Pool) Requests(ctx context.Context, q RequestsRequest) (Requests, error) {
-	from, to, err := q.parse()
-	if err != nil {
-		return Requests{}, err
-	}
-	if q.Limit < 0 || q.Limit > maxLimit {
-		return Requests{}, invalid("the limit must be from 1 to %d, not %d", maxLimit, q.Limit)
-	}
-	out := Requests{Requests: []report.Request{}}
-	_, err = pool.read(ctx, reqlog.Query{From: from, To: to, NewestFirst: true}, func(e reqlog.Entry) bool {
-		missed := e.MissReason != 0 && e.MissReason != miss.None && e.MissReason != miss.NewSuffix
-		if e.Count == 0 && report.Generates(e.Route) && (q.Tenant == nil || *q.Tenant == e.Tenant) && (missed || !q.Misses) {
-			out.Requests = append(out.Requests, report.NewRequest(e))
-		}
-		return len(out.Requests) < cmp.Or(q.Limit, defaultLimit)
-	})
-	out.Partial = pool.stores().Partial()
-	return out, err
 }

@@ -46,7 +46,7 @@ func TestTheLogKeepsItsNewestThroughRestarts(t *testing.T) {
 			t.Fatalf("after %d, it has %d from %v, want %d", len(ids), r.Generations, r.LogStart, want)
 		}
 	}
-	if got := must(s.pool().Requests(t.Context(), inspect.RequestsRequest{Limit: 2})).Requests; len(got) != 2 || got[0].ID != ids[349].String() || got[1].ID != ids[348].String() {
+	if got := must(s.pool().Requests(t.Context(), inspect.RequestsRequest{Selection: inspect.Selection{Limit: 2}})).Requests; len(got) != 2 || got[0].ID != ids[349].String() || got[1].ID != ids[348].String() {
 		t.Errorf("got %+v", got)
 	}
 	if _, err := s.pool().Past(t.Context(), ids[0], false); !errors.Is(err, inspect.ErrNotFound) || !strings.Contains(err.Error(), "older than the log") {

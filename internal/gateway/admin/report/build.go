@@ -18,9 +18,10 @@ const SampleLife = time.Minute
 // Builder takes the entries of a period, oldest first.
 type Builder struct {
 	report Report
-	tenant *string
+	picks  Matcher
 
 	statuses map[uint32]int64
+	failures failures
 	misses   map[miss.Reason]*Misses
 	causes   map[pb.Difference]*Misses
 	// In microseconds: the first arrival, the latest end, and the time with a request in flight.
@@ -38,12 +39,12 @@ type step struct {
 	fill          map[string]float64
 }
 
-// NewBuilder starts a report with so many points in its series. With a tenant, it
-// counts only that one's requests, which leaves out those that are merely counted.
-func NewBuilder(from, to time.Time, tenant *string, points int) *Builder {
+// NewBuilder starts a report with so many points in its series. It counts only the requests that are picked.
+func NewBuilder(from, to time.Time, picks Matcher, points int) *Builder {
 	b := &Builder{
 		report:   Report{From: from, To: to, Requests: map[string]int64{}},
-		tenant:   tenant,
+		picks:    picks,
+		failures: failures{},
 		steps:    make([]step, points),
 		statuses: map[uint32]int64{},
 		misses:   map[miss.Reason]*Misses{},
@@ -70,12 +71,15 @@ func (b *Builder) Add(e reqlog.Entry) {
 	case at.UnixMilli() < r.From.UnixMilli():
 	case e.Launch != "":
 		r.Launches++
-	case e.Route == "" || b.tenant != nil && (e.Count > 0 || e.Tenant != *b.tenant):
+	case e.Route == "" || !b.picks(e):
 	case API(e.Route) == health:
 		r.HealthChecks += count
 	default:
 		r.Requests[API(e.Route)] += count
 		b.statuses[e.Status] += count
+		if Failed(e) {
+			b.failures.add(e)
+		}
 		if e.OutputTokens > 0 {
 			b.addGeneration(at, e)
 		}
@@ -202,6 +206,7 @@ func (b *Builder) Report() Report {
 	r.DraftAcceptLength = ratio(b.accepted+b.draftSteps, b.draftSteps)
 	r.DraftAcceptRate = ratio(b.accepted, b.drafted)
 	r.Statuses = map[string]int64{}
+	r.Failures = b.failures.sorted()
 	r.Misses = named(b.misses, miss.Name)
 	r.Causes = named(b.causes, differenceName)
 	for status, count := range b.statuses {

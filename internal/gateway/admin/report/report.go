@@ -2,6 +2,7 @@
 package report
 
 import (
+	"encoding/hex"
 	"slices"
 	"strings"
 	"time"
@@ -24,6 +25,8 @@ type Report struct {
 	Requests     map[string]int64 `json:"requests"`
 	Statuses     map[string]int64 `json:"statuses"`
 	HealthChecks int64            `json:"health_checks"`
+	// Failures has the requests with a status of 400 or more, by cause.
+	Failures []Failure `json:"failures"`
 
 	// Generations are the requests that got a token. All that follows is of them.
 	Generations  int64    `json:"generations"`
@@ -110,6 +113,12 @@ type Request struct {
 	API    string    `json:"api"`
 	Status int       `json:"status"`
 	Tenant string    `json:"tenant"`
+	// Each of these five is empty if the request has none. Conversation is a hash.
+	Model           string `json:"model"`
+	Failure         string `json:"failure"`
+	ClientRequestID string `json:"client_request_id"`
+	Conversation    string `json:"conversation"`
+	TraceID         string `json:"trace_id"`
 	// These are zero or empty for a request that got no token, but for the last.
 	PromptTokens int64  `json:"prompt_tokens"`
 	Cached       Cached `json:"cached"`
@@ -161,6 +170,11 @@ func NewRequest(e reqlog.Entry) Request {
 		API:               API(e.Route),
 		Status:            int(e.Status),
 		Tenant:            e.Tenant,
+		Model:             e.Model,
+		Failure:           e.Failure,
+		ClientRequestID:   e.ClientRequestId,
+		Conversation:      reqlog.Conversation(e.Conversation).String(),
+		TraceID:           hex.EncodeToString(e.TraceId),
 		PromptTokens:      int64(e.PromptTokens),
 		Cached:            cachedOf(e.LogRecord),
 		OutputTokens:      int64(e.OutputTokens),

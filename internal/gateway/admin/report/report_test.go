@@ -24,7 +24,7 @@ func entry(second int, r *pb.LogRecord) (e reqlog.Entry) {
 }
 
 func build(tenant *string) report.Report {
-	b := report.NewBuilder(start, start.Add(200*time.Second), tenant, 2)
+	b := report.NewBuilder(start, start.Add(200*time.Second), report.Filter{}.Matcher(tenant), 2)
 	for _, e := range []reqlog.Entry{
 		entry(-5, &pb.LogRecord{Sample: &pb.Sample{Setup: "a pool", Tiers: []*pb.TierStats{{Tier: pb.Tier_TIER_RAM, CapacityBytes: 8, CachedBytes: 2}}}}),
 		entry(-1, &pb.LogRecord{Route: "/v1/messages", Status: 200, PromptTokens: 9, OutputTokens: 9}),
@@ -119,7 +119,7 @@ func TestMoments(t *testing.T) {
 func TestPercentilesAreThoseOfASort(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 2))
 	for _, n := range []int{1, 2, 100, 101, 5000} {
-		b, all := report.NewBuilder(start, start.Add(time.Hour), nil, 0), []float64{}
+		b, all := report.NewBuilder(start, start.Add(time.Hour), report.Filter{}.Matcher(nil), 0), []float64{}
 		for range n {
 			tokens := uint32(r.ExpFloat64() * 3000)
 			all = append(all, float64(tokens))

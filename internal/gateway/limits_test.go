@@ -94,6 +94,32 @@ func TestOnlyComputedTokensAreCharged(t *testing.T) {
 	s.expectDebt(2*10 + 16)
 }
 
+func TestLeavingDodgesNoCharge(t *testing.T) {
+	body := `{"stream":true,"prompt":"` + strings.Repeat("x", 100) + `"}`
+	for _, replying := range []bool{false, true} {
+		ctx, leave := context.WithCancel(t.Context())
+		s, _ := limitedStack(t, "tokens-per-minute=1", func(c *call) error {
+			if replying {
+				c.begin("a")
+			} else {
+				_ = c.Send(&pb.GenerateResponse{Event: &pb.GenerateResponse_NeedPrefill{NeedPrefill: &pb.NeedPrefill{CachedTokens: 30}}})
+				_, _ = c.Recv() // the answer, by which the gateway has heard
+				leave()
+			}
+			<-c.Context().Done()
+			return nil
+		})
+		req, _ := http.NewRequestWithContext(ctx, http.MethodPost, s.url+textPath, strings.NewReader(body))
+		req.Header.Set("X-Api-Key", "key-a")
+		if resp, err := http.DefaultClient.Do(req); err == nil {
+			_ = resp.Body.Close()
+		}
+		leave()
+		s.await("/metrics", "terrace_gateway_requests_in_flight 0\n")
+		s.expectDebt(map[bool]int{false: 100 - 30, true: 100 - 1 + 1}[replying])
+	}
+}
+
 func TestWhatThePoolRefusesIsFree(t *testing.T) {
 	s, _ := limitedStack(t, "tokens-per-minute=1", func(c *call) error {
 		c.started(new(pb.Started))

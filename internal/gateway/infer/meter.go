@@ -41,7 +41,7 @@ type bill struct {
 
 func newBill(g *generation, m Meter) *bill {
 	b := &bill{meter: m, expected: g.pool.ExpectedMisses(g.work)}
-	b.lookedUp(b.expected)
+	g.work.OnLookup = b.lookedUp
 	send := g.send
 	g.send = func(ctx context.Context, event Event) bool {
 		b.follow(event.Usage)

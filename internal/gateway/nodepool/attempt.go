@@ -67,6 +67,9 @@ func (g *generation) attempt(ctx context.Context, at placement) error {
 	if err := stream.Send(&pb.GenerateRequest{Event: &pb.GenerateRequest_Start{Start: start}}); err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
+	if !g.pool.engine.reportsLookup() {
+		g.lookedUp(at.ticket.Cached)
+	}
 	var prefillNode string
 	var preemptions uint32 // as last reported by this node
 	for {
@@ -79,8 +82,10 @@ func (g *generation) attempt(ctx context.Context, at placement) error {
 		}
 		switch event := resp.GetEvent().(type) {
 		case *pb.GenerateResponse_NeedPrefill:
+			g.lookedUp(g.pool.engine.cachedTokens(event.NeedPrefill, at.ticket))
 			handoff.begin(stream, event.NeedPrefill)
 		case *pb.GenerateResponse_Started:
+			g.lookedUp(cachedTokens(event.Started))
 			prefillNode = handoff.end()
 			if g.origin == nil {
 				g.origin = &Origin{Started: event.Started, DecodeNode: at.name, Fingerprint: at.ticket.Node.Fingerprint}

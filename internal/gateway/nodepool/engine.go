@@ -16,6 +16,8 @@ type engine interface {
 	offersPrefill(uncached, remoteMin int) bool
 	// cachedTokens is how much of the prompt a decode node has when it asks for a prefill node.
 	cachedTokens(need *pb.NeedPrefill, decode route.Ticket) int
+	// reportsLookup reports whether a node says what is cached before it computes the rest.
+	reportsLookup() bool
 }
 
 // newEngine takes Config.Engine.
@@ -55,6 +57,8 @@ func (builtinEngine) cachedTokens(need *pb.NeedPrefill, _ route.Ticket) int {
 	return int(need.GetCachedTokens())
 }
 
+func (builtinEngine) reportsLookup() bool { return true }
+
 // externalEngine's nodes take text, and do not know what their engine has cached.
 // The router's estimate is used in place of that.
 type externalEngine struct{}
@@ -67,3 +71,5 @@ func (externalEngine) contextNeeded(Request) int { return 0 }
 func (externalEngine) offersPrefill(uncached, remoteMin int) bool { return uncached >= remoteMin }
 
 func (externalEngine) cachedTokens(_ *pb.NeedPrefill, decode route.Ticket) int { return decode.Cached }
+
+func (externalEngine) reportsLookup() bool { return false }

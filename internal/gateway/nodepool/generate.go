@@ -50,6 +50,9 @@ type Request struct {
 	// Overrule, if not nil, is asked about the token that stops the reply. If it returns
 	// tokens and MaxTokens leaves room, they take that one's place and the reply goes on.
 	Overrule func(stop int32) []int32
+	// OnLookup, if not nil, is told how much of the prompt missed the cache, before that is computed.
+	// It may be called again with a better count. For an external engine, the first is an estimate.
+	OnLookup func(missed int)
 }
 
 // Origin says who served a prompt, and from which tiers.

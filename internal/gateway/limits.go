@@ -76,6 +76,9 @@ func roundUp(d, unit time.Duration) time.Duration { return (d + unit - 1).Trunca
 
 // markLongLived keeps the request's memory until its reply ends, unless its model leaves too little for the others.
 func (s *server) markLongLived(x *exchange) error {
+	if s.models.several() {
+		return x.claim.MarkLongLivedFor(x.served.model.Name)
+	}
 	x.claim.MarkLongLived()
 	return nil
 }

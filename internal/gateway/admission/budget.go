@@ -12,6 +12,8 @@
 // takes it from the requests of those that hold more, unless their replies have begun. No claim
 // gives way to a tenant that holds more than its own.
 //
+// Where there are several models, each one's long-lived claims leave room for the others' (models.go).
+//
 // The gateway's caches never give way, or a large request could cost another tenant its stored
 // responses. The budget shrinks instead, as they grow past an allowance.
 package admission

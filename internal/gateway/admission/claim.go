@@ -35,6 +35,8 @@ type Claim struct {
 	eager bool
 	// longLived says that the claim will not give memory back soon.
 	longLived bool
+	// model is that of a long-lived claim, if the gateway has several.
+	model string
 	// replying says that a reply to the request has begun.
 	replying bool
 	// interrupt is set while the request waits for its client, which it has done since clientWaitBegan.

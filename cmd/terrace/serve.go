@@ -19,7 +19,7 @@ type serveCmd struct {
 	Host       string                  `default:"127.0.0.1" help:"The address that the API listens on."`
 	Port       uint16                  `default:"8000" help:"The API's port, or 0 for any."`
 	Open       openFlag                `embed:""`
-	Prefill    *int                    `placeholder:"N" help:"Prefill nodes (default: 1, or 0 with exactly one GPU or with --engine)."`
+	Prefill    *int                    `placeholder:"N" help:"Prefill nodes (default: 1, or 0 with --engine or with only one GPU for the model)."`
 	Decode     int                     `default:"1" help:"Decode nodes."`
 	ExtraModel extraModels[serveModel] `placeholder:"MODEL,KEY=VALUE,…" help:"A further model, with a decode node of its own, which requests choose by name. Its keys are the flags of a model and its nodes, and engine-args. Repeat it for each."`
 	Gateway    gatewayFlags            `embed:""`

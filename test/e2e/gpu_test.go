@@ -130,6 +130,41 @@ func TestGPUNodesGoRoundTheVisibleCards(t *testing.T) {
 	}
 }
 
+func TestGPUModelsShareTheCardsAndTheirMemory(t *testing.T) {
+	t.Parallel()
+	flags, _ := faulty(t)
+	model := testmodel.Dir("llama")
+	p := start(t, append([]string{
+		"serve", "--model", model, "--served-model-name=a", "--data-dir", t.TempDir(), "--port=0", "--ram-cache=8MiB", "--disk-cache=0",
+		"--extra-model=" + model + ",served-model-name=b,gpu=0", "--extra-model=" + model + ",served-model-name=c,device=auto",
+		"--mem-fraction-static=0.5", "--disable-fast-paths", "CUDA_VISIBLE_DEVICES=3,2",
+	}, flags...)...)
+	p.url = p.await(`serving a, b, c at (http://[\d.:]+)\. Try`)
+	nodes, _ := run(t, "nodes", "--addr", p.url)
+	if strings.Contains(nodes, "prefill") {
+		t.Errorf("a prefill node takes memory, though no card is spare:\n%s", nodes)
+	}
+	// The first card has 6 GiB and the second 5, of which 600 MiB are in use. A node needs a little over 1 GiB.
+	shared, alone := (0.5*6*1024-600)/2-1024, 0.5*5*1024-600-1024
+	for i, want := range []struct {
+		model string
+		card  int
+		room  float64
+	}{{"a", 1, alone}, {"b", 0, shared}, {"c", 0, shared}} {
+		node := fmt.Sprint("decode-", i)
+		if row := fmt.Sprintf(`%s .* %s .* GPU %d `, node, want.model, want.card); !regexp.MustCompile(row).MatchString(nodes) {
+			t.Errorf("terrace nodes lacks %s:\n%s", row, nodes)
+		}
+		if got := p.metric(node, `terrace_node_device_bytes{state="free"}`) / (1 << 20); got > want.room || got < want.room-64 {
+			t.Errorf("%s has a device tier of %v MiB, with room for %v", node, got, want.room)
+		}
+	}
+	p.complete(tokens(10, 1), `"model": "c"`, `"max_tokens": 2`)
+	if p.metric("decode-2", "terrace_node_computed_tokens_total") == 0 {
+		t.Error("the third model's node did not compute its request")
+	}
+}
+
 func TestGPUFaultsRestartTheNodeAndFailNoRequest(t *testing.T) {
 	t.Parallel()
 	flags, inject := faulty(t)

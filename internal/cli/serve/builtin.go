@@ -13,9 +13,6 @@ import (
 	"github.com/terrace-kv/terrace/internal/node/budget"
 )
 
-// onCPU stands for the CPU among the cards' indexes.
-const onCPU = -1
-
 // group is the nodes of one model on one device.
 type group struct {
 	// model is an index in Config.Models, and nodes has indexes in that model's ModelPlan.Nodes.
@@ -24,32 +21,41 @@ type group struct {
 	engine *node.Plan
 }
 
-// host deals out this machine's devices to the nodes that run the built-in engine.
-type host struct {
-	// cards has the result of each search for cards, so that none is made or logged twice.
-	cards map[string][]*gpu.Device
-	// dealt counts the nodes that each search's cards have been given.
-	dealt map[string]int
-	// groups has those of each device, by the card's index.
-	groups map[int][]group
-}
-
 // planBuiltin fetches and checks the models that the built-in engine runs, and divides the devices and
 // the memory between their nodes. It returns the RAM tier that each device's division leaves.
 func (c Config) planBuiltin(ctx context.Context, plans []ModelPlan) (ramCaches []machine.Size, err error) {
-	h := host{cards: map[string][]*gpu.Device{}, dealt: map[string]int{}, groups: map[int][]group{}}
-	for i, m := range c.Models {
+	demands, cards, err := c.findCards()
+	if err != nil {
+		return nil, err
+	}
+	groups := map[int][]group{} // by device
+	for i, devices := range deal(demands) {
+		m := c.Models[i]
 		if m.External != nil {
 			continue
 		}
-		closeModel, err := h.place(ctx, c, i, &plans[i])
+		opened, folders, err := m.Node.Source.Open(ctx)
 		if err != nil {
 			return nil, c.blame(i, err)
 		}
-		defer closeModel()
+		defer opened.Close()
+		plans[i] = ModelPlan{Model: folders.Model, DraftDir: folders.Draft, ContextLength: math.MaxInt, Nodes: make([]Placement, len(devices))}
+		nodes := map[int][]int{} // by device
+		for n, device := range devices {
+			nodes[device] = append(nodes[device], n)
+		}
+		for device := range nodes {
+			options := m.Node.Options
+			options.GPU = cards[device] // which is nil for the CPU
+			engine, err := node.NewPlan(opened, options)
+			if err != nil {
+				return nil, c.blame(i, err)
+			}
+			groups[device] = append(groups[device], group{i, nodes[device], engine})
+		}
 	}
-	for _, device := range slices.Sorted(maps.Keys(h.groups)) {
-		ram, err := c.divideMemory(device, h.groups[device], plans)
+	for _, device := range slices.Sorted(maps.Keys(groups)) {
+		ram, err := c.divideMemory(device, groups[device], plans)
 		if err != nil {
 			return nil, err
 		}
@@ -58,47 +64,35 @@ func (c Config) planBuiltin(ctx context.Context, plans []ModelPlan) (ramCaches [
 	return ramCaches, nil
 }
 
-// place opens a model and gives each of its nodes a device. The nodes of all models take the cards in turn.
-func (h host) place(ctx context.Context, c Config, index int, plan *ModelPlan) (closeModel func(), err error) {
-	m := c.Models[index]
-	search := fmt.Sprint(m.Node.Devices)
-	if _, searched := h.cards[search]; !searched {
-		h.cards[search], err = m.Node.Devices.Cards()
+// findCards returns each model's demand, which is for no node with an external engine, and the cards by their indexes.
+func (c Config) findCards() (demands []demand, cards map[int]*gpu.Device, err error) {
+	demands = make([]demand, len(c.Models))
+	cards = map[int]*gpu.Device{}
+	// found has the result of each search, so that none is made or logged twice.
+	found := map[string][]*gpu.Device{}
+	for i, m := range c.Models {
+		if m.External != nil {
+			demands[i].prefill = new(0)
+			continue
+		}
+		search := fmt.Sprint(m.Node.Devices)
+		if _, searched := found[search]; !searched {
+			found[search], err = m.Node.Devices.Cards()
+			if err != nil {
+				return nil, nil, c.blame(i, err)
+			}
+		}
+		usable, err := c.withoutExternal(m, found[search])
 		if err != nil {
-			return nil, err
+			return nil, nil, c.blame(i, err)
+		}
+		demands[i] = demand{decode: m.Decode, prefill: m.Prefill}
+		for _, card := range usable {
+			cards[card.Index] = card
+			demands[i].cards = append(demands[i].cards, card.Index)
 		}
 	}
-	cards, err := c.withoutExternal(m, h.cards[search])
-	if err != nil {
-		return nil, err
-	}
-	opened, folders, err := m.Node.Source.Open(ctx)
-	if err != nil {
-		return nil, err
-	}
-	nodes := m.Decode + m.prefillNodes(len(cards))
-	*plan = ModelPlan{Model: folders.Model, DraftDir: folders.Draft, ContextLength: math.MaxInt, Nodes: make([]Placement, nodes)}
-	devices := min(max(len(cards), 1), nodes) // the cards in use, or else the CPU
-	for first := range devices {
-		options := m.Node.Options
-		device := onCPU
-		if len(cards) > 0 {
-			options.GPU = cards[(h.dealt[search]+first)%len(cards)]
-			device = options.GPU.Index
-		}
-		g := group{model: index}
-		g.engine, err = node.NewPlan(opened, options)
-		if err != nil {
-			opened.Close()
-			return nil, err
-		}
-		for i := first; i < nodes; i += devices {
-			g.nodes = append(g.nodes, i)
-		}
-		h.groups[device] = append(h.groups[device], g)
-	}
-	h.dealt[search] += nodes
-	return opened.Close, nil
+	return demands, cards, nil
 }
 
 // withoutExternal returns the cards that a built-in model may use. It cannot know how much of a card an
@@ -162,14 +156,4 @@ func holdsAPage(ram machine.Size, engine *node.Plan) error {
 		what = "page or state snapshot"
 	}
 	return fmt.Errorf("--ram-cache %s is too small: one %s of this model needs %s", ram, what, page)
-}
-
-func (m Model) prefillNodes(cards int) int {
-	switch {
-	case m.Prefill != nil:
-		return *m.Prefill
-	case cards == 1:
-		return 0
-	}
-	return 1
 }

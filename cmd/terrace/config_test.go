@@ -72,6 +72,7 @@ override-generation-config:
 		"numbers":      changed("8080", "08080", "1000000", "1e+06", "4096", `"4096.0"`, "true", "On", "20", "020"),
 		"one line":     changed("[0, 1]", "0, 1", "\n  1001: 1GiB\n  \"*\": 2GiB", " 1001=1GiB, *=2GiB", "0123", "|\n  0123"),
 		"empty values": clean + "revision:\nhost: ~\nstripe-dir: []\ngateway:\n",
+		"choices":      clean + "device: Auto\ntransport: AUTO\n",
 		"anchors":      "x-base: &base {port: 1, ram_cache: 8GiB}\n<<: *base\n" + changed("ram-cache: 8GiB\n", ""),
 		"section":      "port: 1\nserve:\n  " + changed("\n", "\n  "),
 		"SGLang's":     clean + "tensor-parallel-size: 1\nenable-metrics: true\ntrust_remote_code: true\n",
@@ -158,7 +159,7 @@ func TestFurtherModelsAreMappingsOrText(t *testing.T) {
 	path := saved(t, `
 model: m
 extra-model:
-  - org/a,decode=2
+  - org/a,decode=2,engine-args=["a b"]
   - model: ./b
     Model_Alias: [no, 010]
     contextLength: 1e3
@@ -167,10 +168,54 @@ extra-model:
     revision:
 `)
 	c, err := parseIn(t, "serve --config "+path)
-	want := `[model="org/a",decode="2" context-length="1000",engine-args="--tp-size",engine-args="2",model="` + filepath.Dir(path) +
-		`/b",model-alias="no",model-alias="010",override-generation-config="{\"top_k\":1}"]`
+	want := `[model="org/a",decode="2",engine-args=["a b"] context-length="1000",engine-args=["--tp-size"],engine-args=["2"],model="` + filepath.Dir(path) +
+		`/b",model-alias="no",model-alias="010",override-generation-config="{\"top_k\":1}",served-model-name="./b"]`
 	if got := fmt.Sprint(c.Serve.ExtraModel); err != nil || got != want {
 		t.Errorf("got %s, %v", got, err)
+	}
+}
+
+func TestAModelsFolderKeepsTheNameThatIsWritten(t *testing.T) {
+	path := saved(t, `
+model: a
+decode: [d:1]
+extra-model:
+  - model-path: b
+  - {served_model_name: named, model: c}
+  - d,chat-template=d.jinja; e,served-model-name=other
+  - org/f
+`)
+	dir := filepath.Dir(path)
+	for _, name := range strings.Fields("a b c d e") {
+		if err := os.Mkdir(filepath.Join(dir, name), 0o700); err != nil {
+			t.Fatal(err)
+		}
+	}
+	const extra = ", b ./b, named ./c, d ./d ./d.jinja, other ./e, org/f org/f"
+	for _, c := range []struct{ flags, variable, want string }{
+		{"", "TERRACE_SERVED_MODEL_NAME=", "a ./a"},
+		{"--served-model-name flag", "TERRACE_SERVED_MODEL_NAME=", "flag ./a"},
+		{"", "TERRACE_SERVED_MODEL_NAME=variable", "variable ./a"},
+		{"--model org/m", "TERRACE_SERVED_MODEL_NAME=", "org/m org/m"},
+	} {
+		parsed, err := parseIn(t, "gateway --config "+path+" "+c.flags, c.variable)
+		if err != nil {
+			t.Fatal(err)
+		}
+		config, _ := parsed.Gateway.config()
+		var models []string
+		for _, m := range config.Models {
+			models = append(models, strings.TrimSpace(m.Name()+" "+m.Source+" "+m.ChatTemplate))
+		}
+		if got := strings.ReplaceAll(strings.Join(models, ", "), dir, "."); got != c.want+extra {
+			t.Errorf("%+v: got %s", c, got)
+		}
+	}
+	// A node has the same name, whichever key comes first, and wherever its host has the file.
+	for content, want := range map[string]string{"model: ./a": "./a", "model: ./a\nserved-model-name: n": "n", "served-model-name: n\nmodel: ./a": "n"} {
+		if got := configured(t, "decode --store s:1 --port 0", content).Decode.servedName(); got != want {
+			t.Errorf("%q: a node serves %s", content, got)
+		}
 	}
 }
 
@@ -217,6 +262,9 @@ func TestAMistakeInAConfigFileHasItsLine(t *testing.T) {
 		"extra-model:\n- model: a\n- model: b\n  decod: 2": `line 5: extra-model: b: "decod" is no setting`,
 		"extra-model:\n- model: b\n  page_size: 100":       "line 4: extra-model: b: ",
 		"extra-model:\n- model: a\n- decode: 2":            "line 4: extra-model: each needs a model",
+		"extra-model:\n  small:\n    model: a":             `line 3: "small" is no setting of a model; each model is an item`,
+		"extra-model:\n" + strings.Repeat("- a\n", 99):     "line 34: extra-model: a gateway serves at most 32 models",
+		"serve:\n  model: [a, b]":                          "line 3: model takes one model; list the others under extra-model",
 		"tp-size: 4":                                       "line 2: tp-size: the built-in engine runs a model on one card",
 		"engine: sglang\ntp-size: 1":                       "line 3: tp-size is the engine's own flag",
 		"engine-args: {api-key: SECRET}":                   "line 2: engine-args must be a list",

@@ -49,11 +49,14 @@ type extraModels[F any] []modellist.Settings
 // Decode implements kong.MapperValue.
 func (e *extraModels[F]) Decode(ctx *kong.DecodeContext) error {
 	token := ctx.Scan.Pop()
-	if token.IsEOL() {
+	if !token.IsValue() {
 		return errors.New("expected a model or its settings")
 	}
 	more, err := modellist.Read(token.Value)
 	if err != nil {
+		return err
+	}
+	if err := modellist.CheckCount(len(*e) + len(more)); err != nil {
 		return err
 	}
 	for _, settings := range more {

@@ -69,6 +69,7 @@ func TestABadExtraModelIsRefusedByItsCause(t *testing.T) {
 		"gateway b,decode=2":                            `"decode" is no setting`,
 		"gateway b,c":                                   `model takes one value, and "c" is a second`,
 		"gateway engine=vllm":                           "each needs a model",
+		"gateway " + strings.Repeat("b;", 32):           "at most 32 models",
 		"gateway ,":                                     "got nothing",
 		"gateway b,engine=tgi":                          "must be builtin, sglang or vllm",
 		"gateway b,tool-call-parser=x":                  "--tool-call-parser must be one of",
@@ -77,18 +78,18 @@ func TestABadExtraModelIsRefusedByItsCause(t *testing.T) {
 		"gateway b,served-model-name=A":                 "two models are named",
 		"gateway b,model-alias=a":                       "would choose both",
 		"gateway b,engine=vllm,tool-call-parser=hermes": "model b: the template, the parsers",
-		"serve a":                                       "two models are named",
-		"serve b,ram-cache=1GiB":                        `"ram-cache" is no setting`,
-		"serve b,decode=0":                              "--decode must be",
-		"serve b,engine-args=--tp":                      "need --engine",
-		"serve b,engine=vllm,device=auto":               "model b: its engine would take every card",
-		"serve b,engine=vllm,device-cache=1GB":          "are the built-in engine's",
+		"serve a":                              "two models are named",
+		"serve b,ram-cache=1GiB":               `"ram-cache" is no setting`,
+		"serve b,decode=0":                     "--decode must be",
+		"serve b,engine-args=--tp":             "need --engine",
+		"serve b,engine=vllm,device=auto":      "model b: its engine would take every card",
+		"serve b,engine=vllm,device-cache=1GB": "are the built-in engine's",
 	} {
 		command, value, _ := strings.Cut(line, " ")
 		own := map[string]string{"gateway": "--decode=a:1", "serve": "--port=0"}[command]
 		c, err := parseLine(command, "--model=a", own, "--extra-model="+value)
 		if err == nil && command == "serve" {
-			err = c.Serve.Run(context.Background(), slog.LevelInfo)
+			err = c.Serve.Run(context.Background(), slog.LevelInfo, "")
 		}
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", line, err)
@@ -118,5 +119,28 @@ func TestAnExtraModelOfServeInheritsOnlyWhatDescribesTheHost(t *testing.T) {
 	}
 	if got := models[3].External.Launch.Args; !slices.Equal(got, []string{"--x", "a b,c"}) {
 		t.Errorf("the engine's arguments are %q", got)
+	}
+}
+
+func TestAnExtraModelsCardCountsBeforeTheDefaultModelsCPU(t *testing.T) {
+	c, err := parseLine("serve", "--model=a", "--device=cpu", "--extra-model=b,gpu=1", "--extra-model=c,engine=vllm,gpu=0", "--extra-model=d")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, models, err := c.Serve.models()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for i, want := range []string{"cpu []", "auto [1]", "auto [0]", "cpu []"} {
+		if devices := models[i].Node.Devices; fmt.Sprint(devices.Device, " ", devices.GPU) != want {
+			t.Errorf("%s has %+v, want %s", models[i].Gateway.Name(), devices, want)
+		}
+	}
+}
+
+func TestAFlagIsNotTakenForAnExtraModel(t *testing.T) {
+	_, err := parseLine("serve", "--model=a", "--extra-model", "--sort-tools")
+	if err == nil || !strings.Contains(err.Error(), "expected a model") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -39,6 +39,9 @@ func (m serveModel) extra(settings modellist.Settings) (serveModel, error) {
 	if m.Engine != "" || alone.Engine != "" || alone.Node.Engine.Where.Device == "cpu" { // an external engine has its cards to itself
 		node.Engine.Where.GPU = nil
 	}
+	if len(alone.Node.Engine.Where.GPU) > 0 { // which counts before the default model's --device cpu
+		node.Engine.Where.Device = ""
+	}
 	if alone.Engine != "" { // which refuses the built-in engine's flags
 		node.DeviceCache = nil
 		node.MemFractionStatic = serve.DefaultMemFraction

@@ -8,7 +8,11 @@ import (
 
 	"github.com/alecthomas/kong"
 	"go.yaml.in/yaml/v4"
+
+	"github.com/terrace-kv/terrace/internal/cli/modellist"
 )
+
+// This file reads extra-model, whose entries are each a mapping of a model's settings, or the flag's own text.
 
 // takesEntries reports whether a flag decodes itself, as one does whose every use has several fields.
 func takesEntries(flag *kong.Flag) bool {
@@ -20,7 +24,10 @@ func takesEntries(flag *kong.Flag) bool {
 // strings or a []any of strings.
 func (f *File) entries(flag *kong.Flag, n *node, all keys) (any, *problem) {
 	values := []any{}
-	for _, item := range n.asList() {
+	for i, item := range n.asList() {
+		if err := modellist.CheckCount(i + 1); err != nil {
+			return nil, problemAt(item.line, "%s: %v", flag.Name, err)
+		}
 		value, bad := f.entry(flag, item, all)
 		if bad != nil {
 			return nil, bad
@@ -39,13 +46,15 @@ func (f *File) entries(flag *kong.Flag, n *node, all keys) (any, *problem) {
 
 func (f *File) entry(flag *kong.Flag, n *node, all keys) (any, *problem) {
 	if n.kind != yaml.MappingNode {
-		return f.single(flag, n)
+		text, bad := f.single(flag, n)
+		return f.placedEntry(text, all), bad
 	}
 	pairs, bad := n.distinct(func(p pair) string { return kebab(p.key) })
 	if bad != nil {
 		return nil, bad
 	}
 	fields := map[string]any{}
+	writtenName := ""
 	for _, p := range pairs {
 		if shown(p.key) != p.key {
 			return nil, problemAt(p.line, "%s needs a colon and a space before its value", shown(p.key))
@@ -53,12 +62,49 @@ func (f *File) entry(flag *kong.Flag, n *node, all keys) (any, *problem) {
 		if p.value.isEmpty() {
 			continue
 		}
-		fields[kebab(p.key)], bad = f.field(p, all[fold(p.key)], flag)
+		like := all[fold(p.key)]
+		if like.name == "" && p.value.kind == yaml.MappingNode {
+			return nil, problemAt(p.line, "%q is no setting of a model; each model is an item of a list, as in - model: org/name", p.key)
+		}
+		fields[kebab(p.key)], bad = f.field(p, like, flag)
 		if bad != nil {
 			return nil, bad
 		}
+		if like.name == model {
+			writtenName = f.keptName(p.value.text)
+		}
+	}
+	if writtenName != "" && fields[servedName] == nil {
+		fields[servedName] = writtenName
 	}
 	return fields, nil
+}
+
+// placedEntry does for an entry's text what entry does for a mapping's paths. It leaves a mistake for check to find.
+func (f *File) placedEntry(text string, all keys) string {
+	models, err := modellist.Read(text)
+	if err != nil {
+		return text
+	}
+	var texts []string
+	for _, settings := range models {
+		writtenName := ""
+		for i, s := range settings {
+			like := all[fold(s.Key)]
+			if like.name == model {
+				writtenName = f.keptName(s.Value)
+			}
+			if like.flag != nil {
+				settings[i].Value = f.placed(like.flag, s.Value)
+			}
+		}
+		named := slices.ContainsFunc(settings, func(s modellist.Setting) bool { return s.Key == servedName })
+		if writtenName != "" && !named {
+			settings = append(settings, modellist.Setting{Key: servedName, Value: writtenName})
+		}
+		texts = append(texts, settings.String())
+	}
+	return strings.Join(texts, ";")
 }
 
 // field reads a value as that of the key like, which has the same name, or else as plain text.

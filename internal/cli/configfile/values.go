@@ -19,6 +19,12 @@ import (
 	"github.com/terrace-kv/terrace/internal/cli/environment"
 )
 
+// The names of the flags that give a model its source and its name.
+const (
+	model      = "model"
+	servedName = "served-model-name"
+)
+
 // set notes the value of one of the command's keys, unless that is overridden.
 // The fields of an entry are read like the keys of the same names in all.
 func (f *File) set(k key, p pair, all keys) (bad *problem) {
@@ -43,10 +49,23 @@ func (f *File) set(k key, p pair, all keys) (bad *problem) {
 			bad = check(k.flag, value, p.value.line)
 		}
 	}
-	if bad == nil {
-		f.values[k.name] = resolved{value, p.line}
+	if bad != nil {
+		return bad
 	}
-	return bad
+	f.values[k.name] = resolved{value, p.line}
+	if k.name == model {
+		f.keepName(p, all[fold(servedName)].flag)
+	}
+	return nil
+}
+
+// keepName gives the default model its keptName, unless something sets the flag of its served name.
+func (f *File) keepName(source pair, flag *kong.Flag) {
+	name := f.keptName(source.value.text)
+	_, named := f.values[servedName]
+	if name != "" && !named && !f.overridden(flag) {
+		f.values[servedName] = resolved{name, source.line}
+	}
 }
 
 // check runs a flag's own parser on a value, while its line is still known.
@@ -73,6 +92,8 @@ func (f *File) single(flag *kong.Flag, n *node) (string, *problem) {
 	switch {
 	case flag.PlaceHolder == "JSON" && n.kind == yaml.MappingNode:
 		return asJSON(n)
+	case flag.Name == model && n.kind == yaml.SequenceNode:
+		return "", problemAt(n.line, "model takes one model; list the others under extra-model")
 	case n.kind != yaml.ScalarNode:
 		return "", problemAt(n.line, "%s takes a plain value here; put quotes round one that has brackets, braces or a colon and a space", flag.Name)
 	case variable.MatchString(n.text):
@@ -91,14 +112,23 @@ func (f *File) single(flag *kong.Flag, n *node) (string, *problem) {
 		return cmp.Or(switchWords[strings.ToLower(n.text)], n.text), nil
 	case zero.CanInt() || zero.CanUint():
 		return wholeNumber(n.text), nil
-	case flag.PlaceHolder == "FILE" || flag.PlaceHolder == "DIR":
-		return f.pathOf(n.text), nil
-	case flag.Name == "model" || strings.HasSuffix(flag.Name, "-model-path"):
-		return f.modelOf(n.text), nil
-	case flag.Name == "served-model-name":
+	case flag.Enum != "" && flag.EnumMap()[strings.ToLower(n.text)]:
+		return strings.ToLower(n.text), nil
+	case flag.Name == servedName:
 		return norm.NFC.String(n.text), nil // as clients type it, however an editor stored its accents
 	}
-	return n.text, nil
+	return f.placed(flag, n.text), nil
+}
+
+// placed makes a flag's value absolute, if it is a path.
+func (f *File) placed(flag *kong.Flag, text string) string {
+	switch {
+	case flag.PlaceHolder == "FILE" || flag.PlaceHolder == "DIR":
+		return f.pathOf(text)
+	case flag.Name == model || strings.HasSuffix(flag.Name, "-model-path"):
+		return f.modelOf(text)
+	}
+	return text
 }
 
 // switchWords are those of YAML's booleans that a flag does not take.
@@ -134,6 +164,15 @@ func (f *File) modelOf(name string) string {
 		return f.pathOf(name)
 	}
 	return name
+}
+
+// keptName returns the served name of a model whose folder gets another path, and "" for any other.
+// It is the one that is written, as on a command line, since clients and other hosts know no other.
+func (f *File) keptName(written string) string {
+	if f.modelOf(written) == written {
+		return ""
+	}
+	return norm.NFC.String(written)
 }
 
 // list returns what the parser of a repeatable flag takes for all its items.

@@ -7,7 +7,17 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/terrace-kv/terrace/internal/gateway"
 )
+
+// CheckCount refuses too many extra models, before time goes to parsing the settings of each.
+func CheckCount(extra int) error {
+	if extra >= gateway.MaxModels {
+		return fmt.Errorf("a gateway serves at most %d models, counting the default one", gateway.MaxModels)
+	}
+	return nil
+}
 
 // Read returns the models in text, in a mapping, or in a list of those.
 func Read(value any) ([]Settings, error) {

@@ -3,6 +3,7 @@
 package modellist
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -40,7 +41,12 @@ func FromArguments(args []string) Settings {
 func (s Settings) String() string {
 	items := make([]string, len(s))
 	for i, setting := range s {
-		items[i] = setting.Key + "=" + strconv.Quote(setting.Value)
+		value := strconv.Quote(setting.Value)
+		if setting.Key == engineArgsKey { // whose text would be split at its spaces
+			list, _ := json.Marshal([]string{setting.Value})
+			value = string(list)
+		}
+		items[i] = setting.Key + "=" + value
 	}
 	return strings.Join(items, ",")
 }

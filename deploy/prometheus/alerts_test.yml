@@ -11,6 +11,9 @@ tests:
       - {series: 'terrace_gateway_members{job="terrace-gateway", instance="g", role="decode", state="ready"}', values: 2 1x10 2x48}
       - {series: 'terrace_gateway_members{job="terrace-gateway", instance="g", role="decode", state="down"}', values: 0 1x10 0x48}
       - {series: 'terrace_gateway_members{job="terrace-gateway", instance="g", role="prefill", state="ready"}', values: 0x60}
+      - {series: 'terrace_gateway_model_ready_nodes{instance="g", model="small", role="decode"}', values: 1 0 1x58}
+      - {series: 'terrace_gateway_model_ready_nodes{instance="g", model="small", role="prefill"}', values: 0x60}
+      - {series: 'terrace_reload_failing{instance="g"}', values: 0 1x3 0x55}
       - {series: 'terrace_gateway_failovers_total', values: 0 100x59}
       - {series: 'terrace_gateway_requests_total{route="/v1/messages", status="200"}', values: 0+100x60}
       - {series: 'terrace_gateway_requests_total{route="/v1/messages", status="400"}', values: 0+50x60}
@@ -52,6 +55,19 @@ tests:
           - {labels: '{alertname="TerraceNoDecodeNode", instance="zero"}', value: 1}
           - {labels: '{alertname="TerraceNoDecodeNode", instance="missing"}', value: 1}
           - {labels: '{alertname="TerraceRequestsFail"}', value: 1}
+
+  - name: one of two models has no decode node
+    interval: 1m
+    input_series:
+      - {series: 'up{job="terrace-gateway", instance="g"}', values: 1x5}
+      - {series: 'terrace_gateway_members{job="terrace-gateway", instance="g", role="decode", state="ready"}', values: 2 1x4}
+      - {series: 'terrace_gateway_model_ready_nodes{instance="g", model="large", role="decode"}', values: 1x5}
+      - {series: 'terrace_gateway_model_ready_nodes{instance="g", model="small", role="decode"}', values: 1 0x4}
+    promql_expr_test:
+      - expr: count by (alertname, instance, model) (ALERTS{alertstate="firing"})
+        eval_time: 4m
+        exp_samples:
+          - {labels: '{alertname="TerraceModelHasNoDecodeNode", instance="g", model="small"}', value: 1}
 
   - name: lasting trouble that fails no request
     interval: 1m

@@ -2,6 +2,7 @@ package gateway_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/gateway/api/jsonin"
 	"github.com/terrace-kv/terrace/internal/gateway/jsonshape"
 	"github.com/terrace-kv/terrace/internal/testutil/testproc"
+	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
 // twoModels has org/tiny, whose node says "tiny", and /models/small, whose node says "small".
@@ -21,7 +23,7 @@ func twoModels() (s setup, tiny, small *node) {
 	tiny = &node{model: "org/tiny", decode: says("tiny")}
 	small = &node{model: "/models/small", decode: says("small"), context: 300}
 	extra := gateway.ModelConfig{Name: small.model, Override: `{"temperature": 0.25}`}
-	return setup{decode: []*node{tiny, small}, extra: []extraModel{{extra, []string{"fast", "org/tiny:fast", "claude-*haiku*"}}}}, tiny, small
+	return setup{decode: []*node{tiny, small}, extra: []extraModel{{ModelConfig: extra, aliases: []string{"fast", "org/tiny:fast", "claude-*haiku*"}}}}, tiny, small
 }
 
 func TestARequestsNameChoosesItsModel(t *testing.T) {
@@ -40,6 +42,37 @@ func TestARequestsNameChoosesItsModel(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestAnAdaptersNameChoosesItsEnginesModel(t *testing.T) {
+	// The engine's reply is the adapter that it was asked for.
+	namesAdapter := func(c *call) error {
+		var body struct {
+			Adapter string `json:"lora_path"`
+		}
+		err := json.Unmarshal(c.GetPrompt().GetEngine().GetBody(), &body)
+		c.started(new(pb.Started))
+		parts := []*pb.Part{{Kind: pb.PartKind_PART_KIND_TEXT, Text: "adapter " + body.Adapter}}
+		c.token(&pb.Token{Piece: &pb.Piece{Parts: parts}, Finish: pb.FinishReason_FINISH_REASON_STOP})
+		return err
+	}
+	setup, _, _ := twoModels()
+	large := &node{model: "org/large", engine: "vllm", adapters: []string{"sql", "fast", "claude-haiku-tuned"}, decode: namesAdapter}
+	stranger := &node{model: "org/other", engine: "vllm", adapters: []string{"poems"}}
+	setup.decode = append(setup.decode, large, stranger)
+	setup.extra = append(setup.extra, extraModel{ModelConfig: gateway.ModelConfig{Name: large.model}, aliases: []string{"big"}, engine: large.engine})
+	s := setup.up(t)
+	for name, want := range map[string]string{
+		"sql": "adapter sql", "BIG:sql": "adapter sql", "big:fast": "adapter fast", "big": "adapter ",
+		"claude-haiku-tuned": "adapter claude-haiku-tuned", // before another model's pattern
+		"fast":               "small",                      // and after its alias
+		"poems":              "tiny",                       // an unpaired node's adapters do not count
+	} {
+		body := fmt.Sprintf(`{"model":%q,"max_tokens":9,%s}`, name, hello)
+		s.post(chatPath, body).expect("choices.0.message.content", fmt.Sprintf("%q", want))
+		s.post("/v1/messages", body).expect("content.0.text", fmt.Sprintf("%q", want))
+	}
+	s.post("/v1/responses", `{"model":"sql","input":"x"}`).expect("output.0.content.0.text", `"adapter sql"`)
 }
 
 func TestEveryRouteServesTheModelThatItsBodyNames(t *testing.T) {

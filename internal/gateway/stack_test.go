@@ -65,7 +65,8 @@ type node struct {
 	pb.UnimplementedInspectServiceServer
 
 	name, role, fingerprint string
-	model                   string
+	model, engine           string
+	adapters                []string
 	isStore                 bool
 	life                    uint64
 	context, vocab          uint32
@@ -113,6 +114,8 @@ func (n *node) Describe(ctx context.Context, _ *pb.DescribeRequest) (*pb.Describ
 		Role:            n.role,
 		Life:            n.life,
 		ServedModelName: n.model,
+		Engine:          n.engine,
+		Adapters:        n.adapters,
 		Fingerprint:     n.fingerprint,
 		ContextLength:   cmp.Or(n.context, testContext),
 		VocabSize:       cmp.Or(n.vocab, vocab),
@@ -202,6 +205,8 @@ func says(text string) script {
 type extraModel struct {
 	gateway.ModelConfig
 	aliases []string
+	// engine is empty for the built-in one.
+	engine string
 }
 
 type setup struct {
@@ -252,8 +257,13 @@ func (s setup) up(t testing.TB) *stack {
 	}
 	for _, extra := range s.extra {
 		config.Model = "org/tiny"
-		config.Extra = append(config.Extra, nodepool.Model{Name: extra.Name, Vocab: vocab})
-		model := loadModel(t, extra.ModelConfig)
+		needs := nodepool.Model{Name: extra.Name, Engine: extra.engine}
+		model := gateway.ExternalModel(extra.Name)
+		if extra.engine == "" {
+			needs.Vocab = vocab
+			model = loadModel(t, extra.ModelConfig)
+		}
+		config.Extra = append(config.Extra, needs)
 		model.Aliases = extra.aliases
 		s.gateway.ExtraModels = append(s.gateway.ExtraModels, model)
 	}

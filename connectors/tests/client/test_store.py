@@ -174,6 +174,30 @@ def test_the_clusters_credential_is_needed(start_store, connect, tmp_path, kind)
     assert not any(get(connect(store), pages))
 
 
+def test_a_new_connection_takes_renewed_certificates_and_keeps_the_old_ones_over_bad_files(
+    start_store, connect, eventually, tmp_path
+):
+    files = certificates(tmp_path)
+    store = start_store(*(f"--{name.replace('_', '-')}={value}" for name, value in files.items()))
+    member, pages = connect(store, transport="tcp", **files), some_pages(1, 1000)
+    assert all(put(member, pages))
+    session = member._own._session
+
+    def hits_over_a_new_connection():
+        while session._idle:
+            session._idle.pop().close()
+        return all(get(member, pages)) and member._own._session is session
+
+    certificates(tmp_path)  # another authority, so the store refuses the earlier certificate
+    store.process.send_signal(signal.SIGHUP)
+    eventually(lambda: "reloaded" in store._log.read_text())
+    assert hits_over_a_new_connection()
+    (tmp_path / "cert").write_text("-----BEGIN CERTIFICATE-----\n")
+    assert hits_over_a_new_connection()
+    (tmp_path / "ca").unlink()
+    assert hits_over_a_new_connection()
+
+
 def test_mistakes_are_misses_and_do_not_take_the_store_down(store, connect):
     client, memory = connect(store), Memory(b"abc")
     assert client.put([Page(b"short", memory.spans)]) == client.put([Page(KEY("a"), [])]) == [False]

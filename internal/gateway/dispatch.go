@@ -161,7 +161,7 @@ func (s *server) dispatch(x *exchange, r route) error {
 		return err
 	}
 	if r.access == tenants { // a management route's own field "model" is a filter
-		x.served = s.models.forBody(body)
+		x.served = s.modelFor(body, x.tenant)
 		x.model = x.served.model.Name
 		s.identifyByBody(x, r.path, body)
 		leave, err := s.models.enter(x.served, x.claim, x.tenant)

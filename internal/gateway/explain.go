@@ -33,8 +33,8 @@ func explainParser[E any](parse func([]byte, infer.Caller) (*infer.Request, E, e
 }
 
 // explainerFor returns the explainer of a body's model, and the processes that can have its pages.
-func (s *server) explainerFor(body string, pool inspect.Pool) (explain.Explainer, inspect.Pool) {
-	m := s.models.forBody([]byte(body))
+func (s *server) explainerFor(body, tenant string, pool inspect.Pool) (explain.Explainer, inspect.Pool) {
+	m := s.modelFor([]byte(body), tenant)
 	foreign := func(p *inspect.Process) bool {
 		answered := p.Node.GetRole() != "" // which a store never is
 		return answered && !m.pool.Fits(p.Node)
@@ -53,9 +53,9 @@ func (s *server) explain(pool inspect.Pool, ctx context.Context, q explain.Reque
 	if len(q.Bodies) == 0 {
 		return explain.Past(ctx, pool, q)
 	}
-	explainer, own := s.explainerFor(q.Bodies[0], pool)
+	explainer, own := s.explainerFor(q.Bodies[0], q.Tenant, pool)
 	if len(q.Bodies) == 2 {
-		if other := s.models.forBody([]byte(q.Bodies[1])).model; other != explainer.Model {
+		if other := s.modelFor([]byte(q.Bodies[1]), q.Tenant).model; other != explainer.Model {
 			return explain.Response{}, infer.Invalid("bodies", "cannot be compared, since the first goes to the model %s and the second to %s", explainer.Model.Name, other.Name)
 		}
 	}

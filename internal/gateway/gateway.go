@@ -76,14 +76,15 @@ func (c Config) keys() *Keys {
 
 type server struct {
 	Config
-	keys     *Keys
-	budget   *admission.Budget
-	models   *catalog
-	chains   *chains
-	parsers  map[string]explain.Parser
-	requests *prometheus.CounterVec
-	metrics  *tenantMetrics
-	started  time.Time
+	keys      *Keys
+	budget    *admission.Budget
+	models    *catalog
+	chains    *chains
+	responses *responses.Memory
+	parsers   map[string]explain.Parser
+	requests  *prometheus.CounterVec
+	metrics   *tenantMetrics
+	started   time.Time
 }
 
 // New returns the handler of all routes. The handler extends the HTTP server's deadlines
@@ -97,14 +98,15 @@ func New(cfg Config) http.Handler {
 	models := newCatalog(cfg)
 	cached := func() int64 { return int64(memory.Bytes() + models.caches.Bytes()) }
 	s := &server{
-		Config:  cfg,
-		keys:    cfg.keys(),
-		budget:  admission.New(cfg.MemoryBytes, cmp.Or(cfg.MemoryWait, 10*time.Second), cached),
-		models:  models,
-		chains:  newChains(),
-		parsers: explainParsers(memory),
-		metrics: newTenantMetrics(cfg.Metrics),
-		started: time.Now(),
+		Config:    cfg,
+		keys:      cfg.keys(),
+		budget:    admission.New(cfg.MemoryBytes, cmp.Or(cfg.MemoryWait, 10*time.Second), cached),
+		models:    models,
+		chains:    newChains(),
+		responses: memory,
+		parsers:   explainParsers(memory),
+		metrics:   newTenantMetrics(cfg.Metrics),
+		started:   time.Now(),
 		requests: promauto.With(cfg.Metrics).NewCounterVec(prometheus.CounterOpts{
 			Name: "terrace_gateway_requests_total",
 			Help: "Finished HTTP requests. A stream that fails counts under its error's status, and a client that left as 499.",

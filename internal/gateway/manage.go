@@ -77,7 +77,7 @@ func withTarget[Q, R any](s *server, op operation[Q, R], target func(*Q) (_ *ins
 		if t.Body == "" {
 			return op(pool, ctx, q)
 		}
-		explainer, own := s.explainerFor(t.Body, pool)
+		explainer, own := s.explainerFor(t.Body, tenant, pool)
 		targets, err := explainer.Resolve(ctx, own, *t, tenant)
 		if err != nil {
 			return none, err

@@ -95,6 +95,10 @@ func TestEveryRouteServesTheModelThatItsBodyNames(t *testing.T) {
 	stored := s.post("/v1/responses", fast+`"input":"x"}`).at("id").(string)
 	s.get("/v1/responses/"+stored).expect("model", `"/models/small"`)
 	s.post("/v1/responses", `{"model":"org/tiny","input":"y","previous_response_id":"`+stored+`"}`).expect("output.0.content.0.text", `"tiny"`)
+	unnamed := `{"input":"y","previous_response_id":"` + stored + `"}`
+	s.post("/v1/responses", unnamed).expect("model", `"/models/small"`).expect("output.0.content.0.text", `"small"`)
+	s.post("/v1/cache/explain", fmt.Sprintf(`{"bodies":[%q,%q]}`, unnamed, `{`+long)).expectError(http.StatusBadRequest, "the first goes to the model /models/small")
+	s.post("/v1/responses", `{"input":"y","previous_response_id":"resp_0"}`).expectError(http.StatusBadRequest, "not found")
 
 	s.get("/v1/models").expect("data.0.id", `"org/tiny"`).expect("data.0.max_model_len", "512").expect("data.1.aliases.0", `"fast"`).expect("data.2", `"absent"`)
 	for _, id := range []string{"fast", "%2Fmodels%2Fsmall", "/models/small", "claude-haiku"} {

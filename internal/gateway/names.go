@@ -48,12 +48,17 @@ func CheckNames(models []*Model) error {
 	return nil
 }
 
-// forBody returns the model that a request's body names.
-func (c *catalog) forBody(body []byte) *servedModel {
-	if !c.several() {
-		return c.all[0]
+// modelFor returns the model that a tenant's request names in its body. A request that
+// names none, and continues a stored response, stays with that response's model.
+func (s *server) modelFor(body []byte, tenant string) *servedModel {
+	if !s.models.several() {
+		return s.models.all[0]
 	}
-	return c.named(jsonshape.StringField(body, "model"))
+	name := jsonshape.StringField(body, "model")
+	if name == "" {
+		name = s.responses.ModelOf(tenant, jsonshape.StringField(body, "previous_response_id"))
+	}
+	return s.models.named(name)
 }
 
 // forID returns the model that the end of a URL names. A name that is a path gets there

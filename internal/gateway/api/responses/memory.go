@@ -37,6 +37,8 @@ func (l *link) history() (h history) {
 
 // remembered is one stored response.
 type remembered struct {
+	// model is the served name of the model that wrote it.
+	model string
 	// last ends the conversation, whose last outputs items are the response's own.
 	last    *link
 	outputs int
@@ -109,6 +111,12 @@ func (m *Memory) get(tenant, id string) (remembered, bool) {
 	return m.entries.Get(tenant, id)
 }
 
+// ModelOf returns the served name of the model that wrote a tenant's stored response, or "" if there is none.
+func (m *Memory) ModelOf(tenant, id string) string {
+	r, _ := m.get(tenant, id)
+	return r.model
+}
+
 // getItem finds an output item. It starts its response's life anew, since a client that
 // uses references names every earlier reply in each turn, for as long as its conversation lasts.
 func (m *Memory) getItem(tenant, id string) (storedItem, bool) {
@@ -148,6 +156,7 @@ func (m *Memory) put(tenant string, r response, past history, input, outputs []*
 	defer m.mu.Unlock()
 	added := 0
 	entry := remembered{
+		model:        r.Model,
 		last:         m.linkUp(conversation, &added),
 		outputs:      len(outputs),
 		body:         body,

@@ -57,7 +57,7 @@ func (x Explanation) words() string {
 var differences = map[string]string{
 	"tenant":            "Its tenant differs from that of %[1]s, which starts in the same way. Tenants share no pages.",
 	"salt":              "Its cache_salt differs from that of %[1]s, which starts in the same way.",
-	"model":             "%[1]s starts in the same way, but ran on other weights or kernels, or with another page size or KV type.",
+	"model":             "%[1]s starts in the same way, but ran on another model, other weights or kernels, or with another page size or KV type.",
 	"system_prompt":     "Its system prompt has changed since %[1]s.",
 	"tools":             "Its tools have changed since %[1]s.",
 	"tool_order":        "It has the tools of %[1]s, with their list or a list inside one in another order. --sort-tools makes that a hit.",

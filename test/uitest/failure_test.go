@@ -3,9 +3,7 @@
 package uitest_test
 
 import (
-	"net/http"
 	"testing"
-	"time"
 
 	"github.com/terrace-kv/terrace/internal/testutil/teststack"
 )
@@ -41,12 +39,14 @@ func TestPanelsFailAloneAndSayWhy(t *testing.T) {
 	p.shows("#tree .notice", "store-0")
 	p.shows("#traffic .notice", "store-0")
 	p.shows("#requests .notice", "store-0")
+	p.shows("#pins .notice", "store-0")
 	p.has("#figures, .empty", 0) // which would say that there was no traffic
 	p.picture("store-down")
 
 	s.Store.Config.RequestLog = 0
 	s.Store.Restart()
-	p.shows("#health", "✓ Serving")
+	p.shows("#health", "✓ Serving", "1 restarted")
+	p.reads("#alerts", "store-0 restarted at")
 	p.MustReload().MustWaitLoad()
 	p.shows("#traffic .notice", "There is no request log")
 	p.shows("#requests .notice", "--request-log")
@@ -58,35 +58,25 @@ func TestPollsNeitherOverlapNorRunWhileHidden(t *testing.T) {
 	t.Parallel()
 	s := teststack.Start(t, teststack.Options{})
 	p := open(t, s.URL)
-	// Longer than the nodes' interval, which is the shortest.
-	const quiet = 4 * time.Second
-	hide := func(hidden bool) {
-		p.MustEval(`value => {
-			Object.defineProperty(document, "hidden", {value, configurable: true});
-			document.dispatchEvent(new Event("visibilitychange"));
-		}`, hidden)
-	}
-	p.has("main .body:empty", 0)
-	hide(true)
-	time.Sleep(quiet / 4) // for a call that is on its way
+	p.pass(0)
+	p.hide(true)
 	calls := p.called("/v1/")
-	time.Sleep(quiet)
+	p.pass(120)
 	if p.called("/v1/") != calls {
 		t.Error("a hidden tab polls")
 	}
 
 	nodes := p.called("/v1/nodes")
-	p.before(func(r *http.Request) {
-		if r.URL.Path == "/v1/nodes" {
-			<-r.Context().Done()
-		}
-	})
-	hide(false)
-	p.until("polling resumes", func() bool { return p.called("/v1/nodes") > nodes })
-	hide(true)
-	hide(false)
-	time.Sleep(quiet)
-	if p.called("/v1/nodes") != nodes+1 {
-		t.Error("a call began while the last was unanswered")
+	resume := p.stall("/v1/nodes")
+	p.hide(false)
+	p.pass(0)
+	p.hide(true)
+	p.hide(false)
+	p.pass(3 * healthSeconds)
+	p.hide(true)
+	resume()
+	p.pass(0)
+	if got := p.called("/v1/nodes") - nodes; got != 1 {
+		t.Errorf("%d calls began, and the first was unanswered", got)
 	}
 }

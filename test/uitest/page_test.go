@@ -81,6 +81,16 @@ func awaitPages(t *testing.T, s *teststack.Stack, key string, pages uint64) (sto
 	return store
 }
 
+// awaitLogged waits until the log has so many requests, since one is added after its reply.
+func awaitLogged(t *testing.T, s *teststack.Stack, key string, requests int) {
+	t.Helper()
+	testproc.Eventually(t, "the log has every request", func() bool {
+		var logged inspect.Requests
+		ask(t, s.URL+"/v1/requests", key, nil, &logged)
+		return len(logged.Requests) >= requests
+	})
+}
+
 func TestAnEmptyPoolSaysWhatWillAppear(t *testing.T) {
 	t.Parallel()
 	s := teststack.Start(t, teststack.Options{})
@@ -90,8 +100,11 @@ func TestAnEmptyPoolSaysWhatWillAppear(t *testing.T) {
 	p.shows(".chart", "No requests in this period")
 	p.shows("#tiers", "RAM 0 B of 256 MiB · 0%")
 	p.shows("#misses", "No prompts")
-	p.shows("#nodes", "prefill-0 prefill · org/tiny · CPU ✓ ready 0 0", "decode-0", "store-0")
-	p.shows("#tree", "Nothing is cached yet")
+	p.shows("#nodes", "prefill-0 prefill · org/tiny · CPU ✓ ready", "decode-0", "store-0")
+	p.matches("#nodes tr", `prefill-0 .* min 0 0 0\n`)
+	p.shows("#tree", "No whole page is stored yet")
+	p.shows("#pins", "Nothing is pinned")
+	p.shows("#sizing", "Nothing to size")
 	p.shows("#requests", "No requests")
 	if text := p.text("body"); strings.Contains(text, "NaN") || strings.Contains(text, "undefined") || p.count(".notice p") > 0 {
 		t.Error(text)
@@ -121,6 +134,7 @@ func TestABusyPoolShowsWhatWasSent(t *testing.T) {
 	for _, pages := range []string{"abc", "abcde", "abcde", "abxy", strings.Repeat("z", 70)} {
 		r := send(t, s, "", pages)
 		sent = append(sent, r)
+		awaitPages(t, s, "", 3) // or the store could not tell that a later prompt diverges
 		prompt = prompt + r.Usage.Prompt
 		computed = computed + r.Terrace.Computed
 		output = output + r.Usage.Output
@@ -156,7 +170,7 @@ func TestABusyPoolShowsWhatWasSent(t *testing.T) {
 
 	var explained struct{ Prompts []struct{ Why string } }
 	ask(t, s.URL+"/v1/cache/explain", "", map[string]string{"id": sent[3].id}, &explained)
-	p.click("#requests tbody tr:nth-child(3) td:nth-child(4)")
+	p.click("#requests tbody tr:nth-child(3) td:nth-child(5)")
 	p.shows("#explain", sent[3].id, "diverged", explained.Prompts[0].Why, "65 in")
 	p.picture("explain")
 	p.Keyboard.MustType(input.Escape)
@@ -177,7 +191,7 @@ func TestTheTreeIsDescended(t *testing.T) {
 	}
 	awaitPages(t, s, "", 14)
 	p := open(t, s.URL)
-	p.has("main .body:empty", 0)
+	p.has("main .card .body:empty", 0)
 	p.shows("#tree tbody", "0–16 RAM 5 ", "16–32 RAM 4 ", "32–48 RAM 3 ", "2 more")
 	if strings.Contains(p.text("#tree"), "48–64") {
 		t.Error("the fourth level is shown at once")

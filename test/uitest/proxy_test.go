@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -59,6 +60,20 @@ func (p *proxy) cut(path string) {
 			panic(http.ErrAbortHandler)
 		}
 	})
+}
+
+// hold delays each call whose path matches, until release.
+func (p *proxy) hold(paths *regexp.Regexp) (release func()) {
+	released := make(chan struct{})
+	p.before(func(r *http.Request) {
+		if paths.MatchString(r.URL.Path) {
+			select {
+			case <-released:
+			case <-r.Context().Done():
+			}
+		}
+	})
+	return func() { close(released) }
 }
 
 // called counts the calls that start so.

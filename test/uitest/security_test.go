@@ -83,19 +83,28 @@ func TestOthersTextStaysText(t *testing.T) {
 		Model: hostile("model"), NodeSuffix: hostile("node"),
 		Gateway: gateway.Config{AdminKey: "admin", Tenants: map[string]string{"sk": hostile("tenant")}},
 	})
-	send(t, s, "sk", "abc")
+	sent := send(t, s, "sk", "abc")
 	awaitPages(t, s, "admin", 3)
+	awaitLogged(t, s, "admin", 1)
+	ask(t, s.URL+"/v1/cache/pin", "admin", map[string]any{"prefix": sent.id, "seconds": 3600}, new(any))
 	p := open(t, s.URL)
 	p.failuresExpected = true
 	p.logIn("admin")
 	p.shows("#setup", hostile("model"))
 	p.shows("#nodes", hostile("node"))
-	for _, panel := range []string{"#tiers", "#tree", "#requests"} {
+	p.shows("#models", hostile("model"))
+	for _, panel := range []string{"#tiers", "#tree", "#pins", "#requests"} {
 		p.shows(panel, hostile("tenant"))
 	}
 	p.click("#requests tbody button")
-	p.shows("#explain", hostile("tenant"), hostile("node"))
-	p.Keyboard.MustType(input.Escape)
+	p.shows("#explain", hostile("tenant"), hostile("node"), hostile("model"))
+	// The name passes whole through the field, the address and the query.
+	p.click(`#explain [data-key^="tenant"]`)
+	p.pass(1)
+	p.MustReload().MustWaitLoad()
+	p.shows("#pins", hostile("tenant"))
+	p.shows("#figures", "Requests served 1")
+	p.shows("#clear", "Clear")
 
 	// What takes the store's place answers every call with markup.
 	s.Store.Stop()

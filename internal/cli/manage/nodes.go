@@ -23,7 +23,7 @@ func Nodes(ctx context.Context, c Client) error {
 		for _, warning := range pool.Warnings {
 			slog.Warn(text.Plain(warning))
 		}
-		p.Nodes(pool.Nodes)
+		p.Nodes(pool)
 	})
 }
 

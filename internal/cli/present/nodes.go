@@ -3,13 +3,47 @@ package present
 import (
 	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
+	"github.com/terrace-kv/terrace/internal/gateway"
 	"github.com/terrace-kv/terrace/internal/gateway/nodepool"
 )
 
-// Nodes prints a pool's members.
-func (p *Printer) Nodes(nodes []nodepool.Status) {
+// Nodes prints a pool's members, its models if there are several, and the gateway's own uptime.
+func (p *Printer) Nodes(pool gateway.Nodes) {
+	p.members(pool.Nodes)
+	if len(pool.Models) > 1 {
+		p.Line("")
+		p.models(pool.Models)
+	}
+	if pool.Time.IsZero() { // a gateway of the first release says no more
+		return
+	}
+	p.Line("")
+	for _, d := range pool.Left {
+		p.Line("%s left the pool %s.", d.Name, ago(&d.Time))
+	}
+	p.Table(nil, [][]string{
+		{"Gateway's uptime", uptime(pool.Gateway)},
+		{"Gateway's restarts", restarts(pool.Gateway)},
+		{"Restarts count from", clock(pool.Gateway.RestartsSince)},
+	})
+}
+
+func (p *Printer) models(models []gateway.ModelStatus) {
+	var rows [][]string
+	for _, m := range models {
+		state := "ready"
+		if !m.Ready {
+			state = "no decode node"
+		}
+		rows = append(rows, []string{m.Name, state, comma(m.Nodes), comma(m.DecodeNodes), comma(m.PrefillNodes), strings.Join(m.Aliases, ", ")})
+	}
+	p.Table([]string{"MODEL", "STATE", "NODES", "READY DECODE", "READY PREFILL", "ALIASES"}, rows)
+}
+
+func (p *Printer) members(nodes []nodepool.Status) {
 	var rows [][]string
 	for _, n := range nodes {
 		var contextLength, running, queued, queuedTokens, where string
@@ -21,13 +55,13 @@ func (p *Printer) Nodes(nodes []nodepool.Status) {
 			where = device(n)
 		}
 		rows = append(rows, []string{
-			n.Name, string(n.Role), n.Address, string(n.State), uptime(n.Uptime), restarts(n.Uptime), n.Model, short(n.Fingerprint),
-			contextLength, n.Store, running, queued, queuedTokens, where, n.Reason,
+			n.Name, string(n.Role), n.Address, string(n.State), n.Model, short(n.Fingerprint),
+			contextLength, n.Store, running, queued, queuedTokens, uptime(n.Uptime), restarts(n.Uptime), where, n.Reason,
 		})
 	}
 	p.Table([]string{
-		"NAME", "ROLE", "ADDRESS", "STATE", "UPTIME", "RESTARTS", "MODEL", "FINGERPRINT",
-		"CONTEXT", "STORE", "RUNNING", "QUEUED", "QUEUED TOKENS", "DEVICE", "REASON",
+		"NAME", "ROLE", "ADDRESS", "STATE", "MODEL", "FINGERPRINT",
+		"CONTEXT", "STORE", "RUNNING", "QUEUED", "QUEUED TOKENS", "UPTIME", "RESTARTS", "DEVICE", "REASON",
 	}, rows)
 }
 

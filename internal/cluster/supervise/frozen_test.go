@@ -28,6 +28,8 @@ func TestAFrozenChildIsReplaced(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	p, open := r.gated("a", "plain")
+	var history History
+	p.OnHistory = func(h History) { history = h }
 	cancel, wait := r.run(Options{FrozenAfter: testFrozenAfter}, []Process{p})
 	r.must(syscall.Kill(r.expect("a up"), syscall.SIGSTOP)) // before it was ever ready
 	second := r.expect("a up")
@@ -36,6 +38,9 @@ func TestAFrozenChildIsReplaced(t *testing.T) {
 	r.expect("a up")
 	cancel()
 	r.must(wait())
+	if history.Restarts != 2 || history.Cause != "frozen" || !history.Restarted.After(history.Since) {
+		t.Errorf("its history is %+v", history)
+	}
 }
 
 func TestAChildThatNeitherRunsNorAnswersIsReplaced(t *testing.T) {

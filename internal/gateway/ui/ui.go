@@ -16,7 +16,10 @@ var files embed.FS
 var (
 	style = join("theme.css", "layout.css", "parts.css")
 	// The files share one scope, and main.js starts the rest.
-	script = join("format.js", "dom.js", "api.js", "poll.js", "chart.js", "traffic.js", "tiers.js", "nodes.js", "tree.js", "requests.js", "explain.js", "main.js")
+	script = join(
+		"format.js", "dom.js", "api.js", "poll.js", "filters.js", "chart.js", "failures.js", "traffic.js", "tiers.js", "sizing.js", "nodes.js",
+		"health.js", "tree.js", "pins.js", "requests.js", "dialog.js", "explain.js", "prefix.js", "main.js",
+	)
 
 	page = []byte(strings.NewReplacer(
 		"<!-- style -->", "<style>"+style+"</style>",

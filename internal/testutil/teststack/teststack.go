@@ -46,6 +46,12 @@ type Options struct {
 	SortTools bool
 	// Model is "org/tiny" by default. NodeSuffix follows the role in a node's name, and is "-0".
 	Model, NodeSuffix string
+	// ExtraModels are the names of more models like it, whose nodes Pool must add.
+	ExtraModels []string
+	// RAMBytes is the store's, and 256 MiB by default.
+	RAMBytes int64
+	// Pool, if set, may change the pool's settings.
+	Pool func(*nodepool.Config)
 	// Gateway lacks the model, the pool and the metrics.
 	Gateway gateway.Config
 }
@@ -56,6 +62,8 @@ type Stack struct {
 	Model *gateway.Model
 	Pool  *nodepool.Pool
 	Store *teststore.Store
+	// Decode is the decode node's server.
+	Decode *node.Server
 
 	mu      sync.Mutex
 	script  func(prompt string) string
@@ -73,7 +81,7 @@ func Start(t testing.TB, o Options) *Stack {
 	check(t, err)
 	model.SortTools = o.SortTools
 	s.Model = model
-	s.Store = teststore.Start(t, server.Config{RAMBytes: 256 << 20, RequestLog: 1 << 16})
+	s.Store = teststore.Start(t, server.Config{RAMBytes: cmp.Or(o.RAMBytes, 256<<20), RequestLog: 1 << 16})
 	layout := engine.KVShape{Heads: 1, HeadDim: 16, Groups: []engine.Group{{Layers: 1}}}.Layout(cmp.Or(o.PageSize, 16))
 	length := cmp.Or(o.Context, 1<<14)
 
@@ -89,6 +97,9 @@ func Start(t testing.TB, o Options) *Stack {
 		check(t, err)
 		n := node.NewServer(link.Credentials{})
 		n.AddLoop(role, role.Name+cmp.Or(o.NodeSuffix, "-0"), loop)
+		if role.Name == decode.Role.Name {
+			s.Decode = n
+		}
 		go func() { _ = n.Serve(l) }()
 		t.Cleanup(func() {
 			n.Shutdown(t.Context())
@@ -96,9 +107,18 @@ func Start(t testing.TB, o Options) *Stack {
 		})
 		return []string{l.Addr().String()}
 	}
-	s.Pool, err = nodepool.New(nodepool.Config{
-		Prefill: run(prefill.Role), Decode: run(decode.Role), Stores: []string{s.Store.Addr}, RemotePrefillMin: 512,
-	})
+	pool := nodepool.Config{Prefill: run(prefill.Role), Decode: run(decode.Role), Stores: []string{s.Store.Addr}, RemotePrefillMin: 512}
+	for _, name := range o.ExtraModels {
+		extra, err := gateway.LoadModel(gateway.ModelConfig{Dir: modelDir(t, nil), Name: name, Vocab: vocab, Dummy: true})
+		check(t, err)
+		o.Gateway.ExtraModels = append(o.Gateway.ExtraModels, extra)
+		pool.Model = model.Name
+		pool.Extra = append(pool.Extra, nodepool.Model{Name: name})
+	}
+	if o.Pool != nil {
+		o.Pool(&pool)
+	}
+	s.Pool, err = nodepool.New(pool)
 	check(t, err)
 	o.Gateway.Model, o.Gateway.Pool, o.Gateway.Metrics = model, s.Pool, prometheus.NewRegistry()
 	o.Gateway.Log = reqlog.NewRecorder(s.Pool, link.Credentials{}, o.Gateway.Metrics)

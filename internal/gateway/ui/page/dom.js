@@ -36,6 +36,9 @@ const clipped = (text) => having(el("bdi.clip", text), { title: text });
 /** @param {string} title @param {string} advice */
 const empty = (title, advice) => el("p.empty", el("b", title), advice);
 
+/** One entry of a list of figures. @param {string[]} parts its name, its value and a note */
+const figure = ([name, value, note]) => el("div", el("dt", name), el("dd", el("b", value), el("small", note)));
+
 const marks = { good: "✓ ", warn: "▲ ", bad: "✕ ", quiet: "" };
 
 /** @param {keyof marks} tone @param {string} text */
@@ -54,10 +57,21 @@ function focusKey(parent, key) {
   if (key) /** @type {HTMLElement | null} */ (parent.querySelector(`[data-key="${CSS.escape(key)}"]`))?.focus({ preventScroll: true });
 }
 
-/** Replaces children, and keeps the keyboard's place among them. @param {Element} parent @param {Child[]} children */
+/** @param {Element} node @param {string} text */
+function setText(node, text) {
+  if (node.textContent !== text) node.textContent = text;
+}
+
+/**
+ * Replaces children, and keeps the keyboard's place among them. It keeps equal ones, since a redraw
+ * ends a selection and makes a screen reader repeat itself. So a link's key must say what the link does.
+ * @param {Element} parent @param {Child[]} children
+ */
 function redraw(parent, children) {
+  const nodes = children.filter(Boolean).map((child) => (typeof child === "string" ? new Text(child) : child));
+  if (nodes.length === parent.childNodes.length && nodes.every((node, i) => node.isEqualNode(parent.childNodes[i]))) return;
   const focused = /** @type {HTMLElement | null} */ (parent.querySelector(":focus"));
-  parent.replaceChildren(...children);
+  parent.replaceChildren(...nodes);
   focusKey(parent, focused?.dataset.key);
 }
 
@@ -69,7 +83,7 @@ function table(columns, rows) {
     const button = line.querySelector("button");
     if (button) {
       line.classList.add("clickable");
-      line.addEventListener("click", (event) => event.composedPath().includes(button) || button.click());
+      line.addEventListener("click", (event) => event.composedPath().some((node) => node instanceof HTMLButtonElement) || button.click());
     }
     return line;
   });

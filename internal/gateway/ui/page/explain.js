@@ -1,40 +1,43 @@
-// One request in a dialog: why it hit as much as it did.
+// One request in the dialog: why it failed, or why it hit as much as it did.
 
-const dialog = /** @type {HTMLDialogElement} */ (byId("explain"));
-let explaining = { id: "", opener: "" };
+/** @param {string} id @param {AbortSignal} signal */
+const loadExplanation = (id, signal) => call("v1/cache/explain", signal, { body: { id } });
 
-/** @param {string} id @param {string} opener the key of the button to return to, which may be redrawn meanwhile */
+/** @param {string} id @param {string} opener */
 function explain(id, opener) {
-  explaining = { id, opener };
-  byId("explained").replaceChildren(el("code", id));
-  explainFeed.stop();
-  explainFeed.restart();
-  if (dialog.open) byId("close").focus();
-  else dialog.showModal();
+  openDialog(id, opener, { load: (signal) => loadExplanation(id, signal), draw: drawExplanation });
 }
+
+/** @param {string} text */
+const code = (text) => text && el("code", el("bdi", text));
 
 /** @param {Explained} answer */
 function drawExplanation({ prompts: [{ why, request }] }) {
-  const { cause } = request;
+  // It may have been asked for by another of its ids.
+  byId("explained").replaceChildren(el("code", request.id));
+  const { cause, failure } = request;
   const sources = tokenSources(request);
   const served = request.prompt_tokens > 0;
   const facts = {
     Arrived: moment(request.time),
     API: request.api,
-    Tenant: request.tenant,
+    Tenant: request.tenant && narrowingLink("tenant", request.tenant),
+    Model: request.model && narrowingLink("model", request.model),
+    Conversation: request.conversation && narrowingLink("conversation", request.conversation),
+    "Client's id": code(request.client_request_id),
+    Trace: code(request.trace_id),
     "Prefill node": request.prefill_node,
     "Decode node": request.decode_node,
     Tokens: served && `${count(request.prompt_tokens)} in, ${count(request.output_tokens)} out`,
     "First token": served && `${duration(request.first_token_seconds)}, of which ${duration(request.queue_seconds)} queued`,
     "Total time": duration(request.total_seconds),
-    "Differs from": cause && link("cause", el("code", cause.request), () => explain(cause.request, explaining.opener)),
+    "Differs from": cause && link("cause", el("code", cause.request), () => explain(cause.request, dialogOpener)),
   };
   return [
     outcome(request),
-    having(el("p", why), { id: "why" }),
+    failure ? having(el("p", failure), { id: "failure" }) : "",
+    served || !failure ? having(el("p", why), { id: "why" }) : "",
     served ? el("div", sourceBar(sources, "token"), sourceLegend(sources, count)) : "",
-    el("dl", ...Object.entries(facts).flatMap(([name, value]) => (value ? [el("dt", name), el("dd", value)] : []))),
+    factList(facts),
   ];
 }
-
-const explainFeed = new Feed({ load: (signal) => call("v1/cache/explain", signal, { id: explaining.id }), panels: { explain: drawExplanation } });

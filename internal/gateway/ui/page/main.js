@@ -1,8 +1,11 @@
 // Starts the page, and asks for a key when the gateway wants one.
 
-/** The nodes come first and alone, so that a wrong key costs one call. */
+/** The feeds that start once the gateway has taken the key. The first four get the first connections. */
+const poolFeeds = [trafficFeed, tiersFeed, requestsFeed, treeFeed, pinsFeed, sizingFeed];
+
+/** The members come first and alone, so that a wrong key costs one call. */
 function connect() {
-  nodesFeed.restart();
+  membersFeed.restart();
 }
 
 /** @param {boolean} open */
@@ -15,7 +18,7 @@ function showPanels(open) {
 function reveal() {
   if (!byId("main").hidden) return;
   showPanels(true);
-  for (const feed of [trafficFeed, tiersFeed, requestsFeed, treeFeed]) feed.restart();
+  for (const feed of poolFeeds) feed.restart();
 }
 
 /** @param {number} status of the refusal */
@@ -25,14 +28,28 @@ function askForKey(status) {
   setKey("");
   dialog.close();
   trail = [];
-  for (const feed of [nodesFeed, trafficFeed, tiersFeed, requestsFeed, treeFeed, explainFeed]) feed.stop();
-  for (const id of ["health", "trail", "holder", "explained"]) byId(id).replaceChildren();
+  pinParts = [];
+  for (const feed of feeds) feed.stop();
+  for (const id of ["health", "heard", "trail", "holder", "explained"]) byId(id).replaceChildren();
+  for (const name of filterNames) byId(`${name}-choices`).replaceChildren();
   showPanels(false);
   field("key").focus();
 }
 
-byId("login").addEventListener("submit", (event) => {
-  event.preventDefault();
+function showAges() {
+  showHealth();
+  for (const feed of feeds) feed.showAge();
+}
+
+/** @param {string} id @param {() => void} act */
+function onSubmit(id, act) {
+  byId(id).addEventListener("submit", (event) => {
+    event.preventDefault();
+    act();
+  });
+}
+
+onSubmit("login", () => {
   setKey(field("key").value.trim());
   field("key").value = "";
   byId("refusal").replaceChildren();
@@ -43,16 +60,29 @@ byId("forget").addEventListener("click", () => {
   location.reload();
 });
 byId("period").addEventListener("change", () => {
-  history.replaceState(null, "", `#${period()}`);
-  trafficFeed.restart();
+  applyFilters();
+  for (const feed of [trafficFeed, requestsFeed, sizingFeed]) feed.restart();
+});
+byId("switches").addEventListener("change", () => {
+  applyFilters();
   requestsFeed.restart();
 });
-byId("only-misses").addEventListener("change", () => requestsFeed.restart());
-byId("holder").addEventListener("change", () => goTo([]));
+byId("filters").addEventListener("change", applyFilters);
+byId("clear").addEventListener("click", () => {
+  for (const name of filterNames) field(name).value = "";
+  applyFilters();
+  field("tenant").focus();
+});
+addEventListener("hashchange", () => location.reload());
+onSubmit("find", () => find(field("sought").value));
+holderPicker.addEventListener("change", () => goTo([]));
 byId("close").addEventListener("click", () => dialog.close());
-dialog.addEventListener("close", () => focusKey(byId("main"), explaining.opener));
+dialog.addEventListener("close", () => focusKey(byId("main"), dialogOpener));
+document.addEventListener("visibilitychange", () => {
+  showAges();
+  scheduleFeeds();
+});
+setInterval(showAges, 1000);
 
-for (const choice of byId("period").querySelectorAll("input")) {
-  if (location.hash === `#${choice.value}`) choice.checked = true;
-}
+readAddress();
 connect();

@@ -3,8 +3,6 @@
 /** Seconds between reports. A longer period reads more of the log. @type {Record<string, number>} */
 const reportSeconds = { "15m": 10, "1h": 15, "24h": 120, "7d": 600 };
 
-const period = () => /** @type {HTMLInputElement} */ (byId("period").querySelector(":checked")).value;
-
 /** @type {ChartSpec[]} */
 const charts = [
   {
@@ -47,8 +45,7 @@ function drawFigures(report) {
     ["Output tokens", compact(tokens.output), decode ? `${rounded(decode.p50)} a second per stream` : "in this period"],
     ["Failed or shed", compact(failed), `and ${plural(ended((status) => status >= 400 && status !== 499) - failed, "bad request")}`],
   ];
-  const cells = figures.map(([name, value, note]) => el("div", el("dt", name), el("dd", el("b", value), el("small", note))));
-  return having(el("dl.card", ...cells), { id: "figures" });
+  return having(el("dl.card", ...figures.map(figure)), { id: "figures" });
 }
 
 /** @param {Traffic} report */
@@ -65,13 +62,16 @@ function drawTraffic(report) {
 /** @param {Traffic} report */
 function drawMisses(report) {
   if (!report.generations && partial(report)) return [];
-  if (!report.generations) return [empty("No prompts in this period", "This will show which tier each came from, and why the rest was computed.")];
+  if (!report.generations)
+    return [
+      empty(narrowed() ? "No prompts fit" : "No prompts in this period", "This will show which tier each came from, and why the rest was computed."),
+    ];
   const sources = { ...report.cached, computed: report.tokens.uncached };
   const rows = Object.entries(report.misses)
     .sort(([, a], [, b]) => b.tokens - a.tokens)
     .map(([reason, misses]) => {
       const latest = link(reason, reasonBadge(reason), () => explain(misses.latest, reason));
-      return [having(latest, { title: "Explain the latest" }), count(misses.requests), compact(misses.tokens)];
+      return [having(latest, { title: `Explain the latest, ${misses.latest}` }), count(misses.requests), compact(misses.tokens)];
     });
   return [
     sourceBar(sources, "token"),
@@ -80,8 +80,12 @@ function drawMisses(report) {
   ];
 }
 
+/** @type {Feed<Traffic>} */
 const trafficFeed = new Feed({
-  load: (signal) => call(withQuery("v1/report", { since: period(), points: 60 }), signal),
-  panels: { traffic: drawTraffic, misses: drawMisses },
+  load: (signal) => call(withQuery("v1/report", { since: period(), points: 60, ...filterQuery(filterNames) }), signal),
+  panels: { traffic: drawTraffic, misses: drawMisses, failures: drawFailures },
   seconds: () => reportSeconds[period()],
+  after(report) {
+    if (report?.generations && !sizingFeed.answer?.infinite) sizingFeed.hasten();
+  },
 });

@@ -142,7 +142,7 @@ func (s *server) dispatch(x *exchange, r route) error {
 		return r.remove(x)
 	case r.method != method:
 		x.w.Header().Set("Allow", r.methods())
-		return infer.Errorf(http.StatusMethodNotAllowed, "", "%.200s takes %s, not %s", x.req.URL.Path, redact.Safe(r.methods()), x.req.Method)
+		return infer.Errorf(http.StatusMethodNotAllowed, "", "%s takes %s, not %s", redact.Safe(r.path), redact.Safe(r.methods()), x.req.Method)
 	case r.access == operators && s.AllowedHosts.CheckSite(x.req) != nil:
 		return infer.Errorf(http.StatusForbidden, "permission_denied", "a page of another site may not change the pool")
 	case r.post == nil:

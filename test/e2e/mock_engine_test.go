@@ -46,7 +46,10 @@ func runMockEngine(args []string) {
 		model := map[string]any{"id": flag("--served-model-name"), "max_model_len": 4096}
 		_ = json.NewEncoder(w).Encode(map[string]any{"data": []any{model}})
 	})
-	mux.HandleFunc("POST /v1/chat/completions", func(w http.ResponseWriter, _ *http.Request) {
+	mux.HandleFunc("POST /v1/chat/completions", func(w http.ResponseWriter, r *http.Request) {
+		if parent := r.Header.Get("Traceparent"); parent != "" {
+			fmt.Printf("traceparent=%s baggage=%q\n", parent, r.Header.Get("Baggage"))
+		}
 		const usage = `"usage": {"prompt_tokens": 9, "completion_tokens": 1}`
 		_, _ = io.WriteString(w, `data: {"choices": [{"delta": {"content": "mocked"}, "finish_reason": "stop"}], `+usage+"}\n\n")
 		_, _ = io.WriteString(w, `data: {"choices": [], `+usage+"}\n\ndata: [DONE]\n\n")

@@ -25,14 +25,8 @@ const MaxSpans = 64
 // tracer is nil while tracing is off.
 var tracer atomic.Pointer[trace.Tracer]
 
-// Enable makes spans go to a provider. Nil turns them off again.
-func Enable(provider trace.TracerProvider) {
-	if provider == nil {
-		tracer.Store(nil)
-		return
-	}
-	tracer.Store(new(provider.Tracer(scope)))
-}
+// Enable makes spans go to a provider.
+func Enable(provider trace.TracerProvider) { tracer.Store(new(provider.Tracer(scope))) }
 
 // Carrier has the headers of a call. Only traceparent and tracestate are read and written, so baggage stops here.
 type Carrier = propagation.TextMapCarrier

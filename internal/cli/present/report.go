@@ -62,6 +62,7 @@ func (p *Printer) Reports(format Format, reports []report.Report, sizings []*siz
 		rows = append(rows, lines...)
 	}
 	p.rows(format, header, rows)
+	p.failures(format, reports)
 }
 
 func (p *Printer) reportsAsCSV(reports []report.Report, columns [][]row) {
@@ -88,7 +89,7 @@ func (p *Printer) reportsAsCSV(reports []report.Report, columns [][]row) {
 			rows = append(rows, line)
 		}
 	}
-	p.rows("csv", header, rows)
+	p.rows("csv", header, append(rows, failureLines(reports)...))
 }
 
 func (p *Printer) rows(format Format, header []string, rows [][]string) {

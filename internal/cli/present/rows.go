@@ -110,7 +110,6 @@ func reportRows(r report.Report, beside []report.Report) []row {
 	for _, status := range slices.Sorted(maps.Keys(statuses)) {
 		rows = append(rows, figures("HTTP status "+status, "status_"+status, "", whole, counts(r.Statuses[status])...))
 	}
-	rows = append(rows, failureRows(r, beside)...)
 	rows = append(rows, prompts,
 		figures("Mean prompt tokens", "mean_prompt_tokens", "cached / uncached", whole, share(tokens.Cached, r.Generations), share(tokens.Uncached, r.Generations)),
 		figures("Tokens", "tokens", "input / output / reasoning", whole, counts(tokens.Input, tokens.Output, tokens.Reasoning)...),
@@ -145,30 +144,6 @@ func reportRows(r report.Report, beside []report.Report) []row {
 		figures("Launches of nodes", "launches", "", whole, counts(r.Launches)...),
 		figures("Out-of-memory events (requests parked)", "out_of_memory", "", whole, counts(r.OutOfMemory)...),
 	)
-}
-
-// mostCauses is how many of each report's causes of failure get a row. JSON has all.
-const mostCauses = 10
-
-// failureRows counts r's failures by cause. Every report in beside gets the same labels.
-func failureRows(r report.Report, beside []report.Report) (rows []row) {
-	var causes []report.Failure
-	for _, other := range beside {
-		for _, f := range other.Failures[:min(len(other.Failures), mostCauses)] {
-			if !slices.ContainsFunc(causes, f.SameCause) {
-				causes = append(causes, f)
-			}
-		}
-	}
-	for _, cause := range causes {
-		var requests int64
-		if at := slices.IndexFunc(r.Failures, cause.SameCause); at >= 0 {
-			requests = r.Failures[at].Requests
-		}
-		label := fmt.Sprintf("Failed with %d: %s", cause.Status, cause.Cause)
-		rows = append(rows, figures(label, fmt.Sprintf("failed_%d: %s", cause.Status, cause.Cause), "", whole, counts(requests)...))
-	}
-	return rows
 }
 
 func (r row) String() string {

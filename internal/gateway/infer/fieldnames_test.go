@@ -1,6 +1,8 @@
 package infer
 
 import (
+	"errors"
+	"fmt"
 	"go/ast"
 	"go/parser"
 	"go/token"
@@ -13,6 +15,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/terrace-kv/terrace/internal/cluster/redact"
 )
 
 // inspectSource visits the code, without tests, under folders of the module.
@@ -142,6 +146,20 @@ func TestAPathIsLoggedUpToItsFirstUnknownName(t *testing.T) {
 	} {
 		if got := safePath(path); string(got) != want {
 			t.Errorf("%s gives %s, want %s", path, got, want)
+		}
+	}
+}
+
+func TestAnErrorsRedactedMessageHasOnlyWhatTheProgramWrote(t *testing.T) {
+	node := redact.Errorf("%s is full at %d: %w", redact.Safe("decode-0"), 8, errors.New("zebra"))
+	for want, err := range map[string]error{
+		"prompt has … and … in …, not 7":       Invalid("prompt", "has %.3q and %d in %v, not %d", "zebra", int32(1234), []string{"zebra"}, 7),
+		"decode-0 is full at 8: …":             fmt.Errorf("zebra: %w", node),
+		"bad gateway at tools.…: broken":       &Error{Status: 502, Param: "tools.zebra", Code: "broken", Message: "zebra"},
+		"an error of type *errors.errorString": errors.New("zebra"),
+	} {
+		if got := AsError(err).Redacted(); got != want {
+			t.Errorf("got %s, want %s", got, want)
 		}
 	}
 }

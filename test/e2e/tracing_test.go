@@ -181,7 +181,7 @@ func TestARequestsSpansCoverThePoolAndHoldNoText(t *testing.T) {
 	for command, want := range map[string]string{
 		"requests --id " + callersTrace + " --failed":         root["gen_ai.conversation.id"] + "  turn-7     tool_choice",
 		"requests --by conversation --format csv":             "\n," + root["gen_ai.conversation.id"] + ",2,1,",
-		"report --conversation zebra-session --by model":      "  tool_choice asks for a call, but there are no tools\n\nMODEL",
+		"report --conversation zebra-session --by model":      "  tool_choice names …, which is not in tools\n\nMODEL",
 		"report --model nothing --by model --format markdown": "| Generations | 0 |",
 		"cache explain turn-7":                                "ended with status 400: tool_choice",
 	} {

@@ -49,6 +49,8 @@ var (
 	ids     = regexp.MustCompile(`\b(?:req_|chatcmpl-|cmpl-|msg_|resp_)([0-9a-f]{32})\w*|\b([0-9a-f]{12})(?:[0-9a-f]{52})?\b`)
 	aliased = regexp.MustCompile(`\b(REQ|KEY)\d+\b`)
 	times   = regexp.MustCompile(`\d{4}-\d\d-\d\d[ T]\d\d:\d\d:[\d.Z:+-]+\w|\b\d+ (second|minute)s? ago\b|\bnow\b|\b\d+\.\d{3}\b`)
+	// A chain of responses is a conversation, whose hash follows from a request's id.
+	chains  = regexp.MustCompile(`\b[0-9a-f]{16}\b`)
 	columns = regexp.MustCompile(`(\S)  +`)
 )
 
@@ -68,6 +70,7 @@ func (s *session) steady(out string) string {
 		return s.aliases[text]
 	})
 	out = strings.NewReplacer(s.data, "DATA", s.stack.url, "URL", strings.TrimPrefix(s.stack.url, "http://"), "ADDRESS").Replace(out)
+	out = chains.ReplaceAllString(out, "HASH")
 	return columns.ReplaceAllString(times.ReplaceAllString(out, "TIME"), "$1  ")
 }
 

@@ -19,7 +19,7 @@ func agedStore() *Index {
 		minute time.Duration
 	}{{"z", 0}, {"op", 10}, {"mn", 50}, {"abcd", 100}} {
 		x.Advance(int64(24*time.Hour + use.minute*time.Minute))
-		putChain(x, use.name)
+		putChainFor(x, "", use.name)
 	}
 	put(x, Page{ID: key("wabcd"), Parent: key("abcd"), Window: true})
 	return x
@@ -28,11 +28,11 @@ func agedStore() *Index {
 func TestABranchThatAPromptLeftHasAQuarterOfItsTime(t *testing.T) {
 	x := agedStore()
 	x.Match(chain("ax"), windowsOf("ax"), 1)
-	putChain(x, "ax")
-	putChain(x, "1")
+	putChainFor(x, "", "ax")
+	putChainFor(x, "", "1")
 	expect(t, x, "op", "..")
 	expect(t, x, "wabcd", "....r")
-	putChain(x, "3456")
+	putChainFor(x, "", "3456")
 	expect(t, x, "abcd", "r...")
 	expect(t, x, "mn", "rr")
 }
@@ -43,24 +43,24 @@ func TestABranchKeepsItsTime(t *testing.T) {
 		"if another store gets the prompt": func(x *Index) { x.Match(chain("ax"), windowsOf("ax"), 1) },
 		"if the model has no windows": func(x *Index) {
 			x.Match(chain("ax"), nil, 0)
-			putChain(x, "ax")
+			putChainFor(x, "", "ax")
 		},
 		"if its conversation comes back": func(x *Index) {
 			x.Match(chain("ax"), windowsOf("ax"), 1)
-			putChain(x, "ax")
+			putChainFor(x, "", "ax")
 			x.Match(chain("abcde"), windowsOf("abcde"), 1)
 		},
 		"at a fork that is shared already": func(x *Index) {
-			putChain(x, "ay")
+			putChainFor(x, "", "ay")
 			x.Match(chain("abcd"), windowsOf("abcd"), 1)
 			x.Match(chain("ax"), windowsOf("ax"), 1)
-			putChain(x, "ax")
+			putChainFor(x, "", "ax")
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			x := agedStore()
 			lookUp(x)
-			putChain(x, "123")
+			putChainFor(x, "", "123")
 			expect(t, x, "abcd", "rrrr")
 			expect(t, x, "wabcd", "....r")
 		})

@@ -224,7 +224,7 @@ func (x *Index) refile(e *entry) {
 		}
 		x.countHinted(e, t)
 		tier.victims.file(e)
-		if owner := x.tenants.all[e.tenant]; owner != nil && owner.quota[t] != unlimited {
+		if owner := x.tenants.all[e.tenant]; owner != nil && x.tenants.hasVictims(owner, t) {
 			owner.victims[t].file(e)
 		}
 	}

@@ -15,7 +15,7 @@ type tier struct {
 	counts    catalog.Counts[kind]
 }
 
-// class says how readily a copy is evicted. Recency decides within a class.
+// class says how readily a copy is evicted. Age decides within a class (shares.go).
 type class int32
 
 const (
@@ -82,7 +82,7 @@ func (x *Index) leaveFree(t int, bytes int64, worst class) bool {
 		if free, _ := x.tiers[t].space.Room(); free >= bytes {
 			return true
 		}
-		if !x.evict(&x.tiers[t].victims, worst) {
+		if !x.evict(x.nextVictims(t), worst) {
 			return false
 		}
 	}

@@ -32,9 +32,9 @@ func putAndKeep(x *Index, name string, lasting time.Duration) int {
 	return keepChain(x, name, lasting)
 }
 
-// flood writes new unhinted pages, enough to fill any of these tests' tiers.
+// flood writes new unhinted pages, enough to push the smallest tenant's out of any of these tests' tiers.
 func flood(x *Index) {
-	for range 200 {
+	for range 100 * largeShare {
 		put(x, Page{ID: key(fmt.Sprint("flood", x.clock)), Tenant: "flood"})
 		writeBack(x, 1)
 	}

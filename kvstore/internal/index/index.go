@@ -3,7 +3,8 @@
 // concurrent use.
 //
 // Pages form a forest through their parent hints. A tier evicts its least
-// recently used leaf, so that what remains of a chain is always a prefix.
+// recently used leaf, so that what remains of a chain is always a prefix. Between
+// tenants, the pages of one that holds more age faster.
 package index
 
 import (
@@ -84,6 +85,7 @@ func New(b Budgets) *Index {
 			space: space.NewStripes(sizes...), scattered: map[ref][]space.Run{}, victims: victims{entries: &x.entries, tier: t, slot: t},
 			hints: newHints(),
 		}
+		x.tenants.largeOver[t] = x.tiers[t].space.Capacity() / largeShare
 	}
 	return x
 }

@@ -41,9 +41,11 @@ func put(x *Index, p Page) bool {
 }
 
 // putChain gives the pages to the tenant that its first letter names.
-func putChain(x *Index, name string) {
+func putChain(x *Index, name string) { putChainFor(x, name[:1], name) }
+
+func putChainFor(x *Index, tenant, name string) {
 	for i := range name {
-		put(x, Page{ID: key(name[:i+1]), Parent: key(name[:i]), Depth: uint32(i), Tenant: name[:1]})
+		put(x, Page{ID: key(name[:i+1]), Parent: key(name[:i]), Depth: uint32(i), Tenant: tenant})
 	}
 }
 

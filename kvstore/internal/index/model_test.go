@@ -243,6 +243,9 @@ func (w *world) check() {
 			if (e.slot[t] != 0) != (e.class(t) != kept) {
 				w.Fatalf("tier %d misfiled %+v", t, *e)
 			}
+			if e.in[t] && w.tenants.hasVictims(w.tenants.all[e.tenant], t) && (e.slot[2+t] != 0) != (e.slot[t] != 0) {
+				w.Fatalf("in tier %d, its tenant misfiled %+v", t, *e)
+			}
 			if e.in[t] {
 				w.expect(t, w.runs(e, t), e.id)
 				name := w.tenants.all[e.tenant].name

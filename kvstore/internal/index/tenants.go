@@ -2,6 +2,7 @@ package index
 
 import (
 	"math"
+	"slices"
 
 	"github.com/terrace-kv/terrace/kvstore"
 )
@@ -22,7 +23,7 @@ type tenant struct {
 	name        string
 	id          tenantID
 	quota, used [2]int64
-	victims     [2]victims // only under a quota
+	victims     [2]victims // only if tenants.hasVictims
 }
 
 type tenants struct {
@@ -31,6 +32,11 @@ type tenants struct {
 	byName  map[string]*tenant
 	all     []*tenant
 	free    []tenantID
+	// large has the tenants that use more of each tier than largeOver.
+	large     [2][]*tenant
+	largeOver [2]int64
+	// compared is set once an eviction has had to compare tenants.
+	compared bool
 }
 
 // named returns a tenant, which the caller must charge if it may be new.
@@ -61,9 +67,21 @@ func (ts *tenants) quota(name string, t int) int64 {
 	return unlimited
 }
 
+// hasVictims reports whether a tenant's own heap is kept up. A store with one tenant and no quota is spared that work.
+func (ts *tenants) hasVictims(who *tenant, t int) bool {
+	return ts.compared || who.quota[t] != unlimited
+}
+
 // charge adds to what a tenant uses of a tier, or takes from it.
 func (ts *tenants) charge(who *tenant, t int, bytes int64) {
+	wasLarge := who.used[t] > ts.largeOver[t]
 	who.used[t] += bytes
+	switch isLarge := who.used[t] > ts.largeOver[t]; {
+	case isLarge && !wasLarge:
+		ts.large[t] = append(ts.large[t], who)
+	case wasLarge && !isLarge:
+		ts.large[t] = slices.DeleteFunc(ts.large[t], func(other *tenant) bool { return other == who })
+	}
 	if who.used == [2]int64{} {
 		delete(ts.byName, who.name)
 		ts.all[who.id] = nil

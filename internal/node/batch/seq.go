@@ -37,7 +37,7 @@ type seq struct {
 	scoring *scoring
 	outbox  outbox
 
-	// preemptions and firstStep are only reported.
+	// preemptions lengthens its turns beside other tenants. firstStep is only reported.
 	preemptions int
 	firstStep   time.Time
 }

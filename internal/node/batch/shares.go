@@ -20,9 +20,11 @@ import (
 
 // A stream's turn is turnSteps tokens of its reply, and one more for every turnPerReloaded tokens that it
 // would load again. A prompt's turn makes it longer by a promptTurn-th. Both take longer than that load.
-// A prompt that is within lastSteps of its end may finish.
+// A prompt's turn is also at least one step, which each preemption doubles up to turnSteps, or a long one
+// would gain a step for each round of others' replies. A prompt that is within lastSteps of its end may finish.
 const (
-	turnSteps       = 64
+	turnDoublings   = 6
+	turnSteps       = 1 << turnDoublings
 	turnPerReloaded = 256
 	promptTurn      = 16
 	lastSteps       = 4
@@ -147,17 +149,11 @@ func (sc *scheduler) victimFor(c claim) (victim *seq) {
 	own := sc.level(c.seq.queue, 0, 0)
 	highest := 0.0
 	for _, q := range sc.tenants {
-		if q == c.seq.queue {
+		level := sc.level(q, 0, 0)
+		if q == c.seq.queue || level <= highest {
 			continue
 		}
-		blocks := q.blocks
-		for _, v := range q.active {
-			blocks += sc.owed(v)
-		}
-		level := sc.levelOf(q, len(q.active), blocks)
-		if level <= highest {
-			continue
-		}
+		slots, blocks := sc.heldPastLoading(q)
 		var first *seq
 		for _, v := range q.active {
 			var yields bool
@@ -168,7 +164,7 @@ func (sc *scheduler) victimFor(c claim) (victim *seq) {
 			case sc.hadTurn(v) && (c.standing == overdue || len(q.active) == 1 && level > c.level):
 				yields = true
 			default:
-				yields = sc.levelOf(q, len(q.active)-1, blocks-sc.owed(v)-v.unsharedBlocks()) >= c.level
+				yields = sc.levelOf(q, slots-1, blocks-sc.owed(v)-v.unsharedBlocks()) >= c.level
 			}
 			if yields && (first == nil || v.yieldsBefore(first)) {
 				first = v
@@ -180,6 +176,21 @@ func (sc *scheduler) victimFor(c claim) (victim *seq) {
 		}
 	}
 	return victim
+}
+
+// heldPastLoading is what a tenant holds, without its sequences that are loading. Those cannot be preempted
+// yet. If they counted as what it keeps, they would take the place of its oldest replies, again and again.
+func (sc *scheduler) heldPastLoading(q *tenantQueue) (slots, blocks int) {
+	blocks = q.blocks
+	for _, s := range q.active {
+		if s.state == loading {
+			blocks -= s.unsharedBlocks()
+		} else {
+			slots++
+			blocks += sc.owed(s)
+		}
+	}
+	return slots, blocks
 }
 
 // unsharedBlocks is the number of blocks that s holds and no other sequence does.
@@ -211,21 +222,28 @@ func (sc *scheduler) hadTurn(s *seq) bool {
 	if s.replying() {
 		return s.kv.computed >= max(from, s.kv.promptTokens)+turnSteps+len(s.tokens)/turnPerReloaded
 	}
-	return s.kv.computed > from+from/promptTurn && s.pending() > lastSteps*sc.limits.Chunk
+	steps := 1 << min(s.preemptions, turnDoublings)
+	return s.kv.computed > from+max(from/promptTurn, (steps-1)*sc.limits.Chunk) && s.pending() > lastSteps*sc.limits.Chunk
 }
 
 // preemptForPages frees pages when replies have outgrown the device. It takes the tenant that
 // holds the most for its weight, and of that one's least urgent sequences the newest.
+//
+// A tenant's only sequence goes last if it is back from a preemption and has not had its turn.
+// Or one that nearly fills the device would be stopped by others' replies before it gained a token.
 func (sc *scheduler) preemptForPages() {
+	holding := func(s *seq) float64 {
+		if len(s.queue.active) == 1 && s.preemptions > 0 && !sc.hadTurn(s) {
+			return 0
+		}
+		return s.queue.Weighted(s.queue.blocks)
+	}
 	var victim *seq
 	for _, s := range sc.active {
 		if s.state != running {
 			continue
 		}
-		if victim == nil || cmp.Or(
-			cmp.Compare(s.queue.Weighted(s.queue.blocks), victim.queue.Weighted(victim.queue.blocks)),
-			cmp.Compare(s.place.urgency, victim.place.urgency),
-		) >= 0 {
+		if victim == nil || cmp.Or(cmp.Compare(holding(s), holding(victim)), cmp.Compare(s.place.urgency, victim.place.urgency)) >= 0 {
 			victim = s
 		}
 	}

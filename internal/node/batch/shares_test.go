@@ -371,6 +371,61 @@ func TestSeededTenantsAllFinishWithoutThrashing(t *testing.T) {
 	}
 }
 
+// Each tenant replaces its requests as they end, so no backlog ever clears. Some need the whole device,
+// and no store keeps the pages of those that are preempted.
+func TestSeededEndlessLoadsStarveNoTenant(t *testing.T) {
+	const steps, patience = 3000, 2000
+	// These need a prompt's turns to grow, loading sequences not to count as kept, or a turn to outlast others' replies.
+	for _, seed := range []uint64{8, 25, 31, 42, 133, 169, 213} {
+		random := rand.New(rand.NewPCG(seed, 23))
+		blocks := 20 + random.IntN(30)
+		n := newSharedNode(t, 1+random.IntN(8), 100, blocks)
+		type client struct {
+			tenant        string
+			prompt, reply int
+			current       *seq
+		}
+		var clients []*client
+		finishedAt := map[string]int{}
+		for i := range 2 + random.IntN(3) {
+			tenant := strconv.Itoa(i)
+			n.weights[tenant] = float64(1 + random.IntN(2))
+			finishedAt[tenant] = 0
+			reply := 1 + random.IntN(2)*random.IntN(80)
+			longest := []int{20, 100, blocks*pageSize - reply - 1}[random.IntN(3)]
+			for range 1 + random.IntN(2)*random.IntN(6) {
+				clients = append(clients, &client{tenant: tenant, prompt: longest - random.IntN(2)*random.IntN(longest), reply: reply})
+			}
+		}
+		needed, worst := 0, 0
+		for step := range steps {
+			for _, c := range clients {
+				if c.current != nil && c.current.state != left {
+					continue
+				}
+				if c.current != nil {
+					finishedAt[c.tenant] = step
+				}
+				job := n.job(c.tenant, c.prompt, c.reply)
+				job.Priority = int64(random.IntN(2))
+				c.current = n.send(job)
+				needed += c.prompt + c.reply
+			}
+			n.run(1)
+			for _, at := range finishedAt {
+				worst = max(worst, step-at)
+			}
+		}
+		computed := 0
+		for _, tokens := range n.tokens {
+			computed += tokens
+		}
+		if worst > patience || computed > needed*3/2 {
+			t.Errorf("seed %d: a tenant finished nothing for %d steps, and %d tokens took %d: %v", seed, worst, needed, computed, n.tokens)
+		}
+	}
+}
+
 func TestNoTenantKeepsEveryFetcher(t *testing.T) {
 	n := newSharedNode(t, 1, 100, 1000)
 	n.flood("first", 1, 10, endless)

@@ -122,5 +122,12 @@ func (k *Keys) admit(req *http.Request, needs access) (tenant string, err error)
 // open reports whether clients need no key.
 func (k *Keys) open() bool { return k.current().keyless.may[tenants] }
 
-// weight is zero, which counts as 1, for a tenant that has no key.
-func (k *Keys) weight(tenant string) float64 { return k.current().terms[tenant].Weight }
+// weight is zero, which counts as 1, for a tenant that has no key. It is also zero in place
+// of 1 for the only tenant, which tells queues that they need keep nothing back for others.
+func (k *Keys) weight(tenant string) float64 {
+	terms := k.current().terms
+	if len(terms) == 1 && terms[tenant].Weight == 1 {
+		return 0
+	}
+	return terms[tenant].Weight
+}

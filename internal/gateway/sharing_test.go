@@ -22,6 +22,23 @@ func TestPriorityReachesTheNodeFromEveryAPI(t *testing.T) {
 	}
 }
 
+func TestOnlyOneOfSeveralTenantsHasAWeight(t *testing.T) {
+	for want, tenants := range []map[string]string{{"key": "a", "old-key": "a"}, {"key": "a", "other-key": "b"}} {
+		n := &node{decode: says("a")}
+		s := setup{decode: []*node{n}, gateway: gateway.Config{Tenants: tenants}}.up(t)
+		req, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, s.url+chatPath, strings.NewReader(`{`+hello+`}`))
+		req.Header.Set("X-Api-Key", "key")
+		resp, err := http.DefaultClient.Do(req)
+		if err != nil {
+			t.Fatal(err)
+		}
+		s.read(resp)
+		if got := (<-n.starts).GetPrompt().GetWeight(); got != float64(want) {
+			t.Errorf("with the keys %v, the node got the weight %g", tenants, got)
+		}
+	}
+}
+
 func TestQueuedRequestsGiveTheirMemoryToATenantThatHoldsLess(t *testing.T) {
 	n := &node{decode: func(c *call) error {
 		if c.GetPrompt().GetTenant() == "light" {

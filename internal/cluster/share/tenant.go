@@ -35,6 +35,9 @@ func (t Tenant) Share() float64 {
 	return 1
 }
 
+// HasRivals reports whether the tenant's gateway has other tenants. One that has none gives it no weight.
+func (t Tenant) HasRivals() bool { return t.Weight > 0 }
+
 // Weighted scales an amount that the tenant has, so that it compares with other tenants'.
 func (t Tenant) Weighted(amount int) float64 { return float64(amount) / t.Share() }
 

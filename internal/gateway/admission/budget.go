@@ -50,7 +50,7 @@ type Budget struct {
 	waiting []*Claim  // oldest first
 	opened  uint64
 	holders map[string]*holder
-	// shared is set once a named tenant has opened a claim.
+	// shared is set once one of several tenants has opened a claim.
 	shared bool
 }
 

@@ -8,7 +8,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/cluster/share"
 )
 
-// Once there are named tenants, one that would hold over a smallShare-th of the budget leaves
+// Once there are several tenants, one that would hold over a smallShare-th of the budget leaves
 // the last reserveShare-th free. Its replies may be under way, and those never give memory back early.
 const smallShare, reserveShare = 16, 8
 
@@ -33,7 +33,7 @@ func (b *Budget) join(t share.Tenant) *holder {
 	}
 	h.Tenant = t
 	h.claims++
-	b.shared = b.shared || t.Name != ""
+	b.shared = b.shared || t.HasRivals()
 	return h
 }
 

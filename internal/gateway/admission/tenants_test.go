@@ -11,8 +11,15 @@ import (
 	"github.com/terrace-kv/terrace/internal/cluster/share"
 )
 
-func open(t *testing.T, b *Budget, tenant string) (context.Context, *Claim) {
-	return b.Open(share.NewContext(t.Context(), share.Tenant{Name: tenant}))
+// sole is a tenant that had the gateway to itself when it came.
+const sole = "sole"
+
+func open(t *testing.T, b *Budget, name string) (context.Context, *Claim) {
+	tenant := share.Tenant{Name: name, Weight: 1}
+	if name == sole {
+		tenant.Weight = 0
+	}
+	return b.Open(share.NewContext(t.Context(), tenant))
 }
 
 // flood sends requests that wait for a node, or reply, until the test ends. It counts those that gave way.
@@ -52,7 +59,7 @@ func TestATenantThatFillsTheBudgetGetsNoOtherRefused(t *testing.T) {
 	}{
 		{heavy: "heavy", replying: true, needs: size / 16},
 		{heavy: "heavy", needs: size / 4, within: wait / 10, gaveWay: 24},
-		{heavy: "", needs: size / 32, within: wait / 10, gaveWay: 2},
+		{heavy: sole, needs: size / 32, within: wait / 10, gaveWay: 2},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			b := New(size, wait, noCaches)

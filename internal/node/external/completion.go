@@ -23,7 +23,7 @@ type job struct {
 	// shared says that the engine has other tenants' requests, which no priority of a client's may pass.
 	shared bool
 	// begin is called once the engine has begun to answer, or at once if it will answer in one piece.
-	begin func() error
+	begin func(answered bool) error
 }
 
 var (
@@ -50,7 +50,7 @@ func (c *client) generate(ctx context.Context, m model, j job, each func(*chunk)
 		path = "/v1/chat/completions"
 	}
 	if fields["stream"] != true && !j.prefill {
-		if err := j.begin(); err != nil {
+		if err := j.begin(false); err != nil {
 			return err
 		}
 	}
@@ -71,7 +71,7 @@ func (c *client) generate(ctx context.Context, m model, j job, each func(*chunk)
 		return read(ctx, body, func(ch *chunk) error {
 			if !begun {
 				begun = true
-				if err := j.begin(); err != nil {
+				if err := j.begin(true); err != nil {
 					return err
 				}
 			}

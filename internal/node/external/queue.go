@@ -3,17 +3,19 @@ package external
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/terrace-kv/terrace/internal/cluster/share"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
-// An engine knows no tenants, and takes requests in order of arrival. So once a node has seen
-// a named tenant, it keeps the engine's queue short, and lets the others wait here in fair order. It
-// cannot see that queue, and takes it to be the requests that the engine has not begun to answer.
+// An engine knows no tenants, and takes requests in order of arrival. So a node that tenants share keeps
+// the engine's queue short, and lets the other requests wait here in fair order. It cannot see that queue,
+// and takes it to be the requests that the engine has not begun to answer. No fixed length would suit both
+// a slow engine and one that takes hundreds of requests at once, so the length follows the engine's pace.
 
 const (
-	// The engine's queue may have fewPrompts requests. For a tenant alone it may have manyPrompts,
+	// The engine's queue may always have fewPrompts requests. For a tenant alone it may have manyPrompts,
 	// while those have under manyTokens together, so that short prompts still fill the engine's batches.
 	fewPrompts, manyPrompts = 8, 32
 	manyTokens              = 1 << 15
@@ -39,8 +41,11 @@ const (
 type queue struct {
 	// most bounds the visits, and mostGiven the engine's queue while the node is shared.
 	most, mostGiven int
-	// shared is set once a named tenant has come.
-	shared bool
+	// shared is set once the node is known to have several tenants, and named once one with a name has come.
+	shared, named bool
+	// last is the name of the tenant that came last, or nil.
+	last *string
+	pace pace
 
 	visits   []*visit // in order of arrival
 	ledger   share.Ledger
@@ -58,7 +63,10 @@ func newQueue(most, mostGiven int) queue {
 
 // add takes a visit in. If the node is full, another may lose its place for it.
 func (q *queue) add(v *visit, tenant share.Tenant) error {
-	q.shared = q.shared || tenant.Name != ""
+	// Tenants may also come through different gateways, each of which has only one.
+	q.shared = q.shared || tenant.HasRivals() || q.last != nil && *q.last != tenant.Name
+	q.named = q.named || tenant.Name != ""
+	q.last = &tenant.Name
 	if len(q.visits) >= q.most {
 		if err := q.pushOutFor(v, tenant); err != nil {
 			return err
@@ -71,9 +79,11 @@ func (q *queue) add(v *visit, tenant share.Tenant) error {
 	}
 	v.account.Tenant = tenant
 	q.visits = append(q.visits, v)
-	q.giveTurns()
 	return nil
 }
+
+// hidesPriority reports whether a request's priority could pass another tenant's request in the engine.
+func (q *queue) hidesPriority() bool { return q.shared && q.named }
 
 // remove takes a visit out, unless it has lost its place already.
 func (q *queue) remove(v *visit) {
@@ -135,10 +145,11 @@ func (q *queue) loads(running stage) map[string]share.Load {
 }
 
 // giveTurns lets held visits go to the engine, while its queue has room.
-func (q *queue) giveTurns() {
-	for {
+func (q *queue) giveTurns(now time.Time) {
+	q.pace.advance(now)
+	for q.engineHasRoom() {
 		next := q.next()
-		if next == nil || !q.engineHasRoom() {
+		if next == nil {
 			return
 		}
 		next.stage = given
@@ -147,6 +158,9 @@ func (q *queue) giveTurns() {
 }
 
 func (q *queue) engineHasRoom() bool {
+	if !q.shared {
+		return true
+	}
 	prompts, tokens := 0, 0
 	for _, v := range q.visits {
 		if v.stage == given {
@@ -158,7 +172,11 @@ func (q *queue) engineHasRoom() bool {
 	if len(q.accounts) == 1 && tokens < manyTokens {
 		most = manyPrompts
 	}
-	return !q.shared || prompts < min(most, q.mostGiven)
+	// Answers to short prompts say nothing of how soon long ones would be answered.
+	if tokens < manyTokens+2*q.pace.tokens {
+		most += len(q.pace.answers)
+	}
+	return prompts < min(most, q.mostGiven)
 }
 
 // next brings the ledger up to date, and returns the held visit that goes first, or nil.

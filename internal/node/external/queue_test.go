@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/terrace-kv/terrace/internal/cluster/share"
 )
@@ -14,10 +15,11 @@ type line struct {
 	queue
 	t        *testing.T
 	refusals map[*visit]error
+	now      time.Time
 }
 
 func newLine(t *testing.T, most, mostGiven int) *line {
-	return &line{newQueue(most, mostGiven), t, map[*visit]error{}}
+	return &line{queue: newQueue(most, mostGiven), t: t, refusals: map[*visit]error{}}
 }
 
 func (l *line) send(tenant share.Tenant, count, tokens int, priority int64) (sent []*visit) {
@@ -29,7 +31,7 @@ func (l *line) send(tenant share.Tenant, count, tokens int, priority int64) (sen
 			l.t.Fatal(err)
 		}
 		v.stage = held
-		l.giveTurns()
+		l.giveTurns(l.now)
 		sent = append(sent, v)
 	}
 	return sent
@@ -41,25 +43,100 @@ func (l *line) answer(cached map[string]int) *visit {
 	l.ledger.Charge(v.account, v.tokens-cached[v.account.Name])
 	l.ledger.Settle()
 	l.remove(v)
-	l.giveTurns()
+	l.giveTurns(l.now)
 	return v
+}
+
+// beginAll has the engine begin to answer its whole queue, after a time. It returns how many those were.
+func (l *line) beginAll(after time.Duration) int {
+	l.now = l.now.Add(after)
+	queued := slices.DeleteFunc(slices.Clone(l.visits), func(v *visit) bool { return v.stage != given })
+	for _, v := range queued {
+		v.stage = begun
+		l.pace.add(l.now, v.tokens)
+		l.giveTurns(l.now)
+	}
+	return len(queued)
+}
+
+func (l *line) inEngineQueue() (count int) {
+	for _, v := range l.visits {
+		if v.stage == given {
+			count++
+		}
+	}
+	return count
 }
 
 func TestTheEnginesQueueIsShortOnlyOnASharedNode(t *testing.T) {
 	for _, c := range []struct {
-		tenant       string
+		tenant       share.Tenant
 		tokens, want int
-	}{{"", 100_000, 100}, {"a", 100, manyPrompts}, {"a", 100_000, fewPrompts}} {
+	}{
+		{share.Tenant{}, 100_000, 100},
+		{share.Tenant{Name: "sole"}, 100_000, 100},
+		{share.Tenant{Name: "a", Weight: 1}, 100, manyPrompts},
+		{share.Tenant{Name: "a", Weight: 1}, 100_000, fewPrompts},
+		{share.Tenant{Weight: 1}, 100_000, fewPrompts},
+	} {
 		l := newLine(t, 100, 0)
-		l.send(share.Tenant{Name: c.tenant}, 100, c.tokens, 0)
+		l.send(c.tenant, 100, c.tokens, 0)
 		if load := l.report(); int(load.Running) != c.want || int(load.Queued) != 100-c.want {
 			t.Errorf("%+v: got %v", c, load)
+		}
+	}
+
+	l := newLine(t, 100, 0)
+	l.send(share.Tenant{Name: "sole"}, 20, 100, 0)
+	if l.hidesPriority() {
+		t.Error("the only tenant's priority is kept from the engine")
+	}
+	l.send(share.Tenant{Name: "of another gateway"}, 20, 100, 0)
+	if l.inEngineQueue() != 20 || !l.hidesPriority() {
+		t.Errorf("with a second tenant, the engine has %d requests", l.inEngineQueue())
+	}
+}
+
+func TestTheEnginesQueueFollowsItsPace(t *testing.T) {
+	a, b := share.Tenant{Name: "a", Weight: 1}, share.Tenant{Name: "b", Weight: 1}
+	// The long prompts are cached.
+	for _, tokens := range []int{100, 100_000} {
+		l := newLine(t, 1000, 0)
+		l.send(b, 1, tokens, 0)
+		l.send(a, 999, tokens, 0)
+		var rounds []int
+		for range 6 {
+			rounds = append(rounds, l.beginAll(paceSpan/10))
+		}
+		if want := []int{8, 16, 32, 64, 128, 256}; !slices.Equal(rounds, want) {
+			t.Errorf("of prompts of %d tokens, a quick engine got %v at a time", tokens, rounds)
+		}
+	}
+
+	l := newLine(t, 1000, 0)
+	l.send(a, 300, 100, 0)
+	for l.beginAll(paceSpan/10) > 0 {
+	}
+	l.send(b, 100, 100_000, 0)
+	if got := l.inEngineQueue(); got != fewPrompts {
+		t.Errorf("after short prompts, the engine got %d long ones", got)
+	}
+
+	l = newLine(t, 1000, 0)
+	l.send(b, 50, 10_000, 0)
+	l.send(a, 50, 10_000, 0)
+	for range 20 {
+		l.now = l.now.Add(paceSpan)
+		l.pace.add(l.now, l.answer(nil).tokens)
+		l.giveTurns(l.now)
+		if got := l.inEngineQueue(); got != fewPrompts {
+			t.Fatalf("a slow engine has %d requests waiting", got)
 		}
 	}
 }
 
 func TestTenantsTakeTurnsAtAnEngineByComputedTokens(t *testing.T) {
-	a, b := share.Tenant{Name: "a"}, share.Tenant{Name: "b"}
+	a, b := share.Tenant{Name: "a"}, share.Tenant{Name: "b", Weight: 1}
 	for _, c := range []struct {
 		weight float64
 		cached int
@@ -80,7 +157,7 @@ func TestTenantsTakeTurnsAtAnEngineByComputedTokens(t *testing.T) {
 }
 
 func TestAFullNodeRefusesTheTenantWithTheMostWaiting(t *testing.T) {
-	heavy, light := share.Tenant{Name: "heavy"}, share.Tenant{Name: "light"}
+	heavy, light := share.Tenant{Name: "heavy", Weight: 1}, share.Tenant{Name: "light", Weight: 1}
 	l := newLine(t, 6, 1)
 	flood := l.send(heavy, 6, 1000, 0)
 	if err := l.add(new(visit), heavy); !errors.Is(err, share.ErrMostWaiting) {

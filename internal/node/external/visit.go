@@ -87,7 +87,7 @@ func (v *visit) awaitTurn() (shared bool, err error) {
 	defer span.End()
 	v.change(func() {
 		v.stage = held
-		q.giveTurns()
+		q.giveTurns(since)
 	})
 	select {
 	case <-v.turn:
@@ -95,21 +95,29 @@ func (v *visit) awaitTurn() (shared bool, err error) {
 		return false, status.FromContextError(v.ctx.Err()).Err()
 	}
 	v.sent = time.Now()
-	v.change(func() { shared = q.shared })
-	if shared {
-		v.waited = v.sent.Sub(since)
-	}
+	v.change(func() {
+		shared = q.hidesPriority()
+		if q.shared {
+			v.waited = v.sent.Sub(since)
+		}
+	})
 	return shared, nil
 }
 
-// begin says that the request has left the engine's queue. It fails if the request has lost its place.
-func (v *visit) begin() (err error) {
+// begin says that the request no longer counts in the engine's queue, and whether the engine has
+// answered it. It fails if the request has lost its place.
+func (v *visit) begin(answered bool) (err error) {
 	v.change(func() {
 		err = v.refusal()
-		if err == nil && v.stage != begun {
-			v.stage = begun
-			v.node.queue.giveTurns()
+		if err != nil || v.stage == begun {
+			return
 		}
+		now := time.Now()
+		v.stage = begun
+		if answered {
+			v.node.queue.pace.add(now, v.tokens)
+		}
+		v.node.queue.giveTurns(now)
 	})
 	return err
 }
@@ -157,7 +165,7 @@ func (v *visit) traceRun(firstChunk time.Time, r *reply) {
 func (v *visit) end(err error) error {
 	v.change(func() {
 		v.node.queue.remove(v)
-		v.node.queue.giveTurns()
+		v.node.queue.giveTurns(time.Now())
 		if refusal := v.refusal(); refusal != nil {
 			v.node.tenants.Refused(v.account.Name)
 			err = refusal

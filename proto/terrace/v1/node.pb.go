@@ -1528,7 +1528,8 @@ type Prompt struct {
 	Marks []uint64 `protobuf:"fixed64,5,rep,packed,name=marks,proto3" json:"marks,omitempty"`
 	// The prefixes that the client will use again.
 	Keep []*Keep `protobuf:"bytes,7,rep,name=keep,proto3" json:"keep,omitempty"`
-	// The tenant's share of the node, beside other tenants' weights. Zero means 1.
+	// The tenant's share of the node, beside other tenants' weights. Zero means 1,
+	// and that the gateway has no other tenant.
 	Weight float64 `protobuf:"fixed64,8,opt,name=weight,proto3" json:"weight,omitempty"`
 	// It orders the tenant's own requests, lowest first.
 	Priority      int64 `protobuf:"zigzag64,9,opt,name=priority,proto3" json:"priority,omitempty"`

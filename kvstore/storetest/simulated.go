@@ -15,6 +15,8 @@ import (
 type Simulated struct {
 	sync.Mutex
 	*index.Index
+	// OneTenant makes it take every page for one tenant's.
+	OneTenant bool
 }
 
 // NewSimulated returns an empty store of this size. The quotas, which may be nil, are by tenant.
@@ -89,6 +91,9 @@ func (s Link) Put(_ context.Context, pages []kvstore.Page) ([]bool, error) {
 	s.with(func() {
 		for i, p := range pages {
 			page := index.Page{ID: kvstore.ID(p.Key), Parent: kvstore.ID(p.Parent), Size: s.PageBytes(p.Data), Depth: uint32(p.Depth), Window: p.Window, Transient: p.Transient, Tenant: p.Tenant}
+			if s.OneTenant {
+				page.Tenant = ""
+			}
 			stored[i] = s.Offered(page.ID) != kvstore.None
 			if stored[i] {
 				continue

@@ -24,6 +24,8 @@ type policy struct {
 	oneStore, roundRobin, firstCome bool
 	// unshared hides the tenants from routers and nodes, so that all wait in one queue.
 	unshared bool
+	// byAge hides them from the stores only, which then evict by age alone.
+	byAge bool
 	// quota, unless it is zero, is the part of each store that one tenant may fill.
 	quota float64
 }
@@ -70,6 +72,7 @@ func newSimPool(t *testing.T, nodes int, how policy) *simPool {
 			quotas = map[string]int64{"*": int64(how.quota * float64(ram))}
 		}
 		stores[i] = storetest.NewSimulated(ram, quotas)
+		stores[i].OneTenant = how.byAge
 	}
 	p.stores = stores
 	for i := range nodes {

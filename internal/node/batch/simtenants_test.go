@@ -67,6 +67,7 @@ func lightP95(t *testing.T, name string, trace []traced, how policy) (p95 time.D
 		describe("the others", light)
 		if results := o.byTenant[heavy]; len(results) > 0 {
 			describe("the heavy tenant", results)
+			describe("all", slices.Concat(light, results))
 		}
 		p95 = firstToken(light, 95)
 	})
@@ -93,8 +94,8 @@ func TestSimulatedHeavyTenantOnMadeUpAgents(t *testing.T) {
 
 func TestSimulatedHeavyTenantOnATrace(t *testing.T) {
 	whole := dealToTenants(readTrace(t))
-	policies := map[string]policy{"shared": {}, "quota": {quota: 0.5}, "one-queue": {unshared: true}}
+	policies := map[string]policy{"shared": {}, "by-age": {byAge: true}, "quota": {quota: 0.5}, "one-queue": {unshared: true}}
 	t.Run("2x", func(t *testing.T) { compareSharing(t, crowd(whole, 2, 45*time.Minute), policies, "shared") })
-	// Here the heavy tenant pushes the others' pages out of the stores, unless it has a quota.
-	t.Run("4x", func(t *testing.T) { compareSharing(t, crowd(whole, 4, 30*time.Minute), policies, "quota") })
+	// Here the heavy tenant overflows the stores.
+	t.Run("4x", func(t *testing.T) { compareSharing(t, crowd(whole, 4, 30*time.Minute), policies, "shared") })
 }

@@ -8,7 +8,7 @@ import (
 
 type doctorCmd struct {
 	Where   deviceFlags `embed:""`
-	Quick   bool        `help:"Check attention for one shape of heads, not five, and one format of quantised weights, not four. Leave out recurrent and sparse layers."`
+	Quick   bool        `help:"Check attention for one shape of heads, not five, and one format of quantised weights, not four. Leave out what only some families use, such as sinks and recurrent layers."`
 	DataDir string      `type:"path" default:"${data_dir}" placeholder:"DIR" help:"The folder whose disk is checked (default: ${default})."`
 	JSON    bool        `name:"json" help:"Print JSON."`
 }

@@ -107,6 +107,7 @@ func (c Config) gpuChecks(cards []*gpu.Device, shapes []check.Shape, formats []t
 		}
 		checks = append(checks, check.Kernels(backend, shapes...)...)
 		if !c.Quick {
+			checks = append(checks, check.Options(backend, shapes[0])...)
 			checks = append(checks, check.Hybrid(backend, shapes[0])...)
 		}
 		for _, f := range formats {

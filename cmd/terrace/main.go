@@ -32,7 +32,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/cluster/tracing/export"
 )
 
-const prefixHelp = "A page's key (8 digits or more), a request's id, or a file with a request's body."
+const prefixHelp = "A page's id (8 digits or more) or whole key, a request's id, or a file with a request's body."
 
 type cli struct {
 	Serve    serveCmd    `cmd:"" help:"Run a store, prefill and decode nodes and a gateway on this host."`

@@ -11,9 +11,9 @@ import (
 )
 
 type speculativeFlags struct {
-	SpeculativeAlgorithm       string `placeholder:"NAME" help:"Guess tokens and verify several in a step: NGRAM copies from the prompt and reply, and DSPARK runs a draft model (default: NONE)."`
+	SpeculativeAlgorithm       string `placeholder:"NAME" help:"Draft tokens and verify several in a step: NGRAM copies from the prompt and reply, and DSPARK runs a draft model (default: NONE)."`
 	SpeculativeDraftModelPath  string `placeholder:"NAME" help:"The folder or Hugging Face id of a DSpark checkpoint. Prefill nodes need it too."`
-	SpeculativeDSparkBlockSize int    `name:"speculative-dspark-block-size" placeholder:"N" help:"Tokens that it guesses at once (default: the checkpoint's)."`
+	SpeculativeDSparkBlockSize int    `name:"speculative-dspark-block-size" placeholder:"N" help:"Tokens that it drafts at once (default: the checkpoint's)."`
 }
 
 func (f speculativeFlags) is(algorithm string) bool {

@@ -14,7 +14,7 @@ import (
 // draftingPlan has random weights, and a sliding window in its second layer.
 func draftingPlan(t *testing.T, fp8 bool) *node.Plan {
 	dir := testmodel.WithOptions(t, "qwen3", []byte(`{"layer_types": ["full_attention", "sliding_attention"], "sliding_window": 40}`))
-	m, err := model.OpenWithDraft(dir, testmodel.Dir("qwen3-dspark"), 0, true)
+	m, err := model.Open(dir, model.Options{Draft: testmodel.Dir("qwen3-dspark"), Random: true})
 	if err != nil {
 		t.Fatal(err)
 	}

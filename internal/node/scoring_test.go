@@ -50,7 +50,7 @@ func TestPromptLogprobsAreBitIdenticalColdCachedAndBesideAStream(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			plain, reference := testmodel.Open(t, name)
 			prompt := reference.Tokens[:length]
-			m := must(model.OpenWith(testmodel.Dir(name), model.Options{Draft: draft}))
+			m := must(model.Open(testmodel.Dir(name), model.Options{Draft: draft}))
 			defer m.Close()
 			limits := batch.Limits{Chunk: 27, SharedChunk: 11, Running: 4}
 			plan := must(NewPlan(m, Options{PageSize: 16, Context: 128, CPUThreads: 1, Ngram: true, Limits: limits}))

@@ -38,7 +38,7 @@ func (s Source) Open(ctx context.Context) (*model.Model, Source, error) {
 	if err != nil {
 		return nil, local, err
 	}
-	m, err := model.OpenWith(local.Model, model.Options{Random: s.Dummy, Quantization: s.Quantization, Draft: local.Draft, DraftBlock: s.DraftBlock})
+	m, err := model.Open(local.Model, model.Options{Random: s.Dummy, Quantization: s.Quantization, Draft: local.Draft, DraftBlock: s.DraftBlock})
 	return m, local, err
 }
 

@@ -66,7 +66,7 @@ func (s setting) terraceDivergence(ctx context.Context) (float64, error) {
 
 // scoredLogits returns a row of logits for each scored token.
 func (s setting) scoredLogits(ctx context.Context, quantization string, tokens []int32) (rows [][]float32, err error) {
-	m, err := model.OpenWith(s.weights, model.Options{Quantization: quantization})
+	m, err := model.Open(s.weights, model.Options{Quantization: quantization})
 	if err != nil {
 		return nil, err
 	}

@@ -127,7 +127,7 @@ func (o *options) run(ctx context.Context) error {
 
 // kvBytes returns the size of one token's KV in 16 bits.
 func kvBytes(weights string) (bytes int, err error) {
-	m, err := model.OpenWith(weights, model.Options{Random: true})
+	m, err := model.Open(weights, model.Options{Random: true})
 	if err != nil {
 		return 0, err
 	}

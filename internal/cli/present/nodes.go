@@ -17,9 +17,6 @@ func (p *Printer) Nodes(pool gateway.Nodes) {
 		p.Line("")
 		p.models(pool.Models)
 	}
-	if pool.Time.IsZero() { // a gateway of the first release says no more
-		return
-	}
 	p.Line("")
 	for _, d := range pool.Left {
 		p.Line("%s left the pool %s.", d.Name, ago(&d.Time))

@@ -61,13 +61,6 @@ func counts(values ...int64) (all []*float64) {
 	return all
 }
 
-func share(part, all int64) *float64 {
-	if all == 0 {
-		return nil
-	}
-	return new(float64(part) / float64(all))
-}
-
 func percentiles(label, name string, format func(float64) string, s *report.Spread) row {
 	if s == nil {
 		return figures(label, name, "p50 / p95 / p99", format, nil, nil, nil)
@@ -111,7 +104,7 @@ func reportRows(r report.Report, beside []report.Report) []row {
 		rows = append(rows, figures("HTTP status "+status, "status_"+status, "", whole, counts(r.Statuses[status])...))
 	}
 	rows = append(rows, prompts,
-		figures("Mean prompt tokens", "mean_prompt_tokens", "cached / uncached", whole, share(tokens.Cached, r.Generations), share(tokens.Uncached, r.Generations)),
+		figures("Mean prompt tokens", "mean_prompt_tokens", "cached / uncached", whole, report.Ratio(tokens.Cached, r.Generations), report.Ratio(tokens.Uncached, r.Generations)),
 		figures("Tokens", "tokens", "input / output / reasoning", whole, counts(tokens.Input, tokens.Output, tokens.Reasoning)...),
 		figures("Token hit rate", "token_hit_rate", "", percent, r.HitRate),
 		figures("Zero-hit generations", "zero_hit_generations", "", percent, r.ZeroHitRate),

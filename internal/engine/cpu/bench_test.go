@@ -16,7 +16,7 @@ import (
 // BenchmarkStep times single steps over made-up KV, for profiling. Speed beside
 // the machine's limits comes from terrace bench engine.
 func BenchmarkStep(b *testing.B) {
-	m := must(model.Open(testmodel.Real(b), false))
+	m := must(model.Open(testmodel.Real(b), model.Options{}))
 	defer m.Close()
 	runner := must(must(cpu.New("auto", machine.Cores())).Load(m.Program, engine.Limits{PageSize: 256, Tokens: 512, Seqs: 1, Context: 8192}))
 	defer runner.Close()

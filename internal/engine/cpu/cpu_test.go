@@ -55,7 +55,7 @@ func TestLogitsMatchTransformers(t *testing.T) {
 func TestOtherOptionsMatchTransformers(t *testing.T) {
 	for _, name := range []string{"smollm3", "granitemoe", "qwen3moe"} {
 		for _, variant := range testmodel.Variants(t, name) {
-			m := must(model.Open(testmodel.WithOptions(t, name, variant.Options), false))
+			m := must(model.Open(testmodel.WithOptions(t, name, variant.Options), model.Options{}))
 			expectWithin(t, smallTolerance, name+" with "+string(variant.Options), m, variant.Reference)
 			m.Close()
 		}
@@ -95,7 +95,7 @@ func TestAwkwardShapes(t *testing.T) {
 		if err := os.WriteFile(filepath.Join(dir, "config.json"), []byte(config), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		m := must(model.Open(dir, true))
+		m := must(model.Open(dir, model.Options{Random: true}))
 		tokens, positions := make([]int32, 700), []int{0, 17, 299, 300, 699}
 		for i := range tokens {
 			tokens[i] = int32(i * i % 65)
@@ -119,7 +119,7 @@ func TestAwkwardShapes(t *testing.T) {
 type convolve struct{ engine.Op }
 
 func TestLoadRefusesAnUnknownOperation(t *testing.T) {
-	m := must(model.OpenWithDraft(testmodel.Dir("qwen3"), testmodel.Dir("qwen3-dspark"), 0, false))
+	m := must(model.Open(testmodel.Dir("qwen3"), model.Options{Draft: testmodel.Dir("qwen3-dspark")}))
 	defer m.Close()
 	for _, ops := range []*[]engine.Op{&m.Program.Ops, &m.Program.Draft.Ops, &m.Program.Draft.Chain} {
 		known := *ops

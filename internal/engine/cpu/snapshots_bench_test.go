@@ -22,7 +22,7 @@ func BenchmarkSnapshots(b *testing.B) {
 	intervals := []int{math.MaxInt, 256, pageSize}
 	for _, name := range []string{"qwen3.5-27b", "qwen3.5-35b-a3b"} {
 		b.Run(name, func(b *testing.B) {
-			m := must(model.Open("../../bench/testdata/"+name+"-4-layers", true))
+			m := must(model.Open("../../bench/testdata/"+name+"-4-layers", model.Options{Random: true}))
 			defer m.Close()
 			limits := engine.Limits{PageSize: pageSize, Tokens: chunk, Seqs: 1, Context: chunk}
 			rig := must(trial.New(must(cpu.New("auto", machine.Cores())), m.Program, limits))

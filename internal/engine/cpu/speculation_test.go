@@ -127,7 +127,7 @@ func TestDSparkMatchesItsReference(t *testing.T) {
 		t.Fatal(err)
 	}
 	plain, text := testmodel.Open(t, "qwen3")
-	m := must(model.OpenWithDraft(testmodel.Dir("qwen3"), dir, 0, false))
+	m := must(model.Open(testmodel.Dir("qwen3"), model.Options{Draft: dir}))
 	defer m.Close()
 	if m.Digest() == plain.Digest() {
 		t.Error("pages with and without the draft's layers have the same keys")
@@ -171,8 +171,8 @@ func TestADraftCanFollowAnyLayerOfALoopedModel(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(dir, "config.json"), []byte(config), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	plain, text := must(model.Open(testmodel.Dir("nanbeige"), true)), []int32{9, 8, 7, 6, 5, 4, 3}
-	m, s := must(model.OpenWithDraft(testmodel.Dir("nanbeige"), dir, 0, true)), setup{"auto", 1, 16, 4, 1}
+	plain, text := must(model.Open(testmodel.Dir("nanbeige"), model.Options{Random: true})), []int32{9, 8, 7, 6, 5, 4, 3}
+	m, s := must(model.Open(testmodel.Dir("nanbeige"), model.Options{Draft: dir, Random: true})), setup{"auto", 1, 16, 4, 1}
 	if !slices.Equal(logitsAt(m, s, text, []int{6})[0], logitsAt(plain, s, text, []int{6})[0]) {
 		t.Error("the draft changes the model's logits")
 	}

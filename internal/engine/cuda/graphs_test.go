@@ -38,7 +38,7 @@ func narrowNanbeige(t *testing.T) *engine.Program {
 	if err := os.WriteFile(filepath.Join(dir, "config.json"), must(json.Marshal(config)), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	m := must(model.OpenWithDraft(dir, "", 0, true))
+	m := must(model.Open(dir, model.Options{Random: true}))
 	t.Cleanup(m.Close)
 	return m.Program
 }

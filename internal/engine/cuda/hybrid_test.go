@@ -166,7 +166,7 @@ func TestHybridShapeOfTheBundleFitsAnH100(t *testing.T) {
 	if testgpu.Real() {
 		t.Skip("reads the repository")
 	}
-	m := must(model.OpenWithDraft("../../../scripts/gpu/qwen3.5-35b-a3b", "", 0, true))
+	m := must(model.Open("../../../scripts/gpu/qwen3.5-35b-a3b", model.Options{Random: true}))
 	defer m.Close()
 	limits := engine.Limits{PageSize: 256, Tokens: 8192, Seqs: 128, Context: 262144, Drafts: 512}
 	if err := b.newRunner(m.Program, limits, make([]Paths, 2)).build(m.Program); err != nil {

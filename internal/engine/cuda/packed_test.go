@@ -252,7 +252,7 @@ func TestAWrongKernelForTheModelsFormatFailsItsCheck(t *testing.T) {
 func TestPackedModelsTakeAboutTheSizeOfTheirCheckpoints(t *testing.T) {
 	testgpu.Emulator(t)
 	for name, checkpointGB := range map[string]float64{"gpt-oss-20b": 13.8, "qwen3-30b-a3b-fp8": 31.2} {
-		m := must(model.OpenWith("../../../scripts/gpu/"+name, model.Options{Random: true}))
+		m := must(model.Open("../../../scripts/gpu/"+name, model.Options{Random: true}))
 		t.Cleanup(m.Close)
 		gb := float64(fastest(t).Footprint(m.Program, engine.Limits{PageSize: 256, Tokens: 2048, Seqs: 16, Context: 8192})) / 1e9
 		t.Logf("%s takes %.1f GB", name, gb)

@@ -125,7 +125,7 @@ func TestLogitsOfDraftsBetweenVerifiedSteps(t *testing.T) {
 
 func TestLogitsOfADSparkCheckpoint(t *testing.T) {
 	testgpu.Device(t)
-	m := must(model.OpenWithDraft(testmodel.Dir("qwen3"), testmodel.Dir("qwen3-dspark"), 0, false))
+	m := must(model.Open(testmodel.Dir("qwen3"), model.Options{Draft: testmodel.Dir("qwen3-dspark")}))
 	defer m.Close()
 	card, host := sideBySide(t, m.Program, 64, 0, 64, 0)
 	expectSteps(t, card, host, 0.04, []int{4, 0})

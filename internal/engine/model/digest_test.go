@@ -50,7 +50,7 @@ func TestReleasedDigestsDoNotChange(t *testing.T) {
 		if c.draft != "" {
 			draftDir = testmodel.Dir(c.draft)
 		}
-		m, err := model.OpenWithDraft(dir, draftDir, 0, c.dummy)
+		m, err := model.Open(dir, model.Options{Draft: draftDir, Random: c.dummy})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -63,7 +63,7 @@ func TestReleasedDigestsDoNotChange(t *testing.T) {
 }
 
 func digestOf(t *testing.T, dir string) string {
-	m, err := model.Open(dir, false)
+	m, err := model.Open(dir, model.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -96,7 +96,7 @@ func TestADraftInNanbeigesFormLoads(t *testing.T) {
 	for name, shape := range specForgeShapes(config) {
 		all[name] = safetensors.Tensor{DType: "BF16", Shape: shape, Data: bytes.Repeat(one.Data, elements(shape))}
 	}
-	m, err := model.OpenWithDraft(target, withConfig(t, withTensors(t, "qwen3-dspark", all), nanbeigeDraft), 0, false)
+	m, err := model.Open(target, model.Options{Draft: withConfig(t, withTensors(t, "qwen3-dspark", all), nanbeigeDraft)})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -54,7 +54,7 @@ func withTensors(t *testing.T, name string, all tensors) string {
 
 // expertWeights returns every number of the routers and experts, in the program's order.
 func expertWeights(t *testing.T, dir string) (numbers []uint16) {
-	m, err := model.Open(dir, false)
+	m, err := model.Open(dir, model.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -134,7 +134,7 @@ func TestAStoredHeadWinsOverTiedEmbeddings(t *testing.T) {
 		head := all["model.embed_tokens.weight"]
 		head.Data = make([]byte, len(head.Data))
 		all["lm_head.weight"] = head
-		m, err := model.Open(withTensors(t, name, all), false)
+		m, err := model.Open(withTensors(t, name, all), model.Options{})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -15,7 +15,7 @@ const tolerance = 0.15
 
 func open(t *testing.T, dir string, o model.Options) *model.Model {
 	t.Helper()
-	m, err := model.OpenWith(dir, o)
+	m, err := model.Open(dir, o)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -35,17 +35,9 @@ type Options struct {
 	DraftBlock int
 }
 
-// Open is OpenWith for a model that has no draft, and is loaded as it is stored.
-func Open(dir string, random bool) (*Model, error) { return OpenWith(dir, Options{Random: random}) }
-
-// OpenWithDraft is OpenWith for a model that is loaded as it is stored.
-func OpenWithDraft(dir, draftDir string, block int, random bool) (*Model, error) {
-	return OpenWith(dir, Options{Random: random, Draft: draftDir, DraftBlock: block})
-}
-
-// OpenWith checks the checkpoint in dir against its configuration. It reads little more
+// Open checks the checkpoint in dir against its configuration. It reads little more
 // than headers, and those parts of quantised weights that could hold a NaN.
-func OpenWith(dir string, o Options) (*Model, error) {
+func Open(dir string, o Options) (*Model, error) {
 	config, err := ReadConfig(dir)
 	if err != nil {
 		return nil, err

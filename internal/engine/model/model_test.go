@@ -113,7 +113,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		{"qwen3moe", `"moe_intermediate_size": 9`, "experts.0.gate_proj"},
 		{"qwen3moe", `"sliding_window": 8, "layer_types": ["full_attention", "sliding_attention", "full_attention"]`, "layer_types"},
 	} {
-		if _, err := model.Open(with(t, c[0], c[1]), false); err == nil || !strings.Contains(err.Error(), c[2]) {
+		if _, err := model.Open(with(t, c[0], c[1]), model.Options{}); err == nil || !strings.Contains(err.Error(), c[2]) {
 			t.Errorf("%s: got %v", c[1], err)
 		}
 	}

@@ -98,7 +98,7 @@ func TestAnNgramTableInFP8IsScaled(t *testing.T) {
 
 // A node closes its model once the backend has loaded it.
 func TestNgramsCanBeLookedUpAfterClose(t *testing.T) {
-	m, err := model.Open(testmodel.Dir("qwen4moe"), false)
+	m, err := model.Open(testmodel.Dir("qwen4moe"), model.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -245,7 +245,7 @@ func TestPageKeysCoverEveryQuantizedTensor(t *testing.T) {
 			if !strings.Contains(tensor, "self_attn.k_proj.") && !strings.Contains(tensor, "experts.down_proj_") {
 				continue
 			}
-			m, err := model.Open(withStart(t, name, tensor, stored.Data[0]^2), false)
+			m, err := model.Open(withStart(t, name, tensor, stored.Data[0]^2), model.Options{})
 			if err != nil { // as with a g_idx
 				continue
 			}
@@ -321,7 +321,7 @@ func TestQuantizationAtLoadKeepsKVScales(t *testing.T) {
 				t.Errorf("%s with %s has the scales %v", section, flag, got)
 			}
 		}
-		if _, err := model.OpenWith(dir, model.Options{Quantization: "awq"}); err == nil || !strings.Contains(err.Error(), "not quantised") {
+		if _, err := model.Open(dir, model.Options{Quantization: "awq"}); err == nil || !strings.Contains(err.Error(), "not quantised") {
 			t.Errorf("%s with awq: got %v", section, err)
 		}
 	}
@@ -334,7 +334,7 @@ func TestTheQuantizationFlagMustFitTheCheckpoint(t *testing.T) {
 		{"quantized/awq", "int4", "already quantised with awq"},
 		{"quantized/awq", "gptq", "already quantised with awq"},
 	} {
-		if _, err := model.OpenWith(testmodel.Dir(c[0]), model.Options{Quantization: c[1]}); err == nil || !strings.Contains(err.Error(), c[2]) {
+		if _, err := model.Open(testmodel.Dir(c[0]), model.Options{Quantization: c[1]}); err == nil || !strings.Contains(err.Error(), c[2]) {
 			t.Errorf("%s with %s: got %v", c[0], c[1], err)
 		}
 	}

@@ -22,7 +22,7 @@ func withExtra(t *testing.T, name, extra string, tensor safetensors.Tensor) stri
 
 func expectRefusal(t *testing.T, dir, draftDir, cause string) {
 	t.Helper()
-	if _, err := model.OpenWithDraft(dir, draftDir, 0, false); err == nil || !strings.Contains(err.Error(), cause) {
+	if _, err := model.Open(dir, model.Options{Draft: draftDir}); err == nil || !strings.Contains(err.Error(), cause) {
 		t.Errorf("got %v, want a refusal that names %s", err, cause)
 	}
 }

@@ -36,3 +36,12 @@ func newEngine(model *Model, pool *nodepool.Pool) Engine {
 	}
 	return builtinEngine{model: model, pool: pool}
 }
+
+// ContextLength returns the built-in engine's context length. It is zero while that is
+// unknown, and with an external engine.
+func (c Caller) ContextLength() int {
+	if engine, ok := c.Engine.(builtinEngine); ok {
+		return engine.pool.ContextLength()
+	}
+	return 0
+}

@@ -203,11 +203,3 @@ func addExtras(fields map[string]any, table map[string]takers, req *Request, eng
 	}
 	return nil
 }
-
-// ContextLength returns the built-in engine's, or zero while that is unknown.
-func (c Caller) ContextLength() int {
-	if engine, ok := c.Engine.(builtinEngine); ok {
-		return engine.pool.ContextLength()
-	}
-	return 0
-}

@@ -57,7 +57,7 @@ func OpenReal(t testing.TB) (*model.Model, Reference) {
 }
 
 func open(t testing.TB, dir, referencePath string) (m *model.Model, ref Reference) {
-	m, err := model.Open(dir, false)
+	m, err := model.Open(dir, model.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -200,11 +200,11 @@ func (b *Builder) Report() Report {
 	r.ActiveSeconds = seconds(uint64(b.active))
 	r.Tokens.Cached = r.Cached.Total()
 	r.Tokens.Uncached = r.Tokens.Input - r.Cached.Total()
-	r.HitRate = ratio(r.Tokens.Cached, r.Tokens.Input)
-	r.ZeroHitRate = ratio(b.zeroHits, r.Generations)
+	r.HitRate = Ratio(r.Tokens.Cached, r.Tokens.Input)
+	r.ZeroHitRate = Ratio(b.zeroHits, r.Generations)
 	// A step yields its accepted tokens and one of the model's own.
-	r.DraftAcceptLength = ratio(b.accepted+b.draftSteps, b.draftSteps)
-	r.DraftAcceptRate = ratio(b.accepted, b.drafted)
+	r.DraftAcceptLength = Ratio(b.accepted+b.draftSteps, b.draftSteps)
+	r.DraftAcceptRate = Ratio(b.accepted, b.drafted)
 	r.Statuses = map[string]int64{}
 	r.Failures = b.failures.sorted()
 	r.Misses = named(b.misses, miss.Name)
@@ -216,7 +216,7 @@ func (b *Builder) Report() Report {
 		r.Series = append(r.Series, Point{
 			Time:        r.From.Add(r.To.Sub(r.From) / time.Duration(len(b.steps)) * time.Duration(i)),
 			Generations: int64(len(s.firstToken)),
-			HitRate:     ratio(s.cached, s.input),
+			HitRate:     Ratio(s.cached, s.input),
 			FirstToken:  spread(s.firstToken),
 			Fill:        s.fill,
 		})

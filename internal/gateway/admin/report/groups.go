@@ -111,7 +111,7 @@ func (t *tally) add(e reqlog.Entry) {
 func (t *tally) group() Group {
 	g := t.Group
 	g.Tokens.Uncached = g.Tokens.Input - g.Tokens.Cached
-	g.HitRate = ratio(g.Tokens.Cached, g.Tokens.Input)
+	g.HitRate = Ratio(g.Tokens.Cached, g.Tokens.Input)
 	g.Queue = spread(t.queue)
 	g.FirstToken = spread(t.firstToken)
 	g.First = t.first.Time()

@@ -97,7 +97,8 @@ func batchSpread(nodes map[string]*[]change) *Spread {
 	return &Spread{tokens / float64(total), at(50), at(95), at(99), at(100)}
 }
 
-func ratio(part, whole int64) *float64 {
+// Ratio returns part over whole, or nil if whole is zero.
+func Ratio(part, whole int64) *float64 {
 	if whole == 0 {
 		return nil
 	}

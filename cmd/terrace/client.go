@@ -36,6 +36,11 @@ func (f *clientFlags) AfterApply() error {
 	return nil
 }
 
+// Kong does not look for hooks inside an unexported embedded struct, so these pass theirs on.
+func (f *runningFlags) AfterApply() error { return f.clientFlags.AfterApply() }
+func (f *sourceFlags) AfterApply() error  { return f.runningFlags.AfterApply() }
+func (c *removeCmd) AfterApply() error    { return c.Source.AfterApply() }
+
 func (f clientFlags) config() manage.Client {
 	return manage.Client{Addr: f.Addr, APIKey: f.APIKey, AdminAPIKey: f.AdminAPIKey, JSON: f.JSON, Out: os.Stdout}
 }

@@ -4,10 +4,13 @@
 package redact
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"syscall"
 	"time"
 )
 
@@ -32,10 +35,7 @@ func Sprintf(format string, args ...any) string {
 		case Safe, bool, int, int64, uint, uint32, uint64, float32, float64, time.Duration:
 			kept[i] = arg
 		case error:
-			kept[i] = verbatim(Hidden)
-			if r, ok := errors.AsType[Redacter](arg); ok {
-				kept[i] = verbatim(r.Redacted())
-			}
+			kept[i] = verbatim(cmp.Or(safeMessage(arg), Hidden))
 		default:
 			kept[i] = verbatim(Hidden)
 		}
@@ -65,15 +65,22 @@ func Errorf(format string, args ...any) error {
 // As returns err with another redacted message. The format must be a constant.
 func As(err error, format string, args ...any) error { return &redacted{err, Sprintf(format, args...)} }
 
-// Of returns the redacted message of the first error in a chain that has one.
-func Of(err error) string {
+// Of returns what may be said of an error, which is at least its type.
+func Of(err error) string { return cmp.Or(safeMessage(err), fmt.Sprintf("an error of type %T", err)) }
+
+// safeMessage returns the redacted message of the first error in a chain that has one. Failing that,
+// it returns the fixed words of a cause such as a refused connection, or else nothing.
+func safeMessage(err error) string {
 	if r, ok := errors.AsType[Redacter](err); ok {
 		return r.Redacted()
 	}
-	for _, known := range []error{context.Canceled, context.DeadlineExceeded, io.ErrUnexpectedEOF} {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		return errno.Error()
+	}
+	for _, known := range []error{context.Canceled, context.DeadlineExceeded, os.ErrDeadlineExceeded, io.ErrUnexpectedEOF, io.EOF} {
 		if errors.Is(err, known) {
 			return known.Error()
 		}
 	}
-	return fmt.Sprintf("an error of type %T", err)
+	return ""
 }

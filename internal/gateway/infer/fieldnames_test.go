@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/terrace-kv/terrace/internal/cluster/redact"
@@ -156,6 +157,7 @@ func TestAnErrorsRedactedMessageHasOnlyWhatTheProgramWrote(t *testing.T) {
 		"prompt has … and … in …, not 7":       Invalid("prompt", "has %.3q and %d in %v, not %d", "zebra", int32(1234), []string{"zebra"}, 7),
 		"decode-0 is full at 8: …":             fmt.Errorf("zebra: %w", node),
 		"bad gateway at tools.…: broken":       &Error{Status: 502, Param: "tools.zebra", Code: "broken", Message: "zebra"},
+		"no answer: connection refused":        redact.Errorf("no answer: %v", fmt.Errorf("zebra: %w", syscall.ECONNREFUSED)),
 		"an error of type *errors.errorString": errors.New("zebra"),
 	} {
 		if got := AsError(err).Redacted(); got != want {

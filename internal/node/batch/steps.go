@@ -119,6 +119,10 @@ func (l *Loop) watch(call func() error) (time.Duration, error) {
 	}
 	start := time.Now()
 	err := call()
+	if err != nil {
+		// An engine's errors have counts and never token ids, and no other record of this one is kept.
+		err = redact.As(err, "a step failed: %s", redact.Safe(err.Error()))
+	}
 	if errors.Is(err, engine.ErrDevice) {
 		l.fail(err)
 		err = redact.Errorf("%w: %w", ErrClosed, err) // so that another node takes the requests

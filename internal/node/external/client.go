@@ -41,6 +41,33 @@ type failure struct {
 	Error   *failure
 }
 
+// knownFaults has Terrace's own words for the messages in which SGLang and vLLM report their faults.
+var knownFaults = []struct {
+	phrase string
+	words  redact.Safe
+}{
+	{"out of memory", ", as it is out of memory"},
+	{"queue is full", ", as its queue is full"},
+	{"waiting timeout", ", as the request waited too long in its queue"},
+	{"running timeout", ", as the request ran for too long"},
+	{"higher priority", ", as a more urgent request took the place"},
+	{"enginecore encountered", ", as its core has died"},
+}
+
+// knownFault is empty for a refusal of the request itself, whose message is the likeliest to quote a user.
+func knownFault(code int, message string) redact.Safe {
+	if code != http.StatusTooManyRequests && code < http.StatusInternalServerError {
+		return ""
+	}
+	message = strings.ToLower(message)
+	for _, fault := range knownFaults {
+		if strings.Contains(message, fault.phrase) {
+			return fault.words
+		}
+	}
+	return ""
+}
+
 func (f *failure) status(code int) error {
 	f = cmp.Or(f.Error, f)
 	if n, ok := f.Code.(float64); ok && code == 0 {
@@ -48,7 +75,7 @@ func (f *failure) status(code int) error {
 	}
 	message := fmt.Sprintf("%.1000s", strings.ToValidUTF8(cmp.Or(f.Message, fmt.Sprint("the engine answered with status ", code)), "?"))
 	// An engine's message may quote the request.
-	err := redact.As(errors.New(message), "its engine answered with status %d", code)
+	err := redact.As(errors.New(message), "its engine answered with status %d%s", code, knownFault(code, message))
 	switch code {
 	case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity:
 		return redact.Status(codes.InvalidArgument, err)

@@ -15,21 +15,29 @@ func TestTheLogSaysWhatAnEngineDidWithoutItsWords(t *testing.T) {
 	refuses := func(status int) func(*call) {
 		return func(c *call) {
 			c.w.WriteHeader(status)
-			_, _ = io.WriteString(c.w, `{"error": {"message": "cannot take zebra"}}`)
+			_, _ = io.WriteString(c.w, `{"error": {"message": "cannot take zebra out of memory"}}`)
+		}
+	}
+	dies := func(message string) func(*call) {
+		return func(c *call) {
+			c.delta(`"delta": {"content": "a"}`)
+			c.event(`{"error": {"message": %q, "code": 500}}`, message)
 		}
 	}
 	for want, script := range map[string]func(*call){
-		"the decode node refused the request: its engine answered with status 400": refuses(http.StatusBadRequest),
-		": its engine answered with status 429":                                    refuses(http.StatusTooManyRequests),
-		"cannot go on from another: its engine answered with status 500": func(c *call) {
-			c.delta(`"delta": {"content": "a"}`)
-			c.event(`{"error": {"message": "died of zebra", "code": 500}}`)
-		},
+		`the decode node refused the request: its engine answered with status 400"`: refuses(http.StatusBadRequest),
+		": its engine answered with status 429, as it is out of memory":             refuses(http.StatusTooManyRequests),
+		`cannot go on from another: its engine answered with status 500"`:           dies("died of zebra"),
+		"its engine answered with status 500, as its core has died":                 dies("EngineCore encountered an issue with zebra"),
 	} {
 		s.engines[0].does(script)
 		has(t, s.ask("key-a", "/v1/chat/completions", body), "zebra")
 		s.await("/v1/requests", want, 1)
 	}
+
+	s.engines[0].does(func(c *call) { c.delta(`"delta": {"content": "a"}`) })
+	s.ask("key-a", "/v1/chat/completions", body)
+	s.await("/v1/requests", "its engine does not answer: unexpected EOF", 1)
 
 	s.engines[0].does(func(c *call) {
 		c.delta(`"delta": {"content": "a"}`)

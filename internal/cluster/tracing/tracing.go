@@ -3,6 +3,9 @@
 //
 // A span needs a parent in its context, and only Serve makes the first one. So work that
 // belongs to no request has none. Attributes are counts, tiers, names and ids, never users' text.
+//
+// That is why otelhttp and otelgrpc are not used. The first records each request's raw path and
+// User-Agent, and the second a failed call's message, which may quote a prompt. Neither has an option against it.
 package tracing
 
 import (

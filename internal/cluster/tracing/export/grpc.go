@@ -16,8 +16,7 @@ import (
 	"github.com/terrace-kv/terrace/internal/cluster/tracing"
 )
 
-// This file carries a trace through gRPC calls. otelgrpc would give spans to heartbeats, count the
-// cancelling of a finished call as a failure, and copy error messages, which may quote a request.
+// This file carries a trace through gRPC calls. Package tracing says why it does not use otelgrpc.
 
 func dialOptions() []grpc.DialOption {
 	unary := func(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {

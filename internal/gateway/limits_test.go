@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/terrace-kv/terrace/internal/gateway"
+	"github.com/terrace-kv/terrace/internal/testutil/testproc"
 	pb "github.com/terrace-kv/terrace/proto/terrace/v1"
 )
 
@@ -94,6 +95,15 @@ func TestOnlyComputedTokensAreCharged(t *testing.T) {
 	s.expectDebt(2*10 + 16)
 }
 
+// sendUntil sends a request as alice, and hangs up when the reply begins or ctx ends.
+func (s *stack) sendUntil(ctx context.Context, body string) {
+	req, _ := http.NewRequestWithContext(ctx, http.MethodPost, s.url+textPath, strings.NewReader(body))
+	req.Header.Set("X-Api-Key", "key-a")
+	if resp, err := http.DefaultClient.Do(req); err == nil {
+		_ = resp.Body.Close()
+	}
+}
+
 func TestLeavingDodgesNoCharge(t *testing.T) {
 	body := `{"stream":true,"prompt":"` + strings.Repeat("x", 100) + `"}`
 	for _, replying := range []bool{false, true} {
@@ -109,15 +119,60 @@ func TestLeavingDodgesNoCharge(t *testing.T) {
 			<-c.Context().Done()
 			return nil
 		})
-		req, _ := http.NewRequestWithContext(ctx, http.MethodPost, s.url+textPath, strings.NewReader(body))
-		req.Header.Set("X-Api-Key", "key-a")
-		if resp, err := http.DefaultClient.Do(req); err == nil {
-			_ = resp.Body.Close()
-		}
+		s.sendUntil(ctx, body)
 		leave()
 		s.await("/metrics", "terrace_gateway_requests_in_flight 0\n")
 		s.expectDebt(map[bool]int{false: 100 - 30, true: 100 - 1 + 1}[replying])
 	}
+}
+
+// awaitLeaving waits until the gateway has let go of a request to the model "large", whose client has left.
+func (s *stack) awaitLeaving() {
+	s.t.Helper()
+	s.await("/metrics", `status="499"`)
+	s.await("/metrics", `terrace_gateway_requests_in_flight{model="large"} 0`)
+}
+
+// externalStack has the model "large" on one vLLM node, and gives alice one token a minute.
+func externalStack(t *testing.T, large *node) *stack {
+	large.model = "large"
+	large.engine = "vllm"
+	return setup{
+		decode:  []*node{{model: "org/tiny", decode: says("a")}, large},
+		extra:   []extraModel{{ModelConfig: gateway.ModelConfig{Name: large.model}, engine: large.engine}},
+		gateway: gateway.Config{Keys: newKeyFiles(t, "alice key-a tokens-per-minute=1").Keys},
+	}.up(t)
+}
+
+const externalPrompt = `{"model":"large","stream":true,"prompt":[1,2,3,4,5,6,7,8,9,10,11,12]}`
+
+func TestLeavingAnExternalEngineBeforeTheFirstTokenCostsTheRoutersEstimate(t *testing.T) {
+	ctx, leave := context.WithCancel(t.Context())
+	s := externalStack(t, &node{decode: func(c *call) error {
+		leave()
+		<-c.Context().Done()
+		return nil
+	}})
+	s.sendUntil(ctx, externalPrompt)
+	s.awaitLeaving()
+	s.expectDebt(12)
+}
+
+func TestLeavingWhileAnExternalEngineIsDownIsFree(t *testing.T) {
+	ctx, leave := context.WithCancel(t.Context())
+	large := new(node)
+	large.decode = func(*call) error {
+		large.health.Shutdown()
+		return status.Error(codes.Unavailable, "its engine does not answer")
+	}
+	s := externalStack(t, large)
+	go s.sendUntil(ctx, externalPrompt)
+	testproc.Eventually(t, "the request has lost its node", func() bool {
+		return testproc.Metrics(s.get("/metrics").body)["terrace_gateway_failovers_total"] > 0
+	})
+	leave()
+	s.awaitLeaving()
+	s.alice(textPath, `{"prompt":"x"}`).expect("choices.0.text", `"a"`)
 }
 
 func TestWhatThePoolRefusesIsFree(t *testing.T) {

@@ -113,6 +113,7 @@ func (g *generation) run(ctx context.Context) error {
 		}
 		if len(g.emitted) == 0 { // nothing has been sent, so a node of any fingerprint can take over
 			g.origin = nil
+			g.lookedUp(len(g.req.Route)) // a client that leaves now owes nothing for this node
 		}
 		switch code := status.Code(err); {
 		case code == codes.InvalidArgument:

@@ -23,7 +23,7 @@ var (
 	conversationHeaders = []string{
 		"X-Claude-Code-Session-Id",
 		"Session-Id", "Session_id", "Thread-Id", "Conversation_id", // from Codex, by version
-		"X-Session-Id", "X-Session-Affinity", "X-Opencode-Session", // from OpenCode
+		"X-Session-Id", "X-Session-Affinity", "X-Opencode-Session-Id", "X-Opencode-Session", // from OpenCode
 		"X-Conversation-Id",
 	}
 )
@@ -60,7 +60,8 @@ func (x *exchange) name(request, conversation string) {
 	x.conversation = cmp.Or(x.conversation, reqlog.NewConversation(x.tenant, conversation))
 	x.clientID = cmp.Or(x.clientID, reqlog.ClientID(request))
 	// Codex sends its conversation's id as each request's, and the log must have only a hash of that.
-	if x.clientID == conversation || x.clientID == x.req.Header.Get("Thread-Id") {
+	namesConversation := reqlog.NewConversation(x.tenant, x.clientID) == x.conversation
+	if namesConversation || x.clientID == strings.TrimSpace(conversation) || x.clientID == x.req.Header.Get("Thread-Id") {
 		x.clientID = ""
 	}
 }

@@ -17,6 +17,8 @@ type client struct {
 	read func(path string) call
 	// printsReasoning says that ask returns the reasoning too.
 	printsReasoning bool
+	// namesConversations says that its requests have an id for their conversation.
+	namesConversations bool
 
 	// windowFor returns the context length with which the client compacts a conversation of so many tokens.
 	windowFor func(tokens int) int
@@ -31,7 +33,8 @@ type client struct {
 
 var clients = map[string]client{
 	"claude": {
-		ask: (*user).claude,
+		ask:                (*user).claude,
+		namesConversations: true,
 		read: func(path string) call {
 			return call{"Read", []argument{{"file_path", path}, {"limit", 500}}}
 		},
@@ -39,7 +42,8 @@ var clients = map[string]client{
 		asksForSummary: "create a detailed summary",
 	},
 	"codex": {
-		ask: (*user).codex,
+		ask:                (*user).codex,
+		namesConversations: true,
 		read: func(path string) call {
 			return call{"exec_command", []argument{{"cmd", "cat " + path}, {"login", false}}}
 		},
@@ -48,8 +52,9 @@ var clients = map[string]client{
 		summaryMiss:    "tools_removed",
 	},
 	"opencode": {
-		ask:             (*user).opencode,
-		printsReasoning: true,
+		ask:                (*user).opencode,
+		namesConversations: true,
+		printsReasoning:    true,
 		read: func(path string) call {
 			return call{"read", []argument{{"filePath", path}, {"limit", 500}}}
 		},

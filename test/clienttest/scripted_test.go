@@ -24,6 +24,8 @@ type conversation struct {
 	recorder *recorder
 	// last is the request that the next one should extend.
 	last exchange
+	// logged has the log's conversation for each request since the client last began one, but for titles.
+	logged []string
 
 	mu sync.Mutex
 	// replies are the model's next ones. Titles and summaries are not among them.
@@ -70,6 +72,9 @@ func (c *conversation) ask(m message, replies ...reply) (string, []exchange) {
 	printed := c.client.ask(c.user, m)
 	exchanges := slices.DeleteFunc(c.recorder.take(), func(x exchange) bool { return c.asksForTitle(x.body) })
 	c.t.Logf("%q: %q", m.text, exchanges)
+	for _, x := range exchanges {
+		c.logged = append(c.logged, x.Request.Conversation)
+	}
 	answer := replies[len(replies)-1].text
 	if !strings.Contains(printed, answer) || len(exchanges) < len(replies) {
 		c.t.Fatalf("after %d requests the client printed %q, want %q after %d", len(exchanges), printed, answer, len(replies))
@@ -190,9 +195,27 @@ func (c *conversation) compact() {
 	c.showed(printed, "Nothing has changed.")
 }
 
+// takeLogged returns the one conversation that the log has for the requests since it was last called.
+func (c *conversation) takeLogged() string {
+	c.t.Helper()
+	logged := c.logged
+	c.logged = nil
+	if slices.ContainsFunc(logged, func(hash string) bool { return hash == "" || hash != logged[0] }) {
+		c.t.Errorf("the log has the conversations %q for the requests of one", logged)
+	}
+	return logged[0]
+}
+
 func (c *conversation) startAnother() {
+	var earlier string
+	if c.client.namesConversations {
+		earlier = c.takeLogged()
+	}
 	_, exchanges := c.ask(message{text: "Say hello."}, reply{reasoning: "A greeting.", text: "Hello."})
 	c.foundTheHead(exchanges[0])
+	if c.client.namesConversations && c.takeLogged() == earlier {
+		c.t.Errorf("the log has %q for both conversations", earlier)
+	}
 }
 
 func TestEveryTurnHitsThroughCallsAnImageAndACompaction(t *testing.T) {

@@ -68,7 +68,7 @@ func (c *cacheShowCmd) Run(ctx context.Context) error {
 
 type filterFlags struct {
 	Tenant manage.Selector `env:"-" placeholder:"NAME" help:"Only this tenant's pages. A - is the one without a name."`
-	Model  manage.Selector `env:"-" placeholder:"NAME" help:"Only this model's, by its name or its fingerprint."`
+	Model  manage.Selector `env:"-" placeholder:"NAME" help:"Only this model's, by its name, an alias or its fingerprint."`
 }
 
 type groupFlag struct {

@@ -21,7 +21,7 @@ func (f periodFlags) query() manage.LogQuery {
 
 type logFlags struct {
 	Period       periodFlags     `embed:""`
-	Model        manage.Selector `env:"-" placeholder:"NAME" help:"Only the requests of the model with this served name."`
+	Model        manage.Selector `env:"-" placeholder:"NAME" help:"Only the requests of the model with this served name or alias."`
 	Conversation manage.Selector `env:"-" placeholder:"ID" help:"Only one conversation's, by its hash or by the id that its client gave it."`
 	Failed       bool            `env:"-" help:"Only those that failed, or that their client left."`
 	Status       int             `env:"-" placeholder:"N" help:"Only those with this HTTP status."`

@@ -123,6 +123,9 @@ func post[Q, R any](s *server, path string, needs access, op operation[Q, R]) ro
 	}}
 }
 
+// modelFilter is a question that may be about one model.
+type modelFilter interface{ ModelName() *string }
+
 // answer runs op on the pool's current members, and sends its result or maps its error to a status.
 func answer[Q, R any](s *server, x *exchange, op operation[Q, R], q Q) error {
 	var pool inspect.Pool
@@ -135,6 +138,10 @@ func answer[Q, R any](s *server, x *exchange, op operation[Q, R], q Q) error {
 			p.Err = errors.New(m.Reason)
 		}
 		pool = append(pool, p)
+	}
+	if filter, ok := any(&q).(modelFilter); ok {
+		name := filter.ModelName()
+		*name = s.models.servedName(*name)
 	}
 	response, err := op(pool, x.req.Context(), q)
 	_, known := errors.AsType[*infer.Error](err)

@@ -71,6 +71,15 @@ func (c *catalog) forID(id string) *servedModel {
 	return byPath
 }
 
+// servedName turns an alias in a management route's filter into its model's name. It keeps any other text, which may be a
+// fingerprint or the name of a model that is no longer served. So it tries no pattern: "*" would turn evict on the wrong model.
+func (c *catalog) servedName(name string) string {
+	if m := c.first(func(m *servedModel) bool { return m.model.IsNamed(name) }); m != nil {
+		return m.model.Name
+	}
+	return name
+}
+
 // named returns the model that a name chooses, by the first rule that finds one. It is never nil.
 func (c *catalog) named(name string) *servedModel {
 	if name == "" || len(name) > 2*maxNameBytes {

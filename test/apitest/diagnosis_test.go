@@ -172,7 +172,7 @@ func TestRequestsAreFoundByWhatTheirClientsCallThem(t *testing.T) {
 		"an older one":    ask("key-a", messagesPath, `"metadata": {"user_id": "user_ab_account__session_`+session+`"},`),
 		"Codex":           ask("key-a", responsesPath, `"store": false,`, "Session-Id", session, "X-Client-Request-Id", session),
 		"Codex by a body": ask("key-a", responsesPath, `"prompt_cache_key": "`+session+`",`, "X-Client-Request-Id", session),
-		"OpenCode":        ask("key-a", chatPath, `"temperature": -1,`, "X-Session-Affinity", session),
+		"OpenCode":        ask("key-a", chatPath, `"temperature": -1, "request_id": "`+session+`",`, "X-Session-Affinity", session),
 	} {
 		if r.Conversation != first.Conversation || r.ClientRequestID != "" {
 			t.Errorf("%s has %+v", client, r)
@@ -235,4 +235,29 @@ func TestRequestsAreFoundByWhatTheirClientsCallThem(t *testing.T) {
 	testapi.ExpectIn(t, answer, first.ID)
 	_, answer = s.send(http.MethodGet, "/v1/report?by=user", "", "X-Api-Key", "admin")
 	testapi.ExpectIn(t, answer, "by takes tenant, model and conversation")
+}
+
+func TestManagementRoutesTakeAnAliasForItsModel(t *testing.T) {
+	s := logged{testapi.Start(t, teststack.Options{Aliases: []string{"fast", "*"}}), t}
+	id, _ := s.send(http.MethodPost, "/v1/completions", `{"prompt": "`+strings.Repeat("x", 100)+`"}`)
+	s.record(id)
+	testproc.Eventually(t, "the prompt is pinned", func() bool {
+		_, answer := s.send(http.MethodPost, "/v1/cache/pin", `{"prefix": "`+id+`", "seconds": 600}`)
+		return strings.Contains(answer, `"pages":6`)
+	})
+	const named = `"model":"org/tiny"`
+	for route, want := range map[string]string{"requests": named, "report": `"200":1`, "cache/pages": named, "cache/tree": named, "cache/pins": named} {
+		_, byAlias := s.send(http.MethodGet, "/v1/"+route+"?model=FAST", "")
+		_, byAnother := s.send(http.MethodGet, "/v1/"+route+"?model=retired", "")
+		if !strings.Contains(byAlias, want) || strings.Contains(byAnother, want) {
+			t.Errorf("%s has %s for an alias, and %s for another name", route, byAlias, byAnother)
+		}
+	}
+	for _, model := range []string{"retired", "fast"} {
+		s.send(http.MethodPost, "/v1/cache/unpin", `{"model": "`+model+`"}`)
+		_, pins := s.send(http.MethodGet, "/v1/cache/pins", "")
+		if kept := strings.Contains(pins, named); kept != (model == "retired") {
+			t.Errorf("unpinning %s leaves %s", model, pins)
+		}
+	}
 }

@@ -46,6 +46,8 @@ type Options struct {
 	SortTools bool
 	// Model is "org/tiny" by default. NodeSuffix follows the role in a node's name, and is "-0".
 	Model, NodeSuffix string
+	// Aliases are the model's other names.
+	Aliases []string
 	// ExtraModels are the names of more models like it, whose nodes Pool must add.
 	ExtraModels []string
 	// RAMBytes is the store's, and 256 MiB by default.
@@ -80,6 +82,7 @@ func Start(t testing.TB, o Options) *Stack {
 	})
 	check(t, err)
 	model.SortTools = o.SortTools
+	model.Aliases = o.Aliases
 	s.Model = model
 	s.Store = teststore.Start(t, server.Config{RAMBytes: cmp.Or(o.RAMBytes, 256<<20), RequestLog: 1 << 16})
 	layout := engine.KVShape{Heads: 1, HeadDim: 16, Groups: []engine.Group{{Layers: 1}}}.Layout(cmp.Or(o.PageSize, 16))

@@ -18,6 +18,9 @@ type Filter struct {
 	Group string `json:"group,omitempty"`
 }
 
+// ModelName points to the name that picks a model, so that a gateway can replace an alias.
+func (f *Filter) ModelName() *string { return &f.Model }
+
 func (f Filter) proto() (*pb.PageFilter, error) {
 	out := &pb.PageFilter{Tenant: f.Tenant, Model: f.Model}
 	switch group := strings.ToLower(f.Group); group {

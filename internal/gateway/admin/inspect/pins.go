@@ -13,6 +13,9 @@ type PinsRequest struct {
 	Paging
 }
 
+// ModelName points to the name that picks a model, so that a gateway can replace an alias.
+func (q *PinsRequest) ModelName() *string { return &q.Model }
+
 // Pins has the last page of some pinned prefixes, in no useful order. That page's id is the Key that Pin gave.
 type Pins struct {
 	Pins []Page `json:"pins"`

@@ -22,6 +22,9 @@ type TreeRequest struct {
 	Paging
 }
 
+// ModelName points to the name that picks a model, so that a gateway can replace an alias.
+func (q *TreeRequest) ModelName() *string { return &q.Model }
+
 // Tree is some branches, depth first and largest first.
 type Tree struct {
 	Branches []Branch `json:"branches"`

@@ -25,6 +25,9 @@ type Filter struct {
 	Status int  `json:"status,omitempty"`
 }
 
+// ModelName points to the name that picks a model, so that a gateway can replace an alias.
+func (f *Filter) ModelName() *string { return &f.Model }
+
 // Matcher reports whether an entry of the log is picked.
 type Matcher func(reqlog.Entry) bool
 

@@ -12,7 +12,6 @@ import (
 // running is a request between those steps.
 type running struct {
 	turn
-	index int
 	// device may be nil.
 	device *device
 	// written says that the second step is done.
@@ -31,11 +30,12 @@ func (r *running) due() time.Duration {
 func (r *running) computedBytes() int64 { return int64(len(r.chain)-r.usable) * r.PageBytes }
 
 // begin leaves the turn running.
-func (p *player) begin(index int, d *device) {
-	r := &running{turn: p.turn, index: index, device: d}
+func (p *player) begin(d *device) {
+	r := &running{turn: p.turn, device: d}
 	r.chain = slices.Clone(r.chain)
 	r.ends = slices.Clone(r.ends)
 	r.takesWindow = slices.Clone(r.takesWindow)
+	r.standIns = slices.Clone(r.standIns)
 	r.full = nil
 	r.window = nil
 	if d != nil {
@@ -66,7 +66,7 @@ func (p *player) takeStep(i int) {
 	r := p.running[i]
 	p.running = slices.Delete(p.running, i, i+1)
 	if r.written {
-		r.device.serve(&r.turn, len(r.chain), -1)
+		r.device.finish(&r.turn, -1)
 		return
 	}
 	p.store.write(&r.turn)

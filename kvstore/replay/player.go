@@ -23,6 +23,9 @@ type player struct {
 	counts   []counts
 	zeroHits int
 
+	// owedWindows is the part of a played window page that the stand-ins so far fall short by.
+	owedWindows float64
+
 	// turn is the request that is being played. Its slices are used again.
 	turn turn
 	// running has the requests that overlap later ones, in the order of their next steps.
@@ -40,6 +43,8 @@ type counts struct {
 // turn is a request in terms of the pages that are played.
 type turn struct {
 	*Request
+	// index is its place in the trace.
+	index int
 	Shape
 	chain []page
 	// full and window have the fastest tier of each reusable page. The first usable of them are hit.
@@ -51,11 +56,21 @@ type turn struct {
 	ends []int
 	// takesWindow says for each page whether the nodes keep a window page there.
 	takesWindow []bool
+	// standIns are those of its window pages that only take the room of others, which are not played.
+	standIns []int
+	// stub is its own, which is not in chain, and left is that of the request that it goes on from.
+	stub, left stub
 }
 
 // played returns how many of the request's leading pages are played.
 func (t *turn) played(pages int) int {
 	return sort.Search(len(t.chain), func(i int) bool { return t.chain[i].depth >= pages })
+}
+
+// hasWindow reports whether the nodes load or keep a window page at a place.
+func (t *turn) hasWindow(i int) bool {
+	loadedOrTaken := t.usable-t.WindowPages <= i && i < t.usable || i >= t.usable && t.takesWindow[i]
+	return loadedOrTaken || slices.Contains(t.standIns, i)
 }
 
 func newPlayer(t *Trace, sizes Sizes) *player {
@@ -71,15 +86,6 @@ func newPlayer(t *Trace, sizes Sizes) *player {
 	}
 	p.store = newStore(t, sizes, p.step)
 	return p
-}
-
-// stepped returns the shape in which a page stands for step of them. A whole window keeps its size.
-func stepped(s Shape, step int) Shape {
-	out := Shape{PageBytes: s.PageBytes * int64(step), WindowPages: (s.WindowPages + step - 1) / step}
-	if s.WindowPages > 0 {
-		out.WindowPageBytes = s.WindowPageBytes * int64(s.WindowPages) / int64(out.WindowPages)
-	}
-	return out
 }
 
 // device returns a node's tier, or nil if it has none.
@@ -99,7 +105,14 @@ func (p *player) play(i int) {
 	t.Request = p.trace.At(i)
 	p.catchUp(t.Request)
 	t.Shape = p.shapes[t.Model]
+	t.index = i
+	t.stub = p.trace.stubOf(i, p.step)
+	t.left = stub{}
+	if t.Shared > 0 && t.Shared == p.trace.requests[t.From].continued {
+		t.left = p.trace.stubOf(t.From, p.step)
+	}
 	t.chain = p.trace.chain(i, p.step, t.chain)
+	t.chain = t.chain[:t.played(t.Pages-t.stub.pages)]
 	model := p.trace.Models[t.Model]
 	decode := p.device(t.Model, t.Node, model.DeviceBytes)
 	var prefill *device
@@ -112,16 +125,19 @@ func (p *player) play(i int) {
 	p.count()
 	p.chooseWindows(model, matched)
 	p.store.read(t)
+	if t.WindowPages > 0 && t.left.pages > 0 {
+		p.store.leaveStub(t.From)
+	}
 	if prefill != nil {
 		prefill.serve(t, t.played(t.Reusable), 0)
 	}
 	if t.Duration > 0 && i+1 < p.trace.Len() && p.trace.At(i+1).At < t.At+t.Duration {
-		p.begin(i, decode)
+		p.begin(decode)
 		return
 	}
 	p.store.write(t)
 	if decode != nil {
-		decode.serve(t, len(t.chain), 0)
+		decode.finish(t, 0)
 	}
 }
 
@@ -179,6 +195,7 @@ func (p *player) chooseWindows(model Model, matched int) {
 	t.takesWindow = slices.Grow(t.takesWindow[:0], len(t.chain))[:len(t.chain)]
 	clear(t.takesWindow)
 	t.ends = t.ends[:0]
+	t.standIns = t.standIns[:0]
 	if t.WindowPages == 0 {
 		return
 	}
@@ -198,6 +215,9 @@ func (p *player) chooseWindows(model Model, matched int) {
 		for i := max(end-t.WindowPages, 0); i < min(end, len(t.chain)); i++ {
 			t.takesWindow[i] = true
 		}
+	}
+	if p.step > 1 {
+		p.addStandIns(kept)
 	}
 }
 

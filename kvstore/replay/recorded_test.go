@@ -117,12 +117,13 @@ func TestASampleOfThePagesPredictsAllOfThem(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	var requests []Request
 	latest := make([]int, 12)
-	for i := range 400 {
+	for i := range 600 {
 		r := Request{Reusable: 100 + random.IntN(20)}
 		conversation := random.IntN(1 + random.IntN(len(latest)))
 		if from := latest[conversation]; from > 0 && requests[from].Reusable < 250 {
-			r = Request{From: from, Shared: requests[from].Reusable, Reusable: requests[from].Reusable + random.IntN(12)}
+			r = Request{From: from, Shared: requests[from].Reusable, Reusable: requests[from].Reusable + random.IntN(8)}
 		}
+		r.Pages = r.Reusable + random.IntN(3) // a reply, which no next turn has
 		latest[conversation] = i
 		requests = append(requests, r)
 	}
@@ -133,11 +134,7 @@ func TestASampleOfThePagesPredictsAllOfThem(t *testing.T) {
 			outcome, _ := trace.Run(t.Context(), Sizes{RAMBytes: 1600 * block, DeviceScale: 1, Step: step})
 			rates = append(rates, outcome.HitRate)
 		}
-		tolerance := 0.01
-		if shape.WindowPages > 0 { // windows that lie close together count as one
-			tolerance = 0.02
-		}
-		if math.Abs(rates[0]-rates[1]) > tolerance || rates[0] > trace.Totals().Ceiling()-0.05 {
+		if math.Abs(rates[0]-rates[1]) > 0.01 || rates[0] > trace.Totals().Ceiling()-0.05 {
 			t.Errorf("%+v: got %v, with a ceiling of %v", shape, rates, trace.Totals().Ceiling())
 		}
 	}

@@ -80,9 +80,9 @@ func (t *Trace) Run(ctx context.Context, sizes Sizes) (Outcome, error) {
 // The limits by which QuickStep chooses.
 const (
 	// The step grows with the square root of the pages that are looked up, counted in units of quickLookups.
-	quickLookups = 120_000
+	quickLookups = 15_000
 	// leastPromptPages is how many a prompt keeps on average, unless mostPages allows fewer.
-	leastPromptPages = 32
+	leastPromptPages = 20
 	// mostPages bounds the distinct pages that a run plays, and so its memory.
 	mostPages = 1 << 17
 )

@@ -19,7 +19,9 @@ type store struct {
 	index *index.Index
 	// shapes has each model's pages as they are played, in the index's units.
 	shapes []Shape
-	now    int64
+	// stubShapes has their true sizes, in the same units.
+	stubShapes []Shape
+	now        int64
 	// refused says that RAM once had no room for a page.
 	refused bool
 
@@ -35,11 +37,18 @@ func newStore(t *Trace, sizes Sizes, step int) *store {
 		rounded := Shape{PageBytes: space.Round(m.PageBytes), WindowPageBytes: space.Round(m.WindowPageBytes), WindowPages: m.WindowPages}
 		shape := stepped(rounded, step)
 		s.shapes = append(s.shapes, shape)
-		unit = max(unit, (max(shape.PageBytes, shape.WindowPageBytes)+mostIndexedBytes-1)/mostIndexedBytes)
+		s.stubShapes = append(s.stubShapes, rounded)
+		largest := max(shape.PageBytes, shape.WindowPageBytes)
+		if step > 1 {
+			largest = max(largest, stub{step, m.WindowPages, m.WindowPages}.bytes(rounded))
+		}
+		unit = max(unit, (largest+mostIndexedBytes-1)/mostIndexedBytes)
 	}
-	for i := range s.shapes {
-		s.shapes[i].PageBytes = max(s.shapes[i].PageBytes/unit, 1)
-		s.shapes[i].WindowPageBytes = max(s.shapes[i].WindowPageBytes/unit, 1)
+	for _, shapes := range [][]Shape{s.shapes, s.stubShapes} {
+		for i := range shapes {
+			shapes[i].PageBytes = max(shapes[i].PageBytes/unit, 1)
+			shapes[i].WindowPageBytes = max(shapes[i].WindowPageBytes/unit, 1)
+		}
 	}
 	joint := func(each int64) int64 {
 		return min(min(each, space.StripeBytes)*int64(max(t.Stores.Count, 1))/unit, space.StripeBytes)
@@ -58,7 +67,7 @@ func newStore(t *Trace, sizes Sizes, step int) *store {
 			budgets.DiskQuotas[strconv.Itoa(tenant)] = joint(*quota.DiskBytes)
 		}
 	}
-	s.index = index.New(budgets)
+	s.index = index.NewUnplaced(budgets)
 	return s
 }
 
@@ -67,17 +76,28 @@ func (s *store) advance(now time.Duration) {
 	s.index.Advance(s.now)
 }
 
+// The kinds of pages. Each has its own ids.
+const (
+	fullKind = iota
+	windowKind
+	stubKind
+)
+
+// idOf takes a page's number, or for a stub its request's index.
+func idOf(number int, kind byte) (id kvstore.ID) {
+	binary.LittleEndian.PutUint64(id[:], uint64(number))
+	id[len(id)-1] = kind
+	return id
+}
+
 // name sets the ids to those of a turn.
 func (s *store) name(t *turn) {
 	s.full = s.full[:0]
 	s.window = s.window[:0]
 	for _, p := range t.chain {
-		var id kvstore.ID
-		binary.LittleEndian.PutUint64(id[:], uint64(p.number))
-		s.full = append(s.full, id)
+		s.full = append(s.full, idOf(p.number, fullKind))
 		if t.WindowPages > 0 {
-			id[len(id)-1] = 1
-			s.window = append(s.window, id)
+			s.window = append(s.window, idOf(p.number, windowKind))
 		}
 	}
 }
@@ -116,6 +136,9 @@ func (s *store) write(t *turn) {
 	s.name(t)
 	shape := s.shapes[t.Model]
 	tenant := strconv.Itoa(t.Tenant)
+	putWindow := func(i int) {
+		s.put(index.Page{ID: s.window[i], Parent: s.full[i], Size: shape.WindowPageBytes, Depth: uint32(i), Window: true, Tenant: tenant})
+	}
 	for i := t.stored; i < len(s.full); i++ {
 		page := index.Page{ID: s.full[i], Size: shape.PageBytes, Depth: uint32(i), Tenant: tenant}
 		if i > 0 {
@@ -123,8 +146,16 @@ func (s *store) write(t *turn) {
 		}
 		s.put(page)
 		if t.takesWindow[i] {
-			s.put(index.Page{ID: s.window[i], Parent: s.full[i], Size: shape.WindowPageBytes, Depth: uint32(i), Window: true, Tenant: tenant})
+			putWindow(i)
 		}
+	}
+	for _, i := range t.standIns {
+		putWindow(i)
+	}
+	stubID := idOf(t.index, stubKind)
+	if last := len(s.full) - 1; t.stub.pages > 0 && last >= 0 {
+		// As a window page it holds its parent without making a fork there.
+		s.put(index.Page{ID: stubID, Parent: s.full[last], Size: t.stub.bytes(s.stubShapes[t.Model]), Depth: uint32(last), Window: true, Tenant: tenant})
 	}
 	if len(t.Hints) > 0 {
 		terms := kvstore.HintTerms{Tenant: tenant, WindowPages: t.WindowPages}
@@ -136,8 +167,12 @@ func (s *store) write(t *turn) {
 	if t.EndsTurn {
 		s.index.Demote(s.full)
 		s.index.Demote(s.window)
+		s.index.Demote([]kvstore.ID{stubID})
 	}
 }
+
+// leaveStub ages a request's stub, if it has one. The store does so to a branch that a prompt of a model with windows leaves.
+func (s *store) leaveStub(request int) { s.index.Leave(idOf(request, stubKind)) }
 
 func (s *store) load(id kvstore.ID, size int64) {
 	held := s.index.Read(id, size)

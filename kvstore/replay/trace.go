@@ -80,6 +80,11 @@ type numbered struct {
 	Request
 	// before is the number before that of its first new page.
 	before int
+	// counted is as before, for the count by which pages are picked to be played. That count goes on along
+	// a conversation, so that each has its true length. A further branch starts anew, or like branches would all err alike.
+	counted int
+	// continued is the most of its pages that a later request with it as From shares.
+	continued int
 }
 
 // Append adds a request, and returns its index. From must have at least Shared pages.
@@ -88,7 +93,13 @@ func (t *Trace) Append(r Request) int {
 	if len(t.requests) == 0 {
 		t.PageSize = t.Models[r.Model].PageSize
 	}
-	t.requests = append(t.requests, numbered{r, t.pages})
+	counted := t.pages
+	if r.Shared > 0 && r.Shared > t.requests[r.From].continued {
+		owner := &t.requests[r.From]
+		owner.continued = r.Shared
+		counted = owner.counted + r.Shared - owner.Shared
+	}
+	t.requests = append(t.requests, numbered{Request: r, before: t.pages, counted: counted})
 	t.pages += r.Pages - r.Shared
 	return len(t.requests) - 1
 }
@@ -110,14 +121,14 @@ func (t *Trace) Owner(i, pages int) int {
 // page is a page's number, and its place in its chain.
 type page struct{ number, depth int }
 
-// chain returns those of a request's pages whose numbers are multiples of step, root first. It overwrites buffer.
+// chain returns one in step of a request's pages, root first. It overwrites buffer.
 func (t *Trace) chain(i, step int, buffer []page) []page {
 	chain := buffer[:0]
 	for end := t.requests[i].Pages; end > 0; {
 		r := &t.requests[i]
-		last := r.before + end - r.Shared
-		for number := last - last%step; number > r.before; number -= step {
-			chain = append(chain, page{number, end - 1 - (last - number)})
+		own := end - r.Shared
+		for n := own - (r.counted+own)%step; n > 0; n -= step {
+			chain = append(chain, page{r.before + n, r.Shared + n - 1})
 		}
 		i = r.From
 		end = r.Shared

@@ -26,6 +26,8 @@ func Round(size int64) int64 { return (size + Block - 1) / Block * Block }
 type Allocator struct {
 	byStart, byLen *btree.BTreeG[Run]
 	capacity, free int64
+	// counted says that Take and Give only change free. Every run then starts at zero.
+	counted bool
 }
 
 // New returns an allocator of the whole blocks in capacity bytes.
@@ -62,6 +64,10 @@ func (a *Allocator) Take(size int64) []Run {
 	need := Round(size)
 	if need > a.free {
 		return nil
+	}
+	if a.counted {
+		a.free -= need
+		return []Run{{0, need}}
 	}
 	var runs []Run
 	for need > 0 {
@@ -110,6 +116,10 @@ func (a *Allocator) Claim(r Run) bool {
 
 // Give frees a run, and joins it to its free neighbours.
 func (a *Allocator) Give(r Run) {
+	if a.counted {
+		a.free += r.Len
+		return
+	}
 	if before := a.atOrBefore(r.Start); before.Len > 0 && before.End() == r.Start {
 		a.remove(before)
 		r = Run{before.Start, before.Len + r.Len}

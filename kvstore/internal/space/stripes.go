@@ -20,6 +20,15 @@ func NewStripes(capacities ...int64) *Stripes {
 	return s
 }
 
+// NewCounted returns stripes whose runs have a length but no place of their own. They cannot be resized, or claimed from.
+func NewCounted(capacities ...int64) *Stripes {
+	s := NewStripes(capacities...)
+	for _, a := range s.all {
+		a.counted = true
+	}
+	return s
+}
+
 // Resize moves the ends of the stripes, as Allocator.Resize does.
 func (s *Stripes) Resize(capacities []int64) {
 	for n, a := range s.all {

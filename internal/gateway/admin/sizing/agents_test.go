@@ -120,8 +120,7 @@ func TestPlayingASampleOfATracesPages(t *testing.T) {
 				rates[i] = outcome.HitRate
 				t.Logf("%+v in %d GiB, one page in %d: %+v in %v", shape, ram/gibibyte, step, outcome.Result, time.Since(begun))
 			}
-			// Snapshots that lie close together count as one.
-			if math.Abs(rates[0]-rates[1]) > 0.01*float64(1+shape.WindowPages) {
+			if math.Abs(rates[0]-rates[1]) > 0.01 {
 				t.Error("the sample is off")
 			}
 		}

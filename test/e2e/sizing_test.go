@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -140,6 +141,10 @@ func (s sizedStack) check(t *testing.T, traffic []exchange) {
 	near(t, "the same after a warm-up", replayed(t, p.exportTrace(middle, "--warm-up=1h"), twice).HitRate, lateWithTwice.rate())
 
 	live := reported(t, "--addr", p.url, middle)[0]
+	table, _ := run(t, "report", "--addr", p.url)
+	if first, last, _ := strings.Cut(table, "\n\n"); !strings.Contains(first, "Token hit rate") || !strings.Contains(last, "Twice the RAM") {
+		t.Errorf("the sizing is not a second table:\n%s", table)
+	}
 	p.Stop()
 	stopped := reported(t, "--data-dir", dir, middle)[0]
 	for name, want := range map[string]float64{

@@ -79,17 +79,34 @@ func (r sizedReport) Missing() error {
 	return cmp.Or(r.Report.Missing(), r.Sizing.Missing())
 }
 
-func printReports(p *present.Printer, format present.Format, by report.By, all ...sizedReport) {
-	groups := make([]present.PeriodGroups, len(all))
-	reports := make([]report.Report, len(all))
-	sizings := make([]*sizing.Sizing, len(all))
+// sizedReports is a period's report, and then any that it is compared with.
+type sizedReports []sizedReport
+
+// answer returns what is printed as JSON.
+func (all sizedReports) answer() partial {
+	if len(all) == 1 {
+		return all[0]
+	}
+	return comparison{all[0], all[1]}
+}
+
+func (all sizedReports) split() (reports []report.Report, sizings []*sizing.Sizing) {
+	sizings = make([]*sizing.Sizing, len(all))
 	for i, r := range all {
-		reports[i] = r.Report.Report
-		groups[i] = present.PeriodGroups{From: r.From, To: r.To, Grouping: r.Grouping}
+		reports = append(reports, r.Report.Report)
 		if r.Sizing != nil {
 			sizings[i] = &r.Sizing.Sizing
 		}
 	}
+	return reports, sizings
+}
+
+func (all sizedReports) print(p *present.Printer, format present.Format, by report.By) {
+	groups := make([]present.PeriodGroups, len(all))
+	for i, r := range all {
+		groups[i] = present.PeriodGroups{From: r.From, To: r.To, Grouping: r.Grouping}
+	}
+	reports, sizings := all.split()
 	switch {
 	case by == report.By{}:
 		p.Reports(format, reports, sizings)
@@ -100,6 +117,23 @@ func printReports(p *present.Printer, format present.Format, by report.By, all .
 		p.Line("")
 		p.Groups(format, by, groups...)
 	}
+}
+
+// addSizings fails only if ctx ends, since the rest of a report stands without its sizing.
+func (all sizedReports) addSizings(ctx context.Context, s *Source, tenant *string) error {
+	route := endpoint{method: http.MethodGet, path: "/v1/sizing", slow: true}
+	for i, r := range all {
+		answer, err := ask(ctx, s, route, inspect.Pool.Sizing, exactly(r.From, r.To, tenant))
+		switch {
+		case err == nil:
+			all[i].Sizing = &answer
+		case ctx.Err() != nil:
+			return err
+		default:
+			slog.Warn("leaving out what other cache sizes would have hit", "cause", err)
+		}
+	}
+	return nil
 }
 
 // comparison is what --compare prints as JSON.
@@ -118,7 +152,7 @@ func Report(ctx context.Context, s Source, q LogQuery, compare string, sized boo
 	if compare != "" && !isRange && !strings.EqualFold(compare, "previous") {
 		return exit.With(exit.Usage, errors.New("--compare takes previous, or a period such as 48h..24h or 2026-03-01..2026-03-08"))
 	}
-	_, by, err := q.selection()
+	selection, by, err := q.selection()
 	if err != nil {
 		return err
 	}
@@ -127,26 +161,43 @@ func Report(ctx context.Context, s Source, q LogQuery, compare string, sized boo
 		return err
 	}
 	defer closeAll()
-	r, err := fetchReport(ctx, &s, q, sized)
+	r, err := fetchReport(ctx, &s, q)
 	if err != nil {
 		return err
 	}
-	if compare == "" {
-		return s.printPartial(r, func(p *present.Printer) { printReports(p, q.Format, by, r) })
+	all := sizedReports{r}
+	if compare != "" {
+		if !isRange {
+			since = r.From.Add(-r.To.Sub(r.From)).Format(time.RFC3339Nano)
+			until = r.From.Add(-time.Millisecond).Format(time.RFC3339Nano)
+		}
+		q.Since, q.Until = since, until
+		other, err := fetchReport(ctx, &s, q)
+		if err != nil {
+			return fmt.Errorf("--compare: %w", err)
+		}
+		all = append(all, other)
 	}
-	if !isRange {
-		since = r.From.Add(-r.To.Sub(r.From)).Format(time.RFC3339Nano)
-		until = r.From.Add(-time.Millisecond).Format(time.RFC3339Nano)
+
+	show := func(p *present.Printer) { all.print(p, q.Format, by) }
+	onlyGroups := !s.JSON && q.Format == "csv" && by != report.By{}
+	// A sizing is of the pool's traffic or a tenant's, so it would not go with the other figures of a narrower report.
+	if !sized || onlyGroups || selection.Filter != (report.Filter{}) {
+		return s.printPartial(all.answer(), show)
 	}
-	q.Since, q.Until = since, until
-	other, err := fetchReport(ctx, &s, q, sized)
-	if err != nil {
-		return fmt.Errorf("--compare: %w", err)
+	if !s.JSON && q.Format == "table" { // a sizing can take seconds, so its reader gets the rest first
+		if err := s.print(all.answer(), show); err != nil {
+			return err
+		}
+		show = func(p *present.Printer) { p.Sizings(all.split()) }
 	}
-	return s.printPartial(comparison{r, other}, func(p *present.Printer) { printReports(p, q.Format, by, r, other) })
+	if err := all.addSizings(ctx, &s, q.Tenant.tenant()); err != nil {
+		return err
+	}
+	return s.printPartial(all.answer(), show)
 }
 
-func fetchReport(ctx context.Context, s *Source, q LogQuery, sized bool) (r sizedReport, err error) {
+func fetchReport(ctx context.Context, s *Source, q LogQuery) (r sizedReport, err error) {
 	period, err := q.period()
 	if err != nil {
 		return r, err
@@ -160,17 +211,6 @@ func fetchReport(ctx context.Context, s *Source, q LogQuery, sized bool) (r size
 	}
 	r.Report, err = ask(ctx, s, get("/v1/report"), inspect.Pool.Report, inspect.ReportRequest{Period: period, Selection: selection})
 	warnOfDropped(r.LogStart)
-	// A sizing is of the pool's traffic or a tenant's, so it would not go with the other figures of a narrower report.
-	if err != nil || !sized || selection.Filter != (report.Filter{}) {
-		return r, err
-	}
-	route := endpoint{method: http.MethodGet, path: "/v1/sizing", slow: true}
-	answer, err := ask(ctx, s, route, inspect.Pool.Sizing, exactly(r.From, r.To, period.Tenant))
-	if err != nil && ctx.Err() == nil { // the rest of the report stands without it
-		slog.Warn("leaving out what other cache sizes would have hit", "cause", err)
-		return r, nil
-	}
-	r.Sizing = &answer
 	return r, err
 }
 

@@ -39,6 +39,23 @@ func (p *Printer) Reports(format Format, reports []report.Report, sizings []*siz
 		p.reportsAsCSV(reports, columns)
 		return
 	}
+	p.sideBySide(format, reports, columns)
+}
+
+// Sizings prints the reports' sizings as a table of their own, after an empty line. It prints nothing if all are nil.
+func (p *Printer) Sizings(reports []report.Report, sizings []*sizing.Sizing) {
+	columns := make([][]row, len(reports))
+	for i := range reports {
+		columns[i] = sizingRows(sizings[i], sizings)
+	}
+	if len(columns[0]) > 0 {
+		p.Line("")
+		p.sideBySide("table", reports, columns)
+	}
+}
+
+// sideBySide prints a column of rows for each report.
+func (p *Printer) sideBySide(format Format, reports []report.Report, columns [][]row) {
 	header := []string{""}
 	for _, r := range reports {
 		header = append(header, clock(r.From)+" to "+clock(r.To))

@@ -157,6 +157,12 @@ func (p *player) lookUp(decode, prefill *device) (matched int) {
 	}
 	t.assume(t.played(max(t.Shared, t.OnDevice)), t.played(t.Earlier), kvstore.RAM)
 	matched, t.usable = kvstore.Match(t.full, t.window, t.WindowPages)
+
+	model := p.trace.Models[t.Model]
+	own := min(t.played(t.OnDevice), t.usable)
+	if (t.usable-own)*p.step*model.PageSize < model.LeastLoadTokens {
+		t.usable = own
+	}
 	return matched
 }
 

@@ -44,6 +44,7 @@ type record struct {
 	WindowPageBytes    int64 `json:"window_page_bytes,omitempty"`
 	DeviceBytes        int64 `json:"device_bytes,omitempty"`
 	PrefillDeviceBytes int64 `json:"prefill_device_bytes,omitempty"`
+	LeastLoadTokens    int   `json:"least_load_tokens,omitempty"`
 
 	Stores    int    `json:"stores"`
 	RAMBytes  int64  `json:"ram_bytes"`
@@ -83,6 +84,7 @@ func (c *record) check(tokens int) error {
 		within("window_page_bytes", c.WindowPageBytes, min(int64(c.WindowPages), 1), maxPageBytes),
 		within("device_bytes", c.DeviceBytes, 0, space.StripeBytes),
 		within("prefill_device_bytes", c.PrefillDeviceBytes, 0, space.StripeBytes),
+		within("least_load_tokens", c.LeastLoadTokens, 0, maxPageSize),
 		within("stores", c.Stores, 1, maxStores),
 		within("ram_bytes", c.RAMBytes, 0, space.StripeBytes),
 		within("disk_bytes", c.DiskBytes, 0, space.StripeBytes),
@@ -104,6 +106,7 @@ func (c *record) model() Model {
 		Shape:              Shape{PageBytes: c.PageBytes, WindowPages: c.WindowPages, WindowPageBytes: c.WindowPageBytes},
 		DeviceBytes:        c.DeviceBytes,
 		PrefillDeviceBytes: c.PrefillDeviceBytes,
+		LeastLoadTokens:    c.LeastLoadTokens,
 	}
 }
 
@@ -134,7 +137,7 @@ func (t *Trace) recordOf(r *Request) *record {
 		DurationMS: r.Duration.Milliseconds(), PrefillMS: r.Prefill.Milliseconds(),
 		Tenant: r.Tenant, Node: r.Node, PrefillNode: r.PrefillNode,
 		PageSize: m.PageSize, PageBytes: m.PageBytes, WindowPages: m.WindowPages, WindowPageBytes: m.WindowPageBytes,
-		DeviceBytes: m.DeviceBytes, PrefillDeviceBytes: m.PrefillDeviceBytes,
+		DeviceBytes: m.DeviceBytes, PrefillDeviceBytes: m.PrefillDeviceBytes, LeastLoadTokens: m.LeastLoadTokens,
 		Stores: max(t.Stores.Count, 1), RAMBytes: t.Stores.RAMBytes, DiskBytes: t.Stores.DiskBytes,
 		RAMQuota: t.Quotas[r.Tenant].RAMBytes, DiskQuota: t.Quotas[r.Tenant].DiskBytes,
 	}

@@ -65,6 +65,9 @@ func TestWhatARecordAddsToAReplay(t *testing.T) {
 		},
 		"another node's device is of no use":  {recording(Model{DeviceBytes: 5 * block}, Request{Reusable: 4, Node: 2}, again), 1, [3]int{0, 1, 0}},
 		"an external engine's own hits stand": {recording(Model{}, Request{Reusable: 4}, Request{Reusable: 4, Shared: 4, OnDevice: 3}), 1, [3]int{3, 0, 0}},
+		"an engine loads no short run": {
+			recording(Model{LeastLoadTokens: 20}, Request{Reusable: 4}, Request{Reusable: 4, Shared: 4, OnDevice: 3}, Request{Reusable: 4, Shared: 4, OnDevice: 2}), 9, [3]int{5, 2, 0},
+		},
 		"a prefill node's device serves a hand-off": {
 			recording(Model{PrefillDeviceBytes: 5 * block}, Request{Reusable: 4, PrefillNode: 1}, Request{Reusable: 4, Shared: 4, PrefillNode: 1}), 1, [3]int{3, 1, 0},
 		},
@@ -91,7 +94,7 @@ func TestStoresAddUpAndAQuotaProtectsOtherTenants(t *testing.T) {
 }
 
 func TestAWrittenTraceReadsBack(t *testing.T) {
-	trace := recording(Model{Shape: Shape{WindowPages: 1, WindowPageBytes: 9}, DeviceBytes: 7, PrefillDeviceBytes: 8},
+	trace := recording(Model{Shape: Shape{WindowPages: 1, WindowPageBytes: 9}, DeviceBytes: 7, PrefillDeviceBytes: 8, LeastLoadTokens: 6},
 		Request{Reusable: 0, Tenant: 1, WarmUp: true},
 		Request{Reusable: 3, Pages: 5, Output: 1, Duration: time.Second, Prefill: time.Millisecond, EndsTurn: true, Tenant: 1, Node: 1, Cached: 2, Earlier: 2},
 		Request{Reusable: 6, Shared: 5, From: 1, Tenant: 1, Node: 1, PrefillNode: 2, OnDevice: 1, Hints: []kvstore.HintedPrefix{{Pages: 2, For: time.Hour}}},

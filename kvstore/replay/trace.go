@@ -34,6 +34,8 @@ type Model struct {
 	Shape
 	// The device tier of each decode node, and of each prefill node. Zero is none.
 	DeviceBytes, PrefillDeviceBytes int64
+	// LeastLoadTokens is the shortest run that an external engine loads, beyond what it has itself.
+	LeastLoadTokens int
 }
 
 // Stores is a number of stores, and the tiers of each.

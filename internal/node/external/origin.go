@@ -114,6 +114,7 @@ func (n *Node) origin(w *watcher, r *reply) *pb.Started {
 	size := uint32(n.config.PageSize)
 	onDevice := min(r.onDevice, r.cached)
 	s := &pb.Started{DeviceTokens: onDevice, RamTokens: r.cached - onDevice, MatchedTokens: r.cached, MissReason: miss.NewSuffix, Landmarks: &pb.Landmarks{PageTokens: size}}
+	s.EngineRamTokens = min(r.inHostPool, s.RamTokens)
 	switch {
 	case r.cached > 0 && r.cached+size >= r.prompt:
 		s.MissReason = miss.None
@@ -140,6 +141,7 @@ func afterHandOff(decode, prefill *pb.Started) *pb.Started {
 	s.DeviceTokens = max(prefill.GetDeviceTokens(), decode.GetDeviceTokens())
 	// What the decode engine's device has beyond the other's comes off the tiers that follow.
 	covered := s.DeviceTokens - prefill.GetDeviceTokens()
+	s.EngineRamTokens -= min(s.EngineRamTokens, covered)
 	for _, tokens := range []*uint32{&s.RamTokens, &s.DiskTokens, &s.PeerTokens} {
 		n := min(*tokens, covered)
 		*tokens -= n

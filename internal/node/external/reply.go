@@ -117,9 +117,9 @@ func readWhole(ctx context.Context, body io.Reader, each func(*chunk) error) err
 // reply turns chunks into pieces.
 type reply struct {
 	prompt, completion, reasoning uint32
-	// cached and onDevice are what the engine has said so far of the prompt's tokens.
-	cached, onDevice uint32
-	finish, stop     string
+	// These three are what the engine has said so far of the prompt's tokens.
+	cached, onDevice, inHostPool uint32
+	finish, stop                 string
 
 	drafts drafts
 	// queued is the time in the engine's queue, if the stream has told it.
@@ -214,6 +214,7 @@ func (r *reply) take(c *chunk) *pb.Piece {
 	if split := c.SGLang.Cached; split != nil {
 		r.cached = split.Device + split.Host + split.Storage
 		r.onDevice = split.Device
+		r.inHostPool = split.Host
 	}
 	if d := c.SGLang.Drafts; d != nil {
 		r.drafts = drafts(*d)

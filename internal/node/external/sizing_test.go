@@ -24,6 +24,11 @@ func TestAnEnginesRequestsAndPageSizesReachTheTrace(t *testing.T) {
 	for _, messages := range []string{opening, opening + `, {"role": "assistant", "content": "ok"}, {"role": "user", "content": "go on"}`} {
 		s.expect("/v1/chat/completions", `{"messages": [`+messages+`]}`, "200 ")
 	}
+	s.engines[0].does(func(c *call) {
+		c.delta(`"delta": {"content": "x"}, "finish_reason": "stop"`)
+		c.event(`{"choices": [], "sglext": {"cached_tokens_details": {"device": 256, "host": 256, "storage": 256}}}`)
+		c.end(768)
+	})
 	has(t, s.ask("key-a", "/v1/chat/completions", `{"messages": [`+opening+`]}`), "200 ")
 
 	var trace sizing.Recording
@@ -35,7 +40,14 @@ func TestAnEnginesRequestsAndPageSizesReachTheTrace(t *testing.T) {
 		trace = traffic.Recording()
 		return trace.Len() == 3 && trace.Unsized == 0
 	})
-	if m := trace.Models[0]; m.PageBytes != 2*8192 || m.PageSize != 256 || trace.Totals().Repeated[0] != promptTokens/256*256 {
-		t.Errorf("got %+v and %+v", m, trace.Totals())
+	if m := trace.Models[0]; m.PageBytes != 2*8192 || m.PageSize != 256 || m.LeastLoadTokens != 256 {
+		t.Errorf("got %+v", m)
+	}
+	if turn := trace.At(1); turn.Shared != promptTokens/256 {
+		t.Errorf("the second turn is %+v", turn)
+	}
+	// The engine's host pool is no part of the store that is sized.
+	if other := trace.At(2); other.Shared != 0 || other.Cached != 3 || other.OnDevice != 2 {
+		t.Errorf("the other tenant's request is %+v", other)
 	}
 }

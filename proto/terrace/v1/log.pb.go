@@ -717,7 +717,7 @@ type Footprint struct {
 	// With SGLang or vLLM the gateway has no tokens, so it marks blocks of the prompt's text, and no reply.
 	External   bool   `protobuf:"varint,10,opt,name=external,proto3" json:"external,omitempty"`
 	TextBlocks uint32 `protobuf:"varint,11,opt,name=text_blocks,json=textBlocks,proto3" json:"text_blocks,omitempty"`
-	// Those of `cached_pages` that the engine had itself.
+	// Those of `cached_pages` that the engine had itself, on its device or in its host memory.
 	DevicePages   uint32 `protobuf:"varint,12,opt,name=device_pages,json=devicePages,proto3" json:"device_pages,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -982,8 +982,10 @@ type ModelSample struct {
 	// The mean device tier of a node of each role. It is zero for an external engine.
 	DecodeDeviceBytes  uint64 `protobuf:"varint,3,opt,name=decode_device_bytes,json=decodeDeviceBytes,proto3" json:"decode_device_bytes,omitempty"`
 	PrefillDeviceBytes uint64 `protobuf:"varint,4,opt,name=prefill_device_bytes,json=prefillDeviceBytes,proto3" json:"prefill_device_bytes,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// The engine loads nothing from a store that has fewer further tokens for it.
+	LeastLoadTokens uint32 `protobuf:"varint,5,opt,name=least_load_tokens,json=leastLoadTokens,proto3" json:"least_load_tokens,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *ModelSample) Reset() {
@@ -1040,6 +1042,13 @@ func (x *ModelSample) GetDecodeDeviceBytes() uint64 {
 func (x *ModelSample) GetPrefillDeviceBytes() uint64 {
 	if x != nil {
 		return x.PrefillDeviceBytes
+	}
+	return 0
+}
+
+func (x *ModelSample) GetLeastLoadTokens() uint32 {
+	if x != nil {
+		return x.LeastLoadTokens
 	}
 	return 0
 }
@@ -1139,12 +1148,13 @@ const file_terrace_v1_log_proto_rawDesc = "" +
 	"\x05setup\x18\x01 \x01(\tR\x05setup\x12+\n" +
 	"\x05tiers\x18\x02 \x03(\v2\x15.terrace.v1.TierStatsR\x05tiers\x12\x16\n" +
 	"\x06stores\x18\x03 \x01(\rR\x06stores\x12/\n" +
-	"\x06models\x18\x04 \x03(\v2\x17.terrace.v1.ModelSampleR\x06models\"\xac\x01\n" +
+	"\x06models\x18\x04 \x03(\v2\x17.terrace.v1.ModelSampleR\x06models\"\xd8\x01\n" +
 	"\vModelSample\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\aR\x02id\x12+\n" +
 	"\x05pages\x18\x02 \x01(\v2\x15.terrace.v1.PageModelR\x05pages\x12.\n" +
 	"\x13decode_device_bytes\x18\x03 \x01(\x04R\x11decodeDeviceBytes\x120\n" +
-	"\x14prefill_device_bytes\x18\x04 \x01(\x04R\x12prefillDeviceBytes*\xff\x02\n" +
+	"\x14prefill_device_bytes\x18\x04 \x01(\x04R\x12prefillDeviceBytes\x12*\n" +
+	"\x11least_load_tokens\x18\x05 \x01(\rR\x0fleastLoadTokens*\xff\x02\n" +
 	"\n" +
 	"Difference\x12\x1a\n" +
 	"\x16DIFFERENCE_UNSPECIFIED\x10\x00\x12\x15\n" +

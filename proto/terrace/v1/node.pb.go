@@ -2741,8 +2741,10 @@ type Started struct {
 	MatchedTokens uint32 `protobuf:"varint,8,opt,name=matched_tokens,json=matchedTokens,proto3" json:"matched_tokens,omitempty"`
 	// Leading tokens for which Prompt.keep was granted.
 	RetainedTokens uint32 `protobuf:"varint,9,opt,name=retained_tokens,json=retainedTokens,proto3" json:"retained_tokens,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Those of `ram_tokens` that an external engine had in its own host memory, and not in a store.
+	EngineRamTokens uint32 `protobuf:"varint,10,opt,name=engine_ram_tokens,json=engineRamTokens,proto3" json:"engine_ram_tokens,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Started) Reset() {
@@ -2834,6 +2836,13 @@ func (x *Started) GetMatchedTokens() uint32 {
 func (x *Started) GetRetainedTokens() uint32 {
 	if x != nil {
 		return x.RetainedTokens
+	}
+	return 0
+}
+
+func (x *Started) GetEngineRamTokens() uint32 {
+	if x != nil {
+		return x.EngineRamTokens
 	}
 	return 0
 }
@@ -3494,7 +3503,7 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"\rcached_tokens\x18\x02 \x01(\rR\fcachedTokens\x12#\n" +
 	"\rfailed_stores\x18\x03 \x03(\tR\ffailedStores\x12\x1f\n" +
 	"\vlent_tokens\x18\x04 \x01(\rR\n" +
-	"lentTokens\"\xec\x02\n" +
+	"lentTokens\"\x98\x03\n" +
 	"\aStarted\x12#\n" +
 	"\rdevice_tokens\x18\x01 \x01(\rR\fdeviceTokens\x12\x1d\n" +
 	"\n" +
@@ -3509,7 +3518,9 @@ const file_terrace_v1_node_proto_rawDesc = "" +
 	"peerTokens\x123\n" +
 	"\tlandmarks\x18\a \x01(\v2\x15.terrace.v1.LandmarksR\tlandmarks\x12%\n" +
 	"\x0ematched_tokens\x18\b \x01(\rR\rmatchedTokens\x12'\n" +
-	"\x0fretained_tokens\x18\t \x01(\rR\x0eretainedTokens\"@\n" +
+	"\x0fretained_tokens\x18\t \x01(\rR\x0eretainedTokens\x12*\n" +
+	"\x11engine_ram_tokens\x18\n" +
+	" \x01(\rR\x0fengineRamTokens\"@\n" +
 	"\tLandmarks\x12\x12\n" +
 	"\x04keys\x18\x01 \x01(\fR\x04keys\x12\x1f\n" +
 	"\vpage_tokens\x18\x02 \x01(\rR\n" +

@@ -97,7 +97,7 @@ func (s Sequence) footprint() *pb.Footprint {
 	}
 	if s.External && prompt >= size { // a prompt without a page has no id on a disk, so it gets no mark
 		f.TextBlocks = uint32(len(s.Prompt)) / size
-		f.DevicePages = found.DeviceTokens / size
+		f.DevicePages = (found.DeviceTokens + found.EngineRamTokens) / size
 	}
 	return f
 }

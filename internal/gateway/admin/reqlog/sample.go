@@ -22,6 +22,9 @@ const (
 	maxSampleBytes   = 4<<10 - 16
 )
 
+// sglangPrefetchThreshold is the default of SGLang's prefetch_threshold, which a node leaves as it is.
+const sglangPrefetchThreshold = 256
+
 // sample describes the members that answer. It is nil unless a decode node does.
 func sample(members []nodepool.Status, external *enginePages) *pb.Sample {
 	roles := map[nodepool.Role]int{}
@@ -87,6 +90,10 @@ func sampleModels(members []nodepool.Status, external *enginePages) (models []*p
 		if first.Engine != "" {
 			pages = external.byModel[first.Model]
 		}
+		var leastLoad uint32
+		if first.Engine == "sglang" {
+			leastLoad = sglangPrefetchThreshold
+		}
 		models = append(models, &pb.ModelSample{
 			Id: id,
 			Pages: &pb.PageModel{
@@ -97,6 +104,7 @@ func sampleModels(members []nodepool.Status, external *enginePages) (models []*p
 			},
 			DecodeDeviceBytes:  meanDeviceBytes(nodes[id], nodepool.Decode),
 			PrefillDeviceBytes: meanDeviceBytes(nodes[id], nodepool.Prefill),
+			LeastLoadTokens:    leastLoad,
 		})
 	}
 	return models

@@ -110,7 +110,11 @@ func TestPlayingASampleOfATracesPages(t *testing.T) {
 	for i := range trace.Len() {
 		trace.At(i).Tokens = trace.At(i).Tokens/pageTokens*256 + i%256
 	}
-	for _, shape := range []replay.Shape{{PageBytes: 5 * mebibyte}, {PageBytes: 5 * mebibyte, WindowPages: 1, WindowPageBytes: 62 * mebibyte}} {
+	for _, shape := range []replay.Shape{
+		{PageBytes: 5 * mebibyte},
+		{PageBytes: 5 * mebibyte, WindowPages: 1, WindowPageBytes: 62 * mebibyte},
+		{PageBytes: 5 * mebibyte, WindowPages: 4, WindowPageBytes: 25 * mebibyte},
+	} {
 		trace.Models[0].Shape = shape
 		for _, ram := range []int64{64 * gibibyte, 256 * gibibyte} {
 			var rates [2]float64

@@ -86,6 +86,7 @@ func (h *history) model(id, pageTokens uint32, at time.Time) replay.Model {
 				WindowPageBytes: int64(m.Pages.WindowPageBytes),
 			}
 		}
+		out.LeastLoadTokens = int(m.LeastLoadTokens)
 		if out.DeviceBytes == 0 {
 			out.DeviceBytes = int64(m.DecodeDeviceBytes)
 		}

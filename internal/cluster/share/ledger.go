@@ -9,7 +9,7 @@ import (
 const (
 	// A tenant is light if it has at most fewPrompts to compute, and another has lightRatio times their tokens.
 	fewPrompts = 2
-	lightRatio = 4
+	lightRatio = 2
 	// maxDebts bounds the tenants that are remembered after their last request has left.
 	maxDebts = 256
 )

@@ -244,9 +244,9 @@ func TestATenantWaitsForItsOwnQueueAndItsShareOfOthers(t *testing.T) {
 	}
 
 	// Beside as many tokens of another tenant's, a prompt takes up to twice as long, and less with more weight.
-	report(floodedBy("heavy", 3000, 0))
+	report(floodedBy("heavy", 1500, 0))
 	delays := func(weight float64) float64 { return all[0].computeTokens(of("light").WithWeight(weight), 1000) - 1000 }
-	if delays(1) != 2000 || delays(4) != 1250 {
+	if delays(1) != 1500 || delays(4) != 1250 {
 		t.Errorf("it counts %g and %g more tokens", delays(1), delays(4))
 	}
 }

@@ -68,7 +68,7 @@ func exactly(from, to time.Time, tenant *string) inspect.Period {
 // sizedReport is what report prints as JSON.
 type sizedReport struct {
 	inspect.Report
-	// Sizing is nil if it was not wanted, or if the gateway is of an earlier release.
+	// Sizing is nil if it was not wanted, or could not be had.
 	Sizing *inspect.Sizing `json:"sizing"`
 }
 
@@ -202,12 +202,9 @@ func fetchReport(ctx context.Context, s *Source, q LogQuery) (r sizedReport, err
 	if err != nil {
 		return r, err
 	}
-	selection, by, err := q.selection()
+	selection, _, err := q.selection()
 	if err != nil {
 		return r, err
-	}
-	if by == (report.By{}) {
-		selection.Limit = 0 // which a gateway of an earlier release would refuse
 	}
 	r.Report, err = ask(ctx, s, get("/v1/report"), inspect.Pool.Report, inspect.ReportRequest{Period: period, Selection: selection})
 	warnOfDropped(r.LogStart)

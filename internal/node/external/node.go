@@ -79,9 +79,8 @@ type Node struct {
 	// meter is nil unless the engine's metrics tell its queue time.
 	meter *queueMeter
 
-	queue queue
-	// computeSeconds is the last measured time for one prompt token.
-	computeSeconds float32
+	queue   queue
+	compute computeCost
 	// served has the latest prompts, for routers, and servedCount counts all.
 	served      []*pb.Served
 	servedCount uint64
@@ -254,7 +253,7 @@ func (s nodeService) Describe(_ context.Context, req *pb.DescribeRequest) (*pb.D
 	}
 	load := s.queue.report()
 	load.RoomTokens = math.MaxInt32
-	load.Costs = &pb.Costs{Compute: s.computeSeconds}
+	load.Costs = &pb.Costs{Compute: float32(s.compute.each(time.Now()))}
 	load.Served = slices.Clone(s.served[len(s.served)-int(min(unseen, uint64(len(s.served)))):])
 	load.ServedCount = s.servedCount
 	return &pb.DescribeResponse{

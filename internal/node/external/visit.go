@@ -134,7 +134,7 @@ func (v *visit) refusal() error {
 func (v *visit) computed(tokens uint32) {
 	v.change(func() {
 		if v.alone && tokens >= measurableTokens {
-			v.node.computeSeconds = float32(time.Since(v.sent).Seconds() / float64(tokens))
+			v.node.compute.add(time.Now(), time.Since(v.sent), tokens)
 		}
 		v.tokens = 0
 		v.alone = false

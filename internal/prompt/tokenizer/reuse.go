@@ -76,8 +76,12 @@ func (r *reuse) key(segment string, first bool) segmentKey {
 // It fails once ctx has ended.
 func (g *Guard) EncodeReusing(ctx context.Context, tenant, salt, text string) ([]int32, error) {
 	plain, marks := g.findMarks(text)
+	return g.t.encode(ctx, nil, plain, g, marks, g.newReuse(tenant, salt))
+}
+
+func (g *Guard) newReuse(tenant, salt string) *reuse {
 	ownSalt := append(binary.BigEndian.AppendUint64(nil, g.owner), salt...)
-	return g.t.encode(ctx, nil, plain, g, marks, &reuse{segments: g.segments, tenant: tenant, salt: sha256.Sum256(ownSalt)})
+	return &reuse{segments: g.segments, tenant: tenant, salt: sha256.Sum256(ownSalt)}
 }
 
 // guards counts the guards that have been made.

@@ -1,7 +1,6 @@
 package tokenizer
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -68,7 +67,7 @@ func TestOnlyNewTurnsAreEncodedWithinAScope(t *testing.T) {
 		}
 		// A changed entry shows that the result comes from the entries.
 		const text = "a first segment, which is long enough to be kept"
-		r := reuse{segments: g.segments, salt: sha256.Sum256(nil)}
+		r := g.newReuse("a", "")
 		r.add("a", r.key(g.t.normalize(text, true), true), []int32{1 << 20})
 		// Nor can another tenant push it out.
 		for i := range 400 {

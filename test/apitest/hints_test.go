@@ -62,10 +62,13 @@ func (s cramped) post(key, path string, fields ...string) testapi.Answer {
 	return testapi.Parse(s.t, string(body))
 }
 
-// flood has bob send more than any tier holds, each prompt under a new salt.
-func (s cramped) flood(fields ...string) {
+// flood has each tenant send more than any tier holds, each prompt under a new salt. Only bob's have
+// the fields. His alone would not push alice's pages out, since a tenant mostly evicts its own.
+func (s cramped) flood(bobsFields ...string) {
 	for i := range 8 {
-		s.post("bob", responsesPath, append(fields, document("flood", 800), fmt.Sprintf(`"cache_salt": "%d"`, i))...)
+		prompt := []string{document("flood", 800), fmt.Sprintf(`"cache_salt": "%d"`, i)}
+		s.post("bob", responsesPath, append(prompt, bobsFields...)...)
+		s.post("alice", responsesPath, prompt...)
 	}
 }
 

@@ -92,7 +92,9 @@ func (tr *trial) underLoad(what string, happen func(*load)) (replies []played, s
 // before the blow, which is then repeated.
 func (tr *trial) inflict(f fault, role string) {
 	tr.t.Helper()
-	for range 5 {
+	// A partition starts a process, in which time a fast machine may end a reply several times in a row.
+	const tries = 15
+	for range tries {
 		var victim *member
 		var struck time.Time
 		var landed bool
